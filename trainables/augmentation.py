@@ -1,0 +1,35 @@
+"""Augmentation of whole batches. Every random draw is made on the images' device."""
+
+import torch
+from torch import Tensor
+
+from trainables.specs import Augmentation
+
+
+def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) -> Tensor:
+    """A random `size` × `size` window of each image, mirrored at random, in a single gather.
+
+    Images stored larger than `size` are cropped. Others are shifted, with their edge pixels repeated.
+    """
+    count, side, _, channels = images_BHWC.shape
+    device = images_BHWC.device
+    overhang = round(augmentation.shift * size) if side == size else 0
+    corners_2B1 = torch.randint(-overhang, side - size + overhang + 1, (2, count, 1), device=device)
+    rows_BS, columns_BS = (corners_2B1 + torch.arange(size, device=device)).clamp(0, side - 1)
+    if augmentation.flip:
+        mirrored_B1 = torch.rand(count, 1, device=device) < 0.5
+        columns_BS = torch.where(mirrored_B1, columns_BS.flip(1), columns_BS)
+
+    rows_BS = rows_BS + side * torch.arange(count, device=device)[:, None]
+    pixels_BSS = side * rows_BS[:, :, None] + columns_BS[:, None, :]
+    windows = images_BHWC.reshape(-1, channels).index_select(0, pixels_BSS.flatten())
+    return windows.view(count, size, size, channels)
+
+
+def mixup(images_BHWC: Tensor, targets_BC: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """Blend each image and target with its neighbour in the shuffled batch, by one Beta(α, α) weight."""
+    concentration = torch.full((), alpha, device=images_BHWC.device)
+    # Validating the arguments would read them back from the device.
+    weight = torch.distributions.Beta(concentration, concentration, validate_args=False).sample()
+    mixed_BHWC = torch.lerp(images_BHWC.float(), images_BHWC.roll(1, 0).float(), weight)
+    return mixed_BHWC, torch.lerp(targets_BC, targets_BC.roll(1, 0), weight)

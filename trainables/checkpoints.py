@@ -1,0 +1,82 @@
+"""A trial's state after an epoch, as one safetensors file: loading it unpickles nothing.
+
+Tensors are `member.I.NAME`, `velocity.I` and `random.DEVICE`. The metadata key `coteach` holds a `Header`.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors.torch
+import torch
+from pydantic import Field
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from trainables.files import FormatError, check_format, write_atomically
+from trainables.members import Member
+from trainables.optimiser import Optimiser
+from trainables.specs import MemberSpec, Schedule, Spec
+
+FORMAT = 1
+
+
+class Header(Spec):
+    format: int = FORMAT
+    members: tuple[MemberSpec, ...]
+    epoch: int = Field(description="Epochs done.")
+    step: int = Field(description="Steps done: the position in the schedule.")
+    schedule: Schedule
+    best_val_accuracy: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def capture(cls, header: Header, members: Sequence[Member], optimiser: Optimiser) -> Self:
+        tensors = _live_tensors(members, optimiser) | {"random.cpu": torch.get_rng_state()}
+        if optimiser.learning_rate.is_cuda:
+            tensors["random.cuda"] = torch.cuda.get_rng_state()
+        return cls(header, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+
+    def save(self, path: Path) -> None:
+        metadata = {"coteach": self.header.model_dump_json()}
+        write_atomically(path, safetensors.torch.save(self.tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, framework="pt") as file:
+                header = json.loads((file.metadata() or {})["coteach"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (SafetensorError, KeyError) as error:
+            raise FormatError(f"{path} is not a coteach checkpoint, or is damaged ({error}).") from error
+        check_format(path, header.get("format"), FORMAT)
+        return cls(Header.model_validate(header), tensors)
+
+    def members(self) -> list[Member]:
+        """The trained networks, on the CPU."""
+        members = [Member(spec) for spec in self.header.members]
+        for number, member in enumerate(members):
+            member.load_state_dict({k: self.tensors[f"member.{number}.{k}"] for k in member.state_dict()})
+        return members
+
+    def restore(self, members: Sequence[Member], optimiser: Optimiser) -> None:
+        """Put weights, momentum and random state back, in place, to continue the same trial."""
+        for name, tensor in _live_tensors(members, optimiser).items():
+            tensor.copy_(self.tensors[name])
+        torch.set_rng_state(self.tensors["random.cpu"])
+        if optimiser.learning_rate.is_cuda and "random.cuda" in self.tensors:
+            torch.cuda.set_rng_state(self.tensors["random.cuda"])
+
+
+def _live_tensors(members: Sequence[Member], optimiser: Optimiser) -> dict[str, Tensor]:
+    tensors = {f"velocity.{number}": velocity for number, velocity in enumerate(optimiser.velocities)}
+    for number, member in enumerate(members):
+        tensors |= member.state_dict(prefix=f"member.{number}.")
+    return tensors

@@ -1,0 +1,53 @@
+"""Stage two: the Co-teaching step of Algorithm 1 in "Compressing Features for Learning with Noisy Labels"."""
+
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from trainables.members import Member
+
+
+class CoTeachingStep:
+    """Each network trains on the images that the other finds easiest. Batch normalisation is frozen."""
+
+    def __init__(self, first: Member, second: Member, forget_rate: float) -> None:
+        if first.spec.architecture != second.spec.architecture:
+            raise ValueError("Co-teaching needs two networks of the same architecture.")
+        self.members = (first, second)
+        self.forget_rate = forget_rate
+        self._batch_norms = [m for net in self.members for m in net.modules() if isinstance(m, _BatchNorm)]
+        for layer in self._batch_norms:
+            layer.requires_grad_(False)
+
+    def __call__(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
+        first, second = self.members
+
+        # 1. Split the shuffled mini-batch into two equal halves.
+        images_1, images_2 = images_BHWC.chunk(2)
+        targets_1, targets_2 = targets_BC.chunk(2)
+
+        # 2. Each network keeps the small-loss share of its own half.
+        kept_by_first = select_small_loss(first, images_1, targets_1, self.forget_rate)
+        kept_by_second = select_small_loss(second, images_2, targets_2, self.forget_rate)
+
+        # 3. Each network trains, with its random mask on, on what the other kept.
+        first.train()
+        second.train()
+        for layer in self._batch_norms:
+            layer.eval()
+        loss_of_first = first.loss(images_2[kept_by_second], targets_2[kept_by_second]).mean()
+        loss_of_second = second.loss(images_1[kept_by_first], targets_1[kept_by_first]).mean()
+        return loss_of_first + loss_of_second
+
+
+def kept_count(images: int, forget_rate: float) -> int:
+    """The (1 − λ) share, rounded down, and at least one."""
+    # The first rounding keeps (1 − 0.9) × 20 = 1.9999999999999996 at two.
+    return max(1, int(round((1 - forget_rate) * images, 6)))
+
+
+@torch.no_grad()
+def select_small_loss(member: Member, images_BHWC: Tensor, targets_BC: Tensor, forget_rate: float) -> Tensor:
+    """Rows with the smallest loss, judged without random masking: Nested Dropout uses k*."""
+    losses_B = member.eval().loss(images_BHWC, targets_BC)
+    return losses_B.topk(kept_count(len(losses_B), forget_rate), largest=False).indices

@@ -1,0 +1,23 @@
+"""Turning an ensemble into a program that runs with PyTorch alone."""
+
+import io
+
+import torch
+
+from trainables.members import Ensemble
+
+
+def export_ensemble(ensemble: Ensemble, stored_size: int) -> bytes:
+    """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out."""
+    # An example batch of one would fix the batch size.
+    example_BHWC = torch.zeros(2, stored_size, stored_size, 3, dtype=torch.uint8)
+    program = torch.export.export(
+        ensemble.cpu().eval().requires_grad_(False),
+        (example_BHWC,),
+        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+    )
+    # PyTorch falls back on unpickling when it reads example inputs, and the model does not need them.
+    program.example_inputs = None
+    archive = io.BytesIO()
+    torch.export.save(program, archive)
+    return archive.getvalue()

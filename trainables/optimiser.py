@@ -1,0 +1,53 @@
+"""SGD with momentum, and its learning-rate schedule."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+from torch.optim.sgd import sgd
+
+from trainables.specs import Schedule, Training
+
+
+def rate_share(schedule: Schedule, step: int, steps: int) -> float:
+    """The learning rate at `step` (from 0) of `steps`, as a share of the peak."""
+    warmup_steps = int(schedule.warmup * steps)
+    if step < warmup_steps:
+        return (step + 1) / warmup_steps
+    if schedule.kind == "step":
+        return schedule.factor ** sum(step >= milestone * steps for milestone in schedule.milestones)
+    progress = (step - warmup_steps) / (steps - warmup_steps)
+    return schedule.final + (1 - schedule.final) * (1 + math.cos(math.pi * progress)) / 2
+
+
+class Optimiser:
+    """PyTorch's fused SGD with all of its state in tensors that exist from the start.
+
+    `torch.optim.SGD` makes its buffers during the first step, and imports the compiler, which costs
+    every new worker about three seconds.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], training: Training) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self.learning_rate = torch.zeros((), device=self.parameters[0].device)
+        self.training = training
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Apply the gradients and clear them."""
+        sgd(
+            list(self.parameters),
+            [parameter.grad for parameter in self.parameters],  # type: ignore[misc]
+            list(self.velocities) if self.training.momentum else [],
+            fused=True,
+            lr=self.learning_rate,  # type: ignore[arg-type]
+            momentum=self.training.momentum,
+            weight_decay=self.training.weight_decay,
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+        )
+        for parameter in self.parameters:
+            parameter.grad = None

@@ -1,0 +1,97 @@
+"""Entry points for Ray: the two runners of a trial, and the tasks that use trained networks.
+
+Torch is imported inside the functions, so that it is loaded on workers and not on the driver.
+
+A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": those of one worker}`. It reports
+an `EpochResult` after each epoch, or `DIVERGED` with the reason.
+"""
+
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ray import tune
+from ray.util.queue import Queue
+
+from trainables.shards import PreparedData, SplitName
+from trainables.specs import Predictions, TrialSpec
+
+if TYPE_CHECKING:
+    import torch
+
+SCORE = "best_val_accuracy"
+DIVERGED = "diverged"
+
+
+def _claim_device(resources: dict[str, float]) -> "torch.device":
+    import torch
+
+    torch.set_num_threads(int(resources["CPU"]))
+    return torch.device("cuda" if resources.get("GPU") else "cpu")
+
+
+def _train(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    from trainables.loop import DivergedError, TrainingLoop
+
+    spec = TrialSpec.model_validate_json(config["trial"])
+    try:
+        for result in TrainingLoop(spec, _claim_device(config["resources"])):
+            report(result.model_dump())
+            if spec.stop_file.exists():
+                return
+    except DivergedError as error:
+        # Reported, not raised: the actor is sound, and can take the next trial.
+        report({DIVERGED: str(error), SCORE: math.nan})
+
+
+def run_in_actor(config: dict[str, Any]) -> None:
+    """Train inside Tune's own actor, which the next trial reuses."""
+    _train(config, tune.report)
+
+
+def run_on_train_worker(config: dict[str, Any]) -> None:
+    """Train on a Ray Train worker, and pass its results on to Tune."""
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
+    # reports every result, and only then returns.
+    results = Queue(actor_options={"num_cpus": 0})
+    resources = config["resources"]
+    folder = TrialSpec.model_validate_json(config["trial"]).folder
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(1) as thread:
+        trainer = TorchTrainer(
+            lambda: _train(config, results.put),
+            scaling_config=ScalingConfig(
+                num_workers=1, use_gpu="GPU" in resources, resources_per_worker=resources
+            ),
+            run_config=RunConfig(name=folder.name, storage_path=scratch),
+        )
+        fitting = thread.submit(trainer.fit)
+        fitting.add_done_callback(lambda _: results.put(None))
+        for result in iter(results.get, None):
+            tune.report(result)
+    results.shutdown()
+    fitting.result()
+
+
+def predict_split(
+    checkpoints: Sequence[Path], temperature: float, data: Path, split: SplitName, resources: dict[str, float]
+) -> Predictions:
+    from trainables.prediction import load_ensemble, predict
+
+    ensemble = load_ensemble(checkpoints, temperature)
+    return predict(ensemble, PreparedData(data).split(split), _claim_device(resources))
+
+
+def export_program(checkpoints: Sequence[Path], temperature: float, stored_size: int) -> tuple[bytes, str]:
+    """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
+    import torch
+
+    from trainables.export import export_ensemble
+    from trainables.prediction import load_ensemble
+
+    return export_ensemble(load_ensemble(checkpoints, temperature), stored_size), str(torch.__version__)

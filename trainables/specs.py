@@ -1,0 +1,125 @@
+"""Plain descriptions of what to train and of what came out."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, model_validator
+
+Backbone = Literal["small_cnn", "preact_resnet18"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Spec(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    """Immutable, and checked on construction."""
+
+
+class Architecture(Spec):
+    """What two networks must have in common to be paired."""
+
+    backbone: Backbone
+    classes: int = Field(ge=2)
+    image_size: int = Field(ge=1, description="Side of the square that the network sees.")
+    mean: tuple[float, float, float] = Field(description="Of each channel, on a scale of 0 to 255.")
+    std: tuple[float, float, float]
+
+
+class MemberSpec(Spec):
+    """One network. The defaults are plain cross-entropy with no compression."""
+
+    architecture: Architecture
+    compression: Literal["none", "dropout", "nested"] = "none"
+    sigma: float = Field(default=50, gt=0, description="Width of Nested Dropout's distribution of k.")
+    p: float = Field(default=0.5, ge=0, lt=1, description="Dropout's rate.")
+    t1: float = Field(default=1, gt=0)
+    t2: float = Field(default=1, ge=1)
+
+
+class Augmentation(Spec):
+    shift: float = Field(default=0.125, ge=0, le=0.5, description="Largest shift, as a share of the side.")
+    flip: bool = Field(default=True, description="Mirror half of the images left to right.")
+
+
+class Schedule(Spec):
+    """The course of the learning rate. Times are shares of the trial's steps."""
+
+    kind: Literal["cosine", "step"] = "cosine"
+    warmup: float = Field(default=0, ge=0, lt=1, description="Length of the linear warm-up.")
+    final: Share = Field(default=0, description="Cosine: the last rate, as a share of the peak.")
+    milestones: tuple[Share, ...] = Field(default=(0.5, 0.75), description="Step: when the rate drops.")
+    factor: float = Field(default=0.1, gt=0, le=1, description="Step: what each drop multiplies by.")
+
+
+class Training(Spec):
+    """Settings that every trial of a run shares."""
+
+    batch_size: int = Field(default=128, ge=2)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=5e-4, ge=0)
+    min_steps_per_epoch: int = Field(default=10, ge=1, description="A small dataset repeats to fill these.")
+    max_steps_per_epoch: int | None = Field(
+        default=None, ge=1, description="Each epoch of a larger dataset is a new random subset."
+    )
+
+
+class Supervised(Spec):
+    """Train one network from scratch: the baseline and stage one."""
+
+    member: MemberSpec
+    mixup_alpha: float = Field(default=0, ge=0, description="0 turns Mixup off.")
+
+
+class CoTeaching(Spec):
+    """Fine-tune two trained networks on each other's picks: stage two."""
+
+    checkpoints: tuple[Path, Path]
+    forget_rate: float = Field(ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _are_two(self) -> Self:
+        if self.checkpoints[0] == self.checkpoints[1]:
+            raise ValueError("Co-teaching needs two different checkpoints")
+        return self
+
+
+class TrialSpec(Spec):
+    data: Path = Field(description="Folder of the prepared data.")
+    folder: Path = Field(description="Where the trial writes.")
+    method: Supervised | CoTeaching
+    seed: int
+    epochs: int = Field(ge=1)
+    learning_rate: float = Field(gt=0)
+    schedule: Schedule = Schedule()
+    training: Training = Training()
+    augmentation: Augmentation = Augmentation()
+
+    @property
+    def stop_file(self) -> Path:
+        """The trial ends after the current epoch once this file exists."""
+        return self.folder / "stop"
+
+
+class EpochResult(Spec):
+    epoch: int = Field(description="Counted from 1.")
+    train_loss: float
+    val_accuracy: float
+    best_val_accuracy: float = Field(description="Of this epoch and all earlier ones.")
+    learning_rate: float = Field(description="At the epoch's last step.")
+    kept_features: tuple[int, ...] = Field(description="k* of each member.")
+    seconds: float
+
+
+class Predictions(NamedTuple):
+    """Two numbers an image, because all probabilities of a large split would not fit the driver."""
+
+    labels: NDArray[np.int64]
+    probability_of_given_label: NDArray[np.float32]
+
+
+def checkpoint_file(folder: Path, epoch: int) -> Path:
+    return folder / f"epoch-{epoch:04d}.safetensors"
+
+
+def val_probabilities_file(folder: Path, epoch: int) -> Path:
+    return folder / f"epoch-{epoch:04d}.npy"
