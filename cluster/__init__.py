@@ -1,0 +1,1 @@
+"""Joining or starting Ray, and fitting trials to what the cluster has."""

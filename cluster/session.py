@@ -1,0 +1,71 @@
+"""Connecting to Ray: the cluster that RAY_ADDRESS names, or else a private one on this machine."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+import ray
+
+# Images travel by memory map, so Ray's store holds little more than one exported model.
+OBJECT_STORE_BYTES = 1 << 30
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Stay connected for the block. A connection that the caller has made is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if _has_cluster():
+            ray.init(logging_level=logging.WARNING)
+        else:
+            _start_private_cluster()
+        yield
+    finally:
+        ray.shutdown()
+
+
+def node_resources() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def has_gpu() -> bool:
+    """Whether a run would find a GPU. Starts no cluster."""
+    if _has_cluster():
+        with ray_session():
+            return any("GPU" in node for node in node_resources())
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _has_cluster() -> bool:
+    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
+def _start_private_cluster() -> None:
+    """Start Ray on the loopback interface, with nothing that contacts another host."""
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Under `uv run`, workers would otherwise build their own environment, which can lack Ray.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+    with (
+        mock.patch.dict(os.environ, settings),
+        # This process read the last two settings when it imported Ray.
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # With the dashboard off, its process still starts, only to probe the clouds' metadata addresses.
+        # Ray has no setting for that, short of a file in the user's home folder.
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            logging_level=logging.WARNING,
+        )

@@ -1,0 +1,129 @@
+"""Layers a config: defaults, then the preset, the user's YAML file, and the command line."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from orchestrator.config.schema import Config
+from orchestrator.errors import InputError
+from search_spaces.presets import PRESETS
+from search_spaces.ranges import BRANCH_TAGS
+
+Tree = dict[str, Any]
+
+PATH_KEYS = ("out", "data.train", "data.val", "data.test", "data.cache")
+# A mirrored digit is no longer that digit, and one pixel is a large shift at 8 × 8.
+DEMO_SETTINGS: Tree = {"augmentation": {"flip": False, "shift": 0}}
+
+
+def load_config(file: Path | None = None, overrides: Iterable[tuple[str, Any]] = ()) -> Config:
+    """Build and check a config. Overrides are (dotted key, value), and later ones win."""
+    layers = [_read(file)] if file else []
+    layers += [_nest(key, value) for key, value in overrides]
+    given = dict(flatten(reduce(_merge, layers, {})))
+    is_demo = given.get("data.train") is None
+
+    preset = given.get("preset") or ("quick" if is_demo else _preset_for_this_hardware())
+    if str(preset) not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+    defaults = Config().model_dump()
+    layers = [_read(PRESETS[preset]), DEMO_SETTINGS if is_demo else {}, *layers, {"preset": preset}]
+    try:
+        return Config.model_validate(reduce(_merge, layers, defaults))
+    except ValidationError as error:
+        problems = [_explain(problem, defaults) for problem in error.errors()]
+        raise InputError("\n  ".join(["The config is not valid:", *problems])) from None
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """Split `--set`'s "dotted.key=value". The value is YAML, so it can be a list or a mapping."""
+    key, equals, value = assignment.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"--set needs dotted.key=value, but got {assignment!r}.")
+    return key.strip(), _parse(value, f"The value of --set {key}")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of a nested mapping, under its dotted key."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _preset_for_this_hardware() -> str:
+    from cluster.session import has_gpu  # Imports Ray, which a config with a preset need not wait for.
+
+    return "balanced" if has_gpu() else "quick"
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the config's types to convert, so that `name: 007` is not 7."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "float", "int", "timestamp"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+
+
+def _parse(text: str | bytes, what: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{what} is not valid YAML: {error}") from None
+
+
+def _read(file: Path) -> Tree:
+    """A YAML file, with its relative paths taken from the file's own folder."""
+    try:
+        tree = _parse(file.read_bytes(), str(file)) or {}
+    except OSError as error:
+        raise InputError(f"Cannot read the config {file}: {error.strerror}.") from None
+    if not isinstance(tree, dict):
+        raise InputError(f"{file} must hold settings as `key: value` lines.")
+    for key, value in list(flatten(tree)):
+        if key in PATH_KEYS and isinstance(value, str) and value and "://" not in value:
+            tree = _merge(tree, _nest(key, file.parent / Path(value).expanduser()))
+    return tree
+
+
+def _nest(dotted_key: str, value: Any) -> Tree:
+    key, _, rest = dotted_key.partition(".")
+    return {key: _nest(rest, value) if rest else value}
+
+
+def _merge(under: Tree, over: Tree) -> Tree:
+    merged = dict(under)
+    for key, value in over.items():
+        both_are_trees = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = _merge(under[key], value) if both_are_trees else value
+    return merged
+
+
+def _explain(problem: Mapping[str, Any], defaults: Tree) -> str:
+    parts = [str(part) for part in problem["loc"] if part not in BRANCH_TAGS]
+    key = ".".join(parts)
+    if problem["type"] == "extra_forbidden":
+        known = {name for leaf, _ in flatten(defaults) for name in _with_parents(leaf)}
+        guesses = [name for name in sorted(known) if name.split(".")[-1] == parts[-1]]
+        guesses = guesses or difflib.get_close_matches(key, known, n=1)
+        return f"{key}: unknown key" + (f" (did you mean {' or '.join(guesses)}?)" if guesses else "")
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" + ("" if isinstance(problem["input"], dict) else f" (got {problem['input']})")
+
+
+def _with_parents(dotted_key: str) -> list[str]:
+    parts = dotted_key.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]

@@ -1,0 +1,18 @@
+"""Errors that the command line shows as one message, without a traceback."""
+
+import re
+
+
+class InputError(ValueError):
+    """The data or the config is wrong. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """The run could not finish. Exit status 1."""
+
+
+def root_cause(error: object) -> str:
+    """One line for a worker's error, whose text Ray has wrapped in tracebacks."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception)\b.*: ", line)]
+    return raised[-1] if raised else lines[0] if lines else type(error).__name__

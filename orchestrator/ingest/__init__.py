@@ -1,0 +1,1 @@
+"""Reading users' images, and decoding them once into prepared data."""

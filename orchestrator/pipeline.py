@@ -1,0 +1,49 @@
+"""The whole flow: prepare -> baseline -> stage one -> stage two -> ensemble -> register.
+
+Each step stores its result before the next starts. `python -m orchestrator.pipeline` is `coteach run`.
+"""
+
+import time
+
+from orchestrator.config import Config, locations
+from orchestrator.ingest.prepare import prepare
+from orchestrator.run import start_run
+from orchestrator.run_folder import claim_run_folder
+from orchestrator.stages.conclude import conclude
+from orchestrator.stages.ensemble import choose_ensemble
+from orchestrator.stages.register import register
+from orchestrator.stages.scoring import score_and_export
+from orchestrator.stages.stage_two import sweep_stage_two
+from orchestrator.stages.supervised import sweep_stage_one, train_baseline
+from orchestrator.summary import Summary, show_summary
+from orchestrator.terminal import Terminal
+
+
+def run_pipeline(config: Config, terminal: Terminal | None = None) -> Summary:
+    """Train and register a model. A run that has already finished only shows its result."""
+    started, terminal = time.perf_counter(), terminal or Terminal()
+    data = prepare(config.data, locations.cache_folder(config), terminal)
+    identity = locations.run_identity(config, data.manifest.fingerprint)
+
+    with claim_run_folder(locations.out_folder(config, identity), identity) as folder:
+        if folder.summary.exists():
+            terminal.say("This run has already finished. For a new one, change --seed or --out.")
+        else:
+            with start_run(config, data, folder, terminal) as run:
+                baseline = train_baseline(run)
+                stage_one = sweep_stage_one(run)
+                stage_two = sweep_stage_two(run, stage_one, baseline)
+                choice = choose_ensemble(run, [baseline, stage_one, stage_two])
+                scores = score_and_export(run, choice)
+                model = register(run, choice, scores)
+                conclude(run, choice, scores, model, time.perf_counter() - started)
+
+    summary = Summary.read(folder.summary)
+    show_summary(summary, folder.path, terminal)
+    return summary
+
+
+if __name__ == "__main__":
+    from orchestrator.cli import run_as_module
+
+    run_as_module()

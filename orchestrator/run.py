@@ -1,0 +1,75 @@
+"""What the steps of one run share, and its beginning and end."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from cluster.session import node_resources, ray_session
+from cluster.sizing import ResourceError, TrialSize, size_trials
+from orchestrator.config import Config, locations
+from orchestrator.errors import InputError
+from orchestrator.run_folder import RunFolder
+from orchestrator.sweep.ledger import Ledger, TrialRecord
+from orchestrator.terminal import Terminal
+from orchestrator.tracking.tracker import Tracker
+from trainables.files import write_atomically
+from trainables.shards import PreparedData
+from trainables.specs import val_probabilities_file
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    data: PreparedData
+    folder: RunFolder
+    ledger: Ledger
+    tracker: Tracker
+    terminal: Terminal
+
+    def size_trials(self, trials: int) -> TrialSize:
+        try:
+            return size_trials(self.config.resources, node_resources(), trials)
+        except ResourceError as error:
+            raise InputError(str(error)) from None
+
+    def checkpoint(self, record: TrialRecord) -> Path:
+        if record.checkpoint is None:
+            raise ValueError(f"The weights of {record.id} were not kept.")
+        return self.folder.path / record.checkpoint
+
+    def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
+        return np.load(val_probabilities_file(self.folder.trials / record.id, record.best.epoch))
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[str]:
+        """Time a step, under an MLflow run of its own whose id is yielded."""
+        started = time.perf_counter()
+        with self.tracker.child_run(name) as run_id:
+            yield run_id
+        self.folder.state.finished_steps[name] = round(time.perf_counter() - started, 1)
+        self.folder.save_state()
+
+
+@contextmanager
+def start_run(config: Config, data: PreparedData, folder: RunFolder, terminal: Terminal) -> Iterator[Run]:
+    """Connect to MLflow and Ray, with their output in the run's log."""
+    name, uri = locations.model_name(config), locations.tracking_uri(config)
+    # Without `out`, so that passing the file back with a change starts a run beside this one.
+    resolved = config.model_dump(mode="json", exclude={"out"})
+    resolved |= {"name": name, "tracking_uri": locations.without_password(uri)}
+    write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
+    terminal.say(f"Run: {folder.path} (preset {config.preset}; Ray's output goes to {folder.log.name} there)")
+
+    with terminal.other_output_to(folder.log):
+        tracker = Tracker(uri, name)
+        run = Run(config, data, folder, Ledger(folder.ledger), tracker, terminal)
+        with ray_session():
+            run.size_trials(1)
+            with tracker.parent_run(folder, resolved, data.manifest):
+                yield run

@@ -1,0 +1,36 @@
+"""The register step: a new model version, and its aliases."""
+
+import tempfile
+from pathlib import Path
+
+from orchestrator.config.locations import without_password
+from orchestrator.ingest.prepare import open_sources
+from orchestrator.run import Run
+from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.scoring import Scores
+from orchestrator.summary import RegisteredModel
+from orchestrator.tracking.packaging import save_model
+from orchestrator.tracking.registry import Registry
+
+
+def register(run: Run, choice: Choice, scores: Scores) -> RegisteredModel:
+    manifest, tracker = run.data.manifest, run.tracker
+    registry = Registry(tracker)
+    with run.step("register") as run_id, tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        save_model(folder, scores.program, scores.torch_version, manifest)
+        version = registry.add_version(folder, manifest, choice.cross_fitted_accuracy)
+        is_champion, reason = registry.challenge_champion(
+            version, lambda: open_sources(run.config.data)["val"]
+        )
+        tracker.log(
+            run_id, params={"name": version.name, "version": version.version}, tags={"champion": reason}
+        )
+    return RegisteredModel(
+        name=version.name,
+        version=int(version.version),
+        uri=f"models:/{version.name}/{version.version}",
+        tracking_uri=without_password(tracker.uri),
+        champion=is_champion,
+        champion_reason=reason,
+    )

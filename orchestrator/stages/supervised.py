@@ -1,0 +1,54 @@
+"""The two steps that train from scratch: the baseline and stage one."""
+
+from orchestrator.config.schema import EarlyStopping
+from orchestrator.run import Run
+from orchestrator.sweep.ledger import TrialRecord
+from orchestrator.sweep.plan import SweepPlan
+from orchestrator.sweep.tuning import run_sweep
+from search_spaces.stages import Params
+from trainables.specs import Architecture, MemberSpec, Supervised
+
+
+def train_baseline(run: Run) -> list[TrialRecord]:
+    """Plain cross-entropy with stage one's network and schedule: the figure to beat."""
+    plan = SweepPlan(
+        step="baseline",
+        trials=1,
+        epochs=run.config.stage_one.epochs,
+        schedule=run.config.stage_one.schedule,
+        early_stopping=EarlyStopping(enabled=False),
+        suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
+        method=lambda params: _method(run, params),
+    )
+    return run_sweep(run, plan)
+
+
+def sweep_stage_one(run: Run) -> list[TrialRecord]:
+    """Search compression, temperatures, Mixup and the learning rate."""
+    stage = run.config.stage_one
+    plan = SweepPlan(
+        step="stage_one",
+        trials=stage.trials,
+        epochs=stage.epochs,
+        schedule=stage.schedule,
+        early_stopping=stage.early_stopping,
+        suggest=stage.space.suggest,
+        starting_points=stage.space.starting_points(),
+        method=lambda params: _method(run, params),
+        keep=run.config.stage_two.pair_from_top,
+    )
+    return run_sweep(run, plan)
+
+
+def _method(run: Run, params: Params) -> Supervised:
+    manifest = run.data.manifest
+    architecture = Architecture(
+        backbone=run.config.backbone,
+        classes=len(manifest.classes),
+        image_size=manifest.image_size,
+        mean=manifest.mean,
+        std=manifest.std,
+    )
+    of_member = {key: value for key, value in params.items() if key in MemberSpec.model_fields}
+    member = MemberSpec(architecture=architecture, **of_member)
+    return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0))

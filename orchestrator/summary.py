@@ -1,0 +1,84 @@
+"""`summary.json`, and showing it in the terminal."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+from rich import box
+from rich.table import Table
+
+from orchestrator.terminal import Terminal
+from trainables.files import check_format
+
+FORMAT = 1
+TITLES = {
+    "baseline": "Baseline (cross-entropy)",
+    "stage_one": "Stage one (best trial)",
+    "stage_two": "Stage two (Co-teaching)",
+    "final": "Final",
+}
+
+
+class Result(BaseModel):
+    val_accuracy: float
+    test_accuracy: float | None
+    trial: str
+
+
+class RegisteredModel(BaseModel):
+    name: str
+    version: int
+    uri: str
+    tracking_uri: str
+    champion: bool = Field(description="Whether this run moved the `champion` alias.")
+    champion_reason: str
+
+
+class Summary(BaseModel):
+    format: int = FORMAT
+    classes: list[str]
+    counts: dict[str, int]
+    seconds: float
+    noise_rate: float = Field(description="Estimated share of wrong training labels.")
+    flagged: int
+    model: RegisteredModel
+    trials: dict[str, int]
+    results: dict[str, Result]
+    chosen_step: str = Field(description="The step whose best trial is the final model.")
+    notes: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        stored = json.loads(path.read_bytes())
+        check_format(path, stored.get("format"), FORMAT)
+        return cls.model_validate(stored)
+
+
+def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:
+    table = Table("Accuracy", box=box.SIMPLE_HEAD)
+    table.add_column("Validation", justify="right")
+    table.add_column("Test", justify="right")
+    for step, result in summary.results.items():
+        test = "-" if result.test_accuracy is None else f"{result.test_accuracy:.1%}"
+        table.add_row(
+            TITLES[step], f"{result.val_accuracy:.1%}", test, style="bold" if step == "final" else None
+        )
+    terminal.show(table)
+
+    model = summary.model
+    for note in summary.notes:
+        terminal.say(note)
+    terminal.say(
+        f"An estimated {summary.noise_rate:.0%} of the training labels are wrong. "
+        f"The model disagrees with {summary.flagged:,} of them: see label_issues.csv."
+    )
+    terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
+    terminal.say(f"\nRegistered {model.name}, version {model.version}. {model.champion_reason} To use it:\n")
+    uri = f"models:/{model.name}@champion" if model.champion else model.uri
+    terminal.say(
+        "    import mlflow, pandas\n"
+        f"    mlflow.set_tracking_uri({model.tracking_uri!r})\n"
+        f"    model = mlflow.pyfunc.load_model({uri!r})\n"
+        "    model.predict(pandas.DataFrame({'image': [open('picture.png', 'rb').read()]}))"
+    )

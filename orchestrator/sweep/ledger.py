@@ -1,0 +1,66 @@
+"""The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from trainables.files import check_format, write_atomically
+from trainables.specs import EpochResult
+
+FORMAT = 1
+
+TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
+
+
+class TrialRecord(BaseModel):
+    format: int = FORMAT
+    id: str
+    step: str
+    number: int = Field(description="The order in which the step's trials were suggested, from 0.")
+    params: dict[str, Any] = Field(description="As Optuna suggested them.")
+    seed: int
+    parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
+    state: TrialState = "running"
+    epochs: list[EpochResult] = []
+    checkpoint: str | None = Field(default=None, description="Of the best epoch, while it is kept.")
+    val_probabilities: str | None = Field(default=None, description="Of the best epoch.")
+    error: str | None = None
+    mlflow_run_id: str | None = None
+
+    @property
+    def best(self) -> EpochResult:
+        """The epoch with the best validation accuracy, and the first one on ties."""
+        return max(self.epochs, key=lambda result: result.val_accuracy)
+
+
+def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """Usable trials, best first. One that diverged or failed never ranks, however well it began."""
+    usable = [record for record in records if record.state in ("finished", "stopped")]
+    return sorted(usable, key=lambda record: (-record.best.val_accuracy, record.number))
+
+
+class Ledger:
+    """Paths in the records are relative to the run's folder, so that the folder can be moved."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def save(self, record: TrialRecord) -> None:
+        write_atomically(self._file(record), record.model_dump_json(indent=1).encode())
+
+    def remove(self, record: TrialRecord) -> None:
+        self._file(record).unlink()
+
+    def trials(self, step: str) -> list[TrialRecord]:
+        records = []
+        for file in self.folder.glob(f"{step}-*.json"):
+            stored = json.loads(file.read_bytes())
+            check_format(file, stored.get("format"), FORMAT)
+            records.append(TrialRecord.model_validate(stored))
+        return sorted(records, key=lambda record: record.number)
+
+    def _file(self, record: TrialRecord) -> Path:
+        return self.folder / f"{record.id}.json"

@@ -1,0 +1,32 @@
+"""What a step asks of the sweep machinery."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from optuna import Trial
+
+from orchestrator.config.schema import EarlyStopping
+from orchestrator.sweep.ledger import TrialRecord
+from search_spaces.stages import Params
+from trainables.specs import CoTeaching, Schedule, Supervised
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepPlan:
+    step: str
+    trials: int
+    epochs: int
+    schedule: Schedule
+    early_stopping: EarlyStopping
+    suggest: Callable[[Trial], Params]
+    """Draws one trial's parameters, `learning_rate` among them."""
+    starting_points: Sequence[Params] = ()
+    method: Callable[[Params], Supervised | CoTeaching]
+    parents: Callable[[Params], Sequence[TrialRecord]] = lambda params: ()
+    """The trials whose checkpoints these parameters start from."""
+    keep: int = 3
+    """How many of the best trials keep their weights."""
+
+    @property
+    def title(self) -> str:
+        return self.step.replace("_", " ").capitalize()

@@ -1,0 +1,85 @@
+"""What the user sees while a run works. Text is never read as markup, since it holds users' names."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+Item = TypeVar("Item")
+
+
+class Terminal:
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(markup=False, emoji=False, highlight=False, quiet=quiet)
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        # Not wrapped, so that paths and commands can be copied.
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self.say(f"Warning: {text}", style="yellow")
+
+    def show(self, table: Table) -> None:
+        self.console.print(table)
+
+    @contextmanager
+    def progress(self, description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """A bar that vanishes afterwards, and is left out of logs. Yields the function that advances it."""
+        with Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            console=self.console,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self.console.is_terminal,
+        ) as progress:
+            task = progress.add_task(description, total=total)
+            yield lambda amount: progress.advance(task, amount)
+
+    def track(self, items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+        with self.progress(description, total) as advance:
+            for item in items:
+                yield item
+                advance(1)
+
+    @contextmanager
+    def other_output_to(self, log: Path) -> Iterator[None]:
+        """Send everything but this terminal's own output to a file: Ray's, MLflow's and the workers'.
+
+        File descriptors are redirected, because Ray also writes from C++ and from child processes.
+        """
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+        size, before = self.console.size, self.console.file
+        with (
+            log.open("ab") as file,
+            open(
+                originals[1], "w", encoding=self.console.encoding, errors="replace", closefd=False
+            ) as screen,
+        ):
+            _point({1: file.fileno(), 2: file.fileno()})
+            if before is sys.__stdout__:
+                self.console.file, self.console.size = screen, size
+            try:
+                yield
+            finally:
+                _point(originals)
+                self.console.file = before
+        for original in originals.values():
+            os.close(original)
+
+
+def _point(targets: dict[int, int]) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for descriptor, target in targets.items():
+        os.dup2(target, descriptor)

@@ -1,0 +1,1 @@
+"""Everything that goes to MLflow. Only the driver writes to it."""

@@ -1,0 +1,50 @@
+"""Writing an exported ensemble as an MLflow pyfunc model that stands alone."""
+
+import json
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType, Array
+
+from orchestrator.ingest import decoding
+from trainables.shards import Manifest
+
+FORMAT = 1
+SIGNATURE = ModelSignature(
+    # MLflow has no type for "bytes or text".
+    inputs=Schema([ColSpec(AnyType(), "image")]),
+    outputs=Schema(
+        [
+            ColSpec("string", "label"),
+            ColSpec("double", "confidence"),
+            ColSpec(Array("double"), "probabilities"),
+        ]
+    ),
+)
+
+
+def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manifest) -> None:
+    settings = {"format": FORMAT, "classes": manifest.classes, "stored_size": manifest.stored_size}
+    # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
+    requirements = [f"torch=={torch_version.partition('+')[0]}"]
+    requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]
+    with tempfile.TemporaryDirectory() as scratch:
+        ensemble, settings_file = Path(scratch, "ensemble.pt2"), Path(scratch, "settings.json")
+        ensemble.write_bytes(program)
+        settings_file.write_text(json.dumps(settings))
+        mlflow.pyfunc.save_model(
+            str(folder),
+            python_model=str(Path(__file__).with_name("served_model.py")),
+            artifacts={
+                "ensemble": str(ensemble),
+                "settings": str(settings_file),
+                "decoding": decoding.__file__,
+            },
+            signature=SIGNATURE,
+            pip_requirements=requirements,
+            metadata=settings,
+        )

@@ -1,0 +1,91 @@
+"""Model versions and their aliases."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from orchestrator.errors import root_cause
+from orchestrator.ingest.source import Source
+from orchestrator.ingest.survey import class_name
+from orchestrator.tracking.tracker import Tracker
+from trainables.shards import Manifest
+
+LATEST, CHAMPION = "latest-run", "champion"
+CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
+
+
+class Registry:
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.client, self.name = tracker, tracker.client, tracker.name
+
+    def add_version(self, folder: Path, manifest: Manifest, score: float) -> ModelVersion:
+        """Upload a saved model to the parent run, register it, and point `latest-run` at it."""
+        run_id = self.tracker.run_id
+        self.client.log_artifacts(run_id, str(folder), "model")
+        try:
+            self.client.create_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        tags = {
+            "data_fingerprint": manifest.fingerprint,
+            VAL_FINGERPRINT: manifest.val_fingerprint,
+            # A fingerprint, because a thousand class names do not fit in a tag.
+            CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
+            SCORE: str(score),
+        }
+        source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
+        version = self.client.create_model_version(self.name, source, run_id, tags)
+        self.client.set_registered_model_alias(self.name, LATEST, version.version)
+        return version
+
+    def challenge_champion(self, version: ModelVersion, open_val: Callable[[], Source]) -> tuple[bool, str]:
+        """Move `champion` to this version if it has earned it. Returns whether it moved, and why."""
+        wins, reason = self._judge(version, open_val)
+        if wins:
+            self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+        return wins, reason
+
+    def _judge(self, version: ModelVersion, open_val: Callable[[], Source]) -> tuple[bool, str]:
+        if CHAMPION not in self.client.get_registered_model(self.name).aliases:
+            return True, "It is the champion, as there was none."
+        champion = self.client.get_model_version_by_alias(self.name, CHAMPION)
+        stays = f"Version {champion.version} stays champion"
+        if champion.tags.get(CLASSES) != version.tags[CLASSES]:
+            return False, f"{stays}: the two have different classes."
+
+        if champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]:
+            to_beat = float(champion.tags[SCORE])
+        else:
+            try:
+                to_beat = self._accuracy(champion, open_val())
+            except Exception as error:  # A model from another machine or release can fail in any way.
+                return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
+        score = float(version.tags[SCORE])
+        figures = f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%}"
+        if score > to_beat:
+            return True, f"It is the new champion, with {figures} on the same validation images."
+        return False, f"{stays}: this one has {figures} on the same validation images."
+
+    def _accuracy(self, version: ModelVersion, val: Source) -> float:
+        """Score a registered model on the original images, since its preprocessing may differ from ours."""
+        with tempfile.TemporaryDirectory() as scratch:
+            repository = get_artifact_repository(version.source, tracking_uri=self.tracker.uri)
+            model = mlflow.pyfunc.load_model(repository.download_artifacts("", scratch))
+        hits = []
+        for sample in val:
+            try:
+                predicted = model.predict(pd.DataFrame({"image": [sample.encoded]}))["label"][0]
+            except MlflowException:  # Unreadable, so preparation skipped it too.
+                continue
+            if sample.label is not None:
+                hits.append(predicted == class_name(sample.label))
+        return sum(hits) / len(hits)

@@ -1,0 +1,68 @@
+"""The code of a registered model. MLflow stores a copy of this file and runs it on loading.
+
+It must work where neither coteach nor Ray is installed.
+"""
+
+import base64
+import importlib.util
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel, PythonModelContext
+
+PIXELS_A_BATCH = 256 * 32 * 32
+
+
+class CoteachModel(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        settings = json.loads(Path(context.artifacts["settings"]).read_bytes())
+        self.classes, self.size = settings["classes"], settings["stored_size"]
+
+        # Loaded by path, not by name, so that two models in one process each use their own copy.
+        spec = importlib.util.spec_from_file_location("decoding", context.artifacts["decoding"])
+        assert spec and spec.loader
+        self.decoding = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(self.decoding)
+
+        import torch  # Not at the top: the driver runs this file to save it, and has no use for torch.
+
+        with Path(context.artifacts["ensemble"]).open("rb") as archive:
+            self.ensemble = torch.export.load(archive).module()
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        import torch
+
+        cells = list(model_input["image"])
+        probabilities = np.empty((len(cells), len(self.classes)))
+        batch_size = max(16, PIXELS_A_BATCH // self.size**2)
+        for start in range(0, len(cells), batch_size):
+            rows = range(start, min(start + batch_size, len(cells)))
+            images = np.stack([self._pixels(cells[row], row) for row in rows])
+            with torch.no_grad():
+                probabilities[rows] = self.ensemble(torch.from_numpy(images)).numpy()
+        return pd.DataFrame(
+            {
+                "label": [self.classes[number] for number in probabilities.argmax(1)],
+                "confidence": probabilities.max(1),
+                "probabilities": probabilities.tolist(),
+            },
+            index=model_input.index,
+        )
+
+    def _pixels(self, cell: Any, row: int) -> np.ndarray:
+        """Text is base64, and is never opened as a path or a URL."""
+        try:
+            encoded = base64.b64decode(cell) if isinstance(cell, str) else bytes(memoryview(cell))
+            return self.decoding.decode(encoded, self.size)
+        except (TypeError, ValueError) as error:
+            raise MlflowException.invalid_parameter_value(
+                f"Row {row} of `image` must be an image file's content, as bytes or base64 text: {error}"
+            ) from None
+
+
+set_model(CoteachModel())

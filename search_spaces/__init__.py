@@ -1,0 +1,1 @@
+"""Typed search spaces for the two stages, and the presets."""

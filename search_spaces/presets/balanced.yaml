@@ -1,0 +1,12 @@
+# For a GPU.
+data: {max_image_size: 64}
+backbone: preact_resnet18
+augmentation: {shift: 0.125}
+training: {batch_size: 512}
+baseline: {learning_rate: 0.2}
+stage_one:
+  trials: 12
+  epochs: 50
+stage_two:
+  trials: 6
+  epochs: 10

@@ -1,0 +1,11 @@
+# Minutes on a laptop.
+data: {max_image_size: 32}
+backbone: small_cnn
+augmentation: {shift: 0.04}
+training: {batch_size: 128, max_steps_per_epoch: 160}
+stage_one:
+  trials: 10
+  epochs: 20
+stage_two:
+  trials: 6
+  epochs: 8

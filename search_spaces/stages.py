@@ -1,0 +1,100 @@
+"""The search spaces of stage one and stage two, and the points that each search starts from."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from optuna import Trial
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+
+from search_spaces.ranges import Dimension, Range, as_choices, bounds, nearest, suggest
+
+Params = dict[str, Any]
+Compression = Literal["nested", "dropout", "none"]
+
+_PAPER = {"t1": 1, "t2": 1, "mixup_alpha": 1, "learning_rate": 0.1}
+STAGE_ONE_STARTS: tuple[Params, ...] = (
+    # The compression paper's two CIFAR-10 recipes.
+    _PAPER | {"compression": "nested", "sigma": 50},
+    _PAPER | {"compression": "dropout", "p": 0.5},
+    # Both papers' ideas together. The two-temperature paper gives no values, so these are ours.
+    _PAPER | {"compression": "nested", "sigma": 50, "t1": 0.5, "t2": 1.2, "mixup_alpha": 0.4},
+    _PAPER | {"compression": "none", "t1": 0.1, "t2": 1.12, "mixup_alpha": 0},
+)
+# Zero shows whether forgetting helps at all. 0.2 and 0.5 are the paper's rates for real label noise.
+STAGE_TWO_FORGET_RATES = (0.2, 0.0, 0.5)
+STAGE_TWO_LEARNING_RATE = 4e-3
+
+
+def _within(interval: str) -> AfterValidator:
+    """Refuse a dimension that leaves an interval, which is written as in mathematics: "(0, 1]"."""
+    least, most = map(float, interval[1:-1].split(","))
+
+    def check(dimension: Dimension) -> Dimension:
+        low, high = bounds(dimension)
+        touches_open_end = (interval[0] == "(" and low == least) or (interval[-1] == ")" and high == most)
+        if low < least or high > most or touches_open_end:
+            raise ValueError(f"every value must lie in {interval}")
+        return dimension
+
+    return AfterValidator(check)
+
+
+class Space(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    def _suggest(self, trial: Trial, *names: str) -> Params:
+        return {name: suggest(trial, name, getattr(self, name)) for name in names}
+
+    def _move_inside(self, points: Sequence[Params]) -> list[Params]:
+        """The nearest allowed points, without repeats."""
+        inside: list[Params] = []
+        for point in points:
+            moved = {k: v if isinstance(v, str) else nearest(getattr(self, k), v) for k, v in point.items()}
+            if moved not in inside:
+                inside.append(moved)
+        return inside
+
+
+class StageOneSpace(Space):
+    """Conditional: σ is searched only with Nested Dropout, and p only with Dropout."""
+
+    compression: Annotated[tuple[Compression, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
+        "nested",
+        "dropout",
+        "none",
+    )
+    sigma: Annotated[Dimension, _within("(0, inf)")] = Range(low=15, high=250, log=True)
+    p: Annotated[Dimension, _within("[0, 1)")] = Range(low=0.1, high=0.6)
+    t1: Annotated[Dimension, _within("(0, 4]")] = Range(low=0.1, high=1)
+    t2: Annotated[Dimension, _within("[1, 4]")] = Range(low=1, high=1.5)
+    mixup_alpha: Annotated[Dimension, _within("[0, inf)")] = (0.0, 0.4, 1.0)
+    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=0.03, high=0.4, log=True)
+
+    @model_validator(mode="after")
+    def _t1_is_at_most_t2(self) -> Self:
+        (_, t1), (t2, _) = bounds(self.t1), bounds(self.t2)
+        if t1 > t2:
+            raise ValueError(f"t1 must not exceed t2, but t1 can be {t1:g} while t2 is {t2:g}")
+        return self
+
+    def suggest(self, trial: Trial) -> Params:
+        compression = trial.suggest_categorical("compression", self.compression)
+        strength = {"nested": ["sigma"], "dropout": ["p"], "none": []}[compression]
+        numbers = self._suggest(trial, *strength, "t1", "t2", "mixup_alpha", "learning_rate")
+        return {"compression": compression} | numbers
+
+    def starting_points(self) -> list[Params]:
+        return self._move_inside([p for p in STAGE_ONE_STARTS if p["compression"] in self.compression])
+
+
+class StageTwoSpace(Space):
+    """`pairs` names the pairs of checkpoints that a trial may start from, the most promising first."""
+
+    forget_rate: Annotated[Dimension, _within("[0, 1)")] = Range(low=0, high=0.7)
+    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=1e-3, high=3e-2, log=True)
+
+    def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
+        pair = trial.suggest_categorical("pair", pairs)
+        return {"pair": pair} | self._suggest(trial, "forget_rate", "learning_rate")
+
+    def starting_points(self, pairs: Sequence[str]) -> list[Params]:
+        shared = {"pair": pairs[0], "learning_rate": STAGE_TWO_LEARNING_RATE}
+        return self._move_inside([shared | {"forget_rate": rate} for rate in STAGE_TWO_FORGET_RATES])
