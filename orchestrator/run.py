@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,10 +67,11 @@ def start_run(config: Config, data: PreparedData, folder: RunFolder, terminal: T
     write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
     terminal.say(f"Run: {folder.path} (preset {config.preset}; Ray's output goes to {folder.log.name} there)")
 
-    with terminal.other_output_to(folder.log):
-        tracker = Tracker(uri, name)
-        run = Run(config, data, folder, Ledger(folder.ledger), tracker, terminal)
+    with terminal.other_output_to(folder.log), ThreadPoolExecutor(1) as thread:
+        # Creating MLflow's database and starting Ray take seconds each, so they are done together.
+        connecting = thread.submit(Tracker, uri, name)
         with ray_session():
+            run = Run(config, data, folder, Ledger(folder.ledger), connecting.result(), terminal)
             run.size_trials(1)
-            with tracker.parent_run(folder, resolved, data.manifest):
+            with run.tracker.parent_run(folder, resolved, data.manifest):
                 yield run

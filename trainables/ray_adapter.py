@@ -1,6 +1,7 @@
 """Entry points for Ray: the two runners of a trial, and the tasks that use trained networks.
 
-Torch is imported inside the functions, so that it is loaded on workers and not on the driver.
+Each imports what it needs when it is called: torch and Tune take seconds to load, the driver needs no
+torch, and a task needs no Tune.
 
 A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": those of one worker}`. It reports
 an `EpochResult` after each epoch, or `DIVERGED` with the reason.
@@ -12,9 +13,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from ray import tune
-from ray.util.queue import Queue
 
 from trainables.shards import PreparedData, SplitName
 from trainables.specs import Predictions, TrialSpec
@@ -49,13 +47,17 @@ def _train(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> 
 
 def run_in_actor(config: dict[str, Any]) -> None:
     """Train inside Tune's own actor, which the next trial reuses."""
+    from ray import tune
+
     _train(config, tune.report)
 
 
 def run_on_train_worker(config: dict[str, Any]) -> None:
     """Train on a Ray Train worker, and pass its results on to Tune."""
+    from ray import tune
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
+    from ray.util.queue import Queue
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
     # reports every result, and only then returns.

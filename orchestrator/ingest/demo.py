@@ -10,8 +10,7 @@ from trainables.shards import SplitName
 
 FLIPPED_SHARE = 0.4
 DESCRIPTION = (
-    f"No data given, so this is the demo: scikit-learn's digits, with {FLIPPED_SHARE:.0%} of the "
-    "training labels flipped to another digit at random."
+    f"Demo data: scikit-learn's digits, with {FLIPPED_SHARE:.0%} of the training labels flipped at random."
 )
 
 

@@ -12,6 +12,7 @@ from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
 from orchestrator.ingest import demo
 from orchestrator.ingest.folders import FolderSource
+from orchestrator.ingest.parallel import decode_all
 from orchestrator.ingest.parquet import ParquetSource
 from orchestrator.ingest.source import Source
 from orchestrator.ingest.survey import survey
@@ -88,7 +89,7 @@ def _write(
     counts: dict[SplitName, int] = {}
     skipped: list[Skipped] = []
     for split, source in sources.items():
-        samples = terminal.track(source, len(source), f"Decoding {split}")
+        samples = terminal.track(decode_all(source, size), len(source), f"Decoding {split}")
         counts[split], left_out = write_split(samples, classes, size, folder / split)
         skipped += [Skipped(split=split, id=id, reason=reason) for id, reason in left_out]
     return counts, skipped

@@ -1,4 +1,4 @@
-"""Decoding one split into shards and an index, in the format of `trainables.shards`."""
+"""Writing one decoded split as shards and an index, in the format of `trainables.shards`."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from orchestrator.ingest.decoding import DecodeError, decode
-from orchestrator.ingest.source import Sample
+from orchestrator.ingest.decoding import DecodeError
+from orchestrator.ingest.parallel import Decoded
 from orchestrator.ingest.survey import class_name
 from trainables.shards import INDEX_FILE, INDEX_SCHEMA, shard_file
 
@@ -16,7 +16,7 @@ UNLABELLED = "it has no label"
 
 
 def write_split(
-    samples: Iterable[Sample], classes: Sequence[str], size: int, folder: Path
+    samples: Iterable[Decoded], classes: Sequence[str], size: int, folder: Path
 ) -> tuple[int, list[tuple[str, str]]]:
     """Returns how many images were written, and the id of each that was skipped with the reason."""
     numbers = {name: number for number, name in enumerate(classes)}
@@ -26,18 +26,14 @@ def write_split(
     skipped: list[tuple[str, str]] = []
     folder.mkdir(parents=True)
 
-    for sample in samples:
-        if sample.label is None:
-            skipped.append((sample.id, UNLABELLED))
+    for id, label, pixels in samples:
+        if label is None or isinstance(pixels, DecodeError):
+            skipped.append((id, UNLABELLED if label is None else str(pixels)))
             continue
         shard_number, row = divmod(len(ids), len(shard))
-        try:
-            shard[row] = decode(sample.encoded, size)
-        except DecodeError as error:
-            skipped.append((sample.id, str(error)))
-            continue
-        ids.append(sample.id)
-        labels.append(numbers[class_name(sample.label)])
+        shard[row] = pixels
+        ids.append(id)
+        labels.append(numbers[class_name(label)])
         if row == len(shard) - 1:
             np.save(shard_file(folder, shard_number), shard)
 

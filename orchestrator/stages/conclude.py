@@ -48,4 +48,4 @@ def explain_choice(choice: Choice) -> str:
     later = " and ".join(steps[steps.index(choice.final.step) + 1 :]).replace("_", " ")
     if not later:
         return f"The final model is {choice.final.id}, the best on validation."
-    return f"{later.capitalize()} did not beat {choice.final.id} on validation, so that earlier model is the final one."
+    return f"{later.capitalize()} did not beat {choice.final.id} on validation, so the earlier model wins."

@@ -20,7 +20,6 @@ from trainables.ray_adapter import run_in_actor, run_on_train_worker
 # would keep a worker out, and enough of them would keep every worker out for ever.
 TRAIN_DRIVER = {"CPU": 0, "memory": 256 << 20}
 TUNE_SETTINGS = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     # Tune's own handler would make Ctrl-C look like a finished sweep.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+class Machine:
+    """A user's new machine: an empty home, an empty working directory, and none of our settings.
+
+    The guard takes their place. It blocks outside contact, and lets a test see that none was tried.
+    """
+
+    def __init__(self, root):
+        self.home, self.cwd, self.guard_log = root / "home", root / "cwd", root / "guard.log"
+        self.home.mkdir()
+        self.cwd.mkdir()
+        self.tracking_uri = f"sqlite:///{self.home}/coteach/mlflow.db"
+        # MLflow turns its telemetry off by itself when it sees CI's or pytest's variables.
+        self.env = {name: os.environ[name] for name in ("PATH", "LANG", "RAY_TMPDIR") if name in os.environ}
+        self.env |= {
+            "HOME": str(self.home),
+            "PYTHONPATH": str(Path(__file__).with_name("guard")),
+            "GUARD_LOG": str(self.guard_log),
+        }
+
+    def start(self, *command):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(list(map(str, command)), cwd=self.cwd, env=self.env, **pipes)
+
+    def run(self, *command):
+        with self.start(*command) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=600)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def pipeline(self, *options):
+        return self.run(sys.executable, "-m", "orchestrator.pipeline", *options)
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with tempfile.TemporaryDirectory() as root:
+        yield Machine(Path(root))
+
+
+@pytest.fixture(scope="module")
+def data_options(folders):
+    return ["--train", folders / "train", "--val", folders / "val", "--preset", "smoke"]

@@ -1,0 +1,62 @@
+import json
+import signal
+import sys
+
+import pytest
+from mlflow import MlflowClient
+
+
+def statuses(machine, name):
+    client = MlflowClient(machine.tracking_uri)
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    return sorted((run.info.run_name, run.info.status) for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--set", "stage_one.trails=3"], "unknown key"),
+        (["--set", "stage_one.space.p=1.5"], "must lie in [0, 1)"),
+        (["--test", "nowhere"], "nowhere does not exist"),
+        (["--out", "/proc/version/run"], "/proc/version"),
+    ],
+)
+def test_bad_input_exits_with_2_before_ray_starts(machine, data_options, options, message):
+    machine.guard_log.write_text("")
+    result = machine.pipeline(*data_options, *options)
+    assert result.returncode == 2
+    assert message in result.stderr and "Traceback" not in result.stderr
+    assert machine.guard_log.read_text() == "watching\n"  # The driver was the only Python process.
+
+
+def test_when_every_trial_diverges_nothing_is_registered(machine, data_options, tmp_path):
+    diverge = ["--set", "stage_one.space.learning_rate=1e30", "--set", "stage_one.trials=2"]
+    result = machine.pipeline(*data_options, *diverge, "--name", "doomed", "--out", tmp_path / "out")
+    assert result.returncode == 1
+    assert "no trial of stage one gave a usable model" in result.stderr
+    assert "stopped being finite" in result.stderr and "Traceback" not in result.stderr
+    assert not MlflowClient(machine.tracking_uri).search_registered_models("name = 'doomed'")
+    assert not (tmp_path / "out/summary.json").exists()
+    failed = [name for name, status in statuses(machine, "doomed") if status == "FAILED"]
+    assert failed == ["out", "stage_one", "stage_one-000", "stage_one-001"]
+
+
+def test_an_interrupted_run_keeps_its_finished_steps(machine, data_options, tmp_path):
+    out = tmp_path / "out"
+    options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]
+    with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as process:
+        next(line for line in process.stdout if line.startswith("Stage two"))
+        while not (out / "ledger/stage_two-001.json").exists():
+            assert process.poll() is None
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+    assert "RUNNING" not in dict(statuses(machine, "paused")).values()
+
+    result = machine.pipeline(*options)
+    assert result.returncode == 0, result.stderr
+    assert "Stage one: finished earlier." in result.stdout
+    assert "pairs it with the baseline" in result.stdout
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["trials"], summary["model"]["version"]) == ({"stage_one": 1, "stage_two": 2}, 1)
+    assert [row["test_accuracy"] for row in summary["results"].values()] == [None] * 4
+    assert [status for name, status in statuses(machine, "paused") if name == "out"] == ["FINISHED"]

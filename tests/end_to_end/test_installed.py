@@ -1,0 +1,23 @@
+import os
+import subprocess
+import sys
+
+from tests.support import REPOSITORY
+
+
+def test_an_installed_wheel_runs_the_demo_outside_the_checkout(machine, tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    alone = ["--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "wheel", *alone, "--wheel-dir", tmp_path, REPOSITORY], check=True)
+    site = tmp_path / "site"
+    subprocess.run([*pip, "install", *alone, "--target", site, *tmp_path.glob("*.whl")], check=True)
+    machine.env["PYTHONPATH"] += f"{os.pathsep}{site}"
+
+    packages = "orchestrator, trainables, cluster, search_spaces"
+    found = machine.run(sys.executable, "-c", f"import {packages}; print(*[p.__file__ for p in ({packages})])")
+    assert found.stdout.count(str(site)) == 4
+
+    result = machine.run(site / "bin/coteach", "run", "--preset", "smoke")
+    assert result.returncode == 0, result.stderr
+    assert "40% of the training labels flipped" in result.stdout
+    assert "Registered digits-demo, version 1." in result.stdout

@@ -1,0 +1,111 @@
+"""One run on class folders with every default, looked at as a user would."""
+
+import csv
+import json
+import sys
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from mlflow import MlflowClient
+
+from tests.support import COLOURS
+
+LOAD_WITHOUT_US = """
+import pathlib, sys
+sys.modules.update(dict.fromkeys(["orchestrator", "trainables", "cluster", "search_spaces", "ray", "optuna"]))
+import mlflow, pandas
+mlflow.set_tracking_uri(sys.argv[1])
+model = mlflow.pyfunc.load_model("models:/colours@champion")
+files = sorted(pathlib.Path(sys.argv[2]).glob("*/*.png"))
+labels = model.predict(pandas.DataFrame({"image": [file.read_bytes() for file in files]}))["label"]
+print((labels == [file.parent.name for file in files]).mean())
+"""
+
+
+@pytest.fixture(scope="module")
+def run(machine, data_options, folders):
+    options = [*data_options, "--test", folders / "test"]
+    result = machine.pipeline(*options)
+    assert result.returncode == 0, result.stderr
+    (out,) = (machine.home / "coteach/runs").iterdir()
+    summary = json.loads((out / "summary.json").read_text())
+    return SimpleNamespace(options=options, result=result, out=out, summary=summary)
+
+
+def test_the_summary_follows_the_contract(run, machine):
+    summary, results = run.summary, run.summary["results"]
+    assert (summary["format"], summary["classes"]) == (1, list(COLOURS))
+    assert summary["counts"] == {"train": 150, "val": 30, "test": 30}
+    assert summary["trials"] == {"stage_one": 3, "stage_two": 2}
+    assert summary["noise_rate"] == pytest.approx(0.2, abs=0.05)
+    expected = {"name": "colours", "version": 1, "uri": "models:/colours/1", "tracking_uri": machine.tracking_uri}
+    assert expected.items() <= summary["model"].items()
+    assert list(results) == ["baseline", "stage_one", "stage_two", "final"]
+    assert results["final"] == results[summary["chosen_step"]]
+    assert results["final"]["val_accuracy"] == max(result["val_accuracy"] for result in results.values())
+    assert results["final"]["test_accuracy"] > 0.9
+
+
+def test_the_wrong_labels_come_first(run):
+    rows = list(csv.DictReader((run.out / "label_issues.csv").read_text().splitlines()))
+    assert len(rows) == 150
+    assert sum("wrong" in row["id"] and row["flagged"] == "true" for row in rows[:30]) >= 28
+
+
+def test_the_terminal_shows_results_and_none_of_rays_noise(run):
+    shown = run.result.stdout
+    assert run.result.stderr == ""
+    assert "Stage two (Co-teaching)" in shown and "models:/colours@champion" in shown
+    assert len(shown.splitlines()) < 40
+    assert "A new study created" in (run.out / "run.log").read_text()
+
+
+def test_nothing_leaves_the_machine_or_lands_in_the_working_directory(run, machine):
+    events = Counter(machine.guard_log.read_text().splitlines())
+    assert list(events) == ["watching"] and events["watching"] > 8
+    assert not list(machine.cwd.iterdir())
+    assert not (machine.home / "ray_bootstrap_config.yaml").exists()
+
+
+def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
+    client = MlflowClient(machine.tracking_uri)
+    runs = client.search_runs([client.get_experiment_by_name("colours").experiment_id])
+    names = {item.info.run_id: item.info.run_name for item in runs}
+    parents = {item.info.run_name: names.get(item.data.tags.get("mlflow.parentRunId")) for item in runs}
+    trials = {"baseline": 1, "stage_one": 3, "stage_two": 2}
+    assert len(runs) == len(parents)
+    assert parents == {
+        run.out.name: None,
+        **dict.fromkeys([*trials, "ensemble", "register"], run.out.name),
+        **{f"{step}-{number:03d}": step for step, count in trials.items() for number in range(count)},
+    }
+    assert {item.info.status for item in runs} == {"FINISHED"}
+
+    by_name = {item.info.run_name: item for item in runs}
+    top, pair = by_name[run.out.name], by_name["stage_two-000"].data.params
+    assert {"seed", "version.torch", "version.ray", "stage_one.trials"} <= top.data.params.keys()
+    assert top.data.params["dataset.fingerprint"] == pair["dataset.fingerprint"]
+    assert top.data.metrics["final.test_accuracy"] == run.summary["results"]["final"]["test_accuracy"]
+    assert pair["parent_1.trial"] == run.summary["results"]["stage_one"]["trial"] != pair["parent_2.trial"]
+    assert (run.out / pair["parent_2.checkpoint"]).is_file()
+    artifacts = {file.path for file in client.list_artifacts(top.info.run_id)}
+    assert artifacts == {"config.yaml", "label_issues.csv", "model", "summary.json"}
+
+
+def test_the_champion_loads_without_this_package_or_ray(run, machine, folders):
+    result = machine.run(sys.executable, "-c", LOAD_WITHOUT_US, machine.tracking_uri, folders / "test")
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout) == run.summary["results"]["final"]["test_accuracy"]
+
+
+def test_the_resolved_config_is_the_same_run(run, machine):
+    result = machine.pipeline(run.out / "config.yaml")
+    assert result.returncode == 0
+    assert "already finished" in result.stdout and "version 1." in result.stdout
+
+
+def test_other_settings_in_the_same_folder_are_refused(run, machine):
+    result = machine.pipeline(*run.options, "--out", run.out, "--seed", 1)
+    assert result.returncode == 2
+    assert "seed: 0 there, 1 now" in result.stderr

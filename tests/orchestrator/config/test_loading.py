@@ -1,0 +1,107 @@
+import pytest
+import yaml
+
+from orchestrator.config import load_config
+from orchestrator.config.loading import parse_assignment
+from orchestrator.errors import InputError
+from search_spaces.presets import PRESETS
+from search_spaces.ranges import Range
+
+
+def with_set(*assignments, file=None):
+    return load_config(file, map(parse_assignment, assignments))
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "config.yaml"
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_loads_and_survives_a_round_trip(preset, file):
+    config = with_set(f"preset={preset}", "data.train=a", "data.val=b", "stage_one.space.p=0.2")
+    file.write_text(yaml.safe_dump(config.model_dump(mode="json")))
+    assert load_config(file) == config
+
+
+def test_the_command_line_beats_the_file_which_beats_the_preset(file):
+    file.write_text("preset: smoke\nstage_one: {trials: 7, epochs: 9}")
+    config = with_set("stage_one.epochs=5", "stage_one.epochs=4", file=file)
+    assert (config.stage_one.trials, config.stage_one.epochs, config.stage_two.trials) == (7, 4, 2)
+
+
+def test_a_search_dimension_is_a_range_a_list_or_a_value(file):
+    file.write_text("stage_one:\n  space:\n    sigma: {high: 99}\n    t1: [0.5, 1]\n    learning_rate: 1e-2\n")
+    space = with_set("stage_one.space.mixup_alpha={low: 0.1, high: 2}", file=file).stage_one.space
+    assert space.sigma == Range(low=15, high=99, log=True)
+    assert (space.t1, space.learning_rate, space.mixup_alpha) == ((0.5, 1), (0.01,), Range(low=0.1, high=2))
+
+
+@pytest.mark.parametrize("name", ["007", "no", "1.10", "2026-01-01", "données"])
+def test_text_stays_text(name):
+    assert with_set(f"name={name}").name == name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(file, encoding):
+    file.write_text("name: café\r\naugmentation:\r\n  flip: No\r\n", encoding=encoding)
+    config = load_config(file)
+    assert (config.name, config.augmentation.flip) == ("café", False)
+
+
+def test_paths_in_a_file_are_relative_to_it_and_flags_to_the_shell(file, tmp_path, monkeypatch):
+    file.write_text("preset: quick\ndata: {train: pictures/train}")
+    (tmp_path / "shell").mkdir()
+    monkeypatch.chdir(tmp_path / "shell")
+    data = with_set("data.val=val", file=file).data
+    assert (data.train, data.val) == (tmp_path / "pictures/train", tmp_path / "shell/val")
+
+
+def test_only_the_demo_turns_flips_off():
+    assert not load_config().augmentation.flip
+    assert with_set("data.train=a", "data.val=b").augmentation.flip
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("stage_one.trails=3", "stage_one.trails: unknown key (did you mean stage_one.trials?)"),
+        ("epochs=3", "did you mean stage_one.epochs or stage_two.epochs?"),
+        ("stage_one.space.sigma.top=3", "stage_one.space.sigma.top: unknown key"),
+        ("stage_one.trials=0", "stage_one.trials: Input should be greater than or equal to 1 (got 0)"),
+        ("stage_one.epochs=many", "stage_one.epochs: Input should be a valid integer"),
+        ("stage_one.space.sigma.low=999", "low (999) is above high (250)"),
+        ("stage_two.space.learning_rate.low=0", "a logarithmic range needs low above 0"),
+        ("stage_two.space.forget_rate=1", "stage_two.space.forget_rate: every value must lie in [0, 1)"),
+        ("baseline.learning_rate=inf", "finite"),
+        ("backbone=resnet", "'small_cnn' or 'preact_resnet18'"),
+        ("preset=fast", "There is no preset 'fast'"),
+        ("name=a/b", "name: use up to 64 letters"),
+        ("out=s3://bucket/run", "not a URI"),
+        ("data.val=b", "need --train"),
+        ("data.train=a", "--train needs --val"),
+        ("format=2", "reads format 1"),
+        ("seed", "--set needs dotted.key=value"),
+        ("seed=[1", "not valid YAML"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(assignment, message):
+    with pytest.raises(InputError) as refusal:
+        with_set(assignment)
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("- a\n- b", "key: value"),
+        ("seed: 1\nseed: 2", "seed is set twice"),
+        ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+        (None, "Cannot read the config"),
+    ],
+)
+def test_bad_files_are_refused(file, text, message):
+    if text:
+        file.write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(file)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from orchestrator.ingest.decoding import DecodeError, decode
+from tests.support import encode, picture
+
+
+@pytest.mark.parametrize(
+    ("image", "format", "colour"),
+    [
+        (Image.new("L", (8, 8), 90), "PNG", (90, 90, 90)),
+        (Image.new("1", (8, 8), 1), "BMP", (255, 255, 255)),
+        (Image.new("RGB", (8, 8), (204, 51, 0)).convert("P"), "GIF", (204, 51, 0)),
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
+        (Image.new("LA", (8, 8), (0, 128)), "PNG", (127, 127, 127)),
+        (Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG", (0, 255, 255)),
+        (Image.new("I;16", (8, 8), 32896), "PNG", (128, 128, 128)),
+        (Image.new("I;16", (8, 8), 32896), "TIFF", (128, 128, 128)),
+        (Image.new("RGB", (8, 8), (10, 120, 240)), "WEBP", (10, 120, 240)),
+    ],
+)
+def test_every_mode_gives_the_colour_that_a_person_sees(image, format, colour):
+    assert np.abs(decode(encode(image, format), 4).astype(int) - colour).max() <= 2
+
+
+def test_exif_rotation_is_applied():
+    pixels, exif = np.arange(48, dtype=np.uint8).reshape(4, 4, 3), Image.Exif()
+    exif[0x0112] = 6  # Show turned a quarter clockwise.
+    assert np.array_equal(decode(encode(pixels, exif=exif), 4), np.rot90(pixels, -1))
+
+
+def test_a_wide_picture_is_cropped_to_its_centre():
+    pixels = np.zeros((8, 40, 3))
+    pixels[:, 10:30] = 200
+    assert (decode(encode(pixels), 4) == 200).all()
+
+
+@pytest.mark.parametrize(
+    ("encoded", "reason"), [(b"", "empty"), (b"<html>404</html>", "not an image"), (picture()[:200], "damaged")]
+)
+def test_unreadable_bytes_say_why(encoded, reason):
+    with pytest.raises(DecodeError, match=reason):
+        decode(encoded, 4)
+
+
+@given(st.sampled_from(["PNG", "JPEG", "BMP", "WEBP"]), st.integers(0, 9999), st.binary(max_size=4))
+def test_damage_gives_pixels_or_a_decode_error(format, position, junk):
+    encoded = encode(np.arange(192).reshape(8, 8, 3), format)
+    position %= len(encoded)
+    try:
+        pixels = decode(encoded[:position] + junk + encoded[position + 2 :], 5)
+    except DecodeError as error:
+        assert str(error)
+    else:
+        assert (pixels.shape, pixels.dtype) == ((5, 5, 3), np.uint8)

@@ -1,0 +1,56 @@
+import torch
+from torch.testing import assert_close
+
+from trainables.augmentation import crop_and_flip, mixup
+from trainables.specs import Augmentation
+
+
+def coordinates(count, side):
+    """Each pixel holds (image, row, column)."""
+    grids = torch.meshgrid(torch.arange(count), torch.arange(side), torch.arange(side), indexing="ij")
+    return torch.stack(grids, -1).to(torch.uint8)
+
+
+def test_nothing_asked_changes_nothing():
+    images = coordinates(3, 8)
+    assert torch.equal(crop_and_flip(images, 8, Augmentation(shift=0, flip=False)), images)
+
+
+def test_each_image_gets_its_own_shift_with_edges_repeated():
+    torch.manual_seed(0)
+    images = coordinates(200, 8)
+    shifts = set()
+    for original, moved in zip(images, crop_and_flip(images, 8, Augmentation(shift=0.125, flip=False)), strict=True):
+        down, right = (moved[4, 4, 1:].long() - 4).tolist()
+        rows, columns = ((torch.arange(8) + shift).clamp(0, 7) for shift in (down, right))
+        assert torch.equal(moved, original[rows][:, columns])
+        shifts.add((down, right))
+    assert shifts == {(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1)}
+
+
+def test_about_half_are_mirrored_left_to_right():
+    torch.manual_seed(0)
+    images = coordinates(200, 4)
+    result = crop_and_flip(images, 4, Augmentation(shift=0, flip=True))
+    mirrored = result[:, 0, 0, 2] == 3
+    assert 75 < mirrored.sum() < 125
+    assert torch.equal(result, torch.where(mirrored[:, None, None, None], images.flip(2), images))
+
+
+def test_images_stored_larger_are_cropped_inside_their_margin():
+    torch.manual_seed(0)
+    result = crop_and_flip(coordinates(100, 10), 8, Augmentation(shift=0.5, flip=False))
+    assert result.shape == (100, 8, 8, 3)
+    assert result[:, 0, 0, 1].unique().tolist() == [0, 1, 2]
+    assert ((result[:, -1, -1, 1:] - result[:, 0, 0, 1:]) == 7).all()
+
+
+def test_mixup_blends_images_and_targets_alike_by_a_beta_weight():
+    torch.manual_seed(0)
+    images, weights = coordinates(4, 2), []
+    for _ in range(1500):
+        mixed, targets = mixup(images, torch.eye(4), alpha=0.4)
+        weights.append(targets[0, 0])
+    assert_close(mixed, torch.einsum("ij,jhwc->ihwc", targets, images.float()))
+    assert_close(targets.sum(1), torch.ones(4))
+    assert abs(torch.stack(weights).var() - 1 / (4 * (2 * 0.4 + 1))) < 0.01

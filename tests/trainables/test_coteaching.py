@@ -1,0 +1,91 @@
+"""Algorithm 1 on networks small enough to work out by hand."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from tests.support import member_spec
+from trainables.coteaching import CoTeachingStep, kept_count, select_small_loss
+from trainables.members import Member
+from trainables.optimiser import Optimiser
+from trainables.specs import Training
+
+LN3 = math.log(3)
+
+
+def hand_member(weights, *, kept, sigma):
+    """Its features are a pixel's three channels, and its logits are (weights · features, 0)."""
+    member = Member(member_spec(classes=2, image_size=1, compression="nested", sigma=sigma))
+    member.mean.zero_()
+    member.std.fill_(1)
+    member.backbone = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(3, eps=1e-12))
+    member.mask = type(member.mask)(3, sigma)
+    member.mask.kept.fill_(kept)
+    member.head = nn.Linear(3, 2, bias=False)
+    member.head.weight.data = torch.tensor([weights, [0.0, 0, 0]])
+    return member
+
+
+def batch(*pixels):
+    """Every label is class 0, so the loss is log(1 + exp(−logit))."""
+    return torch.tensor(pixels).float().view(-1, 1, 1, 3), torch.eye(2)[[0] * len(pixels)]
+
+
+def test_one_step_by_hand():
+    # σ is so small that the random mask always keeps one feature, while k* keeps two.
+    first = hand_member([LN3, LN3, 9], kept=2, sigma=0.01)
+    second = hand_member([-LN3, LN3, 9], kept=2, sigma=0.01)
+    images, targets = batch(
+        (1, 2, 0),  # A: logit 3·ln3 to the first network at k*, which keeps it.
+        (2, 0, 5),  # B: 2·ln3. The random mask would prefer B, and so would no mask.
+        (2, 4, 0),  # C: logit 2·ln3 to the second network at k*, which keeps it.
+        (0, 1, 7),  # D: ln3. Again the random mask would prefer D, and so would no mask.
+    )
+    loss = CoTeachingStep(first, second, forget_rate=0.5)(images, targets)
+    loss.backward()
+
+    # The first trains on C, masked to (2, 0, 0): logit 2·ln3, p = 9/10, gradient −(1 − p)·2.
+    # The second trains on A, masked to (1, 0, 0): logit −ln3, p = 1/4, gradient −(1 − p)·1.
+    assert loss.item() == pytest.approx(-math.log(9 / 10) - math.log(1 / 4))
+    assert_close(first.head.weight.grad, torch.tensor([[-0.2, 0, 0], [0.2, 0, 0]]))
+    assert_close(second.head.weight.grad, torch.tensor([[-0.75, 0, 0], [0.75, 0, 0]]))
+
+
+def test_selection_ignores_dropout():
+    torch.manual_seed(0)
+    member = Member(member_spec(compression="dropout", p=0.9))
+    images, targets = torch.rand(32, 12, 12, 3) * 255, torch.eye(3)[torch.randint(3, (32,))]
+    expected = member.eval().loss(images, targets).argsort()[:8]
+    assert torch.equal(select_small_loss(member.train(), images, targets, 0.75), expected)
+
+
+def test_batch_normalisation_stays_frozen_while_all_else_learns():
+    torch.manual_seed(0)
+    members = [Member(member_spec(compression=kind)).train() for kind in ("nested", "dropout")]
+    both = nn.ModuleList(members)
+    before = {name: value.clone() for name, value in both.state_dict().items()}
+    step = CoTeachingStep(*members, forget_rate=0.2)
+    optimiser = Optimiser(both.parameters(), Training(weight_decay=0.1))
+    optimiser.learning_rate.fill_(0.1)
+    for _ in range(3):
+        step(torch.rand(16, 12, 12, 3) * 255, torch.eye(3)[torch.randint(3, (16,))]).backward()
+        optimiser.step()
+
+    moved = {name for name, value in both.state_dict().items() if not torch.equal(value, before[name])}
+    learners = [(name, layer) for name, layer in both.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    assert moved == {f"{name}.{part}" for name, layer in learners for part, _ in layer.named_parameters()}
+
+
+@pytest.mark.parametrize(
+    ("images", "forget_rate", "kept"), [(64, 0, 64), (64, 0.4, 38), (20, 0.9, 2), (10, 0.3, 7), (1, 0.99, 1)]
+)
+def test_kept_count(images, forget_rate, kept):
+    assert kept_count(images, forget_rate) == kept
+
+
+def test_different_architectures_are_refused():
+    with pytest.raises(ValueError, match="same architecture"):
+        CoTeachingStep(Member(member_spec()), Member(member_spec(image_size=16)), 0.2)

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
+from trainables.checkpoints import Checkpoint
+from trainables.loop import DivergedError, TrainingLoop
+from trainables.prediction import load_ensemble, predict
+from trainables.specs import CoTeaching, Supervised, checkpoint_file, val_probabilities_file
+
+CPU = torch.device("cpu")
+DEVICES = [
+    CPU,
+    pytest.param(torch.device("cuda"), marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def coteaching(prepared, folder):
+    for seed in 0, 1:
+        list(TrainingLoop(trial_spec(prepared, folder / str(seed), seed=seed, epochs=2), CPU))
+    return CoTeaching(checkpoints=[checkpoint_file(folder / seed, 2) for seed in "01"], forget_rate=0.3)
+
+
+@pytest.fixture(params=["supervised", "coteaching"])
+def spec(request, prepared, tmp_path):
+    method = {"method": coteaching(prepared, tmp_path)} if request.param == "coteaching" else {}
+    return trial_spec(prepared, tmp_path / "trial", **method)
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
+def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prepared, device):
+    results = list(TrainingLoop(spec, device))
+    assert [result.epoch for result in results] == [1, 2, 3]
+    assert results[-1].best_val_accuracy == max(result.val_accuracy for result in results) > 0.9
+
+    val = prepared.split("val")
+    for result in results:
+        ensemble = load_ensemble([checkpoint_file(spec.folder, result.epoch)])
+        predictions = predict(ensemble, val, device)
+        stored = np.load(val_probabilities_file(spec.folder, result.epoch))
+        assert tuple(member.kept_features for member in ensemble.members) == result.kept_features
+        assert (predictions.labels == val.labels).mean() == result.val_accuracy
+        assert predictions.probability_of_given_label == pytest.approx(stored[range(30), val.labels], abs=1e-4)
+
+
+def test_a_resumed_trial_ends_exactly_where_an_unbroken_one_does(spec, tmp_path):
+    unbroken = list(TrainingLoop(spec, CPU))
+    loop = TrainingLoop(spec.model_copy(update={"folder": tmp_path / "again", "seed": 99}), CPU)
+    loop.resume(checkpoint_file(spec.folder, 1))
+    assert [r.model_dump(exclude={"seconds"}) for r in loop] == [
+        r.model_dump(exclude={"seconds"}) for r in unbroken[1:]
+    ]
+    assert checkpoint_file(tmp_path / "again", 3).read_bytes() == checkpoint_file(spec.folder, 3).read_bytes()
+
+
+def test_the_seed_decides_the_result(prepared, tmp_path):
+    losses = [next(iter(TrainingLoop(trial_spec(prepared, tmp_path, seed=s), CPU))).train_loss for s in (1, 1, 2)]
+    assert losses[0] == losses[1] != losses[2]
+
+
+def test_targets_can_be_refreshed_between_epochs(prepared, tmp_path):
+    method = Supervised(member=member_spec())
+    loop = TrainingLoop(trial_spec(prepared, tmp_path, method=method, epochs=8), CPU)
+    accuracies = []
+    for result in loop:
+        accuracies.append(result.val_accuracy)
+        if result.epoch == 3:
+            loop.batches.set_targets(torch.eye(3)[(prepared.split("train").labels + 1) % 3])
+    assert accuracies[2] > 0.9 and accuracies[-1] < 0.1
+
+
+def test_a_step_has_static_shapes_and_never_reads_from_the_device(spec):
+    """Fake tensors have no values, so reading one, or a shape that depends on one, raises."""
+    loop = TrainingLoop(spec, CPU)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        images, targets = torch.empty(32, 12, 12, 3, dtype=torch.uint8), torch.empty(32, 3)
+        assert loop.train_batch(images, targets).shape == ()
+        with pytest.raises(RuntimeError):
+            targets.sum().item()
+
+
+@pytest.mark.parametrize("images", [2, 3, 33])
+def test_tiny_datasets_and_a_last_batch_of_one_train_in_both_stages(tmp_path, images):
+    train = write_files(tmp_path / "train", {f"{i % 2}/{i}.png": picture(seed=i) for i in range(images)})
+    val = write_files(tmp_path / "val", {"0/a.png": picture(seed=99)})
+    prepared = prepare_paths(tmp_path / "cache", train=train, val=val)
+    method = coteaching(prepared, tmp_path)
+    list(TrainingLoop(trial_spec(prepared, tmp_path / "pair", method=method, epochs=1), CPU))
+
+    before, after = (Checkpoint.load(p) for p in (method.checkpoints[0], checkpoint_file(tmp_path / "pair", 1)))
+    assert before.header.step >= 2 and after.header.step >= 1
+    assert not torch.equal(before.tensors["member.0.head.weight"], after.tensors["member.0.head.weight"])
+
+
+def test_divergence_is_raised_and_leaves_no_checkpoint(prepared, tmp_path):
+    with pytest.raises(DivergedError, match="epoch 1"):
+        list(TrainingLoop(trial_spec(prepared, tmp_path, learning_rate=1e30), CPU))
+    assert not list(tmp_path.iterdir())

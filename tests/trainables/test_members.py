@@ -1,0 +1,47 @@
+import io
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.support import member_spec
+from trainables.export import export_ensemble
+from trainables.losses import recover_probabilities
+from trainables.members import Ensemble, Member
+
+
+@pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])
+@pytest.mark.parametrize("side", [4, 9, 28, 70])
+def test_backbones_take_any_size(backbone, side):
+    member = Member(member_spec(backbone, image_size=side))
+    assert member(torch.zeros(2, side, side, 3, dtype=torch.uint8)).shape == (2, 3)
+
+
+def test_preact_resnet18_has_its_usual_size():
+    member = Member(member_spec("preact_resnet18", classes=10))
+    assert sum(parameter.numel() for parameter in member.parameters()) == 11_172_170
+
+
+def test_a_larger_stored_image_is_centre_cropped():
+    member, images = Member(member_spec()).eval(), torch.rand(2, 16, 16, 3) * 255
+    assert torch.equal(member(images), member(images[:, 2:14, 2:14]))
+
+
+def test_an_ensemble_averages_each_members_recovered_probabilities():
+    first, second = Member(member_spec()).eval(), Member(member_spec(t1=0.3, t2=1.5)).eval()
+    images = torch.rand(4, 12, 12, 3) * 255
+    mean = (first(images).softmax(1) + recover_probabilities(second(images), 0.3, 1.5)) / 2
+    assert_close(Ensemble([first, second])(images), mean)
+    assert_close(Ensemble([first, second], temperature=0.5)(images), mean**2 / (mean**2).sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])
+def test_the_export_gives_the_same_probabilities_at_any_batch_size(backbone):
+    torch.manual_seed(0)
+    nested = Member(member_spec(backbone, compression="nested", t1=0.5, t2=1.2))
+    nested.mask.kept.fill_(5)
+    ensemble = Ensemble([nested, Member(member_spec(compression="dropout"))], temperature=0.3)
+    exported = torch.export.load(io.BytesIO(export_ensemble(ensemble, stored_size=14))).module()
+    for count in 1, 2, 37:
+        images = torch.randint(256, (count, 14, 14, 3), dtype=torch.uint8)
+        assert_close(exported(images), ensemble(images))

@@ -1,0 +1,39 @@
+import copy
+
+import pytest
+import torch
+
+from trainables.optimiser import Optimiser, rate_share
+from trainables.specs import Schedule, Training
+
+
+def test_warm_up_then_steps():
+    schedule = Schedule(kind="step", warmup=0.2, milestones=(0.5, 0.8), factor=0.1)
+    expected = [0.5, 1, 1, 1, 1, 0.1, 0.1, 0.1, 0.01, 0.01]
+    assert [rate_share(schedule, step, 10) for step in range(10)] == pytest.approx(expected)
+
+
+def test_cosine_falls_from_the_peak_to_its_floor():
+    schedule = Schedule(kind="cosine", warmup=0.2, final=0.2)
+    assert [rate_share(schedule, step, 100) for step in (19, 20, 60, 100)] == pytest.approx([1, 1, 0.6, 0.2])
+
+
+@pytest.mark.parametrize("kind", ["cosine", "step"])
+def test_a_trial_of_one_step_learns(kind):
+    assert rate_share(Schedule(kind=kind, warmup=0.9), 0, 1) == 1
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_matches_pytorchs_sgd(momentum):
+    torch.manual_seed(0)
+    ours = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours)
+    optimiser = Optimiser(ours.parameters(), Training(momentum=momentum, weight_decay=0.01))
+    optimiser.learning_rate.fill_(0.1)
+    reference = torch.optim.SGD(theirs.parameters(), lr=0.1, momentum=momentum, weight_decay=0.01)
+    for images in torch.randn(4, 2, 3, 5, 5):
+        reference.zero_grad()
+        for network, descent in (ours, optimiser), (theirs, reference):
+            network(images).square().mean().backward()
+            descent.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
