@@ -31,7 +31,9 @@ def main(options: list[str]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         fresh = {"COTEACH_STORAGE": scratch, "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
         started, peak = time.perf_counter(), 0
-        driver = subprocess.Popen([sys.executable, "-m", "orchestrator.pipeline", *options], env=os.environ | fresh)
+        driver = subprocess.Popen(
+            [sys.executable, "-m", "orchestrator.pipeline", *options], env=os.environ | fresh
+        )
         while driver.poll() is None:
             peak = max(peak, family_memory(psutil.Process(driver.pid)))
             with suppress(subprocess.TimeoutExpired):

@@ -19,7 +19,9 @@ TRAIN, TRUSTED = 10_000, 1_000
 def read_idx(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
+        labels, np.uint8, offset=8
+    )
 
 
 def write_folders(root: Path, images: np.ndarray, labels: np.ndarray) -> None:

@@ -43,6 +43,7 @@ def run(
 ) -> None:
     """Search, train and register a classifier. With no data, run the built-in demo."""
     from orchestrator.config.loading import load_config, parse_assignment
+    from trainables.files import FormatError
 
     flags = {
         "data.train": train,
@@ -62,8 +63,12 @@ def run(
         from orchestrator.pipeline import run_pipeline
 
         run_pipeline(config)
-    except InputError as error:
+    except (InputError, FormatError) as error:
         _exit(2, f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _exit(2, f"Error: Cannot use {error.filename}: {error.strerror}.")
     except RunError as error:
         _exit(1, f"The run failed: {error}")
     except KeyboardInterrupt:

@@ -1,21 +1,20 @@
 """The folder of one run (`--out`): its layout, and which steps have finished."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from orchestrator.errors import InputError
-from trainables.files import check_format, write_atomically
+from trainables.files import Stored
 
 FORMAT = 1
 
 
-class RunState(BaseModel):
+class RunState(Stored):
     format: int = FORMAT
     identity: dict[str, Any] = Field(description="The data's fingerprint, and settings by dotted key.")
     mlflow_run_id: str | None = None
@@ -35,9 +34,7 @@ class RunFolder:
         self._state_file = path / "run.json"
 
         if self._state_file.exists():
-            stored = json.loads(self._state_file.read_bytes())
-            check_format(self._state_file, stored.get("format"), FORMAT)
-            self.state = RunState.model_validate(stored)
+            self.state = RunState.read(self._state_file)
             self._check_same_run(identity)
             return
         for ours in self.summary, self.config, self.label_issues, self.ledger, self.trials:
@@ -47,7 +44,7 @@ class RunFolder:
         self.save_state()
 
     def save_state(self) -> None:
-        write_atomically(self._state_file, self.state.model_dump_json(indent=1).encode())
+        self.state.save(self._state_file)
 
     def _check_same_run(self, identity: dict[str, Any]) -> None:
         stored = self.state.identity

@@ -1,15 +1,13 @@
 """`summary.json`, and showing it in the terminal."""
 
-import json
 from pathlib import Path
-from typing import Self
 
 from pydantic import BaseModel, Field
 from rich import box
 from rich.table import Table
 
 from orchestrator.terminal import Terminal
-from trainables.files import check_format
+from trainables.files import Stored
 
 FORMAT = 1
 TITLES = {
@@ -35,7 +33,7 @@ class RegisteredModel(BaseModel):
     champion_reason: str
 
 
-class Summary(BaseModel):
+class Summary(Stored):
     format: int = FORMAT
     classes: list[str]
     counts: dict[str, int]
@@ -47,12 +45,6 @@ class Summary(BaseModel):
     results: dict[str, Result]
     chosen_step: str = Field(description="The step whose best trial is the final model.")
     notes: list[str]
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        stored = json.loads(path.read_bytes())
-        check_format(path, stored.get("format"), FORMAT)
-        return cls.model_validate(stored)
 
 
 def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:

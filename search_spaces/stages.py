@@ -17,8 +17,8 @@ STAGE_ONE_STARTS: tuple[Params, ...] = (
     _PAPER | {"compression": "nested", "sigma": 50},
     _PAPER | {"compression": "dropout", "p": 0.5},
     # Both papers' ideas together. The two-temperature paper gives no values, so these are ours.
-    _PAPER | {"compression": "nested", "sigma": 50, "t1": 0.5, "t2": 1.2, "mixup_alpha": 0.4},
-    _PAPER | {"compression": "none", "t1": 0.1, "t2": 1.12, "mixup_alpha": 0},
+    _PAPER | {"compression": "nested", "sigma": 100, "t1": 0.3, "t2": 1.2, "mixup_alpha": 0},
+    _PAPER | {"compression": "none", "t1": 0.3, "t2": 1.3, "mixup_alpha": 0, "learning_rate": 0.15},
 )
 # Zero shows whether forgetting helps at all. 0.2 and 0.5 are the paper's rates for real label noise.
 STAGE_TWO_FORGET_RATES = (0.2, 0.0, 0.5)
@@ -89,7 +89,7 @@ class StageTwoSpace(Space):
     """`pairs` names the pairs of checkpoints that a trial may start from, the most promising first."""
 
     forget_rate: Annotated[Dimension, _within("[0, 1)")] = Range(low=0, high=0.7)
-    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=1e-3, high=3e-2, log=True)
+    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=5e-4, high=1.5e-2, log=True)
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
         pair = trial.suggest_categorical("pair", pairs)

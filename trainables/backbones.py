@@ -7,7 +7,7 @@ from trainables.specs import Architecture
 
 
 class SmallCNN(nn.Module):
-    """For CPUs: strided convolutions down to a grid of at most 8 × 8, then one dense layer."""
+    """For CPUs: strided convolutions down to a grid of at most 8 × 8, one more, then a dense layer."""
 
     features = 128
 
@@ -17,10 +17,9 @@ class SmallCNN(nn.Module):
         side, channels, depth = image_size, 3, 0
         while side > 8 or depth < 2:
             stride, width = (2 if side > 8 else 1), min(16 << depth, 128)
-            convolution = nn.Conv2d(channels, width, 3, stride, padding=1, bias=False)
-            layers += [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+            layers += _convolution(channels, width, stride)
             side, channels, depth = -(-side // stride), width, depth + 1
-        self.convolutions = nn.Sequential(*layers)
+        self.convolutions = nn.Sequential(*layers, *_convolution(channels, channels, 1))
         self.dense = nn.Sequential(
             nn.Linear(channels * side * side, self.features, bias=False),
             nn.BatchNorm1d(self.features),
@@ -30,6 +29,11 @@ class SmallCNN(nn.Module):
     def forward(self, images_BCHW: Tensor) -> Tensor:
         # Flattening in channels-last order needs no copy, forward or backward.
         return self.dense(self.convolutions(images_BCHW).permute(0, 2, 3, 1).flatten(1))
+
+
+def _convolution(channels: int, width: int, stride: int) -> list[nn.Module]:
+    convolution = nn.Conv2d(channels, width, 3, stride, padding=1, bias=False)
+    return [convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
 
 
 class PreActBlock(nn.Module):

@@ -3,7 +3,6 @@
 Tensors are `member.I.NAME`, `velocity.I` and `random.DEVICE`. The metadata key `coteach` holds a `Header`.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +14,15 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from trainables.files import FormatError, check_format, write_atomically
+from trainables.files import FormatError, Stored, write_atomically
 from trainables.members import Member
 from trainables.optimiser import Optimiser
-from trainables.specs import MemberSpec, Schedule, Spec
+from trainables.specs import MemberSpec, Schedule
 
 FORMAT = 1
 
 
-class Header(Spec):
+class Header(Stored):
     format: int = FORMAT
     members: tuple[MemberSpec, ...]
     epoch: int = Field(description="Epochs done.")
@@ -52,12 +51,11 @@ class Checkpoint:
     def load(cls, path: Path) -> Self:
         try:
             with safe_open(path, framework="pt") as file:
-                header = json.loads((file.metadata() or {})["coteach"])
+                header = Header.parse((file.metadata() or {})["coteach"], path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, KeyError) as error:
             raise FormatError(f"{path} is not a coteach checkpoint, or is damaged ({error}).") from error
-        check_format(path, header.get("format"), FORMAT)
-        return cls(Header.model_validate(header), tensors)
+        return cls(header, tensors)
 
     def members(self) -> list[Member]:
         """The trained networks, on the CPU."""

@@ -3,6 +3,9 @@
 import os
 import uuid
 from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
 
 
 class FormatError(ValueError):
@@ -23,9 +26,29 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def check_format(path: Path, found: object, supported: int) -> None:
-    if found != supported:
-        raise FormatError(
-            f"{path} has format {found}, and this release of coteach reads format {supported}. "
-            "Upgrade coteach."
-        )
+class Stored(BaseModel):
+    """A JSON document with a version. A subclass gives its own as the default of `format`."""
+
+    format: int
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, text: str | bytes, origin: Path) -> Self:
+        supported = cls.model_fields["format"].default
+        try:
+            if (found := Stored.model_validate_json(text).format) != supported:
+                raise FormatError(
+                    f"{origin} has format {found}, and this release of coteach reads format {supported}. "
+                    "Upgrade coteach."
+                )
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            detail = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+            raise FormatError(f"{origin} was not written by coteach, or is damaged ({detail}).") from None

@@ -26,8 +26,10 @@ class Member(nn.Module):
         self.backbone, features = build_backbone(spec.architecture)
         self.mask = build_mask(spec, features)
         self.head = nn.Linear(features, spec.architecture.classes)
-        self.register_buffer("mean", torch.tensor(spec.architecture.mean), persistent=False)
-        self.register_buffer("std", torch.tensor(spec.architecture.std), persistent=False)
+        # A whole row each: a CPU cannot vectorise a broadcast over three channels.
+        for name, of_channels in ("mean", spec.architecture.mean), ("std", spec.architecture.std):
+            row_WC = torch.tensor(of_channels).repeat(spec.architecture.image_size, 1)
+            self.register_buffer(name, row_WC, persistent=False)
 
     @property
     def kept_features(self) -> int:

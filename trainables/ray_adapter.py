@@ -28,6 +28,8 @@ def _claim_device(resources: dict[str, float]) -> "torch.device":
     import torch
 
     torch.set_num_threads(int(resources["CPU"]))
+    # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
+    torch.set_flush_denormal(True)
     return torch.device("cuda" if resources.get("GPU") else "cpu")
 
 

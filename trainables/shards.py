@@ -5,7 +5,6 @@ SPLIT/index.arrow       one row an image, in shard order: `id` (text) and `label
 SPLIT/shard-NNNNN.npy   uint8 images, [count, side, side, RGB]
 """
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainables.files import check_format
+from trainables.files import Stored
 from trainables.specs import Spec
 
 FORMAT = 1
@@ -36,7 +35,7 @@ class Skipped(Spec):
     reason: str
 
 
-class Manifest(Spec):
+class Manifest(Stored):
     format: int = FORMAT
     fingerprint: str = Field(description="Of every image, id and label, and of the settings below.")
     val_fingerprint: str = Field(description="Of the validation images and labels alone, as given.")
@@ -77,9 +76,7 @@ class Split:
 class PreparedData:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        stored = json.loads((folder / MANIFEST_FILE).read_bytes())
-        check_format(folder / MANIFEST_FILE, stored.get("format"), FORMAT)
-        self.manifest = Manifest.model_validate(stored)
+        self.manifest = Manifest.read(folder / MANIFEST_FILE)
 
     def split(self, name: SplitName) -> Split:
         return Split(self.folder / name)

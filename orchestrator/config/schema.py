@@ -64,15 +64,15 @@ class EarlyStopping(Spec):
 
 
 class StageOne(Spec):
-    trials: int = Field(default=10, ge=1)
-    epochs: int = Field(default=20, ge=1)
+    trials: int = Field(default=8, ge=1)
+    epochs: int = Field(default=40, ge=1)
     schedule: Schedule = Schedule(warmup=0.1)
     early_stopping: EarlyStopping = EarlyStopping()
     space: StageOneSpace = StageOneSpace()
 
 
 class StageTwo(Spec):
-    trials: int = Field(default=6, ge=1)
+    trials: int = Field(default=4, ge=1)
     epochs: int = Field(default=8, ge=1)
     schedule: Schedule = Schedule()
     early_stopping: EarlyStopping = EarlyStopping(enabled=False)

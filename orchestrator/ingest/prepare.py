@@ -74,7 +74,7 @@ def prepare(data: Data, cache: Path, terminal: Terminal) -> PreparedData:
                     std=std,
                     skipped=skipped,
                 )
-                (draft / MANIFEST_FILE).write_bytes(manifest.model_dump_json(indent=1).encode())
+                manifest.save(draft / MANIFEST_FILE)
                 draft.rename(folder)
 
     prepared = PreparedData(folder)

@@ -5,7 +5,6 @@ from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
 from orchestrator.summary import RegisteredModel, Result, Summary
-from trainables.files import write_atomically
 
 
 def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, seconds: float) -> None:
@@ -34,13 +33,13 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
         for step, result in summary.results.items()
         for name, value in result.model_dump(exclude={"trial"}, exclude_none=True).items()
     }
-    tracker, text = run.tracker, summary.model_dump_json(indent=1)
+    tracker = run.tracker
     tracker.log(tracker.run_id, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
     tracker.client.log_artifact(tracker.run_id, folder.config)
     tracker.client.log_artifact(tracker.run_id, folder.label_issues)
-    tracker.client.log_text(tracker.run_id, text, folder.summary.name)
+    tracker.client.log_text(tracker.run_id, summary.model_dump_json(indent=1), folder.summary.name)
     # Last, because this file marks the run as finished.
-    write_atomically(folder.summary, text.encode())
+    summary.save(folder.summary)
 
 
 def explain_choice(choice: Choice) -> str:

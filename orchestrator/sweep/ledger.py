@@ -1,13 +1,12 @@
 """The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from trainables.files import check_format, write_atomically
+from trainables.files import Stored
 from trainables.specs import EpochResult
 
 FORMAT = 1
@@ -15,7 +14,7 @@ FORMAT = 1
 TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
 
 
-class TrialRecord(BaseModel):
+class TrialRecord(Stored):
     format: int = FORMAT
     id: str
     step: str
@@ -24,7 +23,7 @@ class TrialRecord(BaseModel):
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
     state: TrialState = "running"
-    epochs: list[EpochResult] = []
+    epochs: list[EpochResult] = Field(default=[])
     checkpoint: str | None = Field(default=None, description="Of the best epoch, while it is kept.")
     val_probabilities: str | None = Field(default=None, description="Of the best epoch.")
     error: str | None = None
@@ -49,17 +48,13 @@ class Ledger:
         self.folder = folder
 
     def save(self, record: TrialRecord) -> None:
-        write_atomically(self._file(record), record.model_dump_json(indent=1).encode())
+        record.save(self._file(record))
 
     def remove(self, record: TrialRecord) -> None:
         self._file(record).unlink()
 
     def trials(self, step: str) -> list[TrialRecord]:
-        records = []
-        for file in self.folder.glob(f"{step}-*.json"):
-            stored = json.loads(file.read_bytes())
-            check_format(file, stored.get("format"), FORMAT)
-            records.append(TrialRecord.model_validate(stored))
+        records = map(TrialRecord.read, self.folder.glob(f"{step}-*.json"))
         return sorted(records, key=lambda record: record.number)
 
     def _file(self, record: TrialRecord) -> Path:

@@ -2,10 +2,10 @@
 data: {max_image_size: 32}
 backbone: small_cnn
 augmentation: {shift: 0.04}
-training: {batch_size: 128, max_steps_per_epoch: 160}
+training: {batch_size: 128, max_steps_per_epoch: 100}
 stage_one:
-  trials: 10
-  epochs: 20
+  trials: 8
+  epochs: 40
 stage_two:
-  trials: 6
+  trials: 4
   epochs: 8

@@ -34,7 +34,9 @@ def test_sizes(wanted, nodes, trials, expected):
     assert size_trials(Resources(**wanted), nodes, trials) == TrialSize(*expected)
 
 
-@pytest.mark.parametrize("wanted", [{"cpus_per_worker": 3}, {"gpus_per_worker": 1}, {"accelerator_type": "T4"}])
+@pytest.mark.parametrize(
+    "wanted", [{"cpus_per_worker": 3}, {"gpus_per_worker": 1}, {"accelerator_type": "T4"}]
+)
 def test_a_trial_that_fits_no_node_is_refused(wanted):
     with pytest.raises(ResourceError, match="the nodes have: 2 CPU"):
         size_trials(Resources(**wanted), LAPTOP * 3, 4)

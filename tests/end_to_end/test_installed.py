@@ -14,7 +14,9 @@ def test_an_installed_wheel_runs_the_demo_outside_the_checkout(machine, tmp_path
     machine.env["PYTHONPATH"] += f"{os.pathsep}{site}"
 
     packages = "orchestrator, trainables, cluster, search_spaces"
-    found = machine.run(sys.executable, "-c", f"import {packages}; print(*[p.__file__ for p in ({packages})])")
+    found = machine.run(
+        sys.executable, "-c", f"import {packages}; print(*[p.__file__ for p in ({packages})])"
+    )
     assert found.stdout.count(str(site)) == 4
 
     result = machine.run(site / "bin/coteach", "run", "--preset", "smoke")

@@ -39,7 +39,12 @@ def test_the_summary_follows_the_contract(run, machine):
     assert summary["counts"] == {"train": 150, "val": 30, "test": 30}
     assert summary["trials"] == {"stage_one": 3, "stage_two": 2}
     assert summary["noise_rate"] == pytest.approx(0.2, abs=0.05)
-    expected = {"name": "colours", "version": 1, "uri": "models:/colours/1", "tracking_uri": machine.tracking_uri}
+    expected = {
+        "name": "colours",
+        "version": 1,
+        "uri": "models:/colours/1",
+        "tracking_uri": machine.tracking_uri,
+    }
     assert expected.items() <= summary["model"].items()
     assert list(results) == ["baseline", "stage_one", "stage_two", "final"]
     assert results["final"] == results[summary["chosen_step"]]

@@ -12,7 +12,9 @@ from trainables.specs import Predictions
 
 
 def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(tmp_path):
-    train = SimpleNamespace(index=pa.table({"id": ["a,1.png", "@b.png", "'é.png"]}), labels=np.array([0, 1, 0]))
+    train = SimpleNamespace(
+        index=pa.table({"id": ["a,1.png", "@b.png", "'é.png"]}), labels=np.array([0, 1, 0])
+    )
     predictions = Predictions(np.array([0, 0, 0]), np.array([0.9, 0.1, 0.6]))
     assert write_label_issues(tmp_path / "issues.csv", train, ["cat", "=1+1"], predictions) == 1
     assert list(csv.reader((tmp_path / "issues.csv").read_text("utf-8").splitlines())) == [
@@ -32,5 +34,7 @@ def test_the_noise_estimate_sees_through_the_models_own_errors(seed, noise, mode
         offsets = 1 if pairs else random.integers(1, 5, len(labels))
         return (labels + offsets * (random.random(len(labels)) < share)) % 5
 
-    estimate = estimate_noise_rate(spoil(truth, noise), spoil(truth, model_error), val, spoil(val, model_error), 5)
+    estimate = estimate_noise_rate(
+        spoil(truth, noise), spoil(truth, model_error), val, spoil(val, model_error), 5
+    )
     assert estimate == pytest.approx(noise, abs=0.03)

@@ -35,9 +35,21 @@ def test_stage_one_starts_from_the_papers_recipes():
 
 def test_starting_points_obey_the_users_ranges():
     space = StageOneSpace(
-        compression="nested", sigma=[10, 20], t1=0.7, t2=1, mixup_alpha=0, learning_rate={"low": 0.2, "high": 0.3}
+        compression="nested",
+        sigma=[10, 20],
+        t1=0.7,
+        t2=1,
+        mixup_alpha=0,
+        learning_rate={"low": 0.2, "high": 0.3},
     )
-    expected = {"compression": "nested", "sigma": 20, "t1": 0.7, "t2": 1, "mixup_alpha": 0, "learning_rate": 0.2}
+    expected = {
+        "compression": "nested",
+        "sigma": 20,
+        "t1": 0.7,
+        "t2": 1,
+        "mixup_alpha": 0,
+        "learning_rate": 0.2,
+    }
     assert space.starting_points() == draw(space.suggest, 1, space.starting_points()) == [expected]
 
 
@@ -59,7 +71,16 @@ def test_nearest_is_allowed_and_no_allowed_value_is_nearer(choices, value):
 
 @pytest.mark.parametrize(
     "space",
-    [{"p": 1}, {"sigma": [0, 5]}, {"t2": 0.9}, {"t1": 0}, {"t1": 1.2}, {"compression": []}, {"p": "nan"}, {"p": []}],
+    [
+        {"p": 1},
+        {"sigma": [0, 5]},
+        {"t2": 0.9},
+        {"t1": 0},
+        {"t1": 1.2},
+        {"compression": []},
+        {"p": "nan"},
+        {"p": []},
+    ],
 )
 def test_impossible_spaces_are_refused(space):
     with pytest.raises(ValueError, match=next(iter(space))):

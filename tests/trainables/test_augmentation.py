@@ -20,7 +20,9 @@ def test_each_image_gets_its_own_shift_with_edges_repeated():
     torch.manual_seed(0)
     images = coordinates(200, 8)
     shifts = set()
-    for original, moved in zip(images, crop_and_flip(images, 8, Augmentation(shift=0.125, flip=False)), strict=True):
+    for original, moved in zip(
+        images, crop_and_flip(images, 8, Augmentation(shift=0.125, flip=False)), strict=True
+    ):
         down, right = (moved[4, 4, 1:].long() - 4).tolist()
         rows, columns = ((torch.arange(8) + shift).clamp(0, 7) for shift in (down, right))
         assert torch.equal(moved, original[rows][:, columns])

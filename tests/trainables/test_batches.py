@@ -27,7 +27,9 @@ def batches_of(split, resident=False, **training):
 
 
 @pytest.mark.parametrize("resident", [False, True])
-@pytest.mark.parametrize(("count", "steps", "size"), [(1, 1, 2), (3, 2, 2), (14, 2, 8), (17, 3, 8), (32, 4, 8)])
+@pytest.mark.parametrize(
+    ("count", "steps", "size"), [(1, 1, 2), (3, 2, 2), (14, 2, 8), (17, 3, 8), (32, 4, 8)]
+)
 def test_an_epoch_covers_every_image_in_batches_of_one_shape(numbered, resident, count, steps, size):
     epoch = list(batches_of(numbered(count), resident, batch_size=8))
     assert [images.shape for images, _ in epoch] == [(size, 2, 2, 3)] * steps

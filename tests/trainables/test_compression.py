@@ -46,7 +46,8 @@ def test_one_pass_agrees_with_trying_each_k(seed, images, features, chunk):
     head = torch.nn.Linear(features, 3).double()
     x, labels = torch.randn(images, features).double(), torch.randint(3, (images,))
     expected = [
-        int((head(x * (torch.arange(features) < k)).argmax(1) == labels).sum()) for k in range(1, features + 1)
+        int((head(x * (torch.arange(features) < k)).argmax(1) == labels).sum())
+        for k in range(1, features + 1)
     ]
     with mock.patch.object(compression, "LOGITS_A_CHUNK", chunk):
         assert correct_by_kept_features(x, head, labels).tolist() == expected

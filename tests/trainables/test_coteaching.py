@@ -75,7 +75,9 @@ def test_batch_normalisation_stays_frozen_while_all_else_learns():
         optimiser.step()
 
     moved = {name for name, value in both.state_dict().items() if not torch.equal(value, before[name])}
-    learners = [(name, layer) for name, layer in both.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    learners = [
+        (name, layer) for name, layer in both.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)
+    ]
     assert moved == {f"{name}.{part}" for name, layer in learners for part, _ in layer.named_parameters()}
 
 

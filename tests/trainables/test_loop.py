@@ -12,7 +12,9 @@ from trainables.specs import CoTeaching, Supervised, checkpoint_file, val_probab
 CPU = torch.device("cpu")
 DEVICES = [
     CPU,
-    pytest.param(torch.device("cuda"), marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+    pytest.param(
+        torch.device("cuda"), marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+    ),
 ]
 
 
@@ -41,7 +43,9 @@ def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prep
         stored = np.load(val_probabilities_file(spec.folder, result.epoch))
         assert tuple(member.kept_features for member in ensemble.members) == result.kept_features
         assert (predictions.labels == val.labels).mean() == result.val_accuracy
-        assert predictions.probability_of_given_label == pytest.approx(stored[range(30), val.labels], abs=1e-4)
+        assert predictions.probability_of_given_label == pytest.approx(
+            stored[range(30), val.labels], abs=1e-4
+        )
 
 
 def test_a_resumed_trial_ends_exactly_where_an_unbroken_one_does(spec, tmp_path):
@@ -55,7 +59,9 @@ def test_a_resumed_trial_ends_exactly_where_an_unbroken_one_does(spec, tmp_path)
 
 
 def test_the_seed_decides_the_result(prepared, tmp_path):
-    losses = [next(iter(TrainingLoop(trial_spec(prepared, tmp_path, seed=s), CPU))).train_loss for s in (1, 1, 2)]
+    losses = [
+        next(iter(TrainingLoop(trial_spec(prepared, tmp_path, seed=s), CPU))).train_loss for s in (1, 1, 2)
+    ]
     assert losses[0] == losses[1] != losses[2]
 
 
@@ -88,7 +94,9 @@ def test_tiny_datasets_and_a_last_batch_of_one_train_in_both_stages(tmp_path, im
     method = coteaching(prepared, tmp_path)
     list(TrainingLoop(trial_spec(prepared, tmp_path / "pair", method=method, epochs=1), CPU))
 
-    before, after = (Checkpoint.load(p) for p in (method.checkpoints[0], checkpoint_file(tmp_path / "pair", 1)))
+    before, after = (
+        Checkpoint.load(p) for p in (method.checkpoints[0], checkpoint_file(tmp_path / "pair", 1))
+    )
     assert before.header.step >= 2 and after.header.step >= 1
     assert not torch.equal(before.tensors["member.0.head.weight"], after.tensors["member.0.head.weight"])
 

@@ -31,7 +31,9 @@ def test_the_command_line_beats_the_file_which_beats_the_preset(file):
 
 
 def test_a_search_dimension_is_a_range_a_list_or_a_value(file):
-    file.write_text("stage_one:\n  space:\n    sigma: {high: 99}\n    t1: [0.5, 1]\n    learning_rate: 1e-2\n")
+    file.write_text(
+        "stage_one:\n  space:\n    sigma: {high: 99}\n    t1: [0.5, 1]\n    learning_rate: 1e-2\n"
+    )
     space = with_set("stage_one.space.mixup_alpha={low: 0.1, high: 2}", file=file).stage_one.space
     assert space.sigma == Range(low=15, high=99, log=True)
     assert (space.t1, space.learning_rate, space.mixup_alpha) == ((0.5, 1), (0.01,), Range(low=0.1, high=2))

@@ -18,7 +18,9 @@ def out(fingerprint="abc", **settings):
 def test_the_name_comes_from_the_training_data(tmp_path, train, name):
     (tmp_path / train).parent.mkdir(parents=True)
     (tmp_path / train).touch()
-    assert locations.model_name(Config(data={"train": tmp_path / train.removesuffix("/x"), "val": "v"})) == name
+    assert (
+        locations.model_name(Config(data={"train": tmp_path / train.removesuffix("/x"), "val": "v"})) == name
+    )
 
 
 def test_defaults_are_in_the_home_folder_unless_the_environment_says_otherwise(monkeypatch):

@@ -39,7 +39,8 @@ def test_a_wide_picture_is_cropped_to_its_centre():
 
 
 @pytest.mark.parametrize(
-    ("encoded", "reason"), [(b"", "empty"), (b"<html>404</html>", "not an image"), (picture()[:200], "damaged")]
+    ("encoded", "reason"),
+    [(b"", "empty"), (b"<html>404</html>", "not an image"), (picture()[:200], "damaged")],
 )
 def test_unreadable_bytes_say_why(encoded, reason):
     with pytest.raises(DecodeError, match=reason):

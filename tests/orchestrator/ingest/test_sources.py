@@ -35,7 +35,9 @@ def as_folders(folder, samples):
 
 def as_parquet_with_names(folder, samples):
     names = sorted({sample.label for sample in samples}, reverse=True)
-    return write_parquet(folder / "a.parquet", cells(samples), names, label=[names.index(s.label) for s in samples])
+    return write_parquet(
+        folder / "a.parquet", cells(samples), names, label=[names.index(s.label) for s in samples]
+    )
 
 
 def as_parquet_with_text(folder, samples):
@@ -73,7 +75,9 @@ def test_folders_ignore_clutter_and_read_nested_and_linked_files(tmp_path):
 
 def test_parquet_reads_only_the_named_label_column(tmp_path):
     images = [{"bytes": b"x", "path": None}] * 3
-    path = write_parquet(tmp_path / "a.parquet", images, ["cat", "dog"], true_label=[0, 0, 0], label=[1, -1, None])
+    path = write_parquet(
+        tmp_path / "a.parquet", images, ["cat", "dog"], true_label=[0, 0, 0], label=[1, -1, None]
+    )
     assert [sample[:2] for sample in open_source(path)] == [
         ("a.parquet#0", "dog"),
         ("a.parquet#1", None),
@@ -97,7 +101,8 @@ def test_bad_tables_are_refused(tmp_path, images, columns, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("nowhere", "does not exist"), ("1.png", "nor a whole Parquet file"), ("", "no class folders")]
+    ("name", "message"),
+    [("nowhere", "does not exist"), ("1.png", "nor a whole Parquet file"), ("", "no class folders")],
 )
 def test_what_is_no_dataset_is_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):

@@ -11,7 +11,9 @@ from trainables.specs import EpochResult
 def record(number, state, *accuracies):
     rest = {"train_loss": 1, "best_val_accuracy": 0, "learning_rate": 0.1, "kept_features": [3], "seconds": 1}
     epochs = [EpochResult(epoch=n, val_accuracy=value, **rest) for n, value in enumerate(accuracies, 1)]
-    return TrialRecord(id=f"step-{number}", step="step", number=number, params={}, seed=0, state=state, epochs=epochs)
+    return TrialRecord(
+        id=f"step-{number}", step="step", number=number, params={}, seed=0, state=state, epochs=epochs
+    )
 
 
 def test_trials_rank_by_their_best_epoch_and_a_late_divergence_never_does():

@@ -68,7 +68,9 @@ def swept(request, cluster, prepared, tmp_path_factory):
         ranking = run_sweep(run, plan)
         pairs = sweep_stage_two(run, ranking[:2], baseline=[])
     records = run.ledger.trials("stage_one")
-    return SimpleNamespace(run=run, plan=plan, ranking=ranking, records=records, pairs=pairs, study=studies[0])
+    return SimpleNamespace(
+        run=run, plan=plan, ranking=ranking, records=records, pairs=pairs, study=studies[0]
+    )
 
 
 def test_the_ledger_and_optuna_know_how_each_trial_ended(swept):
@@ -93,7 +95,9 @@ def test_a_trial_trains_as_the_bare_loop_does(swept, prepared, tmp_path):
 
     record, config = swept.records[LAST], swept.run.config
     shared = {"training": config.training, "augmentation": config.augmentation}
-    spec = trial_spec(prepared, tmp_path, method=METHOD, seed=record.seed, epochs=EPOCHS, learning_rate=0.04, **shared)
+    spec = trial_spec(
+        prepared, tmp_path, method=METHOD, seed=record.seed, epochs=EPOCHS, learning_rate=0.04, **shared
+    )
     first = next(iter(TrainingLoop(spec, torch.device("cpu"))))
     assert record.epochs[0].train_loss == pytest.approx(first.train_loss, rel=1e-3)
 
@@ -114,7 +118,9 @@ def test_mlflow_has_each_trials_curve_and_status(swept):
     statuses = [client.get_run(record.mlflow_run_id).info.status for record in swept.records]
     assert statuses == ["FINISHED", "FAILED", "FAILED", "FINISHED", "FINISHED"]
     for record in swept.records:
-        curve = sorted((m.step, m.value) for m in client.get_metric_history(record.mlflow_run_id, "train_loss"))
+        curve = sorted(
+            (m.step, m.value) for m in client.get_metric_history(record.mlflow_run_id, "train_loss")
+        )
         assert curve == [(result.epoch, result.train_loss) for result in record.epochs]
 
 

@@ -84,7 +84,11 @@ def test_champion_moves_only_for_a_better_score(add_version):
 
 def test_champion_stays_when_the_classes_differ(add_version):
     add_version(0.5)
-    assert add_version(0.9, classes=("a", "b")) == (2, 1, "Version 1 stays champion: the two have different classes.")
+    assert add_version(0.9, classes=("a", "b")) == (
+        2,
+        1,
+        "Version 1 stays champion: the two have different classes.",
+    )
 
 
 def test_on_other_validation_images_the_champion_is_scored_again(add_version):
