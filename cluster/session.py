@@ -50,6 +50,9 @@ def _start_private_cluster() -> None:
     """Start Ray on the loopback interface, with nothing that contacts another host."""
     settings = {
         "RAY_USAGE_STATS_ENABLED": "0",
+        # One more process a Ray Train trial, to watch for a loss of the node that would end the run anyway.
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # Under `uv run`, workers would otherwise build their own environment, which can lack Ray.
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

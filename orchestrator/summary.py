@@ -21,7 +21,7 @@ TITLES = {
 class Result(BaseModel):
     val_accuracy: float
     test_accuracy: float | None
-    trial: str
+    trials: list[str] = Field(description="What was scored. Only the final model can have several.")
 
 
 class RegisteredModel(BaseModel):
@@ -43,7 +43,7 @@ class Summary(Stored):
     model: RegisteredModel
     trials: dict[str, int]
     results: dict[str, Result]
-    chosen_step: str = Field(description="The step whose best trial is the final model.")
+    best_step: str = Field(description="The step with the best trial, which leads the final ensemble.")
     notes: list[str]
 
 

@@ -54,17 +54,19 @@ class Member(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """The mean of the members' probabilities, sharpened or softened by a calibration temperature.
+    """The mean of its parts' probabilities, sharpened or softened by a calibration temperature.
 
     Logits are not averaged: they are not comparable between members with different t1 and t2.
     """
 
-    def __init__(self, members: Sequence[Member], temperature: float = 1) -> None:
+    def __init__(self, parts: "Sequence[Member | Ensemble]", temperature: float = 1) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.parts = nn.ModuleList(parts)
         self.temperature = temperature
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
-        members: Sequence[Member] = self.members  # type: ignore[assignment]
-        mean_BC = torch.stack([m.probabilities(m.features(images_BHWC)) for m in members]).mean(0)
-        return torch.softmax(mean_BC.log() / self.temperature, -1)
+        probabilities = [
+            part.probabilities(part.features(images_BHWC)) if isinstance(part, Member) else part(images_BHWC)
+            for part in self.parts
+        ]
+        return torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1)

@@ -42,7 +42,7 @@ class Optimiser:
             [parameter.grad for parameter in self.parameters],  # type: ignore[misc]
             list(self.velocities) if self.training.momentum else [],
             fused=True,
-            lr=self.learning_rate,  # type: ignore[arg-type]
+            lr=self.learning_rate,
             momentum=self.training.momentum,
             weight_decay=self.training.weight_decay,
             dampening=0,

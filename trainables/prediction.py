@@ -1,7 +1,6 @@
 """Running trained networks over a prepared split. Always in float32, like the registered model."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from trainables.compression import NestedDropout, best_kept_features
 from trainables.devices import place
 from trainables.members import Ensemble, Member
 from trainables.shards import Split
-from trainables.specs import Predictions
+from trainables.specs import EnsembleSpec, Predictions
 
 PIXELS_A_BATCH = 256 * 32 * 32
 
@@ -38,9 +37,9 @@ def validate(members: Sequence[Member], split: Split, device: torch.device) -> T
     return torch.stack(probabilities).mean(0)
 
 
-def load_ensemble(checkpoints: Sequence[Path], temperature: float = 1) -> Ensemble:
-    members = [member for path in checkpoints for member in Checkpoint.load(path).members()]
-    return Ensemble(members, temperature).eval()
+def load_ensemble(spec: EnsembleSpec) -> Ensemble:
+    parts = [Ensemble(Checkpoint.load(path).members(), value) for path, value in spec.checkpoints.items()]
+    return Ensemble(parts, spec.temperature).eval()
 
 
 @torch.no_grad()

@@ -9,16 +9,17 @@ an `EpochResult` after each epoch, or `DIVERGED` with the reason.
 
 import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainables.shards import PreparedData, SplitName
-from trainables.specs import Predictions, TrialSpec
+from trainables.specs import EnsembleSpec, Predictions, TrialSpec
 
 if TYPE_CHECKING:
     import torch
+    from ray.train.torch import TorchTrainer
 
 SCORE = "best_val_accuracy"
 DIVERGED = "diverged"
@@ -58,7 +59,6 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
     """Train on a Ray Train worker, and pass its results on to Tune."""
     from ray import tune
     from ray.train import RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
     from ray.util.queue import Queue
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
@@ -67,7 +67,7 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
     resources = config["resources"]
     folder = TrialSpec.model_validate_json(config["trial"]).folder
     with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(1) as thread:
-        trainer = TorchTrainer(
+        trainer = _lean_trainer()(
             lambda: _train(config, results.put),
             scaling_config=ScalingConfig(
                 num_workers=1, use_gpu="GPU" in resources, resources_per_worker=resources
@@ -82,20 +82,36 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
     fitting.result()
 
 
+def _lean_trainer() -> "type[TorchTrainer]":
+    """`TorchTrainer` without the helper processes that a trial has no use for."""
+    from ray.experimental.internal_kv import _internal_kv_exists
+    from ray.train.torch import TorchTrainer
+
+    unused = {"DatasetsCallback"}  # Batches come from the prepared shards, not from Ray Data.
+    if not _internal_kv_exists("dashboard", namespace="dashboard"):
+        # It can do nothing without the dashboard, and waits for one for 12 s at the end of every trial.
+        unused.add("PlacementGroupCleanerCallback")
+
+    class LeanTrainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            return [c for c in super()._create_default_callbacks() if type(c).__name__ not in unused]  # type: ignore[misc]
+
+    return LeanTrainer
+
+
 def predict_split(
-    checkpoints: Sequence[Path], temperature: float, data: Path, split: SplitName, resources: dict[str, float]
+    ensemble: EnsembleSpec, data: Path, split: SplitName, resources: dict[str, float]
 ) -> Predictions:
     from trainables.prediction import load_ensemble, predict
 
-    ensemble = load_ensemble(checkpoints, temperature)
-    return predict(ensemble, PreparedData(data).split(split), _claim_device(resources))
+    return predict(load_ensemble(ensemble), PreparedData(data).split(split), _claim_device(resources))
 
 
-def export_program(checkpoints: Sequence[Path], temperature: float, stored_size: int) -> tuple[bytes, str]:
+def export_program(ensemble: EnsembleSpec, stored_size: int) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 
     from trainables.export import export_ensemble
     from trainables.prediction import load_ensemble
 
-    return export_ensemble(load_ensemble(checkpoints, temperature), stored_size), str(torch.__version__)
+    return export_ensemble(load_ensemble(ensemble), stored_size), str(torch.__version__)

@@ -100,6 +100,13 @@ class TrialSpec(Spec):
         return self.folder / "stop"
 
 
+class EnsembleSpec(Spec):
+    """The calibrated mean of checkpoints, each of which is the calibrated mean of its members."""
+
+    checkpoints: dict[Path, float] = Field(description="With the calibration temperature of each.")
+    temperature: float = Field(default=1, gt=0)
+
+
 class EpochResult(Spec):
     epoch: int = Field(description="Counted from 1.")
     train_loss: float

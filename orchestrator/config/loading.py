@@ -75,7 +75,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 for _tag in ("bool", "float", "int", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_yaml_str)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def _parse(text: str | bytes, what: str) -> Any:

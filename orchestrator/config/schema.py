@@ -80,6 +80,10 @@ class StageTwo(Spec):
     space: StageTwoSpace = StageTwoSpace()
 
 
+class Ensemble(Spec):
+    max_members: int = Field(default=6, ge=2, description="Networks in the final model. A pair counts two.")
+
+
 class Config(Spec):
     format: int = Field(default=FORMAT, description="Version of the config's layout.")
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
@@ -94,6 +98,7 @@ class Config(Spec):
     baseline: Baseline = Baseline()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
+    ensemble: Ensemble = Ensemble()
     resources: Resources = Resources()
 
     @field_validator("format")

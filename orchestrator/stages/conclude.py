@@ -9,6 +9,8 @@ from orchestrator.summary import RegisteredModel, Result, Summary
 
 def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, seconds: float) -> None:
     manifest, folder = run.data.manifest, run.folder
+    rows = {step: (record.best.val_accuracy, [record.id]) for step, record in choice.best_of_step.items()}
+    rows["final"] = choice.val_accuracy, [record.id for record in choice.trials]
     summary = Summary(
         classes=manifest.classes,
         counts={"train": 0, "val": 0, "test": 0} | manifest.counts,
@@ -18,20 +20,16 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
         model=model,
         trials={step: len(run.ledger.trials(step)) for step in ("stage_one", "stage_two")},
         results={
-            row: Result(
-                val_accuracy=record.best.val_accuracy,
-                test_accuracy=scores.test_accuracy.get(record.step),
-                trial=record.id,
-            )
-            for row, record in (choice.best_of_step | {"final": choice.final}).items()
+            row: Result(val_accuracy=accuracy, test_accuracy=scores.test_accuracy.get(row), trials=trials)
+            for row, (accuracy, trials) in rows.items()
         },
-        chosen_step=choice.final.step,
-        notes=([demo.DESCRIPTION] if run.config.data.train is None else []) + [explain_choice(choice)],
+        best_step=choice.trials[0].step,
+        notes=([demo.DESCRIPTION] if run.config.data.train is None else []) + choice.explain(),
     )
     metrics = {
         f"{step}.{name}": value
         for step, result in summary.results.items()
-        for name, value in result.model_dump(exclude={"trial"}, exclude_none=True).items()
+        for name, value in result.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
     tracker = run.tracker
     tracker.log(tracker.run_id, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
@@ -40,11 +38,3 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
     tracker.client.log_text(tracker.run_id, summary.model_dump_json(indent=1), folder.summary.name)
     # Last, because this file marks the run as finished.
     summary.save(folder.summary)
-
-
-def explain_choice(choice: Choice) -> str:
-    steps = list(choice.best_of_step)
-    later = " and ".join(steps[steps.index(choice.final.step) + 1 :]).replace("_", " ")
-    if not later:
-        return f"The final model is {choice.final.id}, the best on validation."
-    return f"{later.capitalize()} did not beat {choice.final.id} on validation, so the earlier model wins."

@@ -1,69 +1,53 @@
-"""Choosing and calibrating the final model, from validation probabilities alone."""
+"""Choosing the final model, from validation probabilities alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
+from orchestrator.ensembling import cross_fitted_accuracy, select
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
-
-FOLDS = 5
-TEMPERATURE_BOUNDS = (0.05, 20)
+from trainables.specs import EnsembleSpec
 
 
 @dataclass(frozen=True)
 class Choice:
     best_of_step: dict[str, TrialRecord]
-    final: TrialRecord
-    temperature: float
+    trials: list[TrialRecord]
+    """Those in the ensemble. The first is the best of all steps."""
+    ensemble: EnsembleSpec
     val_predictions: NDArray[np.int64]
+    val_accuracy: float
     cross_fitted_accuracy: float
+
+    def explain(self) -> list[str]:
+        best, steps = self.trials[0], list(self.best_of_step)
+        notes = []
+        if later := " and ".join(steps[steps.index(best.step) + 1 :]).replace("_", " ").capitalize():
+            notes.append(f"{later} did not beat {best.id} on validation, so the earlier model wins.")
+        if others := ", ".join(record.id for record in self.trials[1:]):
+            return [*notes, f"The final model is {best.id}, averaged with {others}."]
+        return [*notes, f"The final model is {best.id} alone: adding others did not help on validation."]
 
 
 def choose_ensemble(run: Run, steps: Sequence[Sequence[TrialRecord]]) -> Choice:
-    """The best trial of all. Steps come in their order, each ranked; a later one must be better to win."""
+    """Steps come in their order, each ranked, so a later trial must be better than an earlier to lead."""
     labels = run.data.split("val").labels
-    candidates = [record for records in steps for record in records]
-    correct = np.stack([run.val_probabilities(record).argmax(1) == labels for record in candidates])
-    final = candidates[correct.sum(1).argmax()]
-    probabilities = run.val_probabilities(final)
+    candidates = [record for records in steps for record in records if record.checkpoint]
+    probabilities = np.stack([run.val_probabilities(record) for record in candidates])
+    members, max_members = [record.members for record in candidates], run.config.ensemble.max_members
+    selection = select(probabilities, labels, members, max_members)
+    predictions = selection.predict(probabilities).argmax(1)
     return Choice(
         best_of_step={records[0].step: records[0] for records in steps},
-        final=final,
-        temperature=fit_temperature(probabilities, labels),
-        val_predictions=probabilities.argmax(1),
-        cross_fitted_accuracy=cross_fitted_accuracy(correct, labels),
+        trials=[candidates[row] for row in selection.temperatures],
+        ensemble=EnsembleSpec(
+            checkpoints={run.checkpoint(candidates[row]): t for row, t in selection.temperatures.items()},
+            temperature=selection.temperature,
+        ),
+        val_predictions=predictions,
+        val_accuracy=float((predictions == labels).mean()),
+        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, labels, members, max_members),
     )
-
-
-def cross_fitted_accuracy(correct: NDArray[np.bool_], labels: NDArray[np.int64]) -> float:
-    """The accuracy of picking the best candidate, when no image helps to pick the one that scores it.
-
-    `correct` is [candidates, images]. Classes are spread evenly over the folds.
-    """
-    folds = np.argsort(np.argsort(labels, kind="stable")) % FOLDS
-    hits = 0
-    for fold in range(FOLDS):
-        picked = correct[:, folds != fold].sum(1).argmax()
-        hits += correct[picked, folds == fold].sum()
-    return float(hits / len(labels))
-
-
-def fit_temperature(probabilities: NDArray[np.floating], labels: NDArray[np.int64]) -> float:
-    """The T for which softmax(log p / T) best explains the trusted labels. It changes no prediction.
-
-    Networks trained on noisy labels learn the noise too, and so are too unsure about clean ones. The
-    targets are smoothed by one image's worth, or a set with no errors would call for total certainty.
-    """
-    log_p = np.log(probabilities.astype(np.float64).clip(min=1e-30))
-    doubt = 1 / (len(labels) + 1)
-
-    def loss(log_temperature: float) -> float:
-        calibrated = log_softmax(log_p / np.exp(log_temperature), axis=1)
-        return -((1 - doubt) * calibrated[np.arange(len(labels)), labels].mean() + doubt * calibrated.mean())
-
-    return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_BOUNDS), method="bounded").x))

@@ -9,15 +9,15 @@ from orchestrator.audit import estimate_noise_rate, write_label_issues
 from orchestrator.errors import RunError, root_cause
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
-from orchestrator.sweep.ledger import TrialRecord
 from trainables.ray_adapter import export_program, predict_split
 from trainables.shards import SplitName
+from trainables.specs import EnsembleSpec
 
 
 @dataclass(frozen=True)
 class Scores:
     test_accuracy: dict[str, float]
-    """Of each step's best trial. Empty without a test split."""
+    """Of each step's best trial, and of `final`. Empty without a test split."""
     noise_rate: float
     flagged: int
     program: bytes
@@ -34,16 +34,14 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
         num_cpus=worker["CPU"], num_gpus=worker.get("GPU", 0), resources=others
     )
 
-    def start_predicting(record: TrialRecord, split: SplitName) -> Any:
-        return predict.remote([run.checkpoint(record)], choice.temperature, run.data.folder, split, worker)
+    def start_predicting(ensemble: EnsembleSpec, split: SplitName) -> Any:
+        return predict.remote(ensemble, run.data.folder, split, worker)
 
     with run.step("ensemble") as run_id, run.terminal.progress("Scoring", None):
-        exporting = ray.remote(export_program).remote(
-            [run.checkpoint(choice.final)], choice.temperature, manifest.stored_size
-        )
-        auditing = start_predicting(choice.final, "train")
-        tested = choice.best_of_step if "test" in manifest.counts else {}
-        testing = [start_predicting(record, "test") for record in tested.values()]
+        exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size)
+        auditing = start_predicting(choice.ensemble, "train")
+        tested = _rows(run, choice) if "test" in manifest.counts else {}
+        testing = [start_predicting(ensemble, "test") for ensemble in tested.values()]
         try:
             (program, torch_version), on_train, *on_test = ray.get([exporting, auditing, *testing])
         except ray.exceptions.RayError as error:
@@ -63,11 +61,16 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
         }
         run.tracker.log(
             run_id,
-            params={"trial": choice.final.id, "checkpoint": choice.final.checkpoint},
+            params={record.id: record.checkpoint for record in choice.trials},
             metrics={
-                "temperature": choice.temperature,
-                "val_accuracy": choice.final.best.val_accuracy,
+                "temperature": choice.ensemble.temperature,
+                "val_accuracy": choice.val_accuracy,
                 "cross_fitted_val_accuracy": choice.cross_fitted_accuracy,
             },
         )
     return Scores(test_accuracy, noise_rate, flagged, program, torch_version)
+
+
+def _rows(run: Run, choice: Choice) -> dict[str, EnsembleSpec]:
+    rows = {step: EnsembleSpec(checkpoints={run.checkpoint(r): 1}) for step, r in choice.best_of_step.items()}
+    return rows | {"final": choice.ensemble}

@@ -35,7 +35,7 @@ def sweep_stage_one(run: Run) -> list[TrialRecord]:
         suggest=stage.space.suggest,
         starting_points=stage.space.starting_points(),
         method=lambda params: _method(run, params),
-        keep=run.config.stage_two.pair_from_top,
+        keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
     )
     return run_sweep(run, plan)
 

@@ -1,6 +1,7 @@
 """Tune's three extension points (searcher, scheduler and callback), each wired to a `Recorder`."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 from optuna.samplers import TPESampler
@@ -113,7 +114,8 @@ class Listener(_Unsaved, Callback):
         self._recorder.end(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._recorder.end(trial.trial_id, failure=root_cause(trial.get_error() or "the worker died"))
+        # `trial.get_error` looks in the storage folder, where Tune copies this file only later.
+        self._recorder.end(trial.trial_id, failure=root_cause(Path(trial.error_file).read_text()))
 
 
 def _is_new_epoch(recorder: Recorder, tune_id: str, result: dict[str, Any]) -> bool:

@@ -34,6 +34,10 @@ class TrialRecord(Stored):
         """The epoch with the best validation accuracy, and the first one on ties."""
         return max(self.epochs, key=lambda result: result.val_accuracy)
 
+    @property
+    def members(self) -> int:
+        return len(self.best.kept_features)
+
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Usable trials, best first. One that diverged or failed never ranks, however well it began."""

@@ -78,7 +78,7 @@ class Registry:
     def _accuracy(self, version: ModelVersion, val: Source) -> float:
         """Score a registered model on the original images, since its preprocessing may differ from ours."""
         with tempfile.TemporaryDirectory() as scratch:
-            repository = get_artifact_repository(version.source, tracking_uri=self.tracker.uri)
+            repository = get_artifact_repository(str(version.source), tracking_uri=self.tracker.uri)
             model = mlflow.pyfunc.load_model(repository.download_artifacts("", scratch))
         hits = []
         for sample in val:

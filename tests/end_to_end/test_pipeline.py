@@ -47,7 +47,7 @@ def test_the_summary_follows_the_contract(run, machine):
     }
     assert expected.items() <= summary["model"].items()
     assert list(results) == ["baseline", "stage_one", "stage_two", "final"]
-    assert results["final"] == results[summary["chosen_step"]]
+    assert results["final"]["trials"][:1] == results[summary["best_step"]]["trials"]
     assert results["final"]["val_accuracy"] == max(result["val_accuracy"] for result in results.values())
     assert results["final"]["test_accuracy"] > 0.9
 
@@ -92,7 +92,9 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     assert {"seed", "version.torch", "version.ray", "stage_one.trials"} <= top.data.params.keys()
     assert top.data.params["dataset.fingerprint"] == pair["dataset.fingerprint"]
     assert top.data.metrics["final.test_accuracy"] == run.summary["results"]["final"]["test_accuracy"]
-    assert pair["parent_1.trial"] == run.summary["results"]["stage_one"]["trial"] != pair["parent_2.trial"]
+    assert (
+        pair["parent_1.trial"] == run.summary["results"]["stage_one"]["trials"][0] != pair["parent_2.trial"]
+    )
     assert (run.out / pair["parent_2.checkpoint"]).is_file()
     artifacts = {file.path for file in client.list_artifacts(top.info.run_id)}
     assert artifacts == {"config.yaml", "label_issues.csv", "model", "summary.json"}

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from orchestrator.ensembling import Selection
 from tests.support import member_spec
 from trainables.export import export_ensemble
 from trainables.losses import recover_probabilities
@@ -35,12 +36,21 @@ def test_an_ensemble_averages_each_members_recovered_probabilities():
     assert_close(Ensemble([first, second], temperature=0.5)(images), mean**2 / (mean**2).sum(1, keepdim=True))
 
 
+def test_an_ensemble_predicts_what_its_selection_promised():
+    first, second = Member(member_spec()).eval(), Member(member_spec(t1=0.3, t2=1.5)).eval()
+    images = torch.rand(4, 12, 12, 3) * 255
+    with torch.no_grad():
+        alone = torch.stack([Ensemble([member])(images) for member in (first, second)]).numpy()
+        built = Ensemble([Ensemble([first], 0.7), Ensemble([second], 0.1)], 1.4)(images).numpy()
+    assert_close(built, Selection({0: 0.7, 1: 0.1}, 1.4).predict(alone))
+
+
 @pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])
 def test_the_export_gives_the_same_probabilities_at_any_batch_size(backbone):
     torch.manual_seed(0)
     nested = Member(member_spec(backbone, compression="nested", t1=0.5, t2=1.2))
     nested.mask.kept.fill_(5)
-    ensemble = Ensemble([nested, Member(member_spec(compression="dropout"))], temperature=0.3)
+    ensemble = Ensemble([Ensemble([nested], 2), Member(member_spec(compression="dropout"))], temperature=0.3)
     exported = torch.export.load(io.BytesIO(export_ensemble(ensemble, stored_size=14))).module()
     for count in 1, 2, 37:
         images = torch.randint(256, (count, 14, 14, 3), dtype=torch.uint8)

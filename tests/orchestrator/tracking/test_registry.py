@@ -18,14 +18,15 @@ from orchestrator.tracking.tracker import Tracker
 from tests.support import COLOURS, picture, trial_spec
 from trainables.loop import TrainingLoop
 from trainables.ray_adapter import export_program
-from trainables.specs import checkpoint_file, val_probabilities_file
+from trainables.specs import EnsembleSpec, checkpoint_file, val_probabilities_file
 
 
 @pytest.fixture(scope="module")
 def trial(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
-    save_model(folder / "model", *export_program([checkpoint_file(folder, 3)], 1, 12), prepared.manifest)
+    ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
+    save_model(folder / "model", *export_program(ensemble, 12), prepared.manifest)
     return folder
 
 
