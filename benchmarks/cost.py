@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import psutil
 
-SECONDS_BETWEEN_SAMPLES = 2
+SECONDS_BETWEEN_SAMPLES = 1
 
 
 def family_memory(driver: psutil.Process) -> int:
@@ -26,18 +26,25 @@ def family_memory(driver: psutil.Process) -> int:
     return total
 
 
+def peak_memory(process: "subprocess.Popen[bytes]") -> int:
+    """Wait for a process to end."""
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, family_memory(psutil.Process(process.pid)))
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(SECONDS_BETWEEN_SAMPLES)
+    return peak
+
+
 def main(options: list[str]) -> int:
     # A new store and a new cache: nothing is reused, and the user's own are left alone.
     with tempfile.TemporaryDirectory() as scratch:
         fresh = {"COTEACH_STORAGE": scratch, "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
-        started, peak = time.perf_counter(), 0
+        started = time.perf_counter()
         driver = subprocess.Popen(
             [sys.executable, "-m", "orchestrator.pipeline", *options], env=os.environ | fresh
         )
-        while driver.poll() is None:
-            peak = max(peak, family_memory(psutil.Process(driver.pid)))
-            with suppress(subprocess.TimeoutExpired):
-                driver.wait(SECONDS_BETWEEN_SAMPLES)
+        peak = peak_memory(driver)
         print(f"\nWall time {time.perf_counter() - started:.0f} s, peak memory {peak / 1e9:.2f} GB")
     return driver.returncode
 

@@ -8,19 +8,21 @@ from unittest import mock
 
 import ray
 
+from cluster.address import has_cluster
+
 # Images travel by memory map, so Ray's store holds little more than one exported model.
 OBJECT_STORE_BYTES = 1 << 30
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
+def ray_session(quiet: bool = False) -> Iterator[None]:
     """Stay connected for the block. A connection that the caller has made is used, and left open."""
     if ray.is_initialized():
         yield
         return
     try:
-        if _has_cluster():
-            ray.init(logging_level=logging.WARNING)
+        if has_cluster():
+            ray.init(logging_level=logging.WARNING, log_to_driver=not quiet)
         else:
             _start_private_cluster()
         yield
@@ -34,16 +36,12 @@ def node_resources() -> list[dict[str, float]]:
 
 def has_gpu() -> bool:
     """Whether a run would find a GPU. Starts no cluster."""
-    if _has_cluster():
-        with ray_session():
+    if has_cluster():
+        with ray_session(quiet=True):
             return any("GPU" in node for node in node_resources())
     import torch
 
     return torch.cuda.is_available()
-
-
-def _has_cluster() -> bool:
-    return ray.is_initialized() or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 def _start_private_cluster() -> None:

@@ -5,12 +5,15 @@ Each step stores its result before the next starts. `python -m orchestrator.pipe
 
 import time
 
+from orchestrator.backbone import choose_network
 from orchestrator.config import Config, locations
+from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
 from orchestrator.run import start_run
 from orchestrator.run_folder import claim_run_folder
 from orchestrator.stages.conclude import conclude
 from orchestrator.stages.ensemble import choose_ensemble
+from orchestrator.stages.features import compute_features
 from orchestrator.stages.register import register
 from orchestrator.stages.scoring import score_and_export
 from orchestrator.stages.stage_two import sweep_stage_two
@@ -22,20 +25,24 @@ from orchestrator.terminal import Terminal
 def run_pipeline(config: Config, terminal: Terminal | None = None) -> Summary:
     """Train and register a model. A run that has already finished only shows its result."""
     started, terminal = time.perf_counter(), terminal or Terminal()
-    data = prepare(config.data, locations.cache_folder(config), terminal)
-    identity = locations.run_identity(config, data.manifest.fingerprint)
+    dataset = open_dataset(config.data, terminal)
+    network = choose_network(config, dataset.sides)
+    data = prepare(dataset, network.sizes.stored, config.data, locations.cache_folder(config), terminal)
+    identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint)
 
     with claim_run_folder(locations.out_folder(config, identity), identity) as folder:
         if folder.summary.exists():
             terminal.say("This run has already finished. For a new one, change --seed or --out.")
         else:
-            with start_run(config, data, folder, terminal) as run:
+            with start_run(config, data, network, folder, terminal) as run:
+                compute_features(run)
                 baseline = train_baseline(run)
                 stage_one = sweep_stage_one(run)
                 stage_two = sweep_stage_two(run, stage_one, baseline)
-                choice = choose_ensemble(run, [baseline, stage_one, stage_two])
+                steps = {"baseline": baseline, "stage_one": stage_one, "stage_two": stage_two}
+                choice = choose_ensemble(run, steps)
                 scores = score_and_export(run, choice)
-                model = register(run, choice, scores)
+                model = register(run, choice, scores, dataset.sources["val"])
                 conclude(run, choice, scores, model, time.perf_counter() - started)
 
     summary = Summary.read(folder.summary)

@@ -28,6 +28,8 @@ class RunFolder:
         self.summary = path / "summary.json"
         self.config = path / "config.yaml"
         self.label_issues = path / "label_issues.csv"
+        self.skipped = path / "skipped.csv"
+        self.weights = path / "backbone.safetensors"
         self.log = path / "run.log"
         self.ledger = path / "ledger"
         self.trials = path / "trials"
@@ -37,7 +39,15 @@ class RunFolder:
             self.state = RunState.read(self._state_file)
             self._check_same_run(identity)
             return
-        for ours in self.summary, self.config, self.label_issues, self.ledger, self.trials:
+        for ours in (
+            self.summary,
+            self.config,
+            self.label_issues,
+            self.skipped,
+            self.weights,
+            self.ledger,
+            self.trials,
+        ):
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
         self.state = RunState(identity=identity)

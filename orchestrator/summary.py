@@ -44,12 +44,14 @@ class Summary(Stored):
     trials: dict[str, int]
     results: dict[str, Result]
     best_step: str = Field(description="The step with the best trial, which leads the final ensemble.")
+    trusted_val: bool = Field(description="False if choices were made on noisy labels.")
+    warnings: list[str] = Field(description="About the data.")
     notes: list[str]
 
 
 def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:
     table = Table("Accuracy", box=box.SIMPLE_HEAD)
-    table.add_column("Validation", justify="right")
+    table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")
     for step, result in summary.results.items():
         test = "-" if result.test_accuracy is None else f"{result.test_accuracy:.1%}"
@@ -59,10 +61,13 @@ def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:
     terminal.show(table)
 
     model = summary.model
+    for warning in summary.warnings:
+        terminal.warn(warning)
     for note in summary.notes:
         terminal.say(note)
+    about = "An estimated" if summary.trusted_val else "At most about"
     terminal.say(
-        f"An estimated {summary.noise_rate:.0%} of the training labels are wrong. "
+        f"{about} {summary.noise_rate:.0%} of the training labels are wrong. "
         f"The model disagrees with {summary.flagged:,} of them: see label_issues.csv."
     )
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")

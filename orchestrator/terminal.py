@@ -2,21 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-Item = TypeVar("Item")
-
 
 class Terminal:
-    def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(markup=False, emoji=False, highlight=False, quiet=quiet)
+    def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
+        self.console = Console(markup=False, emoji=False, highlight=False, quiet=quiet, stderr=stderr)
 
     def say(self, text: str = "", style: str | None = None) -> None:
         # Not wrapped, so that paths and commands can be copied.
@@ -45,12 +42,6 @@ class Terminal:
         ) as progress:
             task = progress.add_task(description, total=total)
             yield lambda amount: progress.advance(task, amount)
-
-    def track(self, items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
-        with self.progress(description, total) as advance:
-            for item in items:
-                yield item
-                advance(1)
 
     @contextmanager
     def other_output_to(self, log: Path) -> Iterator[None]:

@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     # Without this file, a Ray head probes the clouds' metadata addresses.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "COTEACH_STORAGE"):
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "COTEACH_STORAGE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
         os.environ.pop(name, None)
     os.environ.update(
         HOME=str(home),
@@ -26,6 +27,11 @@ def pytest_configure(config):
         MLFLOW_DISABLE_TELEMETRY="true",
         MLFLOW_MODEL_CATALOG_URI="",
         AWS_EC2_METADATA_DISABLED="true",
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",  # A test names its own server.
+        HF_HUB_DISABLE_TELEMETRY="1",
     )
 
 
@@ -35,6 +41,42 @@ def folders(tmp_path_factory):
     from tests.support import write_dataset
 
     return write_dataset(tmp_path_factory.mktemp("data") / "colours")
+
+
+@pytest.fixture(scope="session")
+def to_s3():
+    """Copies a folder to a new bucket of a real S3 server. Returns the URI of a path within it."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    address = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    client = boto3.client("s3", endpoint_url=f"http://{address}")
+
+    def upload(folder, relative=""):
+        bucket = uuid.uuid4().hex
+        client.create_bucket(Bucket=bucket)
+        for file in filter(Path.is_file, folder.rglob("*")):
+            client.put_object(Bucket=bucket, Key=f"my set/{file.relative_to(folder)}", Body=file.read_bytes())
+        return f"s3://{bucket}/my set/{relative}?endpoint_override={address}&scheme=http"
+
+    yield upload
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A real Ray with two CPUs."""
+    import ray
+
+    from cluster.session import ray_session
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        with ray_session():
+            assert ray.cluster_resources()["CPU"] == 2
+            yield
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,20 @@
 """Small datasets and specs that several test modules use."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from orchestrator.config.schema import Data
+from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
+from orchestrator.ingest.readers.columns import TableOptions
+from orchestrator.ingest.readers.layouts import open_split
+from orchestrator.places import place_of
 from orchestrator.terminal import Terminal
 from trainables.specs import Architecture, MemberSpec, Supervised, Training, TrialSpec
 
@@ -31,7 +38,7 @@ def picture(colour=(128, 128, 128), seed=0, side=12):
 def write_files(root, files):
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return root
 
 
@@ -46,13 +53,35 @@ def write_dataset(root):
     return write_files(root, files)
 
 
-def prepare_paths(cache, **data):
-    return prepare(Data(**data), cache, Terminal())
+def open_source(location, **options):
+    return open_split(place_of(location), TableOptions(**options))
 
 
-def member_spec(backbone="small_cnn", classes=3, image_size=12, **settings):
+def prepare_paths(cache, size=12, **settings):
+    data = Data(**settings)
+    return prepare(open_dataset(data, Terminal()), size, data, cache, Terminal())
+
+
+def write_parquet(path, names=None, /, **columns):
+    """`names` are the label columns' classes, in Hugging Face's metadata."""
+    table = pa.table(columns)
+    if names:
+        features = {column: {"names": names} for column in columns if "label" in column}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, row_group_size=2)
+    return path
+
+
+def member_spec(backbone="small_cnn", classes=3, image_size=12, frozen_features=None, **settings):
     architecture = Architecture(
-        backbone=backbone, classes=classes, image_size=image_size, mean=(120, 120, 120), std=(60, 60, 60)
+        backbone=backbone,
+        classes=classes,
+        crop_size=image_size,
+        input_size=image_size,
+        frozen_features=frozen_features,
+        mean=(120, 120, 120),
+        std=(60, 60, 60),
     )
     return MemberSpec(architecture=architecture, **settings)
 

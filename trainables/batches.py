@@ -1,16 +1,23 @@
 """Training batches of one fixed shape: uint8 images and soft targets, on the device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from trainables.prefetch import in_order
+from trainables.sampling import stratified_rows
 from trainables.shards import Split
 from trainables.specs import Training
 
 # Trials share a GPU, and activations need room too.
 SHARE_OF_FREE_MEMORY = 0.25
+# A smaller split stays in the page cache, and a CPU gains nothing from reading it in other threads.
+BYTES_WORTH_PREFETCHING = 1 << 30
+READING_THREADS, BATCHES_AHEAD = 4, 6
 
 
 def fits_on(device: torch.device, split: Split) -> bool:
@@ -18,19 +25,44 @@ def fits_on(device: torch.device, split: Split) -> bool:
     if device.type != "cuda":
         return False
     free_bytes, _ = torch.cuda.mem_get_info(device)
-    return sum(shard.nbytes for shard in split.shards) <= SHARE_OF_FREE_MEMORY * free_bytes
+    return split.nbytes <= SHARE_OF_FREE_MEMORY * free_bytes
+
+
+def stream(split: Split, batches: Iterable[np.ndarray], device: torch.device) -> Iterator[Tensor]:
+    """The images of each batch of rows, on the device. Threads read the next ones meanwhile."""
+
+    def read(rows_B: np.ndarray) -> Tensor:
+        images_BHWC = torch.from_numpy(split.gather(rows_B))
+        return images_BHWC.pin_memory() if device.type == "cuda" else images_BHWC
+
+    if device.type == "cpu" and split.nbytes < BYTES_WORTH_PREFETCHING:
+        yield from map(read, batches)
+        return
+    with ThreadPoolExecutor(READING_THREADS) as threads:
+        for images_BHWC in in_order(lambda rows_B: threads.submit(read, rows_B), batches, BATCHES_AHEAD):
+            yield images_BHWC.to(device, non_blocking=True)
 
 
 class Batches:
     """Iterating gives one shuffled epoch. The last batch is filled from the next shuffle."""
 
     def __init__(
-        self, split: Split, classes: int, training: Training, device: torch.device, *, resident: bool
+        self,
+        split: Split,
+        classes: int,
+        training: Training,
+        device: torch.device,
+        *,
+        resident: bool,
+        subset: int | None = None,
     ) -> None:
         self.split, self.device = split, device
+        self._rows = torch.from_numpy(
+            stratified_rows(split.labels, subset) if subset else np.arange(len(split))
+        )
         # Even, so that Co-teaching can halve it, and two or more for batch normalisation.
-        self.batch_size = max(2, min(training.batch_size, len(split)) // 2 * 2)
-        steps = max(math.ceil(len(split) / self.batch_size), training.min_steps_per_epoch)
+        self.batch_size = max(2, min(training.batch_size, len(self._rows)) // 2 * 2)
+        steps = max(math.ceil(len(self._rows) / self.batch_size), training.min_steps_per_epoch)
         self.steps = min(steps, training.max_steps_per_epoch or steps)
         self._labels_N = torch.tensor(split.labels, device=device)
         self._classes_C = torch.arange(classes, device=device)
@@ -46,14 +78,14 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         needed = self.steps * self.batch_size
-        shuffles = [torch.randperm(len(self.split)) for _ in range(math.ceil(needed / len(self.split)))]
-        order_SB = torch.cat(shuffles)[:needed].view(self.steps, self.batch_size)
-        for host_rows_B, rows_B in zip(order_SB, order_SB.to(self.device), strict=True):
-            if self._images_NHWC is None:
-                images_BHWC = torch.from_numpy(self.split.gather(host_rows_B.numpy())).to(self.device)
-            else:
-                images_BHWC = self._images_NHWC[rows_B]
-            yield images_BHWC, self._targets(rows_B)
+        shuffles = [torch.randperm(len(self._rows)) for _ in range(math.ceil(needed / len(self._rows)))]
+        host_order_SB = self._rows[torch.cat(shuffles)[:needed]].view(self.steps, self.batch_size)
+        order_SB, resident_NHWC = host_order_SB.to(self.device), self._images_NHWC
+        if resident_NHWC is None:
+            images = stream(self.split, host_order_SB.numpy(), self.device)
+        else:
+            images = (resident_NHWC[rows_B] for rows_B in order_SB)
+        return zip(images, map(self._targets, order_SB), strict=True)
 
     def _targets(self, rows_B: Tensor) -> Tensor:
         if self._targets_NC is None:
@@ -63,7 +95,7 @@ class Batches:
     def _copy_to_device(self) -> Tensor:
         shards = self.split.shards
         shape = (len(self.split), *shards[0].shape[1:])
-        images_NHWC = torch.empty(shape, dtype=torch.uint8, device=self.device)
+        images_NHWC = torch.empty(shape, dtype=torch.tensor(shards[0][:0]).dtype, device=self.device)
         for part, shard in zip(images_NHWC.split([len(shard) for shard in shards]), shards, strict=True):
             part.copy_(torch.tensor(shard))
         return images_NHWC

@@ -41,7 +41,7 @@ class Checkpoint:
         tensors = _live_tensors(members, optimiser) | {"random.cpu": torch.get_rng_state()}
         if optimiser.learning_rate.is_cuda:
             tensors["random.cuda"] = torch.cuda.get_rng_state()
-        return cls(header, {name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+        return cls(header, to_stored(tensors))
 
     def save(self, path: Path) -> None:
         metadata = {"coteach": self.header.model_dump_json()}
@@ -71,6 +71,13 @@ class Checkpoint:
         torch.set_rng_state(self.tensors["random.cpu"])
         if optimiser.learning_rate.is_cuda and "random.cuda" in self.tensors:
             torch.cuda.set_rng_state(self.tensors["random.cuda"])
+
+
+def to_stored(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copies that safetensors accepts: on the CPU, contiguous, and sharing no memory."""
+    return {
+        name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
 
 
 def _live_tensors(members: Sequence[Member], optimiser: Optimiser) -> dict[str, Tensor]:

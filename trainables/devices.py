@@ -6,12 +6,18 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from trainables.backbones.libraries import Foreign
+
 Module = TypeVar("Module", bound=nn.Module)
 
 
 def place(network: Module, device: torch.device) -> Module:
     """Move a network to the device, channels last like the stored images."""
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    as_given = any(isinstance(module, Foreign) and not module.channels_last for module in network.modules())
+    for tensor in network.to(device).parameters():
+        if tensor.dim() == 4 and not as_given:
+            tensor.data = tensor.data.contiguous(memory_format=torch.channels_last)
+    return network
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:

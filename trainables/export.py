@@ -1,18 +1,27 @@
 """Turning an ensemble into a program that runs with PyTorch alone."""
 
 import io
+from pathlib import Path
 
 import torch
+from torch import nn
 
-from trainables.members import Ensemble
+from trainables.members import Encoder, Ensemble
 
 
-def export_ensemble(ensemble: Ensemble, stored_size: int) -> bytes:
-    """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out."""
+def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Path | None = None) -> bytes:
+    """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out.
+
+    A frozen backbone, with these `weights`, runs once for all members.
+    """
+    architecture = ensemble.architecture
+    network = (
+        nn.Sequential(Encoder(architecture, weights), ensemble) if architecture.frozen_features else ensemble
+    )
     # An example batch of one would fix the batch size.
     example_BHWC = torch.zeros(2, stored_size, stored_size, 3, dtype=torch.uint8)
     program = torch.export.export(
-        ensemble.cpu().eval().requires_grad_(False),
+        network.cpu().eval().requires_grad_(False),
         (example_BHWC,),
         dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
     )

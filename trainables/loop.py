@@ -37,7 +37,7 @@ class DivergedError(ArithmeticError):
 
 def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
     if isinstance(method, Supervised):
-        return SupervisedStep(place(Member(method.member), device), method.mixup_alpha)
+        return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
     (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
     return CoTeachingStep(place(first, device), place(second, device), method.forget_rate)
 
@@ -54,11 +54,16 @@ class TrainingLoop:
         self.spec, self.device = spec, device
         data = PreparedData(spec.data)
         train, self.val = data.split("train"), data.split("val")
-        self.image_size = data.manifest.image_size
         self.batches = Batches(
-            train, len(data.manifest.classes), spec.training, device, resident=fits_on(device, train)
+            train,
+            len(data.manifest.classes),
+            spec.training,
+            device,
+            resident=fits_on(device, train),
+            subset=spec.subset,
         )
         self.step = build_step(spec.method, device)
+        self.architecture = self.step.members[0].spec.architecture
         self.optimiser = Optimiser((p for m in self.step.members for p in m.parameters()), spec.training)
         self.epoch = self.steps_done = 0
         self.best_val_accuracy = 0.0
@@ -96,7 +101,8 @@ class TrainingLoop:
 
     def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""
-        images_BHWC = crop_and_flip(images_BHWC, self.image_size, self.spec.augmentation)
+        if not self.architecture.frozen_features:
+            images_BHWC = crop_and_flip(images_BHWC, self.architecture.crop_size, self.spec.augmentation)
         with mixed_precision(self.device):
             loss = self.step(images_BHWC, targets_BC)
         loss.backward()

@@ -1,55 +1,86 @@
 """A member (one network, with its mask and temperatures) and an ensemble of members.
 
-Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255.
+Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255. With a frozen backbone a member is only
+a small head, and its inputs are features, [B, K], instead of images.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from trainables.backbones import build_backbone
+from trainables.backbones.built_in import VGG19, FeatureHead
+from trainables.backbones.libraries import build_backbone, count_features
 from trainables.compression import NestedDropout, build_mask
 from trainables.losses import recover_probabilities, two_temperature_loss
-from trainables.specs import MemberSpec
+from trainables.specs import Architecture, MemberSpec
 
 
-class Member(nn.Module):
-    """normalise -> backbone -> mask -> linear head."""
+class Encoder(nn.Module):
+    """crop -> normalise -> enlarge -> backbone."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: MemberSpec) -> None:
+    def __init__(self, architecture: Architecture, weights: Path | None = None) -> None:
         super().__init__()
-        self.spec = spec
-        self.backbone, features = build_backbone(spec.architecture)
-        self.mask = build_mask(spec, features)
-        self.head = nn.Linear(features, spec.architecture.classes)
+        self.architecture = architecture
+        self.backbone = build_backbone(architecture.backbone, architecture.input_size)
+        if weights:
+            self.backbone.load_state_dict(safetensors.torch.load_file(weights))
         # A whole row each: a CPU cannot vectorise a broadcast over three channels.
-        for name, of_channels in ("mean", spec.architecture.mean), ("std", spec.architecture.std):
-            row_WC = torch.tensor(of_channels).repeat(spec.architecture.image_size, 1)
+        for name, of_channels in ("mean", architecture.mean), ("std", architecture.std):
+            row_WC = torch.tensor(of_channels).repeat(architecture.crop_size, 1)
             self.register_buffer(name, row_WC, persistent=False)
+
+    def preprocess(self, images_BHWC: Tensor) -> Tensor:
+        """An image that is larger than the crop is cut to its centre."""
+        crop, size = self.architecture.crop_size, self.architecture.input_size
+        start = (images_BHWC.shape[1] - crop) // 2
+        centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
+        images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
+        return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bilinear")
+
+    def forward(self, images_BHWC: Tensor) -> Tensor:
+        return self.backbone(self.preprocess(images_BHWC))
+
+
+class Member(nn.Module):
+    """encoder -> mask -> linear head."""
+
+    encoder: nn.Module
+
+    def __init__(self, spec: MemberSpec, weights: Path | None = None) -> None:
+        """`weights` are the backbone's to start from."""
+        super().__init__()
+        self.spec, architecture = spec, spec.architecture
+        if architecture.frozen_features:
+            self.encoder, features = FeatureHead(architecture.frozen_features), FeatureHead.features
+        else:
+            self.encoder = Encoder(architecture, weights)
+            features = count_features(self.encoder.backbone, architecture.input_size)
+        self.mask = build_mask(spec, features)
+        self.head = nn.Linear(features, architecture.classes)
 
     @property
     def kept_features(self) -> int:
         return int(self.mask.kept) if isinstance(self.mask, NestedDropout) else self.head.in_features
 
-    def features(self, images_BHWC: Tensor) -> Tensor:
-        """Features before the mask. An image that is larger than the network's input is centre-cropped."""
-        size = self.spec.architecture.image_size
-        start = (images_BHWC.shape[1] - size) // 2
-        centre_BHWC = images_BHWC[:, start : start + size, start : start + size]
-        return self.backbone(((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2))
-
     def forward(self, images_BHWC: Tensor) -> Tensor:
-        return self.head(self.mask(self.features(images_BHWC)))
+        encoder = self.encoder
+        if self.training and isinstance(encoder, Encoder) and isinstance(encoder.backbone, VGG19):
+            return self.head(encoder.backbone.masked_in_turn(encoder.preprocess(images_BHWC), self.mask))
+        return self.head(self.mask(encoder(images_BHWC)))
 
     def loss(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """The loss of each image."""
         return two_temperature_loss(self(images_BHWC), targets_BC, self.spec.t1, self.spec.t2)
 
     def probabilities(self, features_BK: Tensor) -> Tensor:
+        """From the encoder's output."""
         return recover_probabilities(self.head(self.mask(features_BK)), self.spec.t1, self.spec.t2)
 
 
@@ -64,9 +95,13 @@ class Ensemble(nn.Module):
         self.parts = nn.ModuleList(parts)
         self.temperature = temperature
 
+    @property
+    def architecture(self) -> Architecture:
+        return next(module for module in self.modules() if isinstance(module, Member)).spec.architecture
+
     def forward(self, images_BHWC: Tensor) -> Tensor:
         probabilities = [
-            part.probabilities(part.features(images_BHWC)) if isinstance(part, Member) else part(images_BHWC)
+            part.probabilities(part.encoder(images_BHWC)) if isinstance(part, Member) else part(images_BHWC)
             for part in self.parts
         ]
         return torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1)

@@ -37,10 +37,17 @@ class Optimiser:
     @torch.no_grad()
     def step(self) -> None:
         """Apply the gradients and clear them."""
+        # A library's network can have parameters that its features do not use.
+        used = [
+            (p, p.grad, v)
+            for p, v in zip(self.parameters, self.velocities, strict=True)
+            if p.grad is not None
+        ]
+        parameters, gradients, velocities = map(list, zip(*used, strict=True))
         sgd(
-            list(self.parameters),
-            [parameter.grad for parameter in self.parameters],  # type: ignore[misc]
-            list(self.velocities) if self.training.momentum else [],
+            parameters,
+            gradients,
+            velocities if self.training.momentum else [],
             fused=True,
             lr=self.learning_rate,
             momentum=self.training.momentum,

@@ -6,21 +6,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainables.batches import stream
 from trainables.checkpoints import Checkpoint
 from trainables.compression import NestedDropout, best_kept_features
 from trainables.devices import place
-from trainables.members import Ensemble, Member
+from trainables.members import Encoder, Ensemble, Member
 from trainables.shards import Split
-from trainables.specs import EnsembleSpec, Predictions
+from trainables.specs import Architecture, EnsembleSpec, Predictions
 
-PIXELS_A_BATCH = 256 * 32 * 32
+FEATURES_A_BATCH = 4096
 
 
-def _in_order(split: Split, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
-    batch_size = max(16, PIXELS_A_BATCH // split.shards[0].shape[1] ** 2)
-    for start in range(0, len(split), batch_size):
-        rows = np.arange(start, min(start + batch_size, len(split)))
-        yield torch.from_numpy(split.gather(rows)).to(device), torch.from_numpy(split.labels[rows]).to(device)
+def _in_order(
+    split: Split, architecture: Architecture, device: torch.device, rows: range | None = None
+) -> Iterator[Tensor]:
+    size = FEATURES_A_BATCH if split.shards[0].ndim == 2 else architecture.images_a_batch
+    rows = rows or range(len(split))
+    return stream(split, (np.array(rows[at : at + size]) for at in range(0, len(rows), size)), device)
 
 
 @torch.no_grad()
@@ -30,7 +32,7 @@ def validate(members: Sequence[Member], split: Split, device: torch.device) -> T
     probabilities = []
     for member in members:
         member.eval()
-        features_NK = torch.cat([member.features(images) for images, _ in _in_order(split, device)])
+        features_NK = torch.cat(list(map(member.encoder, _in_order(split, member.spec.architecture, device))))
         if isinstance(member.mask, NestedDropout):
             member.mask.kept.fill_(best_kept_features(features_NK, member.head, labels_N))
         probabilities.append(member.probabilities(features_NK))
@@ -46,8 +48,18 @@ def load_ensemble(spec: EnsembleSpec) -> Ensemble:
 def predict(ensemble: Ensemble, split: Split, device: torch.device) -> Predictions:
     place(ensemble, device)
     predicted, of_given_label = [], []
-    for images_BHWC, labels_B in _in_order(split, device):
+    remaining_labels = torch.from_numpy(split.labels).to(device)
+    for images_BHWC in _in_order(split, ensemble.architecture, device):
         probabilities_BC = ensemble(images_BHWC)
+        labels_B, remaining_labels = remaining_labels.tensor_split([len(images_BHWC)])
         predicted.append(probabilities_BC.argmax(1))
         of_given_label.append(probabilities_BC.gather(1, labels_B[:, None])[:, 0])
     return Predictions(torch.cat(predicted).cpu().numpy(), torch.cat(of_given_label).cpu().numpy())
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, split: Split, rows: range, device: torch.device) -> Iterator[np.ndarray]:
+    """The features of these rows, batch by batch."""
+    place(encoder.eval(), device)
+    for images_BHWC in _in_order(split, encoder.architecture, device, rows):
+        yield encoder(images_BHWC).cpu().numpy()

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainables.shards import PreparedData, SplitName
-from trainables.specs import EnsembleSpec, Predictions, TrialSpec
+from trainables.shards import PreparedData, Split, SplitName, write_shard
+from trainables.specs import Architecture, EnsembleSpec, Predictions, TrialSpec
 
 if TYPE_CHECKING:
     import torch
@@ -99,6 +99,22 @@ def _lean_trainer() -> "type[TorchTrainer]":
     return LeanTrainer
 
 
+def write_features(
+    architecture: Architecture,
+    weights: Path,
+    split: Path,
+    rows: range,
+    shard: Path,
+    resources: dict[str, float],
+) -> int:
+    """Write a frozen backbone's features of these rows as one shard. Returns how many there are."""
+    from trainables.members import Encoder
+    from trainables.prediction import encode
+
+    write_shard(shard, encode(Encoder(architecture, weights), Split(split), rows, _claim_device(resources)))
+    return len(rows)
+
+
 def predict_split(
     ensemble: EnsembleSpec, data: Path, split: SplitName, resources: dict[str, float]
 ) -> Predictions:
@@ -107,11 +123,11 @@ def predict_split(
     return predict(load_ensemble(ensemble), PreparedData(data).split(split), _claim_device(resources))
 
 
-def export_program(ensemble: EnsembleSpec, stored_size: int) -> tuple[bytes, str]:
+def export_program(ensemble: EnsembleSpec, stored_size: int, weights: Path | None) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 
     from trainables.export import export_ensemble
     from trainables.prediction import load_ensemble
 
-    return export_ensemble(load_ensemble(ensemble), stored_size), str(torch.__version__)
+    return export_ensemble(load_ensemble(ensemble), stored_size, weights), str(torch.__version__)

@@ -1,13 +1,16 @@
-"""The prepared data's format, and its reader.
+"""The prepared data's format, with its reader and writer.
 
 manifest.json           a `Manifest`
 SPLIT/index.arrow       one row an image, in shard order: `id` (text) and `label` (index of its class)
-SPLIT/shard-NNNNN.npy   uint8 images, [count, side, side, RGB]
+SPLIT/shard-NNNNN.npy   uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]
 """
 
+import os
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,37 +18,27 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from trainables.files import Stored
-from trainables.specs import Spec
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.arrow"
 INDEX_SCHEMA = pa.schema([("id", pa.string()), ("label", pa.int32())])
+# Each mapped shard holds a file descriptor. A million 256-pixel images take about 200.
+SHARD_BYTES = 1 << 30
 
 SplitName = Literal["train", "val", "test"]
 
 
-def shard_file(split_folder: Path, number: int) -> Path:
-    return split_folder / f"shard-{number:05d}.npy"
-
-
-class Skipped(Spec):
-    split: SplitName
-    id: str
-    reason: str
-
-
 class Manifest(Stored):
     format: int = FORMAT
-    fingerprint: str = Field(description="Of every image, id and label, and of the settings below.")
+    fingerprint: str = Field(description="Of every image, id and label, and of the stored size.")
     val_fingerprint: str = Field(description="Of the validation images and labels alone, as given.")
     classes: tuple[str, ...]
     counts: dict[SplitName, int]
-    image_size: int = Field(description="Side that networks see.")
-    stored_size: int = Field(description="Side in the shards: larger where training crops.")
+    trusted_val: bool = Field(description="False if val was held out of the noisy training data.")
+    stored_size: int
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    skipped: tuple[Skipped, ...] = ()
 
 
 class Split:
@@ -59,17 +52,21 @@ class Split:
     def __len__(self) -> int:
         return self.index.num_rows
 
+    @property
+    def nbytes(self) -> int:
+        return sum(shard.nbytes for shard in self.shards)
+
     @cached_property
     def labels(self) -> NDArray[np.int64]:
         return self.index["label"].to_numpy().astype(np.int64)
 
-    def gather(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+    def gather(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         """A copy of these images, in this order."""
-        images = np.empty((len(rows), *self.shards[0].shape[1:]), np.uint8)
+        images = np.empty((len(rows), *self.shards[0].shape[1:]), self.shards[0].dtype)
         owners = np.searchsorted(self._starts, rows, side="right") - 1
         for shard in np.unique(owners):
             inside = owners == shard
-            images[inside] = self.shards[shard][rows[inside] - self._starts[shard]]
+            images[inside] = self.shards[shard].take(rows[inside] - self._starts[shard], axis=0)
         return images
 
 
@@ -80,3 +77,43 @@ class PreparedData:
 
     def split(self, name: SplitName) -> Split:
         return Split(self.folder / name)
+
+
+def shard_file(split_folder: Path, number: int) -> Path:
+    return split_folder / f"shard-{number:05d}.npy"
+
+
+def write_index(split_folder: Path, index: pa.Table) -> None:
+    with pa.ipc.new_file(str(split_folder / INDEX_FILE), INDEX_SCHEMA) as file:
+        file.write_table(index)
+
+
+def write_shards(split_folder: Path, batches: Iterable[NDArray[Any]]) -> None:
+    """Stream batches to disk. None is kept in memory."""
+    split_folder.mkdir(parents=True, exist_ok=True)
+    remaining = (batch for batch in batches if len(batch))
+    for number, first in enumerate(remaining):
+        write_shard(shard_file(split_folder, number), chain([first], remaining), SHARD_BYTES)
+
+
+def write_shard(path: Path, batches: Iterable[NDArray[Any]], full_at: float = np.inf) -> None:
+    """Write batches until there are no more, or the file has `full_at` bytes."""
+    with path.open("wb") as file:
+        count = 0
+        for batch in batches:
+            if not count:
+                _write_header(file, batch, 0)
+            file.write(np.ascontiguousarray(batch).data)
+            count += len(batch)
+            if file.tell() >= full_at:
+                break
+        # NumPy pads the header so that the first dimension can grow in place.
+        file.seek(0)
+        _write_header(file, batch, count)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _write_header(file: BinaryIO, batch: NDArray[Any], count: int) -> None:
+    header = {"descr": batch.dtype.str, "fortran_order": False, "shape": (count, *batch.shape[1:])}
+    np.lib.format.write_array_header_1_0(file, header)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
-Backbone = Literal["small_cnn", "preact_resnet18"]
+Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -18,11 +18,20 @@ class Spec(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 class Architecture(Spec):
     """What two networks must have in common to be paired."""
 
-    backbone: Backbone
+    backbone: str
     classes: int = Field(ge=2)
-    image_size: int = Field(ge=1, description="Side of the square that the network sees.")
-    mean: tuple[float, float, float] = Field(description="Of each channel, on a scale of 0 to 255.")
-    std: tuple[float, float, float]
+    crop_size: int = Field(ge=1, description="Side of the square that is cut from a stored image.")
+    input_size: int = Field(ge=1, description="Side to which that square is enlarged for the backbone.")
+    mean: Channels = Field(description="Of each channel, on a scale of 0 to 255.")
+    std: Channels
+    frozen_features: int | None = Field(
+        default=None, description="Set if the backbone is frozen: members are heads on this many features."
+    )
+
+    @property
+    def images_a_batch(self) -> int:
+        """For running the backbone without gradients."""
+        return max(16, 256 * 32**2 // max(32, self.input_size) ** 2)
 
 
 class MemberSpec(Spec):
@@ -64,10 +73,11 @@ class Training(Spec):
 
 
 class Supervised(Spec):
-    """Train one network from scratch: the baseline and stage one."""
+    """Train one new network: the baseline and stage one."""
 
     member: MemberSpec
     mixup_alpha: float = Field(default=0, ge=0, description="0 turns Mixup off.")
+    weights: Path | None = Field(default=None, description="The backbone's, if it starts pretrained.")
 
 
 class CoTeaching(Spec):
@@ -84,7 +94,7 @@ class CoTeaching(Spec):
 
 
 class TrialSpec(Spec):
-    data: Path = Field(description="Folder of the prepared data.")
+    data: Path = Field(description="Folder of the prepared data, or of its features.")
     folder: Path = Field(description="Where the trial writes.")
     method: Supervised | CoTeaching
     seed: int
@@ -93,6 +103,7 @@ class TrialSpec(Spec):
     schedule: Schedule = Schedule()
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
+    subset: int | None = Field(default=None, ge=1, description="Train on about this many, always the same.")
 
     @property
     def stop_file(self) -> Path:

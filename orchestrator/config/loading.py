@@ -1,4 +1,4 @@
-"""Layers a config: defaults, then the preset, the user's YAML file, and the command line."""
+"""Layers a config: defaults, the preset and its adjustments, the user's file, the command line."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,28 +11,51 @@ from pydantic import ValidationError
 
 from orchestrator.config.schema import Config
 from orchestrator.errors import InputError
-from search_spaces.presets import PRESETS
+from search_spaces.presets import ADJUSTMENTS, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
 
 Tree = dict[str, Any]
 
-PATH_KEYS = ("out", "data.train", "data.val", "data.test", "data.cache")
-# A mirrored digit is no longer that digit, and one pixel is a large shift at 8 × 8.
-DEMO_SETTINGS: Tree = {"augmentation": {"flip": False, "shift": 0}}
+PATH_KEYS = (
+    "out",
+    "data.train",
+    "data.val",
+    "data.test",
+    "data.image_root",
+    "data.cache",
+    "backbone.weights",
+)
 
 
-def load_config(file: Path | None = None, overrides: Iterable[tuple[str, Any]] = ()) -> Config:
+def load_config(
+    file: Path | None = None, overrides: Iterable[tuple[str, Any]] = (), default_preset: str | None = None
+) -> Config:
     """Build and check a config. Overrides are (dotted key, value), and later ones win."""
     layers = [_read(file)] if file else []
     layers += [_nest(key, value) for key, value in overrides]
+    layers = list(map(_expand_shorthand, layers))
     given = dict(flatten(reduce(_merge, layers, {})))
     is_demo = given.get("data.train") is None
 
-    preset = given.get("preset") or ("quick" if is_demo else _preset_for_this_hardware())
+    preset = given.get("preset") or default_preset or ("quick" if is_demo else _preset_for_this_hardware())
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+    under, over = [_expand_shorthand(_read(PRESETS[preset]))], [*layers, {"preset": preset}]
+    backbone = _validate(
+        [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
+    ).backbone
+    cases = {"demo": is_demo, "fine-tuning": backbone.is_pretrained and not backbone.frozen}
+    return _validate(under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over)
+
+
+def _expand_shorthand(layer: Tree) -> Tree:
+    return (
+        layer | {"backbone": {"name": layer["backbone"]}} if isinstance(layer.get("backbone"), str) else layer
+    )
+
+
+def _validate(layers: list[Tree]) -> Config:
     defaults = Config().model_dump()
-    layers = [_read(PRESETS[preset]), DEMO_SETTINGS if is_demo else {}, *layers, {"preset": preset}]
     try:
         return Config.model_validate(reduce(_merge, layers, defaults))
     except ValidationError as error:
@@ -121,7 +144,8 @@ def _explain(problem: Mapping[str, Any], defaults: Tree) -> str:
         guesses = guesses or difflib.get_close_matches(key, known, n=1)
         return f"{key}: unknown key" + (f" (did you mean {' or '.join(guesses)}?)" if guesses else "")
     message = problem["msg"].removeprefix("Value error, ")
-    return f"{key}: {message}" + ("" if isinstance(problem["input"], dict) else f" (got {problem['input']})")
+    is_shown = not isinstance(problem["input"], dict) and "://" not in str(problem["input"])  # No passwords.
+    return f"{key}: {message}" + (f" (got {problem['input']})" if is_shown else "")
 
 
 def _with_parents(dotted_key: str) -> list[str]:

@@ -10,18 +10,20 @@ from typing import Any
 from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Config
 from orchestrator.errors import InputError
+from orchestrator.places import place_of
 
 SQLITE = "sqlite:///"
 DEMO_NAME = "digits-demo"
 # These name a split, so the data's name is that of the folder above.
-SPLIT_WORDS = ("train", "training", "data", "images")
+SPLIT_WORDS = ("train", "training", "data", "images", "labels", "manifest", "metadata")
 
 
 def model_name(config: Config) -> str:
     if config.name or config.data.train is None:
         return config.name or DEMO_NAME
-    train = config.data.train.resolve()
-    candidates = [train.stem if train.is_file() else train.name, *(folder.name for folder in train.parents)]
+    train = Path(place_of(config.data.train).path)
+    is_table = train.suffix.lower() in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
+    candidates = [train.stem if is_table else train.name, *(folder.name for folder in train.parents)]
     name = next(candidate for candidate in candidates if candidate.lower() not in SPLIT_WORDS)
     return re.sub(r"\W+", "-", name)[:64].strip("-") or "images"
 
@@ -47,9 +49,9 @@ def cache_folder(config: Config) -> Path:
     return config.data.cache or (_storage() or _home()) / "prepared"
 
 
-def run_identity(config: Config, fingerprint: str) -> dict[str, Any]:
+def run_identity(config: Config, fingerprint: str, weights_fingerprint: str | None = None) -> dict[str, Any]:
     """What makes two commands the same run: the data's content, and the settings that shape the result."""
-    data_locations = {"train", "val", "test", "cache"}
+    data_locations = {"train", "val", "test", "image_root", "cache", "ray_from"}
     settings = config.model_dump(
         mode="json", exclude={"out": True, "preset": True, "resources": True, "data": data_locations}
     )
@@ -57,6 +59,7 @@ def run_identity(config: Config, fingerprint: str) -> dict[str, Any]:
         "name": model_name(config),
         "tracking_uri": without_password(tracking_uri(config)),
         "data.fingerprint": fingerprint,
+        "backbone.weights": weights_fingerprint,
     }
 
 

@@ -1,5 +1,6 @@
 """Every setting of a run."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -7,8 +8,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from cluster.sizing import Resources
+from orchestrator.places import S3
 from search_spaces.stages import StageOneSpace, StageTwoSpace
-from trainables.specs import Augmentation, Backbone, Schedule, Spec, Training
+from trainables.backbones import BUILT_IN
+from trainables.specs import Augmentation, Schedule, Share, Spec, Training
 
 FORMAT = 1
 
@@ -26,26 +29,74 @@ LocalPath = Annotated[
 ]
 
 
+def _data_location(value: Any) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    if not str(value).startswith(S3):
+        if "://" in str(value):
+            raise ValueError("must be a path, or start with s3://")
+        return os.path.abspath(Path(_is_local(value)).expanduser())  # noqa: PTH100
+    if re.match(r"s3://[^/]*[@:]", str(value)):
+        raise ValueError("must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    return value
+
+
+DataLocation = Annotated[str, BeforeValidator(_data_location)]
+
+
 class Data(Spec):
     """With no `train`, the run uses the built-in demo."""
 
-    train: LocalPath | None = Field(default=None, description="Images with unreliable labels.")
-    val: LocalPath | None = Field(default=None, description="Trusted images, for every choice.")
-    test: LocalPath | None = Field(default=None, description="Trusted images, scored once at the end.")
-    label_column: str = Field(default="label", description="Of the training table.")
-    image_size: int | None = Field(
-        default=None, ge=4, description="Side that networks see. Unset: the images' own, up to the next key."
+    train: DataLocation | None = Field(default=None, description="Images with unreliable labels.")
+    val: DataLocation | None = Field(default=None, description="Trusted images, for every choice.")
+    test: DataLocation | None = Field(default=None, description="Trusted images, scored once at the end.")
+    label_column: str | None = Field(default=None, description="Of the training table.")
+    trusted_label_column: str | None = Field(default=None, description="Of the val and test tables.")
+    image_column: str | None = Field(default=None, description="Of the tables.")
+    image_root: DataLocation | None = Field(default=None, description="Where tables' relative paths start.")
+    holdout_share: float = Field(default=0.1, gt=0, le=0.5, description="Of train, if there is no val.")
+    images_per_class: int | None = Field(default=None, ge=1, description="Use a balanced subset of train.")
+    image_size: int | None = Field(default=None, ge=4, le=1024, description="Side that the backbone sees.")
+    max_image_size: int = Field(
+        default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
     )
-    max_image_size: int = Field(default=64, ge=4)
     max_skipped_share: float = Field(default=0.05, ge=0, le=1, description="Of unreadable images a split.")
+    max_classes: int = Field(default=5000, ge=2)
+    ray_from: int = Field(default=100_000, ge=1, description="This many images are decoded on the cluster.")
     cache: LocalPath | None = Field(default=None, description="Where prepared data is kept.")
 
     @model_validator(mode="after")
-    def _has_both_splits(self) -> Self:
+    def _has_train(self) -> Self:
         if self.train is None and (self.val or self.test):
             raise ValueError("--val and --test need --train")
-        if self.train and self.val is None:
-            raise ValueError("--train needs --val: some images whose labels you trust")
+        return self
+
+
+Scale = Annotated[float, Field(gt=0, le=1)]
+
+
+class Backbone(Spec):
+    """`backbone: NAME` is short for `backbone: {name: NAME}`."""
+
+    name: str = Field(default="small_cnn", min_length=1)
+    pretrained: bool = Field(
+        default=False, description="Start from the library's, or the factory's, weights."
+    )
+    weights: LocalPath | None = Field(default=None, description="Start from this file's instead.")
+    frozen: bool = Field(default=False, description="Train only a small head. Implies pretrained.")
+    mean: tuple[Share, Share, Share] | None = Field(default=None, description="Of R, G and B, from 0 to 1.")
+    std: tuple[Scale, Scale, Scale] | None = None
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained or self.frozen or self.weights is not None
+
+    @model_validator(mode="after")
+    def _has_its_weights(self) -> Self:
+        if self.weights and not self.weights.is_file():
+            raise ValueError(f"there is no file {self.weights}")
+        if self.name in BUILT_IN and self.is_pretrained and not self.weights:
+            raise ValueError(f"{self.name} has no pretrained weights. Try --backbone timm/resnet18.a1_in1k")
         return self
 
 
@@ -66,6 +117,9 @@ class EarlyStopping(Spec):
 class StageOne(Spec):
     trials: int = Field(default=8, ge=1)
     epochs: int = Field(default=40, ge=1)
+    subset: int | None = Field(
+        default=None, ge=2, description="Search on this many images, then train the best settings on all."
+    )
     schedule: Schedule = Schedule(warmup=0.1)
     early_stopping: EarlyStopping = EarlyStopping()
     space: StageOneSpace = StageOneSpace()
@@ -92,7 +146,7 @@ class Config(Spec):
     tracking_uri: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
     data: Data = Data()
-    backbone: Backbone = "small_cnn"
+    backbone: Backbone = Backbone()
     augmentation: Augmentation = Augmentation()
     training: Training = Training()
     baseline: Baseline = Baseline()

@@ -12,34 +12,53 @@ from PIL import Image, ImageOps
 
 # Pillow knows other formats too, some of which (EPS) it reads by running an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+# Decoding takes four bytes a pixel, and a small file can claim any size.
+MAX_PIXELS = 120_000_000
 
 
 class DecodeError(ValueError):
     """The bytes are not a readable image."""
 
 
+class TooLargeError(DecodeError):
+    """The image has more than `MAX_PIXELS`."""
+
+
 def open_picture(encoded: bytes) -> Image.Image:
     """The picture as a person sees it: upright, in 8-bit RGB, on white where it is transparent."""
     if not encoded:
-        raise DecodeError("the file is empty or missing")
+        raise DecodeError("the file is empty")
     try:
         picture: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
             picture = Image.fromarray((np.asarray(picture).clip(0, 65535) / 257).round().astype(np.uint8))
+        if picture.mode == "F":  # Floating-point grey, usually from 0 to 1.
+            values = np.nan_to_num(np.asarray(picture))
+            picture = Image.fromarray(values * 255) if values.max() <= 1 else picture
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture if picture.mode == "RGB" else picture.convert("RGB")
     except Image.UnidentifiedImageError:
         raise DecodeError("not an image in a known format") from None
+    except Image.DecompressionBombError:
+        raise TooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise DecodeError(f"the image is damaged or too large ({error})") from error
+        raise DecodeError(f"the image is damaged ({error})") from error
+
+
+def fit(picture: Image.Image, size: int) -> NDArray[np.uint8]:
+    """The picture's central square, scaled to [size, size, RGB]."""
+    if picture.size != (size, size):
+        side = min(picture.size)
+        left, top = (picture.width - side) / 2, (picture.height - side) / 2
+        square = (left, top, left + side, top + side)
+        picture = picture.resize((size, size), Image.Resampling.BICUBIC, square, reducing_gap=3)
+    return np.asarray(picture)
 
 
 def decode(encoded: bytes, size: int) -> NDArray[np.uint8]:
-    """The picture's central square, scaled to [size, size, RGB]."""
-    picture = open_picture(encoded)
-    if picture.size != (size, size):
-        picture = ImageOps.fit(picture, (size, size), Image.Resampling.BICUBIC)
-    return np.asarray(picture)
+    return fit(open_picture(encoded), size)

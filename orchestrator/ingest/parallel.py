@@ -1,47 +1,100 @@
-"""Decoding on all of this machine's cores. Each helper process imports this file, so it stays light."""
+"""Spreading a split's images over this process, this machine's cores, or a Ray cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
-import numpy as np
-from joblib import Parallel, cpu_count, delayed
-from numpy.typing import NDArray
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
 
-from orchestrator.ingest.decoding import DecodeError, decode
-from orchestrator.ingest.source import Sample, Source
+from cluster.address import has_cluster
+from orchestrator.errors import InputError
+from orchestrator.ingest.chunks import try_reading
+from orchestrator.ingest.decoding import DecodeError
+from orchestrator.ingest.source import Content
+from orchestrator.places import LocalPlace
+from trainables.prefetch import in_order
 
-Decoded = tuple[str, str | None, NDArray[np.uint8] | DecodeError]
+Result = TypeVar("Result")
+Chunk = list[Content | DecodeError]
 
-# A chunk ends at this many bytes, encoded plus decoded. Only a few chunks a process are in flight.
-CHUNK_BYTES = 2 << 20
-# With fewer images than this, starting a process costs more than it saves.
-IMAGES_A_PROCESS = 1000
-
-
-def decode_all(samples: Source, size: int) -> Iterator[Decoded]:
-    """The id, the label and the pixels (or why there are none) of each sample, in order."""
-    processes = max(1, min(cpu_count(), len(samples) // IMAGES_A_PROCESS))
-    pool = Parallel(processes, return_as="generator", batch_size=1, idle_worker_timeout=3)
-    for decoded in pool(delayed(_decode_chunk)(chunk, size) for chunk in _chunks(samples, size)):
-        yield from decoded
+# A chunk ends at this many images, or bytes (encoded plus decoded). So memory does not grow with the data.
+CHUNK_IMAGES, CHUNK_BYTES = 256, 4 << 20
+CHUNKS_AHEAD_A_PROCESS, MOST_CHUNKS_AHEAD = 3, 128
+# With less work than this, starting a process costs more than it saves. Each image counts 4,096 more.
+PIXELS_A_PROCESS, PIXELS_AN_IMAGE = 20_000_000, 4096
 
 
-def _chunks(samples: Iterable[Sample], size: int) -> Iterator[list[Sample]]:
-    chunk: list[Sample] = []
-    weight = 0
-    for sample in samples:
-        chunk.append(sample)
-        weight += len(sample.encoded) + size * size * 3
-        if weight >= CHUNK_BYTES:
+@dataclass(frozen=True)
+class Helpers:
+    submit: Callable[..., Future[Any]] | None = None
+    """None to work in this process."""
+    processes: int = 1
+    see_this_disk: bool = True
+
+    def map(
+        self, work: Callable[[Chunk], Result], contents: Iterable[Content], size: int = 0
+    ) -> Iterator[Result]:
+        """The work's result for each chunk, in order. `size` is the side of the squares that it returns."""
+        chunks = self._chunks(contents, size)
+        if self.submit is None:
+            return map(work, chunks)
+        ahead = min(CHUNKS_AHEAD_A_PROCESS * self.processes, MOST_CHUNKS_AHEAD)
+        return in_order(partial(self.submit, work), chunks, ahead)
+
+    def _chunks(self, contents: Iterable[Content], size: int) -> Iterator[Chunk]:
+        chunk: Chunk = []
+        weight = 0
+        for content in contents:
+            item = (
+                try_reading(content)
+                if isinstance(content, LocalPlace) and not self.see_this_disk
+                else content
+            )
+            chunk.append(item)
+            weight += size * size * 3 + (len(item) if isinstance(item, bytes) else 0)
+            if weight >= CHUNK_BYTES or len(chunk) == CHUNK_IMAGES:
+                yield chunk
+                chunk, weight = [], 0
+        if chunk:
             yield chunk
-            chunk, weight = [], 0
-    yield chunk
 
 
-def _decode_chunk(samples: list[Sample], size: int) -> list[Decoded]:
-    decoded: list[Decoded] = []
-    for id, label, encoded in samples:
+@contextmanager
+def start_helpers(images: int, side: int, ray_from: int | None) -> Iterator[Helpers]:
+    """Enough help for this many images of about this side. A cluster helps with `ray_from` or more."""
+    processes = min(cpu_count(), images * (side**2 + PIXELS_AN_IMAGE) // PIXELS_A_PROCESS)
+    if ray_from and images >= ray_from and has_cluster():
+        with _on_ray() as helpers:
+            yield helpers
+    elif processes < 2:
+        yield Helpers()
+    else:
+        # Unlike the standard library's, this pool neither forks nor runs the user's script again.
+        pool = ProcessPoolExecutor(processes, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
         try:
-            decoded.append((id, label, decode(encoded, size)))
-        except DecodeError as error:
-            decoded.append((id, label, error))
-    return decoded
+            yield Helpers(pool.submit, processes)
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _on_ray() -> Iterator[Helpers]:
+    import ray
+
+    from cluster.session import ray_session
+
+    with ray_session(quiet=True):
+        task: Any = ray.remote(_apply)
+        try:
+            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
+            yield Helpers(lambda work, chunk: task.remote(work, chunk).future(), cpus, see_this_disk=False)
+        except ray.exceptions.RayTaskError as error:
+            raise (error.cause if isinstance(error.cause, InputError) else error) from None
+
+
+def _apply(work: Callable[[Chunk], Result], chunk: Chunk) -> Result:
+    return work(chunk)

@@ -1,113 +1,95 @@
-"""The prepare step: from the user's data to prepared data, cached by content."""
+"""The prepare step: from the user's data to prepared data, cached by content and settings.
+
+An entry's name is a digest of the listing (ids, labels and sizes) and then one of the files' bytes. With
+a new listing each file is read once, to decode it. With a known one each is read once, to compare it.
+"""
 
 import hashlib
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from orchestrator.config.schema import Data
-from orchestrator.errors import InputError
-from orchestrator.ingest import demo
-from orchestrator.ingest.folders import FolderSource
-from orchestrator.ingest.parallel import decode_all
-from orchestrator.ingest.parquet import ParquetSource
+from orchestrator.ingest.cache import check_room, drafting
+from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.findings import FINDINGS_FILE, Findings, check_unreadable
+from orchestrator.ingest.parallel import start_helpers
+from orchestrator.ingest.scan import Scan, content_digests, given_size
 from orchestrator.ingest.source import Source
-from orchestrator.ingest.survey import survey
-from orchestrator.ingest.writing import UNLABELLED, write_split
 from orchestrator.terminal import Terminal
-from trainables.shards import FORMAT, MANIFEST_FILE, Manifest, PreparedData, Skipped, Split, SplitName
+from trainables.shards import (
+    FORMAT,
+    MANIFEST_FILE,
+    Manifest,
+    PreparedData,
+    Split,
+    SplitName,
+    write_index,
+    write_shards,
+)
 
-SMALLEST_SIDE = 8
-# Images up to this side are augmented by shifting. Larger ones are stored with a margin (256 for 224).
-LARGEST_UNCROPPED_SIDE = 64
 PIXELS_TO_MEASURE = 2**21
+INDEX_BYTES_AN_IMAGE = 64
 
 
-def open_source(path: Path, label_column: str = "label") -> Source:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    return FolderSource(path) if path.is_dir() else ParquetSource(path, label_column)
+def prepare(dataset: Dataset, size: int, data: Data, cache: Path, terminal: Terminal) -> PreparedData:
+    """Decode the images, unless the cache already holds the same ones at the same size."""
+    listings = {split: _listing_digest(source) for split, source in sorted(dataset.sources.items())}
+    key = _digest(FORMAT, listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size)
+
+    def entry(digests: Mapping[SplitName, str]) -> Path:
+        return cache / f"{key}{_digest(sorted(digests.items()))}"
+
+    with (
+        drafting(cache, key) as draft,
+        start_helpers(dataset.images, dataset.sides.typical, data.ray_from) as helpers,
+    ):
+        folder = entry(content_digests(dataset, helpers, terminal)) if any(cache.glob(f"{key}*")) else None
+        if folder is None or not folder.exists():
+            terminal.say(estimate_room(dataset.images, size, cache))
+            scan = Scan(dataset, data.max_skipped_share, helpers, terminal)
+            findings = scan.run(size, lambda split, squares: write_shards(draft / split, squares))
+            for split in findings.counts:
+                write_index(draft / split, scan.index(split, findings.classes))
+            folder = entry(scan.digests)
+            mean, std = _channel_statistics(Split(draft / "train"))
+            findings.save(draft / FINDINGS_FILE)
+            Manifest(
+                fingerprint=folder.name,
+                val_fingerprint=_digest(listings["val"], scan.digests["val"]),
+                classes=findings.classes,
+                counts=findings.counts,
+                trusted_val=dataset.trusted_val,
+                stored_size=size,
+                mean=mean,
+                std=std,
+            ).save(draft / MANIFEST_FILE)
+            draft.rename(folder)
+
+    findings = Findings.read(folder / FINDINGS_FILE)
+    for split in findings.counts:  # The entry may have been made under a looser limit.
+        unreadable = [item for item in findings.skipped if (item.split, item.kind) == (split, "unreadable")]
+        check_unreadable(unreadable, given_size(dataset, split), data.max_skipped_share)
+    findings.show(terminal)
+    return PreparedData(folder)
 
 
-def open_sources(data: Data) -> dict[SplitName, Source]:
-    if data.train is None:
-        return demo.demo_sources()
-    trusted: dict[SplitName, Path | None] = {"val": data.val, "test": data.test}
-    sources: dict[SplitName, Source] = {"train": open_source(data.train, data.label_column)}
-    if data.train.is_dir() and data.label_column != "label":
-        raise InputError(f"--label-column is for tables, but {data.train} is a folder of classes.")
-    return sources | {split: open_source(path) for split, path in trusted.items() if path}
+def estimate_room(images: int, side: int, cache: Path) -> str:
+    needed = images * (side * side * 3 + INDEX_BYTES_AN_IMAGE)
+    return check_room(cache, needed, f"At {side} x {side} pixels, {images:,} images")
 
 
-def prepare(data: Data, cache: Path, terminal: Terminal) -> PreparedData:
-    """Check the data and decode it, unless the cache already holds the same images at the same size."""
-    if data.train is None:
-        terminal.say(demo.DESCRIPTION)
-    sources = open_sources(data)
-    found = survey(sources, terminal)
-    image_size = data.image_size or min(max(found.typical_side, SMALLEST_SIDE), data.max_image_size)
-    stored_size = image_size if image_size <= LARGEST_UNCROPPED_SIDE else round(image_size * 8 / 7)
-    settings = (FORMAT, found.digests, found.classes, image_size, stored_size)
-    fingerprint = hashlib.sha256(ascii(settings).encode()).hexdigest()[:20]
-
-    folder = cache / fingerprint
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / f".{fingerprint}.lock"):
-        if not folder.exists():
-            # Built aside and then renamed, so that an interruption leaves no half-made entry.
-            with tempfile.TemporaryDirectory(dir=cache, prefix=".partial-") as scratch:
-                draft = Path(scratch, fingerprint)
-                counts, skipped = _write(sources, found.classes, stored_size, draft, terminal)
-                _check_skipped(counts, skipped, data.max_skipped_share)
-                mean, std = _channel_statistics(Split(draft / "train"))
-                manifest = Manifest(
-                    fingerprint=fingerprint,
-                    val_fingerprint=found.digests["val"][:20],
-                    classes=found.classes,
-                    counts=counts,
-                    image_size=image_size,
-                    stored_size=stored_size,
-                    mean=mean,
-                    std=std,
-                    skipped=skipped,
-                )
-                manifest.save(draft / MANIFEST_FILE)
-                draft.rename(folder)
-
-    prepared = PreparedData(folder)
-    _check_skipped(prepared.manifest.counts, prepared.manifest.skipped, data.max_skipped_share)
-    _describe(prepared, terminal)
-    return prepared
+def _listing_digest(source: Source) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, len(source), 10_000):
+        rows = slice(start, start + 10_000)
+        digest.update(ascii((source.ids[rows].to_pylist(), source.labels[rows].to_pylist())).encode())
+    return digest.hexdigest()
 
 
-def _write(
-    sources: Mapping[SplitName, Source], classes: Sequence[str], size: int, folder: Path, terminal: Terminal
-) -> tuple[dict[SplitName, int], list[Skipped]]:
-    counts: dict[SplitName, int] = {}
-    skipped: list[Skipped] = []
-    for split, source in sources.items():
-        samples = terminal.track(decode_all(source, size), len(source), f"Decoding {split}")
-        counts[split], left_out = write_split(samples, classes, size, folder / split)
-        skipped += [Skipped(split=split, id=id, reason=reason) for id, reason in left_out]
-    return counts, skipped
-
-
-def _check_skipped(counts: Mapping[SplitName, int], skipped: Sequence[Skipped], max_share: float) -> None:
-    for split, usable in counts.items():
-        unreadable = [item for item in skipped if item.split == split and item.reason != UNLABELLED]
-        total = usable + len(unreadable)
-        if not usable or len(unreadable) > max_share * total:
-            raise InputError(
-                f"{len(unreadable)} of the {total} {split} images cannot be read, and "
-                f"data.max_skipped_share allows {max_share:.0%}. {_examples(unreadable)}"
-            )
-
-
-def _examples(skipped: Sequence[Skipped]) -> str:
-    return "For example: " + "; ".join(f"{item.id} ({item.reason})" for item in skipped[:3]) + "."
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
 
 
 def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
@@ -115,15 +97,3 @@ def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
     pixels = split.gather(np.linspace(0, len(split) - 1, count).astype(np.int64)).reshape(-1, 3)
     # The floor keeps a constant channel from dividing by zero.
     return pixels.mean(0).tolist(), pixels.std(0).clip(min=1).tolist()
-
-
-def _describe(prepared: PreparedData, terminal: Terminal) -> None:
-    manifest = prepared.manifest
-    counts = ", ".join(f"{count:,} {split}" for split, count in manifest.counts.items())
-    side = manifest.image_size
-    terminal.say(f"Data: {counts} images in {len(manifest.classes)} classes, at {side} x {side} pixels.")
-    if manifest.skipped:
-        terminal.warn(
-            f"Skipped {len(manifest.skipped):,} of the images. {_examples(manifest.skipped)} "
-            f"All are listed in {prepared.folder / MANIFEST_FILE}."
-        )

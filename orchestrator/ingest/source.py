@@ -1,26 +1,88 @@
-"""The contract of a reader."""
+"""The contract of a reader: it returns a `Source`."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from orchestrator.ingest.decoding import DecodeError
+from orchestrator.places import Place
+
+Content = bytes | Place
+"""An image file's bytes, or where to read them."""
+
+NO_LABEL = ("", "-1", "-1.0")
 
 
 class Sample(NamedTuple):
     id: str
-    """The image's path as the user knows it."""
     label: str | None
-    """The name of its class, or None where the label is blank."""
-    encoded: bytes
-    """The image file's content. Empty when there is none to read."""
+    content: Content
 
 
-class Source(Protocol):
-    """One split of the user's data. Construction refuses what is plainly not such a split."""
+@dataclass(frozen=True)
+class Source:
+    """One split of the user's data. Its ids and labels are known without reading any image."""
 
-    @property
-    def declared_classes(self) -> Sequence[str]:
-        """The order of the classes, if the format records one."""
+    origin: str
+    """For messages: where it is."""
+    ids: pa.Array
+    """Each image's path as the user knows it."""
+    labels: pa.Array
+    """The name of each image's class, or null."""
+    contents: Callable[[], Iterable[Content]]
+    """The same images in the same order on every call, without holding them all in memory."""
+    declared_classes: tuple[str, ...] = ()
+    """The names that the format gives to the labels 0, 1, 2..., if it does."""
 
-    def __len__(self) -> int: ...
+    @classmethod
+    def of(
+        cls,
+        origin: object,
+        ids: Sequence[str],
+        labels: Iterable[str | None],
+        contents: Callable[[], Iterable[Content]],
+        declared_classes: Sequence[str] = (),
+    ) -> Self:
+        names = pa.array(map(class_name, labels), pa.string(), size=len(ids))
+        declared = tuple(class_name(name) or name for name in declared_classes)
+        return cls(str(origin), pa.array(ids, pa.string()), names, contents, declared)
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
     def __iter__(self) -> Iterator[Sample]:
-        """The same samples in the same order every time, without holding them all in memory."""
+        for id, label, content in zip(self.ids, self.labels, self.contents(), strict=True):
+            yield Sample(id.as_py(), label.as_py(), content)
+
+    def select(self, wanted: NDArray[np.bool_]) -> Self:
+        return replace(
+            self,
+            ids=self.ids.filter(wanted),
+            labels=self.labels.filter(wanted),
+            contents=lambda: compress(self.contents(), wanted),
+        )
+
+
+@lru_cache(maxsize=1 << 16)
+def class_name(label: str | None) -> str | None:
+    """One spelling for a name, whether macOS or Linux wrote it. None for what means "unlabelled"."""
+    name = unicodedata.normalize("NFC", label or "").strip()
+    return None if name in NO_LABEL else name
+
+
+def read_content(content: Content) -> bytes:
+    if isinstance(content, bytes):
+        return content
+    try:
+        return content.read()
+    except (FileNotFoundError, NotADirectoryError):
+        raise DecodeError(f"there is no file {content}") from None
+    except OSError as error:
+        raise DecodeError(f"the file cannot be opened: {error.strerror}") from None

@@ -1,6 +1,7 @@
 """The last step: the run's summary, in its folder and in MLflow."""
 
-from orchestrator.ingest import demo
+from orchestrator.ingest.findings import FINDINGS_FILE, Findings
+from orchestrator.ingest.readers import demo
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
@@ -23,7 +24,9 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
             row: Result(val_accuracy=accuracy, test_accuracy=scores.test_accuracy.get(row), trials=trials)
             for row, (accuracy, trials) in rows.items()
         },
-        best_step=choice.trials[0].step,
+        best_step=choice.best_step,
+        trusted_val=manifest.trusted_val,
+        warnings=Findings.read(run.data.folder / FINDINGS_FILE).warnings(),
         notes=([demo.DESCRIPTION] if run.config.data.train is None else []) + choice.explain(),
     )
     metrics = {
@@ -33,8 +36,8 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
     }
     tracker = run.tracker
     tracker.log(tracker.run_id, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
-    tracker.client.log_artifact(tracker.run_id, folder.config)
-    tracker.client.log_artifact(tracker.run_id, folder.label_issues)
+    for file in folder.config, folder.label_issues, folder.skipped:
+        tracker.client.log_artifact(tracker.run_id, file)
     tracker.client.log_text(tracker.run_id, summary.model_dump_json(indent=1), folder.summary.name)
     # Last, because this file marks the run as finished.
     summary.save(folder.summary)

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.config.locations import without_password
-from orchestrator.ingest.prepare import open_sources
+from orchestrator.ingest.source import Source
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
@@ -13,16 +13,14 @@ from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 
 
-def register(run: Run, choice: Choice, scores: Scores) -> RegisteredModel:
+def register(run: Run, choice: Choice, scores: Scores, val: Source) -> RegisteredModel:
     manifest, tracker = run.data.manifest, run.tracker
     registry = Registry(tracker)
     with run.step("register") as run_id, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        save_model(folder, scores.program, scores.torch_version, manifest)
+        save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
         version = registry.add_version(folder, manifest, choice.cross_fitted_accuracy)
-        is_champion, reason = registry.challenge_champion(
-            version, lambda: open_sources(run.config.data)["val"]
-        )
+        is_champion, reason = registry.challenge_champion(version, val)
         tracker.log(
             run_id, params={"name": version.name, "version": version.version}, tags={"champion": reason}
         )

@@ -1,14 +1,13 @@
 """After every choice is made: the one look at the test split, the label audit, and the export."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import ray
 
 from orchestrator.audit import estimate_noise_rate, write_label_issues
-from orchestrator.errors import RunError, root_cause
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
+from orchestrator.tasks import explaining_failure, on_workers
 from trainables.ray_adapter import export_program, predict_split
 from trainables.shards import SplitName
 from trainables.specs import EnsembleSpec
@@ -25,36 +24,35 @@ class Scores:
 
 
 def score_and_export(run: Run, choice: Choice) -> Scores:
-    """The work is done by Ray tasks, since the driver may sit on a small node."""
     run.terminal.say("Scoring and exporting the ensemble", style="bold")
     manifest = run.data.manifest
-    worker = run.size_trials(2).worker
-    others = {name: amount for name, amount in worker.items() if name not in ("CPU", "GPU")}
-    predict = ray.remote(predict_split).options(
-        num_cpus=worker["CPU"], num_gpus=worker.get("GPU", 0), resources=others
-    )
+    predict = on_workers(run, predict_split, 2)
+    # Held-out images came with the training data, so they are audited too.
+    audited: list[SplitName] = ["train"] if manifest.trusted_val else ["train", "val"]
+    tested = _rows(run, choice) if "test" in manifest.counts else {}
 
-    def start_predicting(ensemble: EnsembleSpec, split: SplitName) -> Any:
-        return predict.remote(ensemble, run.data.folder, split, worker)
+    with run.step("ensemble") as run_id:
+        with run.terminal.progress("Scoring", None), explaining_failure(run, "scoring"):
+            exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size, run.weights)
+            auditing = [predict(choice.ensemble, run.inputs, split) for split in audited]
+            testing = [predict(ensemble, run.inputs, "test") for ensemble in tested.values()]
+            (program, torch_version), on_audited, on_test = (
+                ray.get(exporting),
+                ray.get(auditing),
+                ray.get(testing),
+            )
 
-    with run.step("ensemble") as run_id, run.terminal.progress("Scoring", None):
-        exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size)
-        auditing = start_predicting(choice.ensemble, "train")
-        tested = _rows(run, choice) if "test" in manifest.counts else {}
-        testing = [start_predicting(ensemble, "test") for ensemble in tested.values()]
-        try:
-            (program, torch_version), on_train, *on_test = ray.get([exporting, auditing, *testing])
-        except ray.exceptions.RayError as error:
-            print(error)  # To the run's log.
-            raise RunError(
-                f"scoring failed ({root_cause(error)}). Details are in {run.folder.log}."
-            ) from error
-
-        train, val = run.data.split("train"), run.data.split("val")
-        flagged = write_label_issues(run.folder.label_issues, train, manifest.classes, on_train)
-        noise_rate = estimate_noise_rate(
-            train.labels, on_train.labels, val.labels, choice.val_predictions, len(manifest.classes)
+        splits = list(map(run.data.split, audited))
+        flagged = write_label_issues(
+            run.folder.label_issues, manifest.classes, list(zip(splits, on_audited, strict=True))
         )
+        # Without trusted labels, the model's own errors cannot be told from wrong labels.
+        noise_rate = 1 - choice.val_accuracy
+        if manifest.trusted_val:
+            val_labels, classes = run.data.split("val").labels, len(manifest.classes)
+            noise_rate = estimate_noise_rate(
+                splits[0].labels, on_audited[0].labels, val_labels, choice.val_predictions, classes
+            )
         test_accuracy = {
             step: float((predictions.labels == run.data.split("test").labels).mean())
             for step, predictions in zip(tested, on_test, strict=True)

@@ -1,4 +1,6 @@
-"""The two steps that train from scratch: the baseline and stage one."""
+"""The two steps that train new networks: the baseline and stage one."""
+
+from dataclasses import replace
 
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.run import Run
@@ -6,7 +8,7 @@ from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
-from trainables.specs import Architecture, MemberSpec, Supervised
+from trainables.specs import MemberSpec, Supervised
 
 
 def train_baseline(run: Run) -> list[TrialRecord]:
@@ -24,8 +26,12 @@ def train_baseline(run: Run) -> list[TrialRecord]:
 
 
 def sweep_stage_one(run: Run) -> list[TrialRecord]:
-    """Search compression, temperatures, Mixup and the learning rate."""
+    """Search compression, temperatures, Mixup and the learning rate.
+
+    After a search on a subset, its best settings are trained again on all images, and those are returned.
+    """
     stage = run.config.stage_one
+    subset = stage.subset if stage.subset and stage.subset < run.data.manifest.counts["train"] else None
     plan = SweepPlan(
         step="stage_one",
         trials=stage.trials,
@@ -36,19 +42,24 @@ def sweep_stage_one(run: Run) -> list[TrialRecord]:
         starting_points=stage.space.starting_points(),
         method=lambda params: _method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
+        subset=subset,
     )
-    return run_sweep(run, plan)
+    best_first = run_sweep(run, plan)
+    if not subset:
+        return best_first
+    settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]
+    refit = replace(
+        plan,
+        step="refit",
+        trials=len(settings),
+        early_stopping=EarlyStopping(enabled=False),
+        starting_points=settings,
+        subset=None,
+    )
+    return run_sweep(run, refit)
 
 
 def _method(run: Run, params: Params) -> Supervised:
-    manifest = run.data.manifest
-    architecture = Architecture(
-        backbone=run.config.backbone,
-        classes=len(manifest.classes),
-        image_size=manifest.image_size,
-        mean=manifest.mean,
-        std=manifest.std,
-    )
     of_member = {key: value for key, value in params.items() if key in MemberSpec.model_fields}
-    member = MemberSpec(architecture=architecture, **of_member)
-    return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0))
+    member = MemberSpec(architecture=run.architecture, **of_member)
+    return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0), weights=run.weights)

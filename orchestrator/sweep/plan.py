@@ -26,6 +26,8 @@ class SweepPlan:
     """The trials whose checkpoints these parameters start from."""
     keep: int = 3
     """How many of the best trials keep their weights."""
+    subset: int | None = None
+    """Train on about this many images only."""
 
     @property
     def title(self) -> str:

@@ -37,7 +37,7 @@ class Recorder:
             parents={parent.id: parent.checkpoint for parent in plan.parents(params)},
         )
         spec = self._specs[tune_id] = TrialSpec(
-            data=self.run.data.folder,
+            data=self.run.inputs,
             folder=self.run.folder.trials / record.id,
             method=plan.method(params),
             seed=record.seed,
@@ -46,8 +46,9 @@ class Recorder:
             schedule=plan.schedule,
             training=config.training,
             augmentation=config.augmentation,
+            subset=plan.subset,
         )
-        record.mlflow_run_id = self._mlflow.start(record, spec)
+        record.mlflow_run_id = self._mlflow.start(record, spec, self.run.data.manifest.fingerprint)
         self.run.ledger.save(record)
         spec.folder.mkdir(parents=True, exist_ok=True)
         return spec

@@ -94,8 +94,9 @@ def _discard_unfinished(run: Run, step: str) -> None:
 def _heading(plan: SweepPlan, size: TrialSize) -> str:
     runner = "Ray Train workers" if size.runner == "train" else "Tune actors"
     device = f"{size.worker['GPU']:g} GPU" if "GPU" in size.worker else _count(int(size.worker["CPU"]), "CPU")
+    images = f" on {plan.subset:,} images" if plan.subset else ""
     return (
-        f"{plan.title}: {_count(plan.trials, 'trial')} of {_count(plan.epochs, 'epoch')}, "
+        f"{plan.title}: {_count(plan.trials, 'trial')} of {_count(plan.epochs, 'epoch')}{images}, "
         f"{size.at_once} at a time, on {runner} with {device}"
     )
 

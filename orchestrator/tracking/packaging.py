@@ -27,8 +27,13 @@ SIGNATURE = ModelSignature(
 )
 
 
-def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manifest) -> None:
-    settings = {"format": FORMAT, "classes": manifest.classes, "stored_size": manifest.stored_size}
+def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manifest, batch_size: int) -> None:
+    settings = {
+        "format": FORMAT,
+        "classes": manifest.classes,
+        "stored_size": manifest.stored_size,
+        "batch_size": batch_size,
+    }
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
     requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -13,13 +12,14 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from orchestrator.errors import root_cause
-from orchestrator.ingest.source import Source
-from orchestrator.ingest.survey import class_name
+from orchestrator.ingest.decoding import DecodeError
+from orchestrator.ingest.source import Source, read_content
 from orchestrator.tracking.tracker import Tracker
 from trainables.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
+TRUSTED_VAL = "trusted_val"
 
 
 class Registry:
@@ -41,20 +41,23 @@ class Registry:
             # A fingerprint, because a thousand class names do not fit in a tag.
             CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
             SCORE: str(score),
+            TRUSTED_VAL: str(manifest.trusted_val),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
         version = self.client.create_model_version(self.name, source, run_id, tags)
         self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
 
-    def challenge_champion(self, version: ModelVersion, open_val: Callable[[], Source]) -> tuple[bool, str]:
+    def challenge_champion(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
         """Move `champion` to this version if it has earned it. Returns whether it moved, and why."""
-        wins, reason = self._judge(version, open_val)
+        wins, reason = self._judge(version, val)
         if wins:
             self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
         return wins, reason
 
-    def _judge(self, version: ModelVersion, open_val: Callable[[], Source]) -> tuple[bool, str]:
+    def _judge(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
+        if version.tags[TRUSTED_VAL] != "True":
+            return False, "It is not made champion, as no trusted labels have scored it."
         if CHAMPION not in self.client.get_registered_model(self.name).aliases:
             return True, "It is the champion, as there was none."
         champion = self.client.get_model_version_by_alias(self.name, CHAMPION)
@@ -66,7 +69,7 @@ class Registry:
             to_beat = float(champion.tags[SCORE])
         else:
             try:
-                to_beat = self._accuracy(champion, open_val())
+                to_beat = self._accuracy(champion, val)
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
         score = float(version.tags[SCORE])
@@ -83,9 +86,8 @@ class Registry:
         hits = []
         for sample in val:
             try:
-                predicted = model.predict(pd.DataFrame({"image": [sample.encoded]}))["label"][0]
-            except MlflowException:  # Unreadable, so preparation skipped it too.
+                predicted = model.predict(pd.DataFrame({"image": [read_content(sample.content)]}))["label"][0]
+            except (DecodeError, MlflowException):  # Unreadable, so preparation skipped it too.
                 continue
-            if sample.label is not None:
-                hits.append(predicted == class_name(sample.label))
+            hits.append(predicted == sample.label)
         return sum(hits) / len(hits)

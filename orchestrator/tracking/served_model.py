@@ -15,13 +15,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
-PIXELS_A_BATCH = 256 * 32 * 32
-
 
 class CoteachModel(PythonModel):
     def load_context(self, context: PythonModelContext) -> None:
         settings = json.loads(Path(context.artifacts["settings"]).read_bytes())
         self.classes, self.size = settings["classes"], settings["stored_size"]
+        self.batch_size = settings["batch_size"]
 
         # Loaded by path, not by name, so that two models in one process each use their own copy.
         spec = importlib.util.spec_from_file_location("decoding", context.artifacts["decoding"])
@@ -39,9 +38,8 @@ class CoteachModel(PythonModel):
 
         cells = list(model_input["image"])
         probabilities = np.empty((len(cells), len(self.classes)))
-        batch_size = max(16, PIXELS_A_BATCH // self.size**2)
-        for start in range(0, len(cells), batch_size):
-            rows = range(start, min(start + batch_size, len(cells)))
+        for start in range(0, len(cells), self.batch_size):
+            rows = range(start, min(start + self.batch_size, len(cells)))
             images = np.stack([self._pixels(cells[row], row) for row in rows])
             with torch.no_grad():
                 probabilities[rows] = self.ensemble(torch.from_numpy(images)).numpy()

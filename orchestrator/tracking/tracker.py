@@ -19,7 +19,7 @@ from orchestrator.errors import InputError, root_cause
 from orchestrator.run_folder import RunFolder
 from trainables.shards import Manifest
 
-PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "torch")
+PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
 
 
 class Tracker:
@@ -62,6 +62,7 @@ class Tracker:
                 "fingerprint": manifest.fingerprint,
                 "classes": len(manifest.classes),
                 "counts": manifest.counts,
+                "trusted_val": manifest.trusted_val,
             }
             params = flatten({**config, "dataset": data, "version": _versions()})
             self.log(self.run_id, params=dict(params), tags={"out": folder.path})

@@ -27,12 +27,13 @@ class TrialRuns:
         self._unsent: dict[str, list[Metric]] = defaultdict(list)
         self._sent_at = time.monotonic()
 
-    def start(self, record: TrialRecord, spec: TrialSpec) -> str:
+    def start(self, record: TrialRecord, spec: TrialSpec, fingerprint: str) -> str:
         run_id = self._run_ids[record.id] = self._tracker.start_child(record.id, self._step_run_id)
         params = record.params | {
             "seed": spec.seed,
             "epochs": spec.epochs,
-            "dataset.fingerprint": spec.data.name,
+            "dataset.fingerprint": fingerprint,
+            "dataset.subset": spec.subset or "all",
         }
         for number, (parent, checkpoint) in enumerate(record.parents.items(), 1):
             params |= {f"parent_{number}.trial": parent, f"parent_{number}.checkpoint": checkpoint}

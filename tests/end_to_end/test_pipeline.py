@@ -97,7 +97,7 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     )
     assert (run.out / pair["parent_2.checkpoint"]).is_file()
     artifacts = {file.path for file in client.list_artifacts(top.info.run_id)}
-    assert artifacts == {"config.yaml", "label_issues.csv", "model", "summary.json"}
+    assert artifacts == {"config.yaml", "label_issues.csv", "model", "skipped.csv", "summary.json"}
 
 
 def test_the_champion_loads_without_this_package_or_ray(run, machine, folders):

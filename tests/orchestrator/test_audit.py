@@ -16,7 +16,7 @@ def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(tmp_path):
         index=pa.table({"id": ["a,1.png", "@b.png", "'é.png"]}), labels=np.array([0, 1, 0])
     )
     predictions = Predictions(np.array([0, 0, 0]), np.array([0.9, 0.1, 0.6]))
-    assert write_label_issues(tmp_path / "issues.csv", train, ["cat", "=1+1"], predictions) == 1
+    assert write_label_issues(tmp_path / "issues.csv", ["cat", "=1+1"], [(train, predictions)]) == 1
     assert list(csv.reader((tmp_path / "issues.csv").read_text("utf-8").splitlines())) == [
         ["id", "given_label", "suggested_label", "score", "flagged"],
         ["'@b.png", "'=1+1", "cat", "0.900000", "true"],

@@ -1,8 +1,9 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
-from orchestrator.ingest import writing
+from trainables import batches, shards
 from trainables.batches import Batches
 from trainables.shards import Split
 from trainables.specs import Training
@@ -10,20 +11,21 @@ from trainables.specs import Training
 
 @pytest.fixture
 def numbered(tmp_path, monkeypatch):
-    """Builds a split, seven images a shard, in which image i has pixels of i and the label i % 3."""
-    monkeypatch.setattr(writing, "SHARD_BYTES", 7 * 2 * 2 * 3)
+    """Builds a split, a few images a shard, in which image i has pixels of i and the label i % 3."""
+    monkeypatch.setattr(shards, "SHARD_BYTES", 200)
 
     def build(count):
-        samples = [(str(i), "abc"[i % 3], np.full((2, 2, 3), i, np.uint8)) for i in range(count)]
-        writing.write_split(samples, "abc", 2, tmp_path / "split")
+        shards.write_shards(tmp_path / "split", (np.full((1, 2, 2, 3), i, np.uint8) for i in range(count)))
+        columns = [list(map(str, range(count))), np.arange(count) % 3]
+        shards.write_index(tmp_path / "split", pa.table(columns, schema=shards.INDEX_SCHEMA))
         return Split(tmp_path / "split")
 
     return build
 
 
-def batches_of(split, resident=False, **training):
+def batches_of(split, resident=False, subset=None, **training):
     training = Training(**{"min_steps_per_epoch": 1} | training)
-    return Batches(split, 3, training, torch.device("cpu"), resident=resident)
+    return Batches(split, 3, training, torch.device("cpu"), resident=resident, subset=subset)
 
 
 @pytest.mark.parametrize("resident", [False, True])
@@ -45,9 +47,29 @@ def test_the_steps_of_an_epoch_are_bounded(numbered):
 
 
 def test_soft_targets_follow_their_images(numbered):
-    batches, soft = batches_of(numbered(20), batch_size=4), torch.rand(20, 3).softmax(1)
-    batches.set_targets(soft)
-    for images, targets in batches:
+    loader, soft = batches_of(numbered(20), batch_size=4), torch.rand(20, 3).softmax(1)
+    loader.set_targets(soft)
+    for images, targets in loader:
         assert torch.equal(targets, soft[images[:, 0, 0, 0].long()])
     with pytest.raises(ValueError, match=r"shape \(20, 3\)"):
-        batches.set_targets(soft[:5])
+        loader.set_targets(soft[:5])
+
+
+def test_prefetching_changes_no_batch(numbered, monkeypatch):
+    split, epochs = numbered(60), []
+    for threshold in 1 << 30, 0:
+        monkeypatch.setattr(batches, "BYTES_WORTH_PREFETCHING", threshold)
+        torch.manual_seed(0)
+        epochs.append(torch.cat([images for images, _ in batches_of(split, batch_size=4)]))
+    assert len(split.shards) == 10
+    assert torch.equal(*epochs)
+
+
+def test_a_subset_is_the_same_in_every_trial_and_keeps_the_classes_shares(numbered):
+    split, seen = numbered(60), []
+    for seed in 0, 1:
+        torch.manual_seed(seed)
+        epoch = batches_of(split, subset=12, batch_size=4)
+        seen.append(sorted(int(image[0, 0, 0]) for images, _ in epoch for image in images))
+    assert seen[0] == seen[1]
+    assert np.bincount(np.unique(seen[0]) % 3).tolist() == [4, 4, 4]

@@ -19,9 +19,9 @@ LN3 = math.log(3)
 def hand_member(weights, *, kept, sigma):
     """Its features are a pixel's three channels, and its logits are (weights · features, 0)."""
     member = Member(member_spec(classes=2, image_size=1, compression="nested", sigma=sigma))
-    member.mean.zero_()
-    member.std.fill_(1)
-    member.backbone = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(3, eps=1e-12))
+    member.encoder.mean.zero_()
+    member.encoder.std.fill_(1)
+    member.encoder.backbone = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(3, eps=1e-12))
     member.mask = type(member.mask)(3, sigma)
     member.mask.kept.fill_(kept)
     member.head = nn.Linear(3, 2, bias=False)

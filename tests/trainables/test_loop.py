@@ -7,7 +7,7 @@ from tests.support import member_spec, picture, prepare_paths, trial_spec, write
 from trainables.checkpoints import Checkpoint
 from trainables.loop import DivergedError, TrainingLoop
 from trainables.prediction import load_ensemble, predict
-from trainables.specs import CoTeaching, Supervised, checkpoint_file, val_probabilities_file
+from trainables.specs import CoTeaching, EnsembleSpec, Supervised, checkpoint_file, val_probabilities_file
 
 CPU = torch.device("cpu")
 DEVICES = [
@@ -38,10 +38,10 @@ def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prep
 
     val = prepared.split("val")
     for result in results:
-        ensemble = load_ensemble([checkpoint_file(spec.folder, result.epoch)])
+        ensemble = load_ensemble(EnsembleSpec(checkpoints={checkpoint_file(spec.folder, result.epoch): 1}))
         predictions = predict(ensemble, val, device)
         stored = np.load(val_probabilities_file(spec.folder, result.epoch))
-        assert tuple(member.kept_features for member in ensemble.members) == result.kept_features
+        assert tuple(member.kept_features for member in ensemble.parts[0].parts) == result.kept_features
         assert (predictions.labels == val.labels).mean() == result.val_accuracy
         assert predictions.probability_of_given_label == pytest.approx(
             stored[range(30), val.labels], abs=1e-4

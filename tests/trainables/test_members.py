@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from orchestrator.ensembling import Selection
 from tests.support import member_spec
+from trainables.backbones.built_in import VGG19
 from trainables.export import export_ensemble
 from trainables.losses import recover_probabilities
 from trainables.members import Ensemble, Member
@@ -55,3 +56,33 @@ def test_the_export_gives_the_same_probabilities_at_any_batch_size(backbone):
     for count in 1, 2, 37:
         images = torch.randint(256, (count, 14, 14, 3), dtype=torch.uint8)
         assert_close(exported(images), ensemble(images))
+
+
+def test_vgg_masks_its_two_sites_in_turn_and_keeps_k_star_at_the_second():
+    member = Member(member_spec("vgg19_bn", image_size=16, compression="nested", sigma=1e-3))
+    widths = {}
+
+    def watch(name, layer):
+        layer.register_forward_pre_hook(lambda _, inputs: widths.update({name: int(inputs[0].any(0).sum())}))
+
+    watch("first", member.encoder.backbone.classifier[3])
+    watch("second", member.head)
+    images, masked = torch.rand(4, 16, 16, 3) * 255, []
+    member.mask.kept.fill_(1)
+    with torch.no_grad():
+        for training in True, True, True, False, True:
+            member.train(training)(images)
+            masked.append([name for name, width in widths.items() if width <= 1])
+    assert masked == [["first"], ["second"], ["first"], ["second"], ["second"]]
+
+
+def test_vgg_has_torchvisions_layout():
+    from torchvision.models import vgg19_bn
+
+    with torch.device("meta"):
+        ours, theirs = ({k: v.shape for k, v in net.state_dict().items()} for net in (VGG19(224), vgg19_bn()))
+    assert ours.items() ^ theirs.items() == {
+        ("first_sites_turn", ()),
+        ("classifier.6.weight", (1000, 4096)),
+        ("classifier.6.bias", (1000,)),
+    }

@@ -56,7 +56,7 @@ def test_paths_in_a_file_are_relative_to_it_and_flags_to_the_shell(file, tmp_pat
     (tmp_path / "shell").mkdir()
     monkeypatch.chdir(tmp_path / "shell")
     data = with_set("data.val=val", file=file).data
-    assert (data.train, data.val) == (tmp_path / "pictures/train", tmp_path / "shell/val")
+    assert (data.train, data.val) == (f"{tmp_path}/pictures/train", f"{tmp_path}/shell/val")
 
 
 def test_only_the_demo_turns_flips_off():
@@ -76,12 +76,13 @@ def test_only_the_demo_turns_flips_off():
         ("stage_two.space.learning_rate.low=0", "a logarithmic range needs low above 0"),
         ("stage_two.space.forget_rate=1", "stage_two.space.forget_rate: every value must lie in [0, 1)"),
         ("baseline.learning_rate=inf", "finite"),
-        ("backbone=resnet", "'small_cnn' or 'preact_resnet18'"),
+        ("backbone.frozen=true", "small_cnn has no pretrained weights"),
+        ("backbone.weights=nowhere.pth", "there is no file"),
         ("preset=fast", "There is no preset 'fast'"),
         ("name=a/b", "name: use up to 64 letters"),
         ("out=s3://bucket/run", "not a URI"),
         ("data.val=b", "need --train"),
-        ("data.train=a", "--train needs --val"),
+        ("data.train=gs://a/b", "must be a path, or start with s3://"),
         ("format=2", "reads format 1"),
         ("seed", "--set needs dotted.key=value"),
         ("seed=[1", "not valid YAML"),
@@ -107,3 +108,25 @@ def test_bad_files_are_refused(file, text, message):
         file.write_text(text)
     with pytest.raises(InputError, match=message):
         load_config(file)
+
+
+def test_a_backbones_name_and_settings_can_come_from_different_places():
+    config = with_set("backbone.frozen=true", "backbone=timm/resnet18")
+    assert (config.backbone.name, config.backbone.is_pretrained) == ("timm/resnet18", True)
+    assert config.baseline.learning_rate == 0.1
+
+
+def test_fine_tuning_lowers_the_rates_unless_the_user_sets_them():
+    fine_tuning = "backbone=resnet18", "backbone.pretrained=true"
+    config = with_set(*fine_tuning, "stage_one.space.learning_rate.high=0.01")
+    assert config.baseline.learning_rate == 0.01
+    assert (config.stage_one.space.learning_rate.low, config.stage_one.space.learning_rate.high) == (
+        0.002,
+        0.01,
+    )
+
+
+def test_credentials_in_a_uri_are_refused_and_not_repeated():
+    with pytest.raises(InputError, match="must not hold credentials") as refusal:
+        with_set("preset=smoke", "data.train=s3://key:hunter2@bucket/data")
+    assert "hunter2" not in str(refusal.value)

@@ -20,10 +20,10 @@ STEPS = ("baseline", "stage_one", "stage_two")
     ],
 )
 def test_a_later_step_must_be_better_to_win(correct, winner, words):
-    steps = [
-        [SimpleNamespace(id=f"{step}-000", step=step, checkpoint=step, members=1, correct=count)]
+    steps = {
+        step: [SimpleNamespace(id=f"{step}-000", step=step, checkpoint=step, members=1, correct=count)]
         for step, count in zip(STEPS, correct, strict=True)
-    ]
+    }
     run = SimpleNamespace(
         config=Config(),
         data=SimpleNamespace(split={"val": SimpleNamespace(labels=np.zeros(10, int))}.get),
@@ -31,5 +31,5 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
         val_probabilities=lambda record: 0.1 + 0.8 * np.eye(2)[1 * (np.arange(10) >= record.correct)],
     )
     choice = choose_ensemble(run, steps)
-    assert (choice.trials[0].step, choice.val_accuracy) == (winner, max(correct) / 10)
+    assert (choice.best_step, choice.val_accuracy) == (winner, max(correct) / 10)
     assert words in choice.explain()[0]

@@ -7,9 +7,10 @@ import pytest
 import ray
 from optuna.trial import TrialState
 
-from cluster.session import ray_session
+from orchestrator.backbone import Network
 from orchestrator.config import load_config
 from orchestrator.config.schema import EarlyStopping
+from orchestrator.ingest.sizes import Sizes
 from orchestrator.run import start_run
 from orchestrator.run_folder import RunFolder
 from orchestrator.stages.stage_two import sweep_stage_two
@@ -26,15 +27,6 @@ METHOD = Supervised(member=member_spec(compression="nested", t1=0.7, t2=1.2), mi
 # In the order in which they start. The last one shows that the others left no resources held.
 LEARNING_RATES = {"good": 0.05, "diverging": 1e30, "broken": 0.05, "poor": 1e-12, "last": 0.04}
 GOOD, DIVERGING, BROKEN, POOR, LAST = range(5)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
-        with ray_session():
-            assert ray.cluster_resources()["CPU"] == 2
-            yield
 
 
 @pytest.fixture(scope="module", params=["actor", "train"])
@@ -64,7 +56,13 @@ def swept(request, cluster, prepared, tmp_path_factory):
         method=lambda params: missing if params["kind"] == "broken" else METHOD,
         keep=2,
     )
-    with start_run(load_config(None, settings.items()), prepared, RunFolder(out, {}), Terminal()) as run:
+    with start_run(
+        load_config(None, settings.items()),
+        prepared,
+        Network("small_cnn", Sizes(12, 12, 12)),
+        RunFolder(out, {}),
+        Terminal(),
+    ) as run:
         ranking = run_sweep(run, plan)
         pairs = sweep_stage_two(run, ranking[:2], baseline=[])
     records = run.ledger.trials("stage_one")

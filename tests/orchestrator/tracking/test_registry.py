@@ -10,12 +10,11 @@ import torch
 from mlflow.exceptions import MlflowException
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.prepare import open_source
 from orchestrator.run_folder import RunFolder
 from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
-from tests.support import COLOURS, picture, trial_spec
+from tests.support import COLOURS, open_source, picture, trial_spec
 from trainables.loop import TrainingLoop
 from trainables.ray_adapter import export_program
 from trainables.specs import EnsembleSpec, checkpoint_file, val_probabilities_file
@@ -26,7 +25,7 @@ def trial(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
     ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
-    save_model(folder / "model", *export_program(ensemble, 12), prepared.manifest)
+    save_model(folder / "model", *export_program(ensemble, 12, None), prepared.manifest, 2)
     return folder
 
 
@@ -48,9 +47,9 @@ def add_version(uri, trial, prepared, folders, tmp_path):
 
     def add(score, **changes):
         version = registry.add_version(trial / "model", prepared.manifest.model_copy(update=changes), score)
-        _, reason = registry.challenge_champion(version, lambda: open_source(folders / "val"))
+        _, reason = registry.challenge_champion(version, open_source(folders / "val"))
         aliases = tracker.client.get_registered_model(tracker.name).aliases
-        return int(aliases["latest-run"]), int(aliases["champion"]), reason
+        return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason
 
     with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
         yield add
@@ -58,7 +57,7 @@ def add_version(uri, trial, prepared, folders, tmp_path):
 
 def test_original_files_give_the_probabilities_of_validation(model, trial, folders):
     samples = list(open_source(folders / "val"))
-    result = model.predict(pd.DataFrame({"image": [sample.encoded for sample in samples]}))
+    result = model.predict(pd.DataFrame({"image": [sample.content.read() for sample in samples]}))
     expected = np.load(val_probabilities_file(trial, 3))
     assert list(result.columns) == ["label", "confidence", "probabilities"]
     assert list(result["label"]) == [sample.label for sample in samples]
@@ -90,6 +89,14 @@ def test_champion_stays_when_the_classes_differ(add_version):
         1,
         "Version 1 stays champion: the two have different classes.",
     )
+
+
+def test_noisy_validation_labels_never_make_a_champion(add_version):
+    aliases = [
+        add_version(score, trusted_val=trusted)[:2]
+        for score, trusted in [(0.9, False), (0.5, True), (1, False)]
+    ]
+    assert aliases == [(1, 0), (2, 2), (3, 2)]
 
 
 def test_on_other_validation_images_the_champion_is_scored_again(add_version):

@@ -5,17 +5,13 @@ import io
 import numpy as np
 from PIL import Image
 
-from orchestrator.ingest.source import Sample, Source
+from orchestrator.ingest.source import Source
 from trainables.shards import SplitName
 
 FLIPPED_SHARE = 0.4
 DESCRIPTION = (
     f"Demo data: scikit-learn's digits, with {FLIPPED_SHARE:.0%} of the training labels flipped at random."
 )
-
-
-class _Samples(list[Sample]):
-    declared_classes = ()
 
 
 def demo_sources() -> dict[SplitName, Source]:
@@ -28,10 +24,13 @@ def demo_sources() -> dict[SplitName, Source]:
     flipped = random.choice(train, round(FLIPPED_SHARE * len(train)), replace=False)
     labels[flipped] = (labels[flipped] + random.integers(1, 10, len(flipped))) % 10
 
-    def sample(row: int) -> Sample:
+    def encode(row: int) -> bytes:
         png = io.BytesIO()
         Image.fromarray((digits.images[row] * 255 / 16).round().astype(np.uint8)).save(png, "PNG")
-        return Sample(f"digit-{row:04d}.png", str(labels[row]), png.getvalue())
+        return png.getvalue()
 
-    rows: dict[SplitName, np.ndarray] = {"train": train, "val": val, "test": test}
-    return {split: _Samples(map(sample, sorted(rows[split]))) for split in rows}
+    def source(rows: np.ndarray) -> Source:
+        ids = [f"digit-{row:04d}.png" for row in rows]
+        return Source.of("scikit-learn's digits", ids, map(str, labels[rows]), lambda: map(encode, rows))
+
+    return {"train": source(np.sort(train)), "val": source(np.sort(val)), "test": source(np.sort(test))}

@@ -1,9 +1,10 @@
-"""Networks that turn a batch of normalised images into one feature vector an image."""
+"""Our own networks."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from trainables.specs import Architecture
 
 
 class SmallCNN(nn.Module):
@@ -63,10 +64,48 @@ class PreActResNet18(nn.Sequential):
         self.extend([nn.BatchNorm2d(self.features), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()])
 
 
-def build_backbone(architecture: Architecture) -> tuple[nn.Module, int]:
-    """A new network, and the number of features that it gives."""
-    match architecture.backbone:
-        case "small_cnn":
-            return SmallCNN(architecture.image_size), SmallCNN.features
-        case "preact_resnet18":
-            return PreActResNet18(), PreActResNet18.features
+class VGG19(nn.Module):
+    """VGG-19 with batch normalisation, whose two dropout sites both take the member's mask.
+
+    Its modules have torchvision's names, so at 224 pixels it can load torchvision's weights.
+    """
+
+    removed = ("classifier.6",)
+    first_sites_turn: Tensor
+
+    def __init__(self, image_size: int) -> None:
+        super().__init__()
+        self.features, channels = nn.Sequential(), 3
+        for width, convolutions in (64, 2), (128, 2), (256, 4), (512, 4), (512, 4):
+            for _ in range(convolutions):
+                convolution = nn.Conv2d(channels, width, 3, padding=1)
+                nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+                self.features.extend([convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
+                channels = width
+            self.features.append(nn.MaxPool2d(2, ceil_mode=True))
+        inputs = channels * (-(-image_size // 32)) ** 2
+        self.classifier = nn.Sequential(
+            nn.Linear(inputs, 4096), nn.ReLU(), nn.Identity(), nn.Linear(4096, 4096), nn.ReLU()
+        )
+        # A tensor, so that it is checkpointed and a captured step can flip it.
+        self.register_buffer("first_sites_turn", torch.tensor(True))
+
+    def forward(self, images_BCHW: Tensor) -> Tensor:
+        return self.classifier(self.features(images_BCHW).flatten(1))
+
+    def masked_in_turn(self, images_BCHW: Tensor, mask: Callable[[Tensor], Tensor]) -> Tensor:
+        """For training: each call masks one of the two sites. k* applies to the second alone."""
+        first = self.first_sites_turn.clone()
+        self.first_sites_turn.logical_not_()
+        hidden_BK = self.classifier[:2](self.features(images_BCHW).flatten(1))
+        features_BK = self.classifier[2:](torch.where(first, mask(hidden_BK), hidden_BK))
+        return torch.where(first, features_BK, mask(features_BK))
+
+
+class FeatureHead(nn.Sequential):
+    """Trained on a frozen backbone's features. Nested Dropout needs a layer below it that can sort them."""
+
+    features = 256
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__(nn.BatchNorm1d(inputs, affine=False), nn.Linear(inputs, self.features))

@@ -1,0 +1,72 @@
+"""`coteach check`: read and decode every image as a run would, and report. It stores nothing."""
+
+from collections import deque
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from orchestrator.backbone import choose_network
+from orchestrator.config import Config, locations
+from orchestrator.errors import InputError
+from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.findings import Findings
+from orchestrator.ingest.parallel import start_helpers
+from orchestrator.ingest.prepare import estimate_room
+from orchestrator.ingest.scan import Scan
+from orchestrator.terminal import Terminal
+
+MOST_ROWS = 50
+
+
+def check_data(config: Config, terminal: Terminal) -> Findings:
+    dataset = open_dataset(config.data, terminal)
+    size = choose_network(config, dataset.sides).sizes.stored
+    with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
+        scan = Scan(dataset, config.data.max_skipped_share, helpers, terminal)
+        findings = scan.run(0, lambda split, squares: deque(squares, maxlen=0))
+
+    _show_classes(findings, terminal)
+    findings.show(terminal)
+    if findings.skipped:
+        terminal.say("Left out:")
+        for item in findings.skipped[:MOST_ROWS]:
+            terminal.say(f"  {item.split}  {item.id}: {item.reason}")
+        _say_rest(len(findings.skipped), terminal)
+    try:
+        room = estimate_room(dataset.images, size, locations.cache_folder(config))
+        terminal.say(f"With the preset {config.preset} and {config.backbone.name}: {room}")
+    except InputError as error:  # The run may be on another machine, or find the data in the cache.
+        terminal.warn(str(error))
+    return findings
+
+
+def as_json(findings: Findings) -> dict[str, Any]:
+    return {
+        "classes": findings.classes,
+        "counts": {"train": 0, "val": 0, "test": 0} | findings.counts,
+        "class_counts": {
+            split: dict(zip(findings.classes, counts, strict=True))
+            for split, counts in findings.class_counts.items()
+        },
+        "trusted_val": findings.trusted_val,
+        "skipped": [item._asdict() for item in findings.skipped],
+        "warnings": findings.warnings(),
+    }
+
+
+def _show_classes(findings: Findings, terminal: Terminal) -> None:
+    table = Table("Class", box=box.SIMPLE_HEAD)
+    for split in findings.class_counts:
+        table.add_column(split if findings.trusted_val or split != "val" else "held out", justify="right")
+    for name, *counts in list(zip(findings.classes, *findings.class_counts.values(), strict=True))[
+        :MOST_ROWS
+    ]:
+        table.add_row(name, *(f"{count:,}" for count in counts))
+    terminal.show(table)
+    _say_rest(len(findings.classes), terminal)
+
+
+def _say_rest(rows: int, terminal: Terminal) -> None:
+    if rows > MOST_ROWS:
+        terminal.say(f"  ... and {rows - MOST_ROWS:,} more, which --json lists.")

@@ -1,0 +1,78 @@
+"""The work on one chunk of images. Every helper process imports this file, so it stays light."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from orchestrator.ingest.decoding import DecodeError, fit, open_picture
+from orchestrator.ingest.source import Content, read_content
+from orchestrator.places import S3Place
+
+DIGEST_BYTES = 16
+S3_READS_AT_ONCE = 16
+
+# `open_picture` has a limit of its own.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+class Decoded(NamedTuple):
+    file_digests: bytes
+    """Of each file's bytes, end to end."""
+    outcomes: list[bytes | DecodeError]
+    """For each file, the digest of its full-size pixels, or why there are none."""
+    pixels: NDArray[np.uint8]
+    """One square for each file, left blank where there are none."""
+
+
+def hash_chunk(contents: Sequence[Content | DecodeError]) -> bytes:
+    return b"".join(map(_file_digest, _read_all(contents)))
+
+
+def decode_chunk(contents: Sequence[Content | DecodeError], size: int) -> Decoded:
+    """A size of 0 checks the images, and keeps no pixels."""
+    digests, outcomes = bytearray(), list[bytes | DecodeError]()
+    pixels = np.zeros((len(contents), size, size, 3), np.uint8)
+    for row, encoded in enumerate(_read_all(contents)):
+        digests += _file_digest(encoded)
+        if isinstance(encoded, DecodeError):
+            outcomes.append(encoded)
+            continue
+        try:
+            picture = open_picture(encoded)
+        except DecodeError as error:
+            outcomes.append(type(error)(str(error)))  # Without the traceback, which holds the picture.
+            continue
+        digest = hashlib.sha256(picture.tobytes())
+        digest.update(str(picture.size).encode())
+        outcomes.append(digest.digest()[:DIGEST_BYTES])
+        if size:
+            pixels[row] = fit(picture, size)
+    return Decoded(bytes(digests), outcomes, pixels)
+
+
+def try_reading(content: Content | DecodeError) -> bytes | DecodeError:
+    try:
+        return content if isinstance(content, DecodeError) else read_content(content)
+    except DecodeError as error:
+        return error
+
+
+def _read_all(contents: Sequence[Content | DecodeError]) -> Iterator[bytes | DecodeError]:
+    if not any(isinstance(content, S3Place) for content in contents):
+        yield from map(try_reading, contents)
+        return
+    with ThreadPoolExecutor(S3_READS_AT_ONCE) as threads:
+        for start in range(0, len(contents), S3_READS_AT_ONCE):
+            yield from threads.map(try_reading, contents[start : start + S3_READS_AT_ONCE])
+
+
+def _file_digest(encoded: bytes | DecodeError) -> bytes:
+    return (
+        hashlib.sha256(encoded).digest()[:DIGEST_BYTES] if isinstance(encoded, bytes) else bytes(DIGEST_BYTES)
+    )

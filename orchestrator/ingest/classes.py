@@ -1,0 +1,67 @@
+"""One class map for all splits, joined by name."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.source import Source
+from trainables.shards import SplitName
+
+
+def label_counts(labels: pa.Array) -> dict[str, int]:
+    return {row["values"]: row["counts"] for row in pc.value_counts(labels.drop_null()).to_pylist()}
+
+
+def respell(sources: Mapping[SplitName, Source], warn: Callable[[str], None]) -> dict[SplitName, Source]:
+    """Give the splits one spelling of each class, where their formats differ. Train must come first."""
+    declared = next((source.declared_classes for source in sources.values() if source.declared_classes), ())
+    numbered = {str(number): name for number, name in enumerate(declared)}
+    known, respelled = set(declared), {}
+    for split, source in sources.items():
+        names = label_counts(source.labels).keys()
+        # pandas writes 3 as 3.0 when the column has a blank.
+        if all(re.fullmatch(r"\d+\.0+", name) for name in names) and not names <= known:
+            source = _renamed(source, {name: name.partition(".")[0] for name in names})
+            names = label_counts(source.labels).keys()
+        if names and names <= numbered.keys() and names.isdisjoint(declared):
+            warn(f"The {split} labels are numbers. They take another split's names: 0 is {declared[0]!r}.")
+            source = replace(_renamed(source, numbered), declared_classes=declared)
+        known |= label_counts(source.labels).keys()
+        respelled[split] = source
+    return respelled
+
+
+def _renamed(source: Source, names: Mapping[str, str]) -> Source:
+    old, new = (pa.array(list(side), pa.string()) for side in (names.keys(), names.values()))
+    return replace(source, labels=new.take(pc.index_in(source.labels, old)))
+
+
+def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[str]) -> tuple[str, ...]:
+    """The model's classes: those of the train data, in the declared order, or else in natural order."""
+    for split, names in found.items():
+        if not names:
+            raise InputError(f"The {split} data holds no usable image with a label.")
+    in_order = dict.fromkeys([*declared, *sorted(found["train"], key=_natural_order)])
+    classes = tuple(name for name in in_order if name in found["train"])
+    if len(classes) < 2:
+        raise InputError(f"The train data has one class, {classes[0]!r}. A classifier needs two or more.")
+    for split, names in found.items():
+        if unknown := sorted(set(names) - set(classes), key=_natural_order):
+            raise InputError(
+                f"The {split} data has classes of which the train data has no usable image: {some(unknown)}. "
+                f"The train data has: {some(classes)}."
+            )
+    return classes
+
+
+def _natural_order(name: str) -> tuple[list[int | str], str]:
+    """2 before 10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")

@@ -1,0 +1,108 @@
+"""Opening the user's data: all that can be checked and decided from ids and labels alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from orchestrator.config.schema import Data
+from orchestrator.errors import InputError
+from orchestrator.ingest.classes import join_classes, label_counts, respell, some
+from orchestrator.ingest.findings import Skipped
+from orchestrator.ingest.readers import demo
+from orchestrator.ingest.readers.columns import TableOptions
+from orchestrator.ingest.readers.layouts import find_splits, open_split
+from orchestrator.ingest.sizes import Sides
+from orchestrator.ingest.source import Source
+from orchestrator.places import place_of
+from orchestrator.terminal import Terminal
+from trainables.sampling import first_of_each_class
+from trainables.shards import SplitName
+
+MOST_HELD_OUT = 10_000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    sources: dict[SplitName, Source]
+    """Labelled images only. There is always a val split."""
+    classes: tuple[str, ...]
+    trusted_val: bool
+    """False if val was held out of the training data."""
+    unlabelled: list[Skipped]
+    sides: Sides
+
+    @property
+    def images(self) -> int:
+        return sum(map(len, self.sources.values()))
+
+
+def open_dataset(data: Data, terminal: Terminal) -> Dataset:
+    if data.train is None:
+        terminal.say(demo.DESCRIPTION)
+    found = respell(_open_sources(data, terminal.say), terminal.warn)
+    counts = {split: label_counts(source.labels) for split, source in found.items()}
+    if len(counts["train"]) > data.max_classes:
+        raise InputError(
+            f"The train data has {len(counts['train']):,} classes, and data.max_classes allows "
+            f"{data.max_classes:,}. Are these really classes: {some(list(counts['train']))}?"
+        )
+    classes = join_classes(counts, found["train"].declared_classes)
+
+    unlabelled: list[Skipped] = []
+    sources: dict[SplitName, Source] = {}
+    for split, source in found.items():
+        blank = source.labels.is_null().to_numpy(zero_copy_only=False)
+        ids = source.ids.filter(blank).to_pylist()
+        unlabelled += [Skipped(split, id, "unlabelled", "it has no label") for id in ids]
+        sources[split] = source.select(~blank)
+
+    trusted_val = "val" in sources
+    if not trusted_val:
+        sources["train"], sources["val"] = _hold_out(sources["train"], data.holdout_share)
+    if data.images_per_class:
+        train = sources["train"]
+        sources["train"] = train.select(first_of_each_class(_numbers(train.labels), data.images_per_class))
+        terminal.say(
+            f"Using {len(sources['train']):,} of the {len(train):,} train images, balanced by class."
+        )
+    return Dataset(sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]))
+
+
+def _open_sources(data: Data, say: Callable[[str], None]) -> dict[SplitName, Source]:
+    """--val and --test outrank the splits that a root given as --train holds."""
+    if data.train is None:
+        return demo.demo_sources()
+    root = place_of(data.image_root) if data.image_root else None
+    options = TableOptions(data.image_column, data.label_column, root, False, data.trusted_label_column)
+    in_root = find_splits(place_of(data.train))
+    given: dict[SplitName, str | None] = {"train": data.train, "val": data.val, "test": data.test}
+    sources: dict[SplitName, Source] = {}
+    for split, location in given.items():
+        options = replace(options, trusted=split != "train")
+        splits = find_splits(place_of(location)) if location and split != "train" else in_root
+        if split in splits:
+            sources[split] = splits[split](options)
+            say(f"Found {split}: {sources[split].origin}")
+        elif location and splits:
+            raise InputError(f"{place_of(location)} is a whole dataset, and has no {split} split.")
+        elif location:
+            sources[split] = open_split(place_of(location), options)
+    return sources
+
+
+def _hold_out(train: Source, share: float) -> tuple[Source, Source]:
+    """The same share of each class, and at least one image of every class that has two."""
+    numbers = _numbers(train.labels)
+    counts = np.bincount(numbers)
+    wanted = np.round(counts * min(share, MOST_HELD_OUT / len(train))).clip(min=1)
+    held_out = first_of_each_class(numbers, np.minimum(wanted, counts - 1))
+    if not held_out.any():
+        raise InputError("With one image a class, none can be held out for validation. Give --val.")
+    return train.select(~held_out), train.select(held_out)
+
+
+def _numbers(labels: pa.Array) -> NDArray[np.int64]:
+    return labels.dictionary_encode().indices.to_numpy().astype(np.int64)

@@ -1,0 +1,86 @@
+"""What reading every image found, and telling the user."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.classes import some
+from orchestrator.spreadsheet import write_csv
+from orchestrator.terminal import Terminal
+from trainables.files import Stored
+from trainables.shards import FORMAT, SplitName
+
+FINDINGS_FILE = "findings.json"
+NOISY_VALIDATION = (
+    "There is no trusted validation set. Part of the training data was held out, so every choice was "
+    "made on noisy labels, and validation accuracy is agreement with those. Give --val if you can."
+)
+HEADINGS = {
+    "unreadable": "Skipped as unreadable",
+    "unlabelled": "Skipped as unlabelled",
+    "duplicate": "Removed from train as copies of validation or test images",
+}
+
+
+class Skipped(NamedTuple):
+    split: SplitName
+    """As the user gave it: a held-out image is still train's."""
+    id: str
+    kind: Literal["unreadable", "unlabelled", "duplicate"]
+    reason: str
+
+
+class Findings(Stored):
+    format: int = FORMAT
+    classes: tuple[str, ...]
+    class_counts: dict[SplitName, list[int]] = Field(description="Usable images, in the classes' order.")
+    trusted_val: bool
+    val_also_in_test: int
+    skipped: list[Skipped]
+
+    @property
+    def counts(self) -> dict[SplitName, int]:
+        return {split: sum(counts) for split, counts in self.class_counts.items()}
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        for kind, heading in HEADINGS.items():
+            if items := [item for item in self.skipped if item.kind == kind]:
+                splits = ", ".join(f"{n:,} {split}" for split, n in Counter(i.split for i in items).items())
+                warnings.append(f"{heading}: {splits}. {examples(items)}")
+        if unscored := [
+            name for name, n in zip(self.classes, self.class_counts["val"], strict=True) if not n
+        ]:
+            warnings.append(f"The val data has no images of {some(unscored)}, so no score covers those.")
+        if self.val_also_in_test:
+            warnings.append(
+                f"{self.val_also_in_test:,} of the val images are also in test. "
+                "Choices are made on val, so the test scores will be too high."
+            )
+        return warnings if self.trusted_val else [*warnings, NOISY_VALIDATION]
+
+    def show(self, terminal: Terminal) -> None:
+        counts = ", ".join(f"{count:,} {split}" for split, count in self.counts.items())
+        terminal.say(f"Data: {counts} images in {len(self.classes):,} classes.")
+        for warning in self.warnings():
+            terminal.warn(warning)
+
+
+def write_skipped(path: Path, skipped: list[Skipped]) -> None:
+    write_csv(path, Skipped._fields, skipped)
+
+
+def examples(skipped: list[Skipped]) -> str:
+    return "For example: " + "; ".join(f"{item.id} ({item.reason})" for item in skipped[:3]) + "."
+
+
+def check_unreadable(unreadable: list[Skipped], total: int, max_share: float) -> None:
+    """Refuse a split of `total` labelled images, of which these have proved unreadable so far."""
+    if len(unreadable) > max_share * total:
+        raise InputError(
+            f"At least {len(unreadable):,} of the {total:,} {unreadable[0].split} images cannot be read, and "
+            f"data.max_skipped_share allows {max_share * 100:g}%. {examples(unreadable)}"
+        )

@@ -1,0 +1,81 @@
+"""Finding the image and label columns of a table, and reading a typed label as a class name."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.errors import InputError
+from orchestrator.places import Place
+
+# In order of preference. A wrong guess here cannot pass unnoticed, since no image would be found.
+IMAGE_COLUMNS = (
+    *("image", "img", "image_bytes", "bytes", "path", "image_path", "img_path", "file_path", "filepath"),
+    *("file", "image_file", "file_name", "filename", "image_name", "image_id", "id"),
+)
+# A wrong guess here could. So `label` wins, and any other must be the only one in the table.
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "fine_label", "given_label")
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    image_column: str | None = None
+    label_column: str | None = None
+    image_root: Place | None = None
+    trusted: bool = False
+    """The two columns were named for the training table, so they serve only if no usual name does."""
+    trusted_label_column: str | None = None
+
+    def folder(self, table: Place) -> Place:
+        """What the table's relative paths start from."""
+        return self.image_root or table.parent
+
+    def images(self, names: Sequence[str]) -> list[str]:
+        """The columns that may hold the images, the likeliest first."""
+        named = _named(names, [self.image_column]) if self.image_column else []
+        return named if self.image_column and not self.trusted else named + _named(names, IMAGE_COLUMNS)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        if exact := self._exact_label_column:
+            return _named(names, [exact])
+        usual = _named(names, LABEL_COLUMNS[:1]) or _named(names, LABEL_COLUMNS)
+        return usual or _named(names, [self.label_column] if self.label_column else [])
+
+    def find(self, names: Sequence[str], table: Place) -> tuple[str, str]:
+        """The image column and the label column."""
+        images, labels = self.images(names), self.labels(names)
+        flag = "--set data.trusted_label_column=NAME" if self.trusted else "--label-column"
+        has = f"Its columns are: {', '.join(filter(None, names[:30]))}."
+        if not images:
+            what = f"column {self.image_column!r}" if self.image_column else "column such as image or path"
+            raise InputError(f"{table} has no {what}. {has} Name the images' with --image-column.")
+        if not labels:
+            exact = self._exact_label_column
+            what = f"column {exact!r}" if exact else "column such as label or class"
+            raise InputError(f"{table} has no {what}. {has} Name the labels' with {flag}.")
+        if len(labels) > 1:
+            raise InputError(f"{table} has the columns {' and '.join(labels)}. Keep one, or use {flag}.")
+        return images[0], labels[0]
+
+    @property
+    def _exact_label_column(self) -> str | None:
+        return self.trusted_label_column if self.trusted else self.label_column
+
+
+def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    return [name for key in map(_plain, wanted) for name in names if _plain(name) == key]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def label_text(label: object) -> str | None:
+    """A label from JSON or Parquet. pandas saves whole numbers as floats if a column has a blank."""
+    if label is None or isinstance(label, str):
+        return label
+    if isinstance(label, int):
+        return str(label).lower()  # Also true and false.
+    if isinstance(label, float) and (math.isnan(label) or label.is_integer()):
+        return None if math.isnan(label) else str(int(label))
+    raise ValueError(f"a label must be text or a whole number, but one is {label!r:.60}")

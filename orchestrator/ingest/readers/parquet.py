@@ -1,0 +1,122 @@
+"""Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
+
+Only the image and label columns are read, so a column of true labels cannot leak into training.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.readers.columns import TableOptions, label_text
+from orchestrator.ingest.source import Content, Source
+from orchestrator.places import Place
+
+SUFFIXES = (".parquet", ".pq")
+ROWS_A_BATCH = 256
+BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -> Source:
+    shards = [_describe(file, options) for file in files]
+    declared = next((shard.classes for shard in shards if shard.classes), ())
+    ids: list[str] = []
+    labels: list[str | None] = []
+    for shard in shards:
+        name = shard.file.name if shard.file == origin else shard.file.path.removeprefix(f"{origin.path}/")
+        for number, (path, label) in enumerate(shard.read(shard.paths, shard.labels)):
+            ids.append(path or f"{name}#{number}")
+            labels.append(_class_name(label, shard.classes or declared, shard.file))
+
+    def contents() -> Iterator[Content]:
+        for shard in shards:
+            folder = options.folder(shard.file)
+            for encoded, path in shard.read(shard.encoded, shard.paths):
+                yield encoded or (folder.follow(path.strip()) if path else b"")
+
+    return Source.of(origin, ids, labels, contents, declared)
+
+
+Field = tuple[str, ...]
+"""A column, or a column and a field of its struct. Empty if the table has none."""
+
+
+@dataclass(frozen=True)
+class _Shard:
+    file: Place
+    encoded: Field
+    paths: Field
+    labels: Field
+    classes: tuple[str, ...]
+
+    def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
+        with _opened(self.file) as table:
+            for batch in table.iter_batches(ROWS_A_BATCH, columns=[".".join(f) for f in fields if f]):
+                yield from zip(*(_values(batch, field) for field in fields), strict=True)
+
+
+def _values(batch: pa.RecordBatch, field: Field) -> list[Any]:
+    if not field:
+        return [None] * batch.num_rows
+    cells = batch[field[0]].to_pylist()
+    return cells if len(field) == 1 else [cell and cell[field[1]] for cell in cells]
+
+
+@contextmanager
+def _opened(file: Place) -> Iterator[pq.ParquetFile]:
+    with file.open() as stream:
+        try:
+            # Buffered, or a whole row group of images would be read at once.
+            yield pq.ParquetFile(stream, buffer_size=8 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{file} is not a whole Parquet file: {error}") from None
+
+
+def _describe(file: Place, options: TableOptions) -> _Shard:
+    with _opened(file) as table:
+        schema = table.schema_arrow
+    image, label = options.find(schema.names, file)
+    kind = _value_type(schema.field(image).type)
+    encoded: Field = ()
+    paths: Field = ()
+    if pa.types.is_struct(kind):
+        encoded, paths = ((image, name) if name in kind.names else () for name in ("bytes", "path"))
+    elif kind in TEXT:
+        paths = (image,)
+    elif kind in BINARY:
+        others = TableOptions().images(schema.names)
+        encoded, paths = (image,), tuple(n for n in others if _value_type(schema.field(n).type) in TEXT)[:1]
+    if not (encoded or paths):
+        raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
+
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    names = metadata.get("info", {}).get("features", {}).get(label, {}).get("names") or []
+    # ImageNet has two classes called crane.
+    repeats = Counter(names)
+    classes = tuple(name if repeats[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+    return _Shard(file, encoded, paths, (label,), classes)
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _class_name(label: object, classes: Sequence[str], file: Place) -> str | None:
+    try:
+        text = label_text(label)
+    except ValueError as error:
+        raise InputError(f"{file}: {error}.") from None
+    if not classes or isinstance(label, str | bool) or text in (None, "-1"):
+        return text
+    if not 0 <= (number := int(str(text))) < len(classes):
+        raise InputError(
+            f"{file} has the label {text}, but names only {len(classes)} classes, counted from 0."
+        )
+    return classes[number]

@@ -1,0 +1,187 @@
+"""Where users' data lies: a file or folder on a disk, or on S3, behind one small interface."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from orchestrator.errors import InputError
+
+S3 = "s3://"
+
+
+def place_of(location: str | Path) -> "Place":
+    """From a path, or from `s3://bucket/key`, which may end in PyArrow's options: `?region=eu-west-1`."""
+    location = str(location)
+    if location.startswith(S3):
+        path, _, options = location.removeprefix(S3).partition("?")
+        return S3Place(path.rstrip("/"), options)
+    return LocalPlace(location)
+
+
+def is_visible(name: str) -> bool:
+    """False for hidden files, and for what macOS and Synology leave beside the real ones."""
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+
+
+@dataclass(frozen=True)
+class Place(ABC):
+    """Plain text, not `pathlib`, which is too slow for a million files."""
+
+    path: str
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Place":
+        return self._at(posixpath.dirname(self.path))
+
+    def __truediv__(self, relative: str) -> "Place":
+        return self._at(f"{self.path}/{relative}")
+
+    def follow(self, written: str) -> "Place":
+        """Where a path in a user's table leads from this folder. It may be absolute, or from Windows."""
+        path = written.replace("\\", "/")
+        if path.startswith(S3):
+            return S3Place(path.removeprefix(S3), self.options if isinstance(self, S3Place) else "")
+        if re.match(r"\w+://", path):
+            raise InputError(f"{written} is a URL. A table can name files on a disk or on S3.")
+        return LocalPlace(path) if path.startswith("/") else self / path
+
+    def read(self) -> bytes:
+        """The content, under this name or under its spelling on macOS or Linux."""
+        try:
+            return self._read()
+        except FileNotFoundError:
+            for spelling in {unicodedata.normalize(form, self.path) for form in ("NFC", "NFD")} - {self.path}:
+                if self._at(spelling).exists():
+                    return self._at(spelling)._read()
+            raise
+
+    def _read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    @abstractmethod
+    def _at(self, path: str) -> "Place": ...
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def is_folder(self) -> bool: ...
+
+    @abstractmethod
+    def children(self) -> dict[str, bool]:
+        """The visible names in this folder, each with whether it is a folder."""
+
+    @abstractmethod
+    def files(self) -> Iterator[str]:
+        """The relative path of every visible file below this folder, in no particular order."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO: ...
+
+
+@dataclass(frozen=True)
+class LocalPlace(Place):
+    def __str__(self) -> str:
+        return self.path
+
+    def _at(self, path: str) -> Place:
+        return LocalPlace(path)
+
+    def exists(self) -> bool:
+        return Path(self.path).exists()
+
+    def is_folder(self) -> bool:
+        return Path(self.path).is_dir()
+
+    def children(self) -> dict[str, bool]:
+        with os.scandir(self.path) as entries:
+            return {entry.name: entry.is_dir() for entry in entries if is_visible(entry.name)}
+
+    def files(self, above: tuple[str, ...] = ()) -> Iterator[str]:
+        """Follows links, but not back into a folder that is being read."""
+        real = os.path.realpath(self.path)
+        if real in above:
+            return
+        for name, is_folder in self.children().items():
+            if is_folder:
+                yield from (f"{name}/{file}" for file in LocalPlace(f"{self}/{name}").files((*above, real)))
+            else:
+                yield name
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb")  # noqa: PTH123
+
+
+@dataclass(frozen=True)
+class S3Place(Place):
+    """`path` is bucket/key. Credentials come from the usual AWS variables, files and roles."""
+
+    options: str = ""
+
+    def __str__(self) -> str:
+        return f"{S3}{self.path}"
+
+    def _at(self, path: str) -> Place:
+        return S3Place(posixpath.normpath(path), self.options)
+
+    def exists(self) -> bool:
+        with self._connected() as s3:
+            return s3.get_file_info(self.path).type.name != "NotFound"
+
+    def is_folder(self) -> bool:
+        with self._connected() as s3:
+            return s3.get_file_info(self.path).type.name == "Directory"
+
+    def children(self) -> dict[str, bool]:
+        return {name: not is_file for name, is_file in self._list(recursive=False)}
+
+    def files(self) -> Iterator[str]:
+        return (name for name, is_file in self._list(recursive=True) if is_file)
+
+    def open(self) -> BinaryIO:
+        with self._connected() as s3:
+            return s3.open_input_file(self.path)
+
+    def _read(self) -> bytes:
+        with self._connected():
+            return super()._read()
+
+    def _list(self, recursive: bool) -> Iterator[tuple[str, bool]]:
+        from pyarrow.fs import FileSelector
+
+        with self._connected() as s3:
+            entries = s3.get_file_info(FileSelector(self.path, recursive=recursive))
+        for entry in entries:
+            relative = entry.path[len(self.path) + 1 :]
+            if all(map(is_visible, relative.split("/"))):
+                yield relative, entry.is_file
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        """A failure of the service stops the work. It must not pass for a missing image, and be cached."""
+        try:
+            yield _bucket(self.path.partition("/")[0], self.options)
+        except (FileNotFoundError, InputError):
+            raise
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self}: {error}") from None
+
+
+@cache
+def _bucket(name: str, options: str) -> Any:
+    from pyarrow.fs import FileSystem
+
+    return FileSystem.from_uri(f"{S3}{name}?{options}")[0]

@@ -1,0 +1,24 @@
+"""Backbones as a user would write them."""
+
+from torch import nn
+
+
+class Flat(nn.Module):
+    """Uses `view`, and has a parameter that its features do not use."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(2))
+        self.unused = nn.Linear(2, 2)
+
+    def forward(self, images):
+        return self.layers(images).view(images.shape[0], -1)
+
+
+def maps():
+    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU())
+
+
+class Branching(nn.Module):
+    def forward(self, images):
+        return images if images.sum() > 0 else -images

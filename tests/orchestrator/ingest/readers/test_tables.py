@@ -1,0 +1,136 @@
+"""Manifests and Parquet files as people really save them."""
+
+import unicodedata
+
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.source import read_content
+from orchestrator.places import place_of
+from tests.support import open_source, write_files, write_parquet
+
+CLEAN = "path,label\nimages/1.jpg,cat\nimages/2.jpg,dog\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    write_files(tmp_path, {"images/1.jpg": "one", "images/2.jpg": "two"})
+
+    def read(content, name="a.csv", **options):
+        source = open_source(write_files(tmp_path, {name: content}) / name, **options)
+        return [(label, read_content(content)) for _, label, content in source]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace(",", " , ").replace("\n", " \n "),
+        '"path" , "label" \n"images/1.jpg" , "cat" \n"images/2.jpg","dog" ',
+        "\n" + CLEAN.replace("\n", "\n\n,\n"),
+        "Pets; by label, image and date\n,\n" + CLEAN,
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("images/2", "path,label\nimages/2"),
+        ',Image Path,true_label,LABEL,note\n0,images/1.jpg,x,cat,"a\nb"\n1,./images/2.jpg,x,dog\n',
+    ],
+)
+def test_a_messy_file_reads_as_the_clean_one(read, text):
+    assert read(text) == [("cat", b"one"), ("dog", b"two")]
+
+
+def test_paths_start_from_the_manifest_unless_absolute_or_a_root_is_set(read, tmp_path):
+    text = f"path,label\n../images/1.jpg,a\n{tmp_path}/images/2.jpg,b\n"
+    assert read(text, "lists/a.csv") == [("a", b"one"), ("b", b"two")]
+    assert read("path,label\n2.jpg,b", image_root=place_of(tmp_path / "images")) == [("b", b"two")]
+
+
+def test_a_path_spelled_by_macos_finds_the_file(read, tmp_path):
+    write_files(tmp_path, {unicodedata.normalize("NFC", "é.jpg"): "x"})
+    assert read(unicodedata.normalize("NFD", "path,label\né.jpg,é")) == [("\u00e9", b"x")]
+
+
+def test_labels_are_text_and_blank_or_minus_one_is_none(read):
+    given = ["NA", "None", "007", "7", "nan", "", " ", "-1", "-1.0"]
+    text = "path,label\n" + "".join(f"images/1.jpg,{label}\n" for label in given)
+    assert [label for label, _ in read(text)] == given[:5] + [None] * 4
+
+
+def test_json_labels_of_every_type(read):
+    given = ['"007"', "7", "7.0", "true", "null", "-1", "NaN"]
+    lines = [
+        '{"file_name": "images/1.jpg"}',
+        *(f'{{"file_name": "images/1.jpg", "label": {x}}}' for x in given),
+    ]
+    found = read("\ufeff" + "\r\n\r\n".join(lines), "a.jsonl")
+    assert [label for label, _ in found] == [None, "007", "7", "7", "true", None, None, None]
+
+
+def test_named_columns_are_for_training_and_serve_trusted_tables_only_as_a_last_resort(read):
+    named = {"image_column": "photo", "label_column": "vote"}
+    both, alone = "photo,label,vote,gold\nimages/1.jpg,a,b,c", "path,vote\nimages/1.jpg,b"
+    assert read(both, **named) == [("b", b"one")]
+    assert read(both, **named, trusted=True) == [("a", b"one")]
+    assert read(both, **named, trusted=True, trusted_label_column="gold") == [("c", b"one")]
+    assert read(alone, **named, trusted=True) == [("b", b"one")]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "a.csv", "is empty"),
+        ("1.jpg,cat\n", "a.csv", "no column such as image or path. Its columns are: 1.jpg, cat"),
+        ("path;true_label\n1.jpg;a", "a.csv", "Its columns are: path, true_label. .*--label-column"),
+        ("path,class,category\n1.jpg,a,b", "a.csv", "has the columns class and category"),
+        ("path,label,label\n1.jpg,a,b", "a.csv", "has the columns label and label"),
+        (CLEAN + "\n3,4.jpg,cat\n", "a.csv", "line 5 .* more cells than the header"),
+        ('path,label,note\n1.jpg,a,"open\n2.jpg,b,\n', "a.csv", "line 2 .* unexpected end"),
+        ('path,label\n1.jpg,"a\n2.jpg,b"\n', "a.csv", "line 2 .* quote left open"),
+        ((CLEAN + "3.jpg,café").encode("cp1252"), "a.csv", r"not UTF-8 text \(see line 4\)"),
+        (CLEAN.encode("utf-16"), "a.csv", "not UTF-8"),
+        ("path,label\nhttp://localhost/1.jpg,a", "a.csv", "is a URL"),
+        ('{"image": "1.jpg", "label": [1, 2]}', "a.jsonl", "Line 1 .* text or a whole number"),
+        ('{"image": "1.jpg", "label": 1}\n{"image', "a.jsonl", "Line 2 .* not JSON"),
+        ("x", "a.xlsx", "neither a folder nor a table"),
+        ("x", "a.parquet", "not a whole Parquet file"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_the_reason(read, content, name, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+def test_parquet_reads_only_the_named_label_column(tmp_path):
+    columns = {"image": [{"bytes": b"x", "path": None}] * 3, "true_label": [0, 0, 0], "label": [1, -1, None]}
+    path = write_parquet(tmp_path / "a.parquet", ["cat", "dog"], **columns)
+    expected = [("a.parquet#0", "dog"), ("a.parquet#1", None), ("a.parquet#2", None)]
+    assert [sample[:2] for sample in open_source(path)] == expected
+    assert open_source(path, label_column="true_label").labels.to_pylist() == ["cat"] * 3
+
+
+def test_parquet_shards_share_the_names_that_one_of_them_has(tmp_path):
+    write_parquet(tmp_path / "1.parquet", image=[b"x", b"x"], label=[2.0, float("nan")])
+    write_parquet(tmp_path / "2.parquet", ["crane", "dog", "crane"], image=[b"x"], label=[0])
+    assert open_source(tmp_path).labels.to_pylist() == ["crane (2)", None, "crane (0)"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"image": [b"x"], "true_label": [0]}, "Its columns are: image, true_label"),
+        ({"image": [b"x"], "label": [0.5]}, "text or a whole number"),
+        ({"image": [b"x"], "label": [2]}, "has the label 2, but names only 2 classes"),
+        ({"image": [b"x"], "label": [-2]}, "has the label -2"),
+        ({"image": [1], "label": [0]}, "must be struct<bytes, path>, binary or text"),
+    ],
+)
+def test_bad_parquet_columns_are_refused(tmp_path, columns, message):
+    with pytest.raises(InputError, match=message):
+        open_source(write_parquet(tmp_path / "a.parquet", ["a", "b"], **columns))
