@@ -8,6 +8,8 @@ process, timed after its imports, with the files in the page cache.
 
 import json
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,18 +62,36 @@ def time_image_folder(folder: Path, size: int, workers: int) -> float:
     return time.perf_counter() - started
 
 
-def measure(function: str, folder: Path, *arguments: int) -> dict[str, float]:
+def measure(function: str, folder: Path, *arguments: int) -> tuple[float, int]:
+    """Seconds and peak bytes."""
     call = f"{function}(Path(sys.argv[1]), *{arguments})"
     script = f"from benchmarks.preparation import *; print({call})"
     with subprocess.Popen([sys.executable, "-c", script, folder], stdout=subprocess.PIPE) as process:
         peak = peak_memory(process)
-        return {"seconds": round(float(process.communicate()[0]), 1), "peak_gb": round(peak / 1e9, 2)}
+        return float(process.communicate()[0]), peak
+
+
+def measure_all(folder: Path, size: int) -> dict[str, tuple[float, int]]:
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    os.sync()
+    ours = {name: measure("time_ours", folder, size) for name in ("prepare", "prepare_cached")}
+    workers = 0, cpu_count()
+    return ours | {
+        f"image_folder_{n}_workers": measure("time_image_folder", folder, size, n) for n in workers
+    }
+
+
+def summarise(costs: list[tuple[float, int]]) -> dict[str, float]:
+    seconds, peaks = zip(*costs, strict=True)
+    times = {"seconds": statistics.median(seconds), "fastest": min(seconds), "slowest": max(seconds)}
+    return times | {"peak_gb": max(peaks) / 1e9}
 
 
 def main(
     images: Annotated[list[int], typer.Option(help="Repeatable.")] = [50_000, 500_000],  # noqa: B006
     side: Annotated[int, typer.Option(help="Of the files.")] = 32,
     size: Annotated[int, typer.Option(help="To store.")] = 32,
+    repeats: int = 3,
     json_output: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     results: dict[int, dict[str, Any]] = {}
@@ -82,17 +102,11 @@ def main(
                 delayed(write_class)(folder / "images", n, count // CLASSES, side) for n in range(CLASSES)
             )
             Parallel(-1)(jobs)
-            os.sync()
-            results[count] = {
-                "prepare": measure("time_ours", folder, size),
-                "prepare_cached": measure("time_ours", folder, size),
-                **{
-                    f"image_folder_{n}_workers": measure("time_image_folder", folder, size, n)
-                    for n in (0, cpu_count())
-                },
-            }
+            rounds = [measure_all(folder, size) for _ in range(repeats)]
+        results[count] = {name: summarise([costs[name] for costs in rounds]) for name in rounds[0]}
         for name, cost in () if json_output else results[count].items():
-            print(f"{count:>9,} images  {name:<24}{cost['seconds']:7.1f} s  {cost['peak_gb']:.2f} GB")
+            times = f"{cost['seconds']:6.1f} s ({cost['fastest']:.1f} to {cost['slowest']:.1f})"
+            print(f"{count:>9,} images  {name:<24}{times:<28}{cost['peak_gb']:.2f} GB")
     if json_output:
         print(json.dumps(results, indent=1))
 

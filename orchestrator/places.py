@@ -122,7 +122,7 @@ class LocalPlace(Place):
                 yield name
 
     def open(self) -> BinaryIO:
-        return open(self.path, "rb")  # noqa: PTH123
+        return open(self.path, "rb", buffering=0)  # noqa: PTH123
 
 
 @dataclass(frozen=True)

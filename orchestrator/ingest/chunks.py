@@ -25,7 +25,7 @@ class Decoded(NamedTuple):
     file_digests: bytes
     """Of each file's bytes, end to end."""
     outcomes: list[bytes | DecodeError]
-    """For each file, the digest of its full-size pixels, or why there are none."""
+    """For each file, the digest of its picture, or why there are none."""
     pixels: NDArray[np.uint8]
     """One square for each file, left blank where there are none."""
 
@@ -36,24 +36,31 @@ def hash_chunk(contents: Sequence[Content | DecodeError]) -> bytes:
 
 def decode_chunk(contents: Sequence[Content | DecodeError], size: int) -> Decoded:
     """A size of 0 checks the images, and keeps no pixels."""
-    digests, outcomes = bytearray(), list[bytes | DecodeError]()
-    pixels = np.zeros((len(contents), size, size, 3), np.uint8)
-    for row, encoded in enumerate(_read_all(contents)):
+    digests, outcomes, squares = bytearray(), list[bytes | DecodeError](), bytearray()
+    blank = bytes(size * size * 3)
+    for encoded in _read_all(contents):
         digests += _file_digest(encoded)
-        if isinstance(encoded, DecodeError):
-            outcomes.append(encoded)
-            continue
-        try:
-            picture = open_picture(encoded)
-        except DecodeError as error:
-            outcomes.append(type(error)(str(error)))  # Without the traceback, which holds the picture.
-            continue
-        digest = hashlib.sha256(picture.tobytes())
-        digest.update(str(picture.size).encode())
-        outcomes.append(digest.digest()[:DIGEST_BYTES])
-        if size:
-            pixels[row] = fit(picture, size)
-    return Decoded(bytes(digests), outcomes, pixels)
+        outcome, square = (encoded, None) if isinstance(encoded, DecodeError) else _decode(encoded, size)
+        outcomes.append(outcome)
+        squares += square or blank
+    return Decoded(
+        bytes(digests), outcomes, np.frombuffer(squares, np.uint8).reshape(len(contents), size, size, 3)
+    )
+
+
+def _decode(encoded: bytes, size: int) -> tuple[bytes | DecodeError, bytes | None]:
+    """A digest that is the same for one picture in any file, and the picture's square."""
+    try:
+        picture = open_picture(encoded, size)
+    except DecodeError as error:
+        return type(error)(str(error)), None  # Without the traceback, which holds the picture.
+    # Of a large picture, the means of 4 × 4 pixels tell as much, and sooner.
+    is_small = min(picture.size) < 256
+    telling = (picture if is_small else picture.reduce(4)).tobytes()
+    digest = hashlib.sha256(b"%d %d " % picture.size + telling).digest()[:DIGEST_BYTES]
+    if is_small and picture.size == (size, size):
+        return digest, telling
+    return digest, fit(picture, size).tobytes() if size else None
 
 
 def try_reading(content: Content | DecodeError) -> bytes | DecodeError:

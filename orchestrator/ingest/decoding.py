@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 # Decoding takes four bytes a pixel, and a small file can claim any size.
 MAX_PIXELS = 120_000_000
+LEAST_DRAFT = 512
 
 
 class DecodeError(ValueError):
@@ -24,14 +25,19 @@ class TooLargeError(DecodeError):
     """The image has more than `MAX_PIXELS`."""
 
 
-def open_picture(encoded: bytes) -> Image.Image:
-    """The picture as a person sees it: upright, in 8-bit RGB, on white where it is transparent."""
+def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
+    """The picture as a person sees it: upright, in 8-bit RGB, on white where it is transparent.
+
+    A large JPEG is decoded at a half, a quarter or an eighth, if that leaves `size` and `LEAST_DRAFT`.
+    """
     if not encoded:
         raise DecodeError("the file is empty")
     try:
         picture: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if min(picture.size) >= 2 * (least := max(size, LEAST_DRAFT)):
+            picture.draft(None, (least, least))
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
@@ -50,15 +56,16 @@ def open_picture(encoded: bytes) -> Image.Image:
         raise DecodeError(f"the image is damaged ({error})") from error
 
 
-def fit(picture: Image.Image, size: int) -> NDArray[np.uint8]:
-    """The picture's central square, scaled to [size, size, RGB]."""
+def fit(picture: Image.Image, size: int) -> Image.Image:
+    """The picture's central square, scaled to this side."""
     if picture.size != (size, size):
         side = min(picture.size)
         left, top = (picture.width - side) / 2, (picture.height - side) / 2
         square = (left, top, left + side, top + side)
-        picture = picture.resize((size, size), Image.Resampling.BICUBIC, square, reducing_gap=3)
-    return np.asarray(picture)
+        picture = picture.resize((size, size), Image.Resampling.BILINEAR, square, reducing_gap=2)
+    return picture
 
 
 def decode(encoded: bytes, size: int) -> NDArray[np.uint8]:
-    return fit(open_picture(encoded), size)
+    """[size, size, RGB]."""
+    return np.asarray(fit(open_picture(encoded, size), size))

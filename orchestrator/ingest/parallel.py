@@ -22,10 +22,17 @@ Result = TypeVar("Result")
 Chunk = list[Content | DecodeError]
 
 # A chunk ends at this many images, or bytes (encoded plus decoded). So memory does not grow with the data.
-CHUNK_IMAGES, CHUNK_BYTES = 256, 4 << 20
+CHUNK_IMAGES, CHUNK_BYTES = 512, 4 << 20
 CHUNKS_AHEAD_A_PROCESS, MOST_CHUNKS_AHEAD = 3, 128
 # With less work than this, starting a process costs more than it saves. Each image counts 4,096 more.
 PIXELS_A_PROCESS, PIXELS_AN_IMAGE = 20_000_000, 4096
+HELPER_SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Without these, glibc returns each picture's memory to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def start_helpers(images: int, side: int, ray_from: int | None) -> Iterator[Help
         yield Helpers()
     else:
         # Unlike the standard library's, this pool neither forks nor runs the user's script again.
-        pool = ProcessPoolExecutor(processes, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+        pool = ProcessPoolExecutor(processes, env=HELPER_SETTINGS)
         try:
             yield Helpers(pool.submit, processes)
         finally:

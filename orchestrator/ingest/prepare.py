@@ -29,7 +29,7 @@ from trainables.shards import (
     write_shards,
 )
 
-PIXELS_TO_MEASURE = 2**21
+PIXELS_TO_MEASURE = 2**19
 INDEX_BYTES_AN_IMAGE = 64
 
 
@@ -95,5 +95,6 @@ def _digest(*values: object) -> str:
 def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
     count = min(len(split), max(64, PIXELS_TO_MEASURE // split.shards[0].shape[1] ** 2))
     pixels = split.gather(np.linspace(0, len(split) - 1, count).astype(np.int64)).reshape(-1, 3)
+    channels = np.ascontiguousarray(pixels.T)
     # The floor keeps a constant channel from dividing by zero.
-    return pixels.mean(0).tolist(), pixels.std(0).clip(min=1).tolist()
+    return channels.mean(1).tolist(), channels.std(1).clip(min=1).tolist()

@@ -104,7 +104,7 @@ class Scan:
                 )
                 usable[start : start + len(kept)] = kept
                 start += len(kept)
-                yield chunk.pixels[kept]
+                yield chunk.pixels if all(kept) else chunk.pixels[kept]
                 advance(len(kept))
         self.digests[split] = digest.hexdigest()
 

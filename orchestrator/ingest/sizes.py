@@ -13,7 +13,7 @@ from orchestrator.ingest.source import Source, read_content
 IMAGES_TO_MEASURE = 50
 # Parquet cannot skip to a row, so a sample of all of a huge table would read all of it.
 ROWS_TO_SAMPLE_FROM = 20_000
-SMALLEST_SIDE = 8
+SMALLEST_SIDE, LARGEST_SIDE = 8, 1024
 # Images up to this side are augmented by shifting. Larger ones are stored with a margin (256 for 224).
 LARGEST_UNCROPPED_SIDE = 64
 
@@ -33,7 +33,9 @@ class Sides:
         sides, problem = [], ""
         for _, sample in zip(range(wanted.sum()), train.select(wanted), strict=False):
             try:
-                sides.append(max(SMALLEST_SIDE, min(open_picture(read_content(sample.content)).size)))
+                sides.append(
+                    max(SMALLEST_SIDE, min(open_picture(read_content(sample.content), LARGEST_SIDE).size))
+                )
             except DecodeError as error:
                 problem = problem or f"{sample.id} ({error})"
         if not sides:

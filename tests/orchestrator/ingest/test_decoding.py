@@ -57,3 +57,17 @@ def test_damage_gives_pixels_or_a_decode_error(format, position, junk):
         assert str(error)
     else:
         assert (pixels.shape, pixels.dtype) == ((5, 5, 3), np.uint8)
+
+
+def test_a_large_rotated_jpeg_gives_the_same_square_as_its_lossless_copy():
+    blobs = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8))
+    photo, exif = blobs.resize((1800, 1200), Image.Resampling.BICUBIC), Image.Exif()
+    exif[0x0112] = 6
+    lossy, lossless = (
+        decode(encode(photo, format, exif=exif), 64).astype(int) for format in ("JPEG", "TIFF")
+    )
+    assert np.abs(lossy - lossless).mean() < 1.5
+
+
+def test_floating_point_grey():
+    assert (decode(encode(Image.new("F", (4, 4), 0.4), "TIFF"), 4) == 102).all()
