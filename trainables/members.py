@@ -42,7 +42,7 @@ class Encoder(nn.Module):
         start = (images_BHWC.shape[1] - crop) // 2
         centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
         images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
-        return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bilinear")
+        return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bicubic")
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
         return self.backbone(self.preprocess(images_BHWC))
