@@ -19,7 +19,8 @@ from orchestrator.terminal import Terminal
 MOST_ROWS = 50
 
 
-def check_data(config: Config, terminal: Terminal) -> Findings:
+def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
+    """Returns what `--json` prints."""
     dataset = open_dataset(config.data, terminal)
     size = choose_network(config, dataset.sides).sizes.stored
     with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
@@ -38,10 +39,6 @@ def check_data(config: Config, terminal: Terminal) -> Findings:
         terminal.say(f"With the preset {config.preset} and {config.backbone.name}: {room}")
     except InputError as error:  # The run may be on another machine, or find the data in the cache.
         terminal.warn(str(error))
-    return findings
-
-
-def as_json(findings: Findings) -> dict[str, Any]:
     return {
         "classes": findings.classes,
         "counts": {"train": 0, "val": 0, "test": 0} | findings.counts,
@@ -51,7 +48,7 @@ def as_json(findings: Findings) -> dict[str, Any]:
         },
         "trusted_val": findings.trusted_val,
         "skipped": [item._asdict() for item in findings.skipped],
-        "warnings": findings.warnings(),
+        "warnings": dataset.warnings + findings.warnings(),
     }
 
 

@@ -102,12 +102,12 @@ def check(
     with _exit_statuses("Stopped."):
         config = _load_config(config_file, context.params, assignments, default_preset="quick")
 
-        from orchestrator.check import as_json, check_data
+        from orchestrator.check import check_data
         from orchestrator.terminal import Terminal
 
-        findings = check_data(config, Terminal(stderr=json_output))
+        report = check_data(config, Terminal(stderr=json_output))
     if json_output:
-        print(json.dumps(as_json(findings), indent=1))
+        print(json.dumps(report, indent=1))
 
 
 def _load_config(

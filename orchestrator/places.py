@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from orchestrator.errors import InputError
 
 S3 = "s3://"
+LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle", "_temporary"}
 
 
 def place_of(location: str | Path) -> "Place":
@@ -27,8 +28,8 @@ def place_of(location: str | Path) -> "Place":
 
 
 def is_visible(name: str) -> bool:
-    """False for hidden files, and for what macOS and Synology leave beside the real ones."""
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    """False for hidden files, and for what macOS, Windows, Synology and Spark leave beside the real ones."""
+    return not name.startswith(".") and name not in LITTER
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Place(ABC):
         path = written.replace("\\", "/")
         if path.startswith(S3):
             return S3Place(path.removeprefix(S3), self.options if isinstance(self, S3Place) else "")
+        if "\0" in path:
+            raise InputError(f"The path {written!r} holds a NUL character.")
         if re.match(r"\w+://", path):
             raise InputError(f"{written} is a URL. A table can name files on a disk or on S3.")
         return LocalPlace(path) if path.startswith("/") else self / path
@@ -101,7 +104,7 @@ class LocalPlace(Place):
         return LocalPlace(path)
 
     def exists(self) -> bool:
-        return Path(self.path).exists()
+        return os.path.exists(self.path)  # noqa: PTH110  (`Path.exists` raises on a name that is too long.)
 
     def is_folder(self) -> bool:
         return Path(self.path).is_dir()

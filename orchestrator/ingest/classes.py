@@ -1,7 +1,7 @@
 """One class map for all splits, joined by name."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -56,6 +56,17 @@ def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[
                 f"The train data has: {some(classes)}."
             )
     return classes
+
+
+def odd_names(classes: Sequence[str]) -> Iterator[str]:
+    """Warnings about classes that may be accidents. Only the user can tell."""
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(re.sub(r"^(\d+)\.0+$", r"\1", name.casefold()), []).append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        yield f"These are different classes, though their names are nearly the same: {some(alike)}."
+    if missing := spellings.get("nan", []) + spellings.get("null", []):
+        yield f"{some(missing)} is read as a class. For an unlabelled image, leave the label blank."
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:

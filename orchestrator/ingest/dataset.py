@@ -1,7 +1,6 @@
 """Opening the user's data: all that can be checked and decided from ids and labels alone."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +8,11 @@ from numpy.typing import NDArray
 
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
-from orchestrator.ingest.classes import join_classes, label_counts, respell, some
+from orchestrator.ingest.classes import join_classes, label_counts, odd_names, respell, some
 from orchestrator.ingest.findings import Skipped
-from orchestrator.ingest.readers import demo
-from orchestrator.ingest.readers.columns import TableOptions
-from orchestrator.ingest.readers.layouts import find_splits, open_split
+from orchestrator.ingest.readers.splits import open_sources
 from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Source
-from orchestrator.places import place_of
 from orchestrator.terminal import Terminal
 from trainables.sampling import first_of_each_class
 from trainables.shards import SplitName
@@ -33,6 +29,8 @@ class Dataset:
     """False if val was held out of the training data."""
     unlabelled: list[Skipped]
     sides: Sides
+    warnings: list[str]
+    """About the layout and the labels. Those about the images are in `Findings`."""
 
     @property
     def images(self) -> int:
@@ -40,16 +38,25 @@ class Dataset:
 
 
 def open_dataset(data: Data, terminal: Terminal) -> Dataset:
-    if data.train is None:
-        terminal.say(demo.DESCRIPTION)
-    found = respell(_open_sources(data, terminal.say), terminal.warn)
+    warnings: list[str] = []
+
+    def warn(text: str) -> None:
+        if text not in warnings:
+            terminal.warn(text)
+            warnings.append(text)
+
+    found = respell(open_sources(data, terminal.say, warn), warn)
     counts = {split: label_counts(source.labels) for split, source in found.items()}
     if len(counts["train"]) > data.max_classes:
         raise InputError(
             f"The train data has {len(counts['train']):,} classes, and data.max_classes allows "
             f"{data.max_classes:,}. Are these really classes: {some(list(counts['train']))}?"
         )
+    if len(counts["train"]) == 1 and (blanks := found["train"].labels.null_count):
+        warn(f"A blank label or -1 means unlabelled, and {blanks:,} of the train images have one.")
     classes = join_classes(counts, found["train"].declared_classes)
+    for warning in odd_names(classes):
+        warn(warning)
 
     unlabelled: list[Skipped] = []
     sources: dict[SplitName, Source] = {}
@@ -68,29 +75,7 @@ def open_dataset(data: Data, terminal: Terminal) -> Dataset:
         terminal.say(
             f"Using {len(sources['train']):,} of the {len(train):,} train images, balanced by class."
         )
-    return Dataset(sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]))
-
-
-def _open_sources(data: Data, say: Callable[[str], None]) -> dict[SplitName, Source]:
-    """--val and --test outrank the splits that a root given as --train holds."""
-    if data.train is None:
-        return demo.demo_sources()
-    root = place_of(data.image_root) if data.image_root else None
-    options = TableOptions(data.image_column, data.label_column, root, False, data.trusted_label_column)
-    in_root = find_splits(place_of(data.train))
-    given: dict[SplitName, str | None] = {"train": data.train, "val": data.val, "test": data.test}
-    sources: dict[SplitName, Source] = {}
-    for split, location in given.items():
-        options = replace(options, trusted=split != "train")
-        splits = find_splits(place_of(location)) if location and split != "train" else in_root
-        if split in splits:
-            sources[split] = splits[split](options)
-            say(f"Found {split}: {sources[split].origin}")
-        elif location and splits:
-            raise InputError(f"{place_of(location)} is a whole dataset, and has no {split} split.")
-        elif location:
-            sources[split] = open_split(place_of(location), options)
-    return sources
+    return Dataset(sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings)
 
 
 def _hold_out(train: Source, share: float) -> tuple[Source, Source]:

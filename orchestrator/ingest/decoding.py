@@ -5,6 +5,7 @@ only NumPy, Pillow and the standard library.
 """
 
 import io
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 # Decoding takes four bytes a pixel, and a small file can claim any size.
 MAX_PIXELS = 120_000_000
 LEAST_DRAFT = 512
+BITS_PER_SAMPLE = 258  # A TIFF tag.
 
 
 class DecodeError(ValueError):
@@ -39,12 +41,10 @@ def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
         if min(picture.size) >= 2 * (least := max(size, LEAST_DRAFT)):
             picture.draft(None, (least, least))
         picture.load()
-        ImageOps.exif_transpose(picture, in_place=True)
-        if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white.
-            picture = Image.fromarray((np.asarray(picture).clip(0, 65535) / 257).round().astype(np.uint8))
-        if picture.mode == "F":  # Floating-point grey, usually from 0 to 1.
-            values = np.nan_to_num(np.asarray(picture))
-            picture = Image.fromarray(values * 255) if values.max() <= 1 else picture
+        with suppress(Exception):  # Broken EXIF data spoils no picture. Pillow turns it before it trips.
+            ImageOps.exif_transpose(picture, in_place=True)
+        if picture.mode.startswith(("I", "F")):
+            picture = _to_8_bits(picture)
         if picture.has_transparency_data:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture if picture.mode == "RGB" else picture.convert("RGB")
@@ -54,6 +54,17 @@ def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
         raise TooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise DecodeError(f"the image is damaged ({error})") from error
+
+
+def _to_8_bits(grey: Image.Image) -> Image.Image:
+    """`convert` would clip deeper grey to white."""
+    values = np.nan_to_num(np.asarray(grey), posinf=0).clip(min=0)
+    bits = getattr(grey, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0]
+    if grey.mode == "F" or bits > 16:  # The file gives no white, so take the first usual one that fits.
+        white = next(level for level in (1, 255, 65535, values.max()) if values.max() <= level)
+    else:
+        white = 2**bits - 1
+    return Image.fromarray((values * (255 / white)).round().clip(max=255).astype(np.uint8))
 
 
 def fit(picture: Image.Image, size: int) -> Image.Image:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from orchestrator.errors import InputError
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.places import Place
 
@@ -18,6 +19,10 @@ Content = bytes | Place
 """An image file's bytes, or where to read them."""
 
 NO_LABEL = ("", "-1", "-1.0")
+
+
+class NoLabelsError(InputError):
+    """There are images, but nothing that gives their classes."""
 
 
 class Sample(NamedTuple):
@@ -40,6 +45,10 @@ class Source:
     """The same images in the same order on every call, without holding them all in memory."""
     declared_classes: tuple[str, ...] = ()
     """The names that the format gives to the labels 0, 1, 2..., if it does."""
+    splits: pa.Array | None = None
+    """The cells of a table's split column, if it has one."""
+    warnings: tuple[str, ...] = ()
+    """What the reader had to choose, or left unread."""
 
     @classmethod
     def of(
@@ -49,10 +58,12 @@ class Source:
         labels: Iterable[str | None],
         contents: Callable[[], Iterable[Content]],
         declared_classes: Sequence[str] = (),
+        splits: Sequence[str | None] = (),
     ) -> Self:
         names = pa.array(map(class_name, labels), pa.string(), size=len(ids))
         declared = tuple(class_name(name) or name for name in declared_classes)
-        return cls(str(origin), pa.array(ids, pa.string()), names, contents, declared)
+        cells = pa.array(splits, pa.string()) if any(splits) else None
+        return cls(str(origin), pa.array(ids, pa.string()), names, contents, declared, cells)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,7 +78,11 @@ class Source:
             ids=self.ids.filter(wanted),
             labels=self.labels.filter(wanted),
             contents=lambda: compress(self.contents(), wanted),
+            splits=None,
         )
+
+    def warning(self, *texts: str) -> Self:
+        return replace(self, warnings=self.warnings + texts)
 
 
 @lru_cache(maxsize=1 << 16)

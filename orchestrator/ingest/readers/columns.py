@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.errors import InputError
+from orchestrator.ingest.source import NoLabelsError
 from orchestrator.places import Place
 
 # In order of preference. A wrong guess here cannot pass unnoticed, since no image would be found.
@@ -15,6 +17,14 @@ IMAGE_COLUMNS = (
 )
 # A wrong guess here could. So `label` wins, and any other must be the only one in the table.
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "fine_label", "given_label")
+SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data_set", "dataset", "usage")
+
+
+class Columns(NamedTuple):
+    image: str
+    label: str
+    split: str | None
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -41,21 +51,28 @@ class TableOptions:
         usual = _named(names, LABEL_COLUMNS[:1]) or _named(names, LABEL_COLUMNS)
         return usual or _named(names, [self.label_column] if self.label_column else [])
 
-    def find(self, names: Sequence[str], table: Place) -> tuple[str, str]:
-        """The image column and the label column."""
+    def find(self, names: Sequence[str], table: Place) -> Columns:
         images, labels = self.images(names), self.labels(names)
         flag = "--set data.trusted_label_column=NAME" if self.trusted else "--label-column"
-        has = f"Its columns are: {', '.join(filter(None, names[:30]))}."
+        has = f"Its header names: {', '.join(filter(None, names[:30]))}."
         if not images:
             what = f"column {self.image_column!r}" if self.image_column else "column such as image or path"
             raise InputError(f"{table} has no {what}. {has} Name the images' with --image-column.")
         if not labels:
             exact = self._exact_label_column
             what = f"column {exact!r}" if exact else "column such as label or class"
-            raise InputError(f"{table} has no {what}. {has} Name the labels' with {flag}.")
+            refusal = InputError if exact else NoLabelsError
+            raise refusal(f"{table} has no {what}. {has} Name the labels' with {flag}.")
         if len(labels) > 1:
             raise InputError(f"{table} has the columns {' and '.join(labels)}. Keep one, or use {flag}.")
-        return images[0], labels[0]
+        warnings = tuple(
+            f"The trusted labels are read from the column {labels[0]!r} of {table}, since --label-column "
+            f"is for train. For {passed_over!r}, use {flag}."
+            for passed_over in _named(names, [self.label_column] if self.label_column else [])
+            if passed_over != labels[0] and not self._exact_label_column
+        )
+        splits = [name for name in _named(names, SPLIT_COLUMNS) if name != labels[0]]
+        return Columns(images[0], labels[0], splits[0] if splits else None, warnings)
 
     @property
     def _exact_label_column(self) -> str | None:

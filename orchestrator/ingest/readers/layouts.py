@@ -5,20 +5,17 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from orchestrator.errors import InputError
+from orchestrator.ingest.classes import some
 from orchestrator.ingest.readers import clothing1m, manifests, parquet, torchvision_sets
 from orchestrator.ingest.readers.columns import TableOptions
-from orchestrator.ingest.readers.folders import image_files, read_folder
-from orchestrator.ingest.source import Source
+from orchestrator.ingest.readers.folders import image_files, read_folder, top_folders
+from orchestrator.ingest.readers.split_names import SPLIT_NAMES, splits_mentioned
+from orchestrator.ingest.source import NoLabelsError, Source
 from orchestrator.places import Place
 from trainables.shards import SplitName
 
 Opener = Callable[[TableOptions], Source]
 
-SPLIT_NAMES: dict[SplitName, str] = {
-    "train": "train(ing)?",
-    "val": "val(id(ation)?)?",
-    "test": "test(ing)?",
-}
 MANIFESTS = manifests.DELIMITED + manifests.JSON_LINES
 # In a dataset's root, train.txt is as often a bare list of names as a table.
 TABLES_IN_A_ROOT = tuple(suffix for suffix in MANIFESTS + parquet.SUFFIXES if suffix != ".txt")
@@ -36,20 +33,50 @@ def open_split(place: Place, options: TableOptions) -> Source:
         suffixes = ", ".join(MANIFESTS + parquet.SUFFIXES)
         raise InputError(f"{place} is neither a folder nor a table ({suffixes}). Unpack an archive first.")
 
+    return _open_folder(place, options)
+
+
+def _open_folder(place: Place, options: TableOptions) -> Source:
     files = list(place.files())
     images = image_files(files)
+    has_classes = len(top_folders(images)) > 1
+    tables = sorted(file for file in files if "/" not in file and _is_table(file))
     shards = sorted(file for file in files if file.lower().endswith(parquet.SUFFIXES))
-    if shards and not images:
-        return parquet.read_parquet(place, [place / shard for shard in shards], options)
     # Beside its images, Hugging Face keeps metadata.csv. Its labels outrank the folders' names.
-    if tables := [file for file in files if re.fullmatch(r"metadata\.(csv|jsonl|parquet)", file)]:
+    if metadata := [file for file in tables if images and file.startswith("metadata.")]:
+        try:
+            return open_split(place / metadata[0], options)
+        except NoLabelsError:  # It holds captions or the like.
+            if not has_classes:
+                raise
+    if shards and not has_classes:
+        return _read_shards(place, shards, options)
+    if len(tables) == 1 and not has_classes:
         return open_split(place / tables[0], options)
+    if tables and not has_classes:
+        raise InputError(f"{place} holds no class folders, and the tables {some(tables)}. Name one.")
     if options.label_column and not options.trusted:
         raise InputError(f"--label-column is for tables, but {place} is a folder of images.")
-    return read_folder(place, images)
+    source = read_folder(place, images)
+    hint = f"The labels in {place} are its folders' names. For a table's, give its path: {some(tables)}."
+    return source.warning(hint) if tables else source
 
 
-def find_splits(root: Place) -> Mapping[SplitName, Opener]:
+def _is_table(name: str) -> bool:
+    return name.lower().endswith(TABLES_IN_A_ROOT)
+
+
+def _read_shards(folder: Place, shards: list[str], options: TableOptions) -> Source:
+    kinds = {frozenset(splits_mentioned(shard)): shard for shard in shards}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{folder} holds files of different splits, such as {some(list(kinds.values()))}. "
+            "Name each split's path, with --train, --val and --test."
+        )
+    return parquet.read_parquet(folder, [folder / shard for shard in shards], options)
+
+
+def find_splits(root: Place, wrappers: int = 2) -> Mapping[SplitName, Opener]:
     """The splits of a whole dataset, not read yet. Empty if the path is no such root."""
     if not root.is_folder():
         return {}
@@ -59,8 +86,10 @@ def find_splits(root: Place) -> Mapping[SplitName, Opener]:
         return {split: _ignoring_options(clothing1m.read_clothing1m, root, split) for split in present}
     if splits := _torchvision_splits(root, children) or _named_splits(root, children):
         return splits
-    if [name for name, is_folder in children.items() if is_folder] == ["data"]:  # A Hugging Face repository.
-        return find_splits(root / "data")
+    # A Hugging Face repository, or an unpacked archive, wraps its splits in one more folder.
+    folders = [name for name, is_folder in children.items() if is_folder]
+    if wrappers and len(folders) == 1 and not any(map(_is_table, children)):
+        return find_splits(root / folders[0], wrappers - 1)
     return {}
 
 
@@ -109,9 +138,14 @@ def _named_splits(root: Place, children: Mapping[str, bool]) -> Mapping[SplitNam
 
 
 def _candidates(children: Mapping[str, bool], word: str) -> list[str]:
-    """The tables with this name. Failing those, the folders: beside a table, one holds just its images."""
+    """Tables come before folders: beside a table, a folder holds just its images."""
     suffix = "|".join(map(re.escape, TABLES_IN_A_ROOT))
-    for pattern, folders in (rf"{word}([-_]\d[\w-]*)?({suffix})", False), (word, True):
+    shard = rf"{word}([-_]\d[\w-]*)?"
+    for pattern, folders in (
+        (rf"{shard}({suffix})", False),
+        (rf"(split=)?{word}", True),
+        (rf".*[-_.]{shard}\.parquet", False),
+    ):
         names = [
             n for n, is_folder in children.items() if is_folder == folders and re.fullmatch(pattern, n, re.I)
         ]

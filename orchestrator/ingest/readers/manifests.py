@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import posixpath
 import re
-from collections.abc import Iterator
-from itertools import islice
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.readers.columns import TableOptions, label_text
+from orchestrator.ingest.readers.columns import Columns, TableOptions, label_text
 from orchestrator.ingest.source import Content, Source
 from orchestrator.places import Place
 from orchestrator.spreadsheet import unescape_cell
@@ -17,7 +19,12 @@ DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 20
 
-Row = tuple[str, str | None]
+ROWS_TO_PROBE = 5
+
+Row = tuple[str, str | None, str]
+"""A path, a label and a split."""
+
+csv.field_size_limit(2**31 - 1)  # A column that is not read may hold a mask or a long text.
 
 
 def read_text(file: Place) -> str:
@@ -29,25 +36,52 @@ def read_text(file: Place) -> str:
 
 
 def read_manifest(file: Place, options: TableOptions) -> Source:
-    read_rows = _json_rows if file.name.lower().endswith(JSON_LINES) else _delimited_rows
+    read_table = _json_table if file.name.lower().endswith(JSON_LINES) else _delimited_table
     text = read_text(file)
     if "\0" in text:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
-    paths, labels, folder = [], [], options.folder(file)
-    for path, label in read_rows(text, file, options):
+        raise InputError(f"{file} holds NUL bytes, so it is UTF-16 or damaged. Save it as UTF-8.")
+    paths, labels, splits = [], [], []
+    columns, rows = read_table(text, file, options)
+    for path, label, split in rows:
         paths.append(path)
         labels.append(label)
+        splits.append(sys.intern(split))
+    folder, suffix = _locate(list(islice(filter(None, paths), ROWS_TO_PROBE)), file, options)
 
     def contents() -> Iterator[Content]:
-        return (folder.follow(path) if path else b"" for path in paths)
+        return (folder.follow(path + suffix) if path else b"" for path in paths)
 
     ids = [path or f"{file.name}#{number}" for number, path in enumerate(paths)]
-    return Source.of(file, ids, labels, contents)
+    source = Source.of(file, ids, labels, contents, splits=splits).warning(*columns.warnings)
+    if repeats := len(ids) - len(source.ids.unique()):
+        return source.warning(f"Rows of {file} that repeat a path count as more images: {repeats:,}.")
+    return source
 
 
-def _delimited_rows(text: str, file: Place, options: TableOptions) -> Iterator[Row]:
+def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[Place, str]:
+    """The folder that the paths start from, and the suffix that they lack.
+
+    Competitions list bare ids in train.csv, for the files train/ID.jpg.
+    """
+    home, stem = options.folder(file), posixpath.splitext(file.name)[0]
+    beside = [] if options.image_root else [home / name for name in (stem, f"{stem}_images", "images")]
+    for folder, suffix in product([home, *beside], ("", ".jpg", ".png", ".jpeg")):
+        if any(folder.follow(path + suffix).exists() for path in paths):
+            return folder, suffix
+    return home, ""
+
+
+def _delimited_table(text: str, file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
     above, delimiter, header = _find_header(text, file, options)
-    image, label = map(header.index, options.find(header, file))
+    columns = options.find(header, file)
+    return columns, _delimited_rows(text, file, above, delimiter, header, columns)
+
+
+def _delimited_rows(
+    text: str, file: Place, above: int, delimiter: str, header: list[str], columns: Columns
+) -> Iterator[Row]:
+    image, label = header.index(columns.image), header.index(columns.label)
+    split = header.index(columns.split) if columns.split else None
     # The strict reader finds a quote left open, which would swallow rows. It must not trip on `"a" ,`.
     lines = io.StringIO(re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text), newline=None)
     reader = csv.reader(
@@ -61,12 +95,25 @@ def _delimited_rows(text: str, file: Place, options: TableOptions) -> Iterator[R
                 raise csv.Error(f"it has more cells than the header. Quote any that contain {delimiter!r}")
             if "\n" in cells[image] + cells[label]:
                 raise csv.Error("a path or a label has a line break. Is a quote left open?")
+            if above + 1 + reader.line_num > line and _swallows_a_row(cells, delimiter, image):
+                raise csv.Error("a quoted cell holds the rows after it. Is a quote left open?")
             # Files that were joined repeat their header.
             if (cells[image] or cells[label]) and cells[1:] != header[1:]:
-                yield unescape_cell(cells[image]), unescape_cell(cells[label])
+                yield (
+                    unescape_cell(cells[image]),
+                    unescape_cell(cells[label]),
+                    "" if split is None else cells[split],
+                )
             line = above + 2 + reader.line_num
     except csv.Error as error:
         raise InputError(f"Cannot read the row on line {line} of {file}: {error}") from None
+
+
+def _swallows_a_row(cells: Sequence[str], delimiter: str, image: int) -> bool:
+    """Two stray quotes make valid CSV. A cell's later line that has a path like this row's gives it away."""
+    suffix = posixpath.splitext(cells[image])[1]
+    lines = [line.split(delimiter) for cell in cells for line in cell.split("\n")[1:]]
+    return any(len(line) > max(image, 1) and line[image].strip().endswith(suffix) for line in lines)
 
 
 def _find_header(text: str, file: Place, options: TableOptions) -> tuple[int, str, list[str]]:
@@ -88,7 +135,7 @@ def _find_header(text: str, file: Place, options: TableOptions) -> tuple[int, st
     return max(readings, key=likeness)
 
 
-def _json_rows(text: str, file: Place, options: TableOptions) -> Iterator[Row]:
+def _json_table(text: str, file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
     def records() -> Iterator[tuple[int, dict[str, object]]]:
         for line, content in enumerate(io.StringIO(text, newline=None), 1):
             if not content.strip():
@@ -105,9 +152,20 @@ def _json_rows(text: str, file: Place, options: TableOptions) -> Iterator[Row]:
     keys = list(dict.fromkeys(key for _, record in records() for key in record))
     if not keys:
         raise InputError(f"{file} is empty.")
-    image, label = options.find(keys, file)
-    for line, record in records():
-        try:
-            yield str(record.get(image) or "").strip(), label_text(record.get(label))
-        except ValueError as error:
-            raise InputError(f"Line {line} of {file}: {error}.") from None
+    columns = options.find(keys, file)
+
+    def rows() -> Iterator[Row]:
+        for line, record in records():
+            path, split = (record.get(key) if key else None for key in (columns.image, columns.split))
+            try:
+                row = (
+                    "" if path is None else str(path).strip(),
+                    label_text(record.get(columns.label)),
+                    str(split or ""),
+                )
+                "".join(filter(None, row)).encode()  # JSON can escape half of a character.
+            except ValueError as error:
+                raise InputError(f"Line {line} of {file}: {error}.") from None
+            yield row
+
+    return columns, rows()

@@ -1,9 +1,10 @@
 """Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
 
-Only the image and label columns are read, so a column of true labels cannot leak into training.
+Only the image, label and split columns are read, so a column of true labels cannot leak into training.
 """
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,11 +30,13 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
     declared = next((shard.classes for shard in shards if shard.classes), ())
     ids: list[str] = []
     labels: list[str | None] = []
+    splits: list[str | None] = []
     for shard in shards:
         name = shard.file.name if shard.file == origin else shard.file.path.removeprefix(f"{origin.path}/")
-        for number, (path, label) in enumerate(shard.read(shard.paths, shard.labels)):
+        for number, (path, label, split) in enumerate(shard.read(shard.paths, shard.labels, shard.splits)):
             ids.append(path or f"{name}#{number}")
             labels.append(_class_name(label, shard.classes or declared, shard.file))
+            splits.append(split and sys.intern(split))
 
     def contents() -> Iterator[Content]:
         for shard in shards:
@@ -41,7 +44,7 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
             for encoded, path in shard.read(shard.encoded, shard.paths):
                 yield encoded or (folder.follow(path.strip()) if path else b"")
 
-    return Source.of(origin, ids, labels, contents, declared)
+    return Source.of(origin, ids, labels, contents, declared, splits).warning(*shards[0].warnings)
 
 
 Field = tuple[str, ...]
@@ -54,7 +57,9 @@ class _Shard:
     encoded: Field
     paths: Field
     labels: Field
+    splits: Field
     classes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
         with _opened(self.file) as table:
@@ -82,7 +87,7 @@ def _opened(file: Place) -> Iterator[pq.ParquetFile]:
 def _describe(file: Place, options: TableOptions) -> _Shard:
     with _opened(file) as table:
         schema = table.schema_arrow
-    image, label = options.find(schema.names, file)
+    image, label, split, warnings = options.find(schema.names, file)
     kind = _value_type(schema.field(image).type)
     encoded: Field = ()
     paths: Field = ()
@@ -96,12 +101,20 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
     if not (encoded or paths):
         raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
 
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    names = metadata.get("info", {}).get("features", {}).get(label, {}).get("names") or []
+    splits = (split,) if split and _value_type(schema.field(split).type) in TEXT else ()
+    return _Shard(file, encoded, paths, (label,), splits, _declared_classes(schema, label), warnings)
+
+
+def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:
+    try:
+        names = list(
+            map(str, json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
+        )
+    except (KeyError, TypeError, ValueError):  # There is no metadata, or this is no ClassLabel.
+        return ()
     # ImageNet has two classes called crane.
     repeats = Counter(names)
-    classes = tuple(name if repeats[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
-    return _Shard(file, encoded, paths, (label,), classes)
+    return tuple(name if repeats[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
 
 
 def _value_type(kind: pa.DataType) -> pa.DataType:

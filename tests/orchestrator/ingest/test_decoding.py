@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,6 +21,10 @@ from tests.support import encode, picture
         (Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG", (0, 255, 255)),
         (Image.new("I;16", (8, 8), 32896), "PNG", (128, 128, 128)),
         (Image.new("I;16", (8, 8), 32896), "TIFF", (128, 128, 128)),
+        (Image.new("I;16", (8, 8), 32896), "PPM", (128, 128, 128)),
+        (Image.new("I", (8, 8), 200), "TIFF", (200, 200, 200)),
+        (Image.new("F", (8, 8), 0.4), "TIFF", (102, 102, 102)),
+        (Image.new("F", (8, 8), 32896), "TIFF", (128, 128, 128)),
         (Image.new("RGB", (8, 8), (10, 120, 240)), "WEBP", (10, 120, 240)),
     ],
 )
@@ -29,6 +35,13 @@ def test_every_mode_gives_the_colour_that_a_person_sees(image, format, colour):
 def test_exif_rotation_is_applied():
     pixels, exif = np.arange(48, dtype=np.uint8).reshape(4, 4, 3), Image.Exif()
     exif[0x0112] = 6  # Show turned a quarter clockwise.
+    assert np.array_equal(decode(encode(pixels, exif=exif), 4), np.rot90(pixels, -1))
+
+
+def test_a_broken_exif_tag_spoils_neither_the_picture_nor_its_rotation():
+    pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
+    turn, text_for_a_number = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", 0x011A, 2, 2, b"x")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turn + text_for_a_number + bytes(4)
     assert np.array_equal(decode(encode(pixels, exif=exif), 4), np.rot90(pixels, -1))
 
 
@@ -67,7 +80,3 @@ def test_a_large_rotated_jpeg_gives_the_same_square_as_its_lossless_copy():
         decode(encode(photo, format, exif=exif), 64).astype(int) for format in ("JPEG", "TIFF")
     )
     assert np.abs(lossy - lossless).mean() < 1.5
-
-
-def test_floating_point_grey():
-    assert (decode(encode(Image.new("F", (4, 4), 0.4), "TIFF"), 4) == 102).all()

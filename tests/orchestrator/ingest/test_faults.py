@@ -2,7 +2,9 @@
 
 import json
 import unicodedata
+from functools import partial
 
+import pandas as pd
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -63,6 +65,7 @@ def test_numbers_take_the_names_that_another_split_declares(check, tmp_path, nam
         )
     report = check()
     assert (report["classes"], report["class_counts"]["val"]) == (["dog", "cat"], {"dog": 0, "cat": 2})
+    assert "take another split's names: 0 is 'dog'" in report["warnings"][0]
 
 
 def test_one_name_as_macos_and_linux_spell_it(check):
@@ -132,6 +135,45 @@ def test_a_class_balanced_subset(check):
     ]
     report = check(*names, "val/a/1.png", options=["--set", "data.images_per_class=4"])
     assert report["class_counts"]["train"] == {"a": 4, "b": 4, "c": 2}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_a_split_column_divides_a_table(check, tmp_path, suffix):
+    names = [f"{number}.png" for number in range(7)]
+    splits = ["train", "Train", "train", "valid", "valid", "test", "extra"]
+    table = pd.DataFrame({"path": names, "vote": list("abbaaaa"), "label": list("aaaabba"), "split": splits})
+    file = tmp_path / f"pets.{suffix}"
+    writers = {"csv": table.to_csv, "jsonl": partial(table.to_json, orient="records", lines=True)}
+    writers.get(suffix, table.to_parquet)(file)
+    for options in [], ["--train", str(file), "--val", str(file)]:
+        report = check(*names, options=["--label-column", "vote", *options])
+        counts = {split: list(of_class.values()) for split, of_class in report["class_counts"].items()}
+        assert counts == {"train": [1, 2], "val": [1, 1], "test": [0, 1]}
+        assert "in no known split are not used: 1" in report["warnings"][0]
+        assert "trusted labels are read from the column 'label'" in report["warnings"][-1]
+
+
+@pytest.mark.parametrize(
+    ("names", "files", "warning"),
+    [
+        ([*TWO_CLASSES, "test/1.png"], {}, "The test split has no labels"),
+        (TWO_CLASSES, {"test.csv": "id\n1.png"}, "The test split has no labels"),
+        (TWO_CLASSES, {"test.csv": "id,label\n1.png,-1"}, "The test split has no labels"),
+        (TWO_CLASSES, {"train/fixed.csv": "path,label"}, "give its path: 'fixed.csv'"),
+        (TWO_CLASSES, {"train/c/1.dcm": ""}, "hold no images, so they are no classes: 'c'"),
+        (["train/a/1.png", "train/b/1.png", "plots/1.png"], {}, "'train' is read as a class"),
+        ([*TWO_CLASSES, "train/A/1.png"], {}, "nearly the same: 'A', 'a'"),
+        ([*TWO_CLASSES, "train/1/1.png", "train/1.0/1.png"], {}, "nearly the same: '1', '1.0'"),
+        ([*TWO_CLASSES, "train/nan/1.png"], {}, "'nan' is read as a class"),
+        (
+            TWO_CLASSES,
+            {"train.csv": "id,label\na/1,a\nb/1,b\nb/1,a"},
+            "repeat a path count as more images: 1",
+        ),
+    ],
+)
+def test_what_may_be_a_mistake_gets_a_warning(check, names, files, warning):
+    assert warning in check(*names, files=files)["warnings"][0]
 
 
 def test_a_named_split_outranks_the_roots(check, tmp_path):

@@ -30,6 +30,7 @@ def listing(root):
 
 def test_folders_ignore_clutter_and_read_nested_and_linked_files(tmp_path):
     clutter = [".DS_Store", "__MACOSX/a/._1.jpg", ".cache/1.jpg", "a/notes.txt", "a/._1.jpg", "docs/a.txt"]
+    clutter += ["$RECYCLE.BIN/1.jpg"]
     root = write_files(tmp_path / "root", dict.fromkeys([*clutter, "a/deep/1.JPG", "loose.png"], b"x"))
     (root / "b").symlink_to(write_files(tmp_path / "elsewhere", {"2.webp": b"y"}))
     (root / "a/loop").symlink_to(root)
@@ -60,17 +61,54 @@ def test_a_root_of_folders_or_tables(tmp_path, to_s3):
     assert listing(tmp_path) == listing(to_s3(tmp_path)) == expected
 
 
-def test_a_hugging_face_repository(tmp_path):
-    for number, name in enumerate(
-        ["train-00000-of-00002", "train-00001-of-00002", "validation-00000-of-00001"]
-    ):
-        write_parquet(tmp_path / f"data/{name}.parquet", image=[{"bytes": b"x", "path": "x"}], label=[number])
+@pytest.mark.parametrize(
+    "pattern", ["data/{}-{}-of-2", "plain_text/{}-{}-of-2", "pets-{}-{}", "split={}/{}", "pets/default/{}/{}"]
+)
+def test_parquet_files_are_told_apart_by_split(tmp_path, pattern):
+    for number, split in enumerate(["train", "train", "validation"]):
+        file = tmp_path / f"{pattern.format(split, number)}.parquet"
+        write_parquet(file, image=[{"bytes": b"x", "path": "x"}], label=[number])
     assert listing(tmp_path) == {"train": [("x", "0"), ("x", "1")], "val": [("x", "2")]}
 
 
 def test_a_hugging_face_image_folder_takes_its_labels_from_the_metadata(tmp_path):
     write_files(tmp_path, {"train/shard/1.png": "", "train/metadata.csv": "file_name,label\nshard/1.png,a"})
     assert listing(tmp_path) == {"train": [("shard/1.png", "a")]}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"images/1.png": "", "labels.csv": "path,label\nimages/1.png,a"}, ["a"]),
+        ({"a/1.png": "", "b/1.png": "", "metadata.csv": "file_name,text\na/1.png,Hello"}, ["a", "b"]),
+        ({"bullet_train/x/1.png": "", "blood_test/1.png": ""}, ["blood_test", "bullet_train"]),
+    ],
+)
+def test_a_folder_takes_its_labels_from_where_they_are(tmp_path, files, expected):
+    assert open_source(write_files(tmp_path, files)).labels.to_pylist() == expected
+
+
+def test_a_preview_does_not_hide_a_parquet_file(tmp_path):
+    write_parquet(write_files(tmp_path, {"preview.png": ""}) / "pets.parquet", image=[b"x"], label=["a"])
+    assert open_source(tmp_path).labels.to_pylist() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["seg_train/a/1.png", "seg_test/a/1.png", "seg_pred/1.png"], "look like splits"),
+        (["train/a/1.png", "eval/a/1.png"], "look like splits"),
+        (["trainset.parquet", "testset.parquet"], "files of different splits"),
+        (["pets.parquet", "pets_test.parquet"], "files of different splits"),
+        (["images/1.png", "a.csv", "b.csv"], "the tables 'a.csv', 'b.csv'. Name one"),
+        (["IMG_1.png", "DSC_1.png"], "no class folders"),
+    ],
+)
+def test_splits_and_prefixes_never_become_classes_or_merge(tmp_path, files, message):
+    root = write_files(tmp_path / "training", dict.fromkeys(files, ""))
+    assert not listing(root)
+    with pytest.raises(InputError, match=message):
+        open_source(root)
 
 
 def test_a_class_called_train_makes_no_root(tmp_path):

@@ -2,6 +2,8 @@
 
 import unicodedata
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from orchestrator.errors import InputError
@@ -40,6 +42,10 @@ def read(tmp_path):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("images/2", "path,label\nimages/2"),
         ',Image Path,true_label,LABEL,note\n0,images/1.jpg,x,cat,"a\nb"\n1,./images/2.jpg,x,dog\n',
+        'path,label,note\nimages/1.jpg,cat,"one,\ntwo, three, four"\nimages/2.jpg,dog\n',
+        pytest.param(f"path,label,mask\nimages/1.jpg,cat,{'1 ' * 99_999}\nimages/2.jpg,dog", id="long cell"),
+        CLEAN.replace("images/", ""),
+        CLEAN.replace("images/", "").replace(".jpg", ""),
     ],
 )
 def test_a_messy_file_reads_as_the_clean_one(read, text):
@@ -86,13 +92,17 @@ def test_named_columns_are_for_training_and_serve_trusted_tables_only_as_a_last_
     ("content", "name", "message"),
     [
         ("", "a.csv", "is empty"),
-        ("1.jpg,cat\n", "a.csv", "no column such as image or path. Its columns are: 1.jpg, cat"),
-        ("path;true_label\n1.jpg;a", "a.csv", "Its columns are: path, true_label. .*--label-column"),
+        ("1.jpg,cat\n", "a.csv", "no column such as image or path. Its header names: 1.jpg, cat"),
+        ("path;true_label\n1.jpg;a", "a.csv", "Its header names: path, true_label. .*--label-column"),
         ("path,class,category\n1.jpg,a,b", "a.csv", "has the columns class and category"),
         ("path,label,label\n1.jpg,a,b", "a.csv", "has the columns label and label"),
         (CLEAN + "\n3,4.jpg,cat\n", "a.csv", "line 5 .* more cells than the header"),
         ('path,label,note\n1.jpg,a,"open\n2.jpg,b,\n', "a.csv", "line 2 .* unexpected end"),
         ('path,label\n1.jpg,"a\n2.jpg,b"\n', "a.csv", "line 2 .* quote left open"),
+        ('path,label,note\n1.jpg,a,"tall\n2.jpg,b,6"\n', "a.csv", "line 2 .* holds the rows after it"),
+        (CLEAN + "\0\0", "a.csv", "NUL bytes"),
+        ('{"image": "1\\u0000.jpg", "label": 1}', "a.jsonl", "holds a NUL character"),
+        ('{"image": "1\\ud800.jpg", "label": 1}', "a.jsonl", "Line 1 .* surrogates"),
         ((CLEAN + "3.jpg,café").encode("cp1252"), "a.csv", r"not UTF-8 text \(see line 4\)"),
         (CLEAN.encode("utf-16"), "a.csv", "not UTF-8"),
         ("path,label\nhttp://localhost/1.jpg,a", "a.csv", "is a URL"),
@@ -115,6 +125,15 @@ def test_parquet_reads_only_the_named_label_column(tmp_path):
     assert open_source(path, label_column="true_label").labels.to_pylist() == ["cat"] * 3
 
 
+@pytest.mark.parametrize(
+    "metadata", ["null", "{", '{"info": {"features": null}}', '{"info": {"features": {"label": [{}]}}}']
+)
+def test_parquet_metadata_that_names_no_classes_is_passed_over(tmp_path, metadata):
+    table = pa.table({"image": [b"x"], "label": [3]}, metadata={"huggingface": metadata})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert open_source(tmp_path).labels.to_pylist() == ["3"]
+
+
 def test_parquet_shards_share_the_names_that_one_of_them_has(tmp_path):
     write_parquet(tmp_path / "1.parquet", image=[b"x", b"x"], label=[2.0, float("nan")])
     write_parquet(tmp_path / "2.parquet", ["crane", "dog", "crane"], image=[b"x"], label=[0])
@@ -124,7 +143,7 @@ def test_parquet_shards_share_the_names_that_one_of_them_has(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"image": [b"x"], "true_label": [0]}, "Its columns are: image, true_label"),
+        ({"image": [b"x"], "true_label": [0]}, "Its header names: image, true_label"),
         ({"image": [b"x"], "label": [0.5]}, "text or a whole number"),
         ({"image": [b"x"], "label": [2]}, "has the label 2, but names only 2 classes"),
         ({"image": [b"x"], "label": [-2]}, "has the label -2"),

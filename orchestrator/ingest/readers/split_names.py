@@ -1,0 +1,40 @@
+"""Telling train, val and test by name: in paths, and in a table's split column."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from orchestrator.ingest.source import Source
+from trainables.shards import SplitName
+
+SPLIT_NAMES: dict[SplitName, str] = {
+    "train": "train(ing)?",
+    "val": "val(id(ation)?)?",
+    "test": "test(ing)?",
+}
+# Some use these for val and some for test, so they are noticed but never taken for either.
+UNCLEAR_NAMES = "dev|eval(uation)?|holdout"
+
+
+def splits_mentioned(path: str) -> set[str]:
+    """Of seg_train, split=test/1.parquet and the like."""
+    words = re.findall("[a-z]+", path.lower())
+    patterns = [*SPLIT_NAMES.items(), ("unclear", UNCLEAR_NAMES)]
+    return {split for split, pattern in patterns if any(re.fullmatch(f"({pattern})(set)?", w) for w in words)}
+
+
+def divide(source: Source) -> dict[SplitName, Source]:
+    """A table's rows by its split column. Empty unless that names two splits or more."""
+    if source.splits is None:
+        return {}
+    rows = {split: _matching(source.splits, pattern) for split, pattern in SPLIT_NAMES.items()}
+    parts = {split: source.select(wanted) for split, wanted in rows.items() if wanted.any()}
+    return parts if len(parts) + _matching(source.splits, UNCLEAR_NAMES).any() > 1 else {}
+
+
+def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    matches = pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$", ignore_case=True)
+    return matches.fill_null(False).to_numpy(zero_copy_only=False)
