@@ -41,7 +41,7 @@ class TrialSize:
     at_once: int
 
 
-def size_trials(wanted: Resources, nodes: Sequence[Node], trials: int) -> TrialSize:
+def size_trials(wanted: Resources, nodes: Sequence[Node], trials: int, is_search: bool = True) -> TrialSize:
     """Never more trials at once than fit, so that none holds resources while it waits for others."""
     gpus = wanted.gpus_per_worker
     if gpus is None:
@@ -63,7 +63,16 @@ def size_trials(wanted: Resources, nodes: Sequence[Node], trials: int) -> TrialS
         room = min(room, wanted.max_gpus * _how_many(gpus, 1))
 
     # A sweep that is started all at once is a random search, so by default it runs in about three waves.
-    at_once = min(room, trials, wanted.max_concurrent_trials or max(2, math.ceil(trials / 3)))
+    wave = max(2, math.ceil(trials / 3)) if is_search else trials
+    at_once = min(room, trials, wanted.max_concurrent_trials or wave)
+    # Ray would pack two trials on each GPU, and leave the other GPUs idle.
+    whole = worker | {"GPU": 1}
+    if (
+        gpus
+        and not wanted.gpus_per_worker
+        and at_once <= min(_room(whole, nodes), wanted.max_gpus or math.inf)
+    ):
+        worker = whole
     if not gpus and not wanted.cpus_per_worker:
         sizes = range(1, MOST_CPUS_A_WORKER + 1)
         worker["CPU"] = max(cpus for cpus in sizes if _room({"CPU": cpus}, nodes) >= at_once)

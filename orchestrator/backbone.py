@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.config import Config
 from orchestrator.errors import InputError, root_cause
 from orchestrator.ingest.sizes import Sides, Sizes
-from trainables.backbones import BackboneError
+from trainables.backbones import BackboneError, is_factory
 from trainables.shards import Manifest
 from trainables.specs import Architecture, Channels
 
@@ -26,10 +26,12 @@ class Network:
     mean: Channels | None = None
     """On a scale of 0 to 1. None to use the data's own."""
     std: Channels | None = None
+    code: str | None = None
+    """A digest of the file that holds a factory, so that an edited network is a new one."""
 
     @property
     def fingerprint(self) -> str | None:
-        return hashlib.sha256(self.weights).hexdigest()[:20] if self.weights else None
+        return _digest(self.weights) if self.weights else None
 
     def architecture(self, manifest: Manifest) -> Architecture:
         return Architecture(
@@ -51,7 +53,7 @@ def choose_network(config: Config, sides: Sides) -> Network:
         return Network(backbone.name, sizes, mean=backbone.mean, std=backbone.std)
 
     from trainables.backbones.inspection import inspect_backbone, takes_size
-    from trainables.backbones.libraries import habits_of
+    from trainables.backbones.libraries import factory_source, habits_of
 
     size = data.image_size
     try:
@@ -67,6 +69,7 @@ def choose_network(config: Config, sides: Sides) -> Network:
             )
             size = size or options[-1]
         features, weights = inspect_backbone(backbone.name, size, backbone.is_pretrained, backbone.weights)
+        code = _digest(factory_source(backbone.name)) if is_factory(backbone.name) else None
     except Exception as error:  # A library, a hub or the user's own code can fail in any way.
         cause = error if isinstance(error, BackboneError) else f"{type(error).__name__}: {root_cause(error)}"
         where = f" at {size} x {size} pixels" if size else ""
@@ -78,4 +81,9 @@ def choose_network(config: Config, sides: Sides) -> Network:
         weights=weights,
         mean=backbone.mean or (habits.mean if weights else None),
         std=backbone.std or (habits.std if weights else None),
+        code=code,
     )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]

@@ -28,10 +28,12 @@ def run_pipeline(config: Config, terminal: Terminal | None = None) -> Summary:
     dataset = open_dataset(config.data, terminal)
     network = choose_network(config, dataset.sides)
     data = prepare(dataset, network.sizes.stored, config.data, locations.cache_folder(config), terminal)
-    identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint)
+    identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint, network.code)
 
     with claim_run_folder(locations.out_folder(config, identity), identity) as folder:
-        if folder.summary.exists():
+        started -= sum(folder.state.finished_steps.values())
+        is_new = not folder.summary.exists()
+        if not is_new:
             terminal.say("This run has already finished. For a new one, change --seed or --out.")
         else:
             with start_run(config, data, network, folder, terminal) as run:
@@ -43,10 +45,10 @@ def run_pipeline(config: Config, terminal: Terminal | None = None) -> Summary:
                 choice = choose_ensemble(run, steps)
                 scores = score_and_export(run, choice)
                 model = register(run, choice, scores, dataset.sources["val"])
-                conclude(run, choice, scores, model, time.perf_counter() - started)
+                conclude(run, choice, scores, model, dataset.warnings, time.perf_counter() - started)
 
     summary = Summary.read(folder.summary)
-    show_summary(summary, folder.path, terminal)
+    show_summary(summary, folder.path, terminal, is_new)
     return summary
 
 

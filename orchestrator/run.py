@@ -52,12 +52,14 @@ class Run:
         """What trials read: the prepared images, or a frozen backbone's features of them."""
         if not self.architecture.frozen_features:
             return self.data.folder
-        key = f"{self.data.manifest.fingerprint} {self.network.fingerprint} {self.architecture!r}"
+        key = repr(
+            (self.data.manifest.fingerprint, self.network.fingerprint, self.network.code, self.architecture)
+        )
         return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
 
-    def size_trials(self, trials: int) -> TrialSize:
+    def size_trials(self, trials: int, is_search: bool = True) -> TrialSize:
         try:
-            return size_trials(self.config.resources, node_resources(), trials)
+            return size_trials(self.config.resources, node_resources(), trials, is_search)
         except ResourceError as error:
             raise InputError(str(error)) from None
 

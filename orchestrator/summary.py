@@ -19,7 +19,7 @@ TITLES = {
 
 
 class Result(BaseModel):
-    val_accuracy: float
+    val_accuracy: float | None = Field(description="None if the step gave no model.")
     test_accuracy: float | None
     trials: list[str] = Field(description="What was scored. Only the final model can have several.")
 
@@ -49,15 +49,14 @@ class Summary(Stored):
     notes: list[str]
 
 
-def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:
+def show_summary(summary: Summary, folder: Path, terminal: Terminal, is_new: bool) -> None:
+    """Of an earlier run, nothing is said about `champion`, which may have moved since."""
     table = Table("Accuracy", box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")
     for step, result in summary.results.items():
-        test = "-" if result.test_accuracy is None else f"{result.test_accuracy:.1%}"
-        table.add_row(
-            TITLES[step], f"{result.val_accuracy:.1%}", test, style="bold" if step == "final" else None
-        )
+        cells = ("-" if x is None else f"{x:.1%}" for x in (result.val_accuracy, result.test_accuracy))
+        table.add_row(TITLES[step], *cells, style="bold" if step == "final" else None)
     terminal.show(table)
 
     model = summary.model
@@ -71,8 +70,9 @@ def show_summary(summary: Summary, folder: Path, terminal: Terminal) -> None:
         f"The model disagrees with {summary.flagged:,} of them: see label_issues.csv."
     )
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
-    terminal.say(f"\nRegistered {model.name}, version {model.version}. {model.champion_reason} To use it:\n")
-    uri = f"models:/{model.name}@champion" if model.champion else model.uri
+    reason = f" {model.champion_reason}" if is_new else ""
+    terminal.say(f"\nRegistered {model.name}, version {model.version}.{reason} To use it:\n")
+    uri = f"models:/{model.name}@champion" if model.champion and is_new else model.uri
     terminal.say(
         "    import mlflow, pandas\n"
         f"    mlflow.set_tracking_uri({model.tracking_uri!r})\n"

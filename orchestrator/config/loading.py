@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from orchestrator.config.schema import Config
+from orchestrator.config.schema import Config, absolute
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
@@ -44,8 +44,24 @@ def load_config(
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone
-    cases = {"demo": is_demo, "fine-tuning": backbone.is_pretrained and not backbone.frozen}
+    cases = {"demo": is_demo, "fine-tuning": backbone.is_fine_tuned}
+    if file and "format" in layers[0]:
+        _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])
     return _validate(under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over)
+
+
+def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_tuning: bool) -> None:
+    """A run's config.yaml sets every key, so no other preset or adjustment could change one."""
+    keys = dict(flatten(settings)).keys()
+    if not keys >= dict(flatten(Config().training.model_dump(), "training.")).keys():
+        return
+    saved = _validate([{key: settings[key] for key in settings.keys() & {"preset", "backbone"}}])
+    if preset != saved.preset or (is_fine_tuning and not saved.backbone.is_fine_tuned):
+        what = f"the preset {preset}" if preset != saved.preset else "the lower learning rates of fine-tuning"
+        raise InputError(
+            f"{file} holds every setting of a run, so {what} would have no effect. "
+            "Leave the file out, or edit it."
+        )
 
 
 def _expand_shorthand(layer: Tree) -> Tree:
@@ -118,7 +134,7 @@ def _read(file: Path) -> Tree:
         raise InputError(f"{file} must hold settings as `key: value` lines.")
     for key, value in list(flatten(tree)):
         if key in PATH_KEYS and isinstance(value, str) and value and "://" not in value:
-            tree = _merge(tree, _nest(key, file.parent / Path(value).expanduser()))
+            tree = _merge(tree, _nest(key, absolute(value, file.parent)))
     return tree
 
 

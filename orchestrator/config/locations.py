@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config.loading import flatten
-from orchestrator.config.schema import Config
+from orchestrator.config.schema import Config, absolute
 from orchestrator.errors import InputError
 from orchestrator.places import place_of
 
@@ -31,7 +31,7 @@ def model_name(config: Config) -> str:
 def tracking_uri(config: Config) -> str:
     uri = config.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{_home() / 'mlflow.db'}"
     if uri.startswith(SQLITE):
-        return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).expanduser().absolute()}"
+        return f"{SQLITE}{absolute(uri.removeprefix(SQLITE))}"
     if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
         raise InputError(
             f"The tracking URI {uri} names a folder, where MLflow cannot register models. "
@@ -49,7 +49,12 @@ def cache_folder(config: Config) -> Path:
     return config.data.cache or (_storage() or _home()) / "prepared"
 
 
-def run_identity(config: Config, fingerprint: str, weights_fingerprint: str | None = None) -> dict[str, Any]:
+def run_identity(
+    config: Config,
+    fingerprint: str,
+    weights_fingerprint: str | None = None,
+    code_fingerprint: str | None = None,
+) -> dict[str, Any]:
     """What makes two commands the same run: the data's content, and the settings that shape the result."""
     data_locations = {"train", "val", "test", "image_root", "cache", "ray_from"}
     settings = config.model_dump(
@@ -60,6 +65,7 @@ def run_identity(config: Config, fingerprint: str, weights_fingerprint: str | No
         "tracking_uri": without_password(tracking_uri(config)),
         "data.fingerprint": fingerprint,
         "backbone.weights": weights_fingerprint,
+        "backbone.code": code_fingerprint,
     }
 
 
@@ -76,4 +82,4 @@ def _storage() -> Path | None:
     storage = os.environ.get("COTEACH_STORAGE")
     if storage and "://" in storage:
         raise InputError("COTEACH_STORAGE must be a path on a local or mounted disk, not a URI.")
-    return Path(storage).expanduser().absolute() if storage else None
+    return absolute(storage) if storage else None

@@ -16,6 +16,11 @@ from trainables.specs import Augmentation, Schedule, Share, Spec, Training
 FORMAT = 1
 
 
+def absolute(path: str | Path, start: Path = Path()) -> Path:
+    """With `~` expanded. As in a shell, `~name` is a plain name if there is no such user."""
+    return (start / os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
 def _is_local(value: Any) -> Any:
     if "://" in str(value):
         raise ValueError("must be a path on a local or mounted disk, not a URI")
@@ -24,9 +29,7 @@ def _is_local(value: Any) -> Any:
     return value
 
 
-LocalPath = Annotated[
-    Path, BeforeValidator(_is_local), AfterValidator(lambda path: path.expanduser().absolute())
-]
+LocalPath = Annotated[Path, BeforeValidator(_is_local), AfterValidator(lambda path: absolute(path))]
 
 
 def _data_location(value: Any) -> Any:
@@ -35,7 +38,7 @@ def _data_location(value: Any) -> Any:
     if not str(value).startswith(S3):
         if "://" in str(value):
             raise ValueError("must be a path, or start with s3://")
-        return os.path.abspath(Path(_is_local(value)).expanduser())  # noqa: PTH100
+        return os.path.normpath(absolute(_is_local(value)))
     if re.match(r"s3://[^/]*[@:]", str(value)):
         raise ValueError("must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     return value
@@ -90,6 +93,10 @@ class Backbone(Spec):
     @property
     def is_pretrained(self) -> bool:
         return self.pretrained or self.frozen or self.weights is not None
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return self.is_pretrained and not self.frozen
 
     @model_validator(mode="after")
     def _has_its_weights(self) -> Self:

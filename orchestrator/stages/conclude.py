@@ -5,13 +5,22 @@ from orchestrator.ingest.readers import demo
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
-from orchestrator.summary import RegisteredModel, Result, Summary
+from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
 
 
-def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, seconds: float) -> None:
+def conclude(
+    run: Run, choice: Choice, scores: Scores, model: RegisteredModel, warnings: list[str], seconds: float
+) -> None:
     manifest, folder = run.data.manifest, run.folder
-    rows = {step: (record.best.val_accuracy, [record.id]) for step, record in choice.best_of_step.items()}
+    rows: dict[str, tuple[float | None, list[str]]] = dict.fromkeys(TITLES, (None, []))
+    rows |= {step: (record.best.val_accuracy, [record.id]) for step, record in choice.best_of_step.items()}
     rows["final"] = choice.val_accuracy, [record.id for record in choice.trials]
+    notes = [demo.DESCRIPTION] if run.config.data.train is None else []
+    notes += [
+        f"{TITLES[step]} gave no model, because training diverged. Try a lower learning rate."
+        for step, (_, trials) in rows.items()
+        if not trials
+    ]
     summary = Summary(
         classes=manifest.classes,
         counts={"train": 0, "val": 0, "test": 0} | manifest.counts,
@@ -26,8 +35,8 @@ def conclude(run: Run, choice: Choice, scores: Scores, model: RegisteredModel, s
         },
         best_step=choice.best_step,
         trusted_val=manifest.trusted_val,
-        warnings=Findings.read(run.data.folder / FINDINGS_FILE).warnings(),
-        notes=([demo.DESCRIPTION] if run.config.data.train is None else []) + choice.explain(),
+        warnings=warnings + Findings.read(run.data.folder / FINDINGS_FILE).warnings(),
+        notes=notes + choice.explain(),
     )
     metrics = {
         f"{step}.{name}": value

@@ -15,6 +15,7 @@ from trainables.specs import EnsembleSpec
 @dataclass(frozen=True)
 class Choice:
     best_of_step: dict[str, TrialRecord]
+    """Without the steps that gave no model."""
     trials: list[TrialRecord]
     """Those in the ensemble. The first is the best of all steps."""
     ensemble: EnsembleSpec
@@ -45,7 +46,7 @@ def choose_ensemble(run: Run, steps: Mapping[str, Sequence[TrialRecord]]) -> Cho
     selection = select(probabilities, labels, members, max_members)
     predictions = selection.predict(probabilities).argmax(1)
     return Choice(
-        best_of_step={step: records[0] for step, records in steps.items()},
+        best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
         ensemble=EnsembleSpec(
             checkpoints={run.checkpoint(candidates[row]): t for row, t in selection.temperatures.items()},

@@ -4,8 +4,6 @@ import math
 import shutil
 from pathlib import Path
 
-import ray
-
 from orchestrator.ingest.cache import check_room, drafting
 from orchestrator.run import Run
 from orchestrator.tasks import explaining_failure, on_workers
@@ -13,7 +11,7 @@ from trainables.ray_adapter import write_features
 from trainables.shards import INDEX_FILE, MANIFEST_FILE, shard_file
 
 # A task writes one shard. It must repay building the backbone, and each shard holds a file descriptor.
-FEWEST_IMAGES_A_TASK, MOST_TASKS_A_SPLIT = 1000, 200
+FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_000, 200
 
 
 def compute_features(run: Run) -> None:
@@ -34,17 +32,14 @@ def compute_features(run: Run) -> None:
 def _fill(run: Run, draft: Path) -> None:
     shutil.copy(run.data.folder / MANIFEST_FILE, draft)
     parts = []
+    fewest = FEWEST_IMAGES_A_GPU_TASK if "GPU" in run.size_trials(1).worker else FEWEST_IMAGES_A_TASK
     for split, count in run.data.manifest.counts.items():
         (draft / split).mkdir()
         shutil.copy(run.data.folder / split / INDEX_FILE, draft / split)
-        size = max(FEWEST_IMAGES_A_TASK, math.ceil(count / MOST_TASKS_A_SPLIT))
+        size = max(fewest, math.ceil(count / MOST_TASKS_A_SPLIT))
         for number, start in enumerate(range(0, count, size)):
             rows = range(start, min(start + size, count))
             parts.append((run.data.folder / split, rows, shard_file(draft / split, number)))
 
-    start_task = on_workers(run, write_features, len(parts))
-    pending = [start_task(run.architecture, run.weights, *part) for part in parts]
     with run.terminal.progress("Features", sum(run.data.manifest.counts.values())) as advance:
-        while pending:
-            (done,), pending = ray.wait(pending)
-            advance(ray.get(done))
+        on_workers(run, write_features, [(run.architecture, run.weights, *part) for part in parts], advance)

@@ -26,7 +26,6 @@ class Scores:
 def score_and_export(run: Run, choice: Choice) -> Scores:
     run.terminal.say("Scoring and exporting the ensemble", style="bold")
     manifest = run.data.manifest
-    predict = on_workers(run, predict_split, 2)
     # Held-out images came with the training data, so they are audited too.
     audited: list[SplitName] = ["train"] if manifest.trusted_val else ["train", "val"]
     tested = _rows(run, choice) if "test" in manifest.counts else {}
@@ -34,13 +33,11 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
     with run.step("ensemble") as run_id:
         with run.terminal.progress("Scoring", None), explaining_failure(run, "scoring"):
             exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size, run.weights)
-            auditing = [predict(choice.ensemble, run.inputs, split) for split in audited]
-            testing = [predict(ensemble, run.inputs, "test") for ensemble in tested.values()]
-            (program, torch_version), on_audited, on_test = (
-                ray.get(exporting),
-                ray.get(auditing),
-                ray.get(testing),
-            )
+            calls = [(choice.ensemble, run.inputs, split) for split in audited]
+            calls += [(ensemble, run.inputs, "test") for ensemble in tested.values()]
+            predicted = on_workers(run, predict_split, calls)
+            on_audited, on_test = predicted[: len(audited)], predicted[len(audited) :]
+            program, torch_version = ray.get(exporting)
 
         splits = list(map(run.data.split, audited))
         flagged = write_label_issues(

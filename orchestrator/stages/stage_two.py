@@ -17,6 +17,9 @@ def sweep_stage_two(
     """Search the pair, the forget rate and the learning rate. All trials of a run share an architecture."""
     stage = run.config.stage_two
     best = list(stage_one[: stage.pair_from_top])
+    if len(best) < 2 and not baseline:
+        run.terminal.warn("Stage two is left out: it needs two usable trials to pair, and there is one.")
+        return []
     if len(best) < 2:
         run.terminal.warn("Stage one has only one usable trial, so stage two pairs it with the baseline.")
         best.append(baseline[0])
@@ -36,5 +39,6 @@ def sweep_stage_two(
         starting_points=stage.space.starting_points(list(pairs)),
         method=method,
         parents=lambda params: pairs[params["pair"]],
+        may_diverge=True,
     )
     return run_sweep(run, plan)

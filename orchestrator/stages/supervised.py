@@ -21,6 +21,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         early_stopping=EarlyStopping(enabled=False),
         suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
         method=lambda params: _method(run, params),
+        may_diverge=True,
     )
     return run_sweep(run, plan)
 

@@ -28,6 +28,8 @@ class SweepPlan:
     """How many of the best trials keep their weights."""
     subset: int | None = None
     """Train on about this many images only."""
+    may_diverge: bool = False
+    """The run goes on without this step if every trial diverges. Trials that fail still stop it."""
 
     @property
     def title(self) -> str:

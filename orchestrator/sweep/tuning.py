@@ -46,6 +46,9 @@ def run_sweep(run: Run, plan: SweepPlan) -> list[TrialRecord]:
 
         # `Tuner.fit` returns normally even when every trial failed.
         best_first = ranked(recorder.records.values())
+        if plan.may_diverge and all(record.state == "diverged" for record in recorder.records.values()):
+            run.terminal.warn(f"{plan.title} diverged, so the run goes on without it.")
+            return []
         if not best_first:
             causes = dict.fromkeys(f"{record.state}: {record.error}" for record in recorder.records.values())
             heading = f"no trial of {plan.title.lower()} gave a usable model, so nothing was registered."

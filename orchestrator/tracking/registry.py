@@ -44,7 +44,11 @@ class Registry:
             TRUSTED_VAL: str(manifest.trusted_val),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        version = self.client.create_model_version(self.name, source, run_id, tags)
+        # A run that was interrupted after this point already has its version.
+        earlier = [
+            v for v in self.client.search_model_versions(f"run_id = '{run_id}'") if v.name == self.name
+        ]
+        version = earlier[0] if earlier else self.client.create_model_version(self.name, source, run_id, tags)
         self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
 
@@ -61,6 +65,8 @@ class Registry:
         if CHAMPION not in self.client.get_registered_model(self.name).aliases:
             return True, "It is the champion, as there was none."
         champion = self.client.get_model_version_by_alias(self.name, CHAMPION)
+        if champion.version == version.version:
+            return True, "It is the champion."
         stays = f"Version {champion.version} stays champion"
         if champion.tags.get(CLASSES) != version.tags[CLASSES]:
             return False, f"{stays}: the two have different classes."

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from orchestrator.config.loading import flatten
@@ -52,8 +53,8 @@ class Tracker:
 
     @contextmanager
     def parent_run(self, folder: RunFolder, config: Mapping[str, Any], manifest: Manifest) -> Iterator[None]:
-        """The run of the whole pipeline. A folder keeps the same one when it is continued."""
-        if folder.state.mlflow_run_id:
+        """The run of the whole pipeline. A continued folder keeps its own, unless that was deleted."""
+        if folder.state.mlflow_run_id and self._is_active(folder.state.mlflow_run_id):
             self.run_id = folder.state.mlflow_run_id
             self.client.update_run(self.run_id, status="RUNNING")
         else:
@@ -94,6 +95,14 @@ class Tracker:
             params=[Param(key, str(value)) for key, value in (params or {}).items()],
             tags=[RunTag(key, str(value)) for key, value in (tags or {}).items()],
         )
+
+    def _is_active(self, run_id: str) -> bool:
+        try:
+            return self.client.get_run(run_id).info.lifecycle_stage == "active"
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
 
     @contextmanager
     def _ending(self, run_id: str) -> Iterator[None]:

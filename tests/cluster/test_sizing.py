@@ -16,7 +16,8 @@ GPUS = [{"CPU": 0}, *[{"CPU": 16, "GPU": 4, "accelerator_type:A100": 1}] * 2, {"
         ({"runner": "train"}, LAPTOP, 12, ("train", {"CPU": 1}, 2)),
         ({"cpus_per_worker": 2}, LAPTOP, 12, ("actor", {"CPU": 2}, 1)),
         ({}, [{"CPU": 16}], 12, ("actor", {"CPU": 4}, 4)),
-        ({}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 4)),
+        ({}, GPUS, 12, ("train", {"CPU": 1, "GPU": 1}, 4)),
+        ({"max_gpus": 3}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 4)),
         ({}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.5}, 18)),
         ({"max_concurrent_trials": 12}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 12)),
         ({"max_gpus": 3}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.5}, 6)),
@@ -40,6 +41,10 @@ def test_sizes(wanted, nodes, trials, expected):
 def test_a_trial_that_fits_no_node_is_refused(wanted):
     with pytest.raises(ResourceError, match="the nodes have: 2 CPU"):
         size_trials(Resources(**wanted), LAPTOP * 3, 4)
+
+
+def test_work_that_is_no_search_uses_all_the_room_that_it_may():
+    assert size_trials(Resources(max_gpus=5), GPUS, 12, is_search=False).at_once == 10
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=5), st.integers(1, 200))

@@ -41,6 +41,16 @@ def test_when_every_trial_diverges_nothing_is_registered(machine, data_options, 
     assert failed == ["out", "stage_one", "stage_one-000", "stage_one-001"]
 
 
+def test_stage_one_is_registered_though_the_other_steps_diverge(machine, data_options, tmp_path):
+    settings = ["baseline.learning_rate=1e30", "stage_two.space.learning_rate=1e30", "stage_one.trials=2"]
+    result = machine.pipeline(*data_options, *(f"--set={x}" for x in settings), "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "Stage two (Co-teaching) gave no model" in result.stdout
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    empty = [step for step, row in summary["results"].items() if row["val_accuracy"] is None]
+    assert (empty, summary["best_step"]) == (["baseline", "stage_two"], "stage_one")
+
+
 def test_an_interrupted_run_keeps_its_finished_steps(machine, data_options, tmp_path):
     out = tmp_path / "out"
     options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]

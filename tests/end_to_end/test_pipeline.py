@@ -109,7 +109,8 @@ def test_the_champion_loads_without_this_package_or_ray(run, machine, folders):
 def test_the_resolved_config_is_the_same_run(run, machine):
     result = machine.pipeline(run.out / "config.yaml")
     assert result.returncode == 0
-    assert "already finished" in result.stdout and "version 1." in result.stdout
+    assert "already finished" in result.stdout and "models:/colours/1" in result.stdout
+    assert "champion" not in result.stdout
 
 
 def test_other_settings_in_the_same_folder_are_refused(run, machine):

@@ -137,3 +137,12 @@ def test_nothing_in_a_weights_file_is_run(tmp_path):
     with pytest.raises(InputError, match="not a state dict of plain tensors"):
         choose("test_resnet", weights=tmp_path / "model.pth")
     assert not (tmp_path / "opened").exists()
+
+
+def test_an_edited_factory_is_another_network(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    codes = []
+    for layer in "ReLU", "Tanh", "ReLU":
+        (tmp_path / "edited.py").write_text(f"import torch\nbuild = torch.nn.{layer}\n")
+        codes.append(choose("edited:build").code)
+    assert codes[0] == codes[2] != codes[1]

@@ -7,6 +7,7 @@ package.module:function                 a user's factory
 """
 
 import difflib
+import inspect
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -135,6 +136,11 @@ def _from_factory(path: str) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise BackboneError(f"it must return a torch.nn.Module, but returns {type(network).__name__}")
     return network
+
+
+def factory_source(path: str) -> bytes:
+    """The file of a factory that has been built."""
+    return Path(inspect.getfile(sys.modules[path.partition(":")[0]])).read_bytes()
 
 
 @torch.no_grad()

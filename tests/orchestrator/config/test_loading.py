@@ -21,7 +21,18 @@ def file(tmp_path):
 def test_every_preset_loads_and_survives_a_round_trip(preset, file):
     config = with_set(f"preset={preset}", "data.train=a", "data.val=b", "stage_one.space.p=0.2")
     file.write_text(yaml.safe_dump(config.model_dump(mode="json")))
-    assert load_config(file) == config
+    assert load_config(file) == config == with_set(f"preset={preset}", file=file)
+
+
+@pytest.mark.parametrize("change", ["preset=smoke", "backbone={name: resnet18, pretrained: true}"])
+def test_a_runs_config_refuses_a_change_that_it_would_undo(change, file):
+    file.write_text(yaml.safe_dump(with_set("preset=quick").model_dump(mode="json")))
+    with pytest.raises(InputError, match="would have no effect"):
+        with_set(change, file=file)
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    assert with_set("out=~no such user").out.name == "~no such user"
 
 
 def test_the_command_line_beats_the_file_which_beats_the_preset(file):

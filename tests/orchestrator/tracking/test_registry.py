@@ -1,6 +1,7 @@
 """The packaged model and its aliases, in a real MLflow store."""
 
 import base64
+import uuid
 
 import mlflow.pyfunc
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from mlflow.exceptions import MlflowException
 
 from orchestrator.errors import InputError
-from orchestrator.run_folder import RunFolder
+from orchestrator.run_folder import RunFolder, claim_run_folder
 from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
@@ -45,14 +46,18 @@ def add_version(uri, trial, prepared, folders, tmp_path):
     tracker = Tracker(uri, tmp_path.name)
     registry = Registry(tracker)
 
-    def add(score, **changes):
-        version = registry.add_version(trial / "model", prepared.manifest.model_copy(update=changes), score)
-        _, reason = registry.challenge_champion(version, open_source(folders / "val"))
+    def add(score, out=None, **changes):
+        manifest = prepared.manifest.model_copy(update=changes)
+        with (
+            claim_run_folder(tmp_path / (out or uuid.uuid4().hex), {}) as folder,
+            tracker.parent_run(folder, {}, manifest),
+        ):
+            version = registry.add_version(trial / "model", manifest, score)
+            _, reason = registry.challenge_champion(version, open_source(folders / "val"))
         aliases = tracker.client.get_registered_model(tracker.name).aliases
         return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason
 
-    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
-        yield add
+    return add
 
 
 def test_original_files_give_the_probabilities_of_validation(model, trial, folders):
@@ -104,6 +109,22 @@ def test_on_other_validation_images_the_champion_is_scored_again(add_version):
     latest, champion, reason = add_version(0.9, val_fingerprint="other")
     assert (latest, champion) == (2, 1)
     assert "90.0% (cross-fitted) against version 1's 100.0%" in reason
+
+
+def test_a_run_that_registers_again_keeps_its_one_version(add_version):
+    add_version(0.5, out="same")
+    assert add_version(0.5, out="same") == (1, 1, "It is the champion.")
+
+
+@pytest.mark.parametrize("lost", ["run", "store"])
+def test_a_folder_whose_mlflow_run_is_gone_gets_another(uri, prepared, tmp_path, lost):
+    tracker, folder = Tracker(uri, "lost"), RunFolder(tmp_path, {})
+    gone = tracker.client.create_run(tracker.experiment_id).info.run_id
+    tracker.client.delete_run(gone)
+    folder.state.mlflow_run_id = gone if lost == "run" else uuid.uuid4().hex
+    with tracker.parent_run(folder, {}, prepared.manifest):
+        info = tracker.client.get_run(RunFolder(tmp_path, {}).state.mlflow_run_id).info
+    assert (info.lifecycle_stage, info.status) == ("active", "RUNNING")
 
 
 def test_a_deleted_experiment_is_refused(uri):
