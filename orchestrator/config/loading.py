@@ -37,7 +37,7 @@ def load_config(
     given = dict(flatten(reduce(_merge, layers, {})))
     is_demo = given.get("data.train") is None
 
-    preset = given.get("preset") or default_preset or ("quick" if is_demo else _preset_for_this_hardware())
+    preset = given.get("preset") or default_preset or ("demo" if is_demo else _preset_for_this_hardware())
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     under, over = [_expand_shorthand(_read(PRESETS[preset]))], [*layers, {"preset": preset}]

@@ -10,3 +10,4 @@ stage_one:
 stage_two:
   trials: 2
   epochs: 1
+ensemble: {max_members: 2}
