@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
@@ -9,6 +11,7 @@ from unittest import mock
 import ray
 
 from cluster.address import has_cluster
+from cluster.nodes import node_resources
 
 # Images travel by memory map, so Ray's store holds little more than one exported model.
 OBJECT_STORE_BYTES = 1 << 30
@@ -20,18 +23,17 @@ def ray_session(quiet: bool = False) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if has_cluster():
             ray.init(logging_level=logging.WARNING, log_to_driver=not quiet)
         else:
             _start_private_cluster()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own.
         yield
     finally:
         ray.shutdown()
-
-
-def node_resources() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def has_gpu() -> bool:

@@ -1,7 +1,6 @@
 """Which given labels the final model doubts, and what share of them is probably wrong."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from scipy.sparse import csr_array
 from orchestrator.spreadsheet import write_csv
 from trainables.shards import Split
 from trainables.specs import Predictions
+from trainables.storage import Location
 
 Labels = NDArray[np.int64]
 
@@ -17,7 +17,7 @@ EM_ROUNDS = 50
 
 
 def write_label_issues(
-    path: Path, classes: Sequence[str], audited: Sequence[tuple[Split, Predictions]]
+    path: Location, classes: Sequence[str], audited: Sequence[tuple[Split, Predictions]]
 ) -> int:
     """Every image of these splits, most suspect first. Returns how many are flagged."""
     ids = [id for split, _ in audited for id in split.index["id"].to_pylist()]

@@ -1,6 +1,7 @@
 """The `coteach` command. Heavy imports wait until a command needs them, so that `--help` is quick."""
 
 import json
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from orchestrator.errors import InputError, RunError
+from orchestrator.budget import Budget
+from orchestrator.errors import InputError, RunError, storage_advice
 from search_spaces.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ Assignments = Annotated[
 CONFIG_KEYS = {
     **{name: f"data.{name}" for name in ("train", "val", "test", "label_column", "image_column")},
     **{name: f"backbone.{name}" for name in ("pretrained", "frozen")},
-    **{name: name for name in ("preset", "backbone", "name", "out", "tracking_uri", "seed")},
+    **{name: name for name in ("preset", "backbone", "name", "out", "tracking_uri", "seed", "time_budget")},
 }
 
 
@@ -66,18 +68,21 @@ def run(
     pretrained: Pretrained = False,
     frozen: Frozen = False,
     name: Annotated[str | None, _option("Of the MLflow experiment and the registered model.", "TEXT")] = None,
-    out: Annotated[str | None, _option("The run's folder. Default: under ~/coteach/runs.", "DIR")] = None,
+    out: Annotated[str | None, _option("A folder or s3:// URI. Default: in ~/coteach/runs.", "DIR")] = None,
     tracking_uri: Annotated[str | None, _option("MLflow. Default: SQLite in ~/coteach.", "URI")] = None,
     seed: Annotated[int | None, _option("Of the search and of training. Default: 0.", "N")] = None,
+    time_budget: Annotated[str | None, _option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Search, train and register a classifier. With no data, run the built-in demo."""
-    with _exit_statuses("Stopped. The same command again continues after the last finished step."):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` and Slurm send it.
+    with _exit_statuses("Stopped. The same command again continues the run."):
         config = _load_config(config_file, context.params, assignments)
+        budget = Budget(config.time_budget)  # Before the imports, which take seconds.
 
         from orchestrator.pipeline import run_pipeline
 
-        run_pipeline(config)
+        run_pipeline(config, budget=budget)
 
 
 @app.command()
@@ -126,12 +131,15 @@ def _load_config(
 @contextmanager
 def _exit_statuses(when_stopped: str) -> Iterator[None]:
     from trainables.files import FormatError
+    from trainables.storage import is_storage_fault
 
     try:
         yield
     except (InputError, FormatError) as error:
         _exit(2, f"Error: {error}")
     except OSError as error:
+        if is_storage_fault(error):
+            _exit(1, f"The run failed: {storage_advice(error)}")
         if error.filename is None:
             raise
         _exit(2, f"Error: Cannot use {error.filename}: {error.strerror}.")

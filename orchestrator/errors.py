@@ -11,6 +11,13 @@ class RunError(RuntimeError):
     """The run could not finish. Exit status 1."""
 
 
+def storage_advice(fault: object) -> str:
+    return (
+        f"the storage is full or out of reach ({fault}). "
+        "Nothing is lost: once that is mended, the same command continues the run."
+    )
+
+
 def root_cause(error: object) -> str:
     """One line for a worker's error, whose text Ray has wrapped in tracebacks."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]

@@ -5,13 +5,17 @@ Each step stores its result before the next starts. `python -m orchestrator.pipe
 
 import time
 
+from cluster.address import has_cluster
 from orchestrator.backbone import choose_network
+from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
+from orchestrator.preflight import check_nodes
 from orchestrator.run import start_run
-from orchestrator.run_folder import claim_run_folder
+from orchestrator.run_folder import claim_run_folder, differences, first_fitting
 from orchestrator.stages.conclude import conclude
+from orchestrator.stages.distribute import distribute
 from orchestrator.stages.ensemble import choose_ensemble
 from orchestrator.stages.features import compute_features
 from orchestrator.stages.register import register
@@ -22,30 +26,40 @@ from orchestrator.summary import Summary, show_summary
 from orchestrator.terminal import Terminal
 
 
-def run_pipeline(config: Config, terminal: Terminal | None = None) -> Summary:
-    """Train and register a model. A run that has already finished only shows its result."""
+def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budget | None = None) -> Summary:
+    """Train and register a model, or continue doing so. A finished run only shows its result."""
     started, terminal = time.perf_counter(), terminal or Terminal()
+    budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
     dataset = open_dataset(config.data, terminal)
     network = choose_network(config, dataset.sides)
     data = prepare(dataset, network.sizes.stored, config.data, locations.cache_folder(config), terminal)
     identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint, network.code)
+    effort = locations.run_effort(config)
+    out = config.out or first_fitting(locations.out_folder(config, identity), effort)
 
-    with claim_run_folder(locations.out_folder(config, identity), identity) as folder:
+    with claim_run_folder(out, identity, terminal.say) as folder:
         started -= sum(folder.state.finished_steps.values())
         is_new = not folder.summary.exists()
-        if not is_new:
-            terminal.say("This run has already finished. For a new one, change --seed or --out.")
-        else:
-            with start_run(config, data, network, folder, terminal) as run:
+        if is_new:
+            with start_run(config, data, network, folder, terminal, budget) as run:
+                distribute(run, data.folder, run.images)
+                if on_a_cluster:
+                    check_nodes(run)
                 compute_features(run)
                 baseline = train_baseline(run)
-                stage_one = sweep_stage_one(run)
+                stage_one = sweep_stage_one(run, baseline)
                 stage_two = sweep_stage_two(run, stage_one, baseline)
                 steps = {"baseline": baseline, "stage_one": stage_one, "stage_two": stage_two}
                 choice = choose_ensemble(run, steps)
                 scores = score_and_export(run, choice)
                 model = register(run, choice, scores, dataset.sources["val"])
-                conclude(run, choice, scores, model, dataset.warnings, time.perf_counter() - started)
+                summary = conclude(
+                    run, choice, scores, model, dataset.warnings, time.perf_counter() - started
+                )
+            summary.save(folder.summary)  # Last, because this file marks the run as finished.
+        else:
+            finished = "This run has already finished. For a new one, change --seed or --out."
+            terminal.say("\n  ".join([finished, *differences(folder.state.effort, effort)]))
 
     summary = Summary.read(folder.summary)
     show_summary(summary, folder.path, terminal, is_new)

@@ -8,13 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from orchestrator.errors import InputError
+from trainables.storage import S3, connect
 
-S3 = "s3://"
 LITTER = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle", "_temporary"}
 
 
@@ -176,15 +175,8 @@ class S3Place(Place):
     def _connected(self) -> Iterator[Any]:
         """A failure of the service stops the work. It must not pass for a missing image, and be cached."""
         try:
-            yield _bucket(self.path.partition("/")[0], self.options)
+            yield connect(self.path.partition("/")[0], self.options)
         except (FileNotFoundError, InputError):
             raise
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self}: {error}") from None
-
-
-@cache
-def _bucket(name: str, options: str) -> Any:
-    from pyarrow.fs import FileSystem
-
-    return FileSystem.from_uri(f"{S3}{name}?{options}")[0]

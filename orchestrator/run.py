@@ -1,10 +1,11 @@
 """What the steps of one run share, and its beginning and end."""
 
 import hashlib
+import io
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +14,24 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from cluster.session import node_resources, ray_session
-from cluster.sizing import ResourceError, TrialSize, size_trials
+from cluster.address import may_autoscale
+from cluster.nodes import node_resources
+from cluster.session import ray_session
+from cluster.sizing import Node, ResourceError, Resources, TrialSize, size_trials
 from orchestrator.backbone import Network
+from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
 from orchestrator.run_folder import RunFolder
 from orchestrator.sweep.ledger import Ledger, TrialRecord
 from orchestrator.terminal import Terminal
+from orchestrator.tracking.connection import client_settings, connect, is_server
 from orchestrator.tracking.tracker import Tracker
 from trainables.files import write_atomically
 from trainables.shards import PreparedData
 from trainables.specs import Architecture, val_probabilities_file
+from trainables.storage import Location
 
 
 @dataclass(frozen=True)
@@ -37,74 +43,125 @@ class Run:
     ledger: Ledger
     tracker: Tracker
     terminal: Terminal
+    budget: Budget
+    first_nodes: Sequence[Node]
+    """The cluster as it was when this command started."""
 
     @property
     def architecture(self) -> Architecture:
         return self.network.architecture(self.data.manifest)
 
     @property
-    def weights(self) -> Path | None:
+    def weights(self) -> Location | None:
         """The backbone's pretrained weights."""
         return self.folder.weights if self.network.weights else None
 
+    @property
+    def images(self) -> Location:
+        """Where workers find the prepared data."""
+        return locations.for_workers(self.data.folder, self.folder.path)
+
     @cached_property
-    def inputs(self) -> Path:
-        """What trials read: the prepared images, or a frozen backbone's features of them."""
-        if not self.architecture.frozen_features:
-            return self.data.folder
+    def features_folder(self) -> Path:
+        """In the driver's cache, for a frozen backbone."""
         key = repr(
             (self.data.manifest.fingerprint, self.network.fingerprint, self.network.code, self.architecture)
         )
         return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
 
-    def size_trials(self, trials: int, is_search: bool = True) -> TrialSize:
+    @property
+    def inputs(self) -> Location:
+        """What trials read: the prepared images, or a frozen backbone's features of them."""
+        if not self.architecture.frozen_features:
+            return self.images
+        return locations.for_workers(self.features_folder, self.folder.path)
+
+    @cached_property
+    def resources(self) -> Resources:
+        wanted = self.config.resources
+        return (
+            wanted
+            if wanted.autoscaling is not None
+            else wanted.model_copy(update={"autoscaling": may_autoscale()})
+        )
+
+    def size_trials(self, trials: int) -> TrialSize:
+        return self._size(self.resources, trials, is_search=True)
+
+    def size_tasks(self, tasks: int) -> TrialSize:
+        return self._size(self.resources.model_copy(update={"workers_per_trial": 1}), tasks, is_search=False)
+
+    def _size(self, wanted: Resources, count: int, is_search: bool) -> TrialSize:
+        """For today's nodes. If those that it needs have left, the work waits for them to come back."""
         try:
-            return size_trials(self.config.resources, node_resources(), trials, is_search)
+            at_first = size_trials(wanted, self.first_nodes, count, is_search)
         except ResourceError as error:
             raise InputError(str(error)) from None
+        with suppress(ResourceError):
+            now = size_trials(wanted, node_resources(), count, is_search)
+            if "GPU" in now.worker or "GPU" not in at_first.worker:
+                return now
+        return at_first
 
-    def checkpoint(self, record: TrialRecord) -> Path:
+    def checkpoint(self, record: TrialRecord) -> Location:
         if record.checkpoint is None:
             raise ValueError(f"The weights of {record.id} were not kept.")
         return self.folder.path / record.checkpoint
 
     def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
-        return np.load(val_probabilities_file(self.folder.trials / record.id, record.best.epoch))
+        file = val_probabilities_file(self.folder.trials / record.id, record.best.epoch)
+        return np.load(io.BytesIO(file.read_bytes()))
 
     @contextmanager
-    def step(self, name: str) -> Iterator[str]:
-        """Time a step, under an MLflow run of its own whose id is yielded."""
+    def step(self, name: str) -> Iterator[None]:
+        """Time a step, under an MLflow run of the same name."""
         started = time.perf_counter()
-        with self.tracker.child_run(name) as run_id:
-            yield run_id
-        self.folder.state.finished_steps[name] = round(time.perf_counter() - started, 1)
+        with self.tracker.child_run(name):
+            yield
+        self.folder.state.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
         self.folder.save_state()
 
 
 @contextmanager
 def start_run(
-    config: Config, data: PreparedData, network: Network, folder: RunFolder, terminal: Terminal
+    config: Config,
+    data: PreparedData,
+    network: Network,
+    folder: RunFolder,
+    terminal: Terminal,
+    budget: Budget | None = None,
 ) -> Iterator[Run]:
     """Connect to MLflow and Ray, with their output in the run's log."""
     name, uri = locations.model_name(config), locations.tracking_uri(config)
     # Without `out`, so that passing the file back with a change starts a run beside this one.
     resolved = config.model_dump(mode="json", exclude={"out"})
-    resolved |= {"name": name, "tracking_uri": locations.without_password(uri)}
+    resolved |= {"name": name, "tracking_uri": locations.without_credentials(uri)}
     write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
     write_skipped(folder.skipped, Findings.read(data.folder / FINDINGS_FILE).skipped)
-    if network.weights:
+    if network.weights and not folder.weights.exists():
         write_atomically(folder.weights, network.weights)
+    folder.state.effort = locations.run_effort(config)
+    folder.save_state()
     state = "frozen" if network.frozen_features else "pretrained" if network.weights else "from scratch"
     terminal.say(
         f"Backbone: {network.name}, {state}, at {network.sizes.input} x {network.sizes.input} pixels."
     )
     terminal.say(f"Run: {folder.path} (preset {config.preset}; Ray's output goes to {folder.log.name} there)")
 
-    with terminal.other_output_to(folder.log), ThreadPoolExecutor(1) as thread:
+    with (
+        folder.log_on_disk() as log,
+        terminal.other_output_to(log),
+        client_settings(uri),
+        ThreadPoolExecutor(1) as thread,
+    ):
         # Creating MLflow's database and starting Ray take seconds each, so they are done together.
-        connecting = thread.submit(Tracker, uri, name)
+        connecting = thread.submit(connect, uri, name)
+        if is_server(uri):
+            connecting.result()
         with ray_session():
-            run = Run(config, data, network, folder, Ledger(folder.ledger), connecting.result(), terminal)
+            tracker, ledger = Tracker(connecting.result(), terminal.warn), Ledger(folder.ledger)
+            budget = budget or Budget()
+            run = Run(config, data, network, folder, ledger, tracker, terminal, budget, node_resources())
             run.size_trials(1)
-            with run.tracker.parent_run(folder, resolved, data.manifest):
+            with tracker.parent_run(folder, resolved, data.manifest):
                 yield run

@@ -1,31 +1,40 @@
-"""The folder of one run (`--out`): its layout, and which steps have finished."""
+"""The folder of one run (`--out`), on a disk or on S3: its layout, and which steps have finished."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
+from orchestrator.background import every
+from orchestrator.claim import Claim, claiming
 from orchestrator.errors import InputError
 from trainables.files import Stored
+from trainables.storage import Location, S3Path, location_of
 
 FORMAT = 1
+STATE_FILE, SUMMARY_FILE = "run.json", "summary.json"
+SECONDS_BETWEEN_LOG_UPLOADS = 60
 
 
 class RunState(Stored):
     format: int = FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex, description="Also a tag of its MLflow run.")
     identity: dict[str, Any] = Field(description="The data's fingerprint, and settings by dotted key.")
-    mlflow_run_id: str | None = None
+    effort: dict[str, Any] = Field(default={}, description="The trial counts and time budget last given.")
     finished_steps: dict[str, float] = Field(default={}, description="The seconds that each took.")
+    notes: dict[str, str] = Field(default={}, description="By step, what the time budget cut.")
 
 
 class RunFolder:
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+    def __init__(self, path: Location, identity: dict[str, Any], claim: Claim | None = None) -> None:
         """Open a run's folder, or begin one. Refuses a folder that holds anything but this same run."""
-        self.path = path
-        self.summary = path / "summary.json"
+        self.path, self._claim = path, claim
+        self.summary = path / SUMMARY_FILE
         self.config = path / "config.yaml"
         self.label_issues = path / "label_issues.csv"
         self.skipped = path / "skipped.csv"
@@ -33,47 +42,74 @@ class RunFolder:
         self.log = path / "run.log"
         self.ledger = path / "ledger"
         self.trials = path / "trials"
-        self._state_file = path / "run.json"
+        self.state_file = path / STATE_FILE
 
-        if self._state_file.exists():
-            self.state = RunState.read(self._state_file)
-            self._check_same_run(identity)
+        if self.state_file.exists():
+            self.state = RunState.read(self.state_file)
+            if changes := differences(self.state.identity, identity):
+                heading = f"{path} holds a run with other data or settings. Choose another --out."
+                raise InputError("\n  ".join([heading, *changes]))
             return
-        for ours in (
-            self.summary,
-            self.config,
-            self.label_issues,
-            self.skipped,
-            self.weights,
-            self.ledger,
-            self.trials,
-        ):
+        files = self.summary, self.config, self.label_issues, self.skipped, self.weights
+        for ours in *files, self.ledger, self.trials:
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
         self.state = RunState(identity=identity)
         self.save_state()
 
-    def save_state(self) -> None:
-        self.state.save(self._state_file)
+    def check_claim(self) -> None:
+        if self._claim:
+            self._claim.check()
 
-    def _check_same_run(self, identity: dict[str, Any]) -> None:
-        stored = self.state.identity
-        if changes := [
-            f"{key}: {stored.get(key)} there, {identity.get(key)} now"
-            for key in sorted(stored.keys() | identity.keys())
-            if stored.get(key) != identity.get(key)
-        ]:
-            heading = f"{self.path} holds a run with other data or settings. Choose another --out."
-            raise InputError("\n  ".join([heading, *changes]))
+    def save_state(self) -> None:
+        self.check_claim()
+        self.state.save(self.state_file)
+
+    @contextmanager
+    def log_on_disk(self) -> Iterator[Path]:
+        """The file to append the log to. For S3, a temporary one that is uploaded now and then."""
+        if not isinstance(log := self.log, S3Path):
+            yield log
+            return
+
+        def upload() -> None:
+            log.write_bytes(spool.read_bytes())
+
+        with tempfile.TemporaryDirectory() as scratch:
+            spool = Path(scratch, log.name)
+            spool.write_bytes(log.read_bytes() if log.exists() else b"")
+            try:
+                with every(SECONDS_BETWEEN_LOG_UPLOADS, upload):
+                    yield spool
+            finally:
+                with suppress(OSError):  # It must not hide the error that ended the run.
+                    upload()
+
+
+def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    return [
+        f"{key}: {stored.get(key)} there, {given.get(key)} now"
+        for key in sorted(stored.keys() | given.keys())
+        if stored.get(key) != given.get(key)
+    ]
+
+
+def first_fitting(default: Location, effort: dict[str, Any]) -> Location:
+    """The default folder, or NAME-2 and so on where that has finished with other trial counts or budget."""
+    path = default
+    for number in count(2):
+        if not (path / SUMMARY_FILE).exists() or RunState.read(path / STATE_FILE).effort == effort:
+            break
+        if isinstance(default, S3Path):
+            path = S3Path(f"{default.path}-{number}", default.options)
+        else:
+            path = location_of(f"{default}-{number}")
+    return path
 
 
 @contextmanager
-def claim_run_folder(path: Path, identity: dict[str, Any]) -> Iterator[RunFolder]:
-    """Hold a folder against other drivers. The system frees the lock if this one dies."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(path / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another run is working in {path}. Wait for it, or choose another --out.") from None
-    with lock:
-        yield RunFolder(path, identity)
+def claim_run_folder(
+    path: Location, identity: dict[str, Any], say: Callable[[str], None] = print
+) -> Iterator[RunFolder]:
+    with claiming(path, say) as claim:
+        yield RunFolder(path, identity, claim)

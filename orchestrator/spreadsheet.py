@@ -3,15 +3,15 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from trainables.files import write_atomically
+from trainables.storage import Location
 
 # The apostrophe is here so that the escape, which is a leading apostrophe, can always be undone.
 ESCAPED_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+def write_csv(path: Location, header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(header)

@@ -1,13 +1,12 @@
 """`summary.json`, and showing it in the terminal."""
 
-from pathlib import Path
-
 from pydantic import BaseModel, Field
 from rich import box
 from rich.table import Table
 
 from orchestrator.terminal import Terminal
 from trainables.files import Stored
+from trainables.storage import Location
 
 FORMAT = 1
 TITLES = {
@@ -49,7 +48,7 @@ class Summary(Stored):
     notes: list[str]
 
 
-def show_summary(summary: Summary, folder: Path, terminal: Terminal, is_new: bool) -> None:
+def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
     """Of an earlier run, nothing is said about `champion`, which may have moved since."""
     table = Table("Accuracy", box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")

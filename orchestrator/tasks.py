@@ -1,37 +1,42 @@
 """Ray tasks for the heavy work outside trials, since the driver may sit on a small node."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import ray
 
+from cluster.nodes import node_resources
 from orchestrator.errors import RunError, root_cause
 from orchestrator.run import Run
+from orchestrator.waiting import SECONDS_BETWEEN_LOOKS, Watch
 
 
 def on_workers(
-    run: Run,
-    function: Callable[..., Any],
-    calls: Sequence[tuple[Any, ...]],
-    on_result: Callable[[Any], None] = lambda result: None,
-) -> list[Any]:
-    """`function(*call, resources)` for each call, with the resources and the limits of trials."""
-    size = run.size_trials(len(calls), is_search=False)
+    run: Run, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
+) -> Iterator[tuple[int, Any]]:
+    """`function(*call, resources)` for each call, with the resources and the limits of trials' workers.
+
+    Yields each call's position and result as it ends. Ray repeats a call whose worker or node is lost.
+    """
+    size = run.size_tasks(len(calls))
     others = {name: amount for name, amount in size.worker.items() if name not in ("CPU", "GPU")}
     # Given here, not in `options`, a GPU makes Ray end the process after the task, which frees its memory.
     task = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)(
         function
     )
-    started: list[ray.ObjectRef] = []
-    running: list[ray.ObjectRef] = []
-    while running or len(started) < len(calls):
-        for call in calls[len(started) :][: size.at_once - len(running)]:
-            started.append(task.remote(*call, size.worker))
-            running.append(started[-1])
-        (done,), running = ray.wait(running)
-        on_result(ray.get(done))
-    return ray.get(started)
+    watch, since, started = Watch(run, size), time.monotonic(), 0
+    running: dict[ray.ObjectRef, int] = {}
+    while running or started < len(calls):
+        while started < len(calls) and len(running) < size.at_once:
+            running[task.remote(*calls[started], size.worker)] = started
+            started += 1
+        done, _ = ray.wait(list(running), timeout=SECONDS_BETWEEN_LOOKS)
+        if done:
+            yield running.pop(done[0]), ray.get(done[0])
+        else:
+            watch.look(None if size.fits(node_resources()) else "A task", since, is_working=False)
 
 
 @contextmanager

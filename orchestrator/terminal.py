@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -70,7 +70,8 @@ class Terminal:
 
 
 def _point(targets: dict[int, int]) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError):  # With the log's disk full, the message about that must still be seen.
+            stream.flush()
     for descriptor, target in targets.items():
         os.dup2(target, descriptor)

@@ -85,3 +85,16 @@ def prepared(folders, tmp_path_factory):
 
     splits = {split: folders / split for split in ("train", "val", "test")}
     return prepare_paths(tmp_path_factory.mktemp("cache"), **splits)
+
+
+@pytest.fixture
+def on_s3(to_s3, tmp_path):
+    """An empty folder."""
+    from trainables.storage import location_of
+
+    return location_of(to_s3(tmp_path / "nothing"))
+
+
+@pytest.fixture(params=["disk", "s3"])
+def anywhere(request, tmp_path):
+    return tmp_path / "disk" if request.param == "disk" else request.getfixturevalue("on_s3")

@@ -44,7 +44,10 @@ def stream(split: Split, batches: Iterable[np.ndarray], device: torch.device) ->
 
 
 class Batches:
-    """Iterating gives one shuffled epoch. The last batch is filled from the next shuffle."""
+    """Iterating gives one shuffled epoch. The last batch is filled from the next shuffle.
+
+    Workers that shuffle alike get equal, separate parts of each batch, and so run the same number of steps.
+    """
 
     def __init__(
         self,
@@ -55,13 +58,16 @@ class Batches:
         *,
         resident: bool,
         subset: int | None = None,
+        rank: int = 0,
+        workers: int = 1,
     ) -> None:
         self.split, self.device = split, device
         self._rows = torch.from_numpy(
             stratified_rows(split.labels, subset) if subset else np.arange(len(split))
         )
-        # Even, so that Co-teaching can halve it, and two or more for batch normalisation.
-        self.batch_size = max(2, min(training.batch_size, len(self._rows)) // 2 * 2)
+        self._part = slice(rank, None, workers)
+        # A worker's part is even, so that Co-teaching can halve it, and two or more for batch normalisation.
+        self.batch_size = max(1, min(training.batch_size, len(self._rows)) // (2 * workers)) * 2 * workers
         steps = max(math.ceil(len(self._rows) / self.batch_size), training.min_steps_per_epoch)
         self.steps = min(steps, training.max_steps_per_epoch or steps)
         self._labels_N = torch.tensor(split.labels, device=device)
@@ -79,7 +85,7 @@ class Batches:
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         needed = self.steps * self.batch_size
         shuffles = [torch.randperm(len(self._rows)) for _ in range(math.ceil(needed / len(self._rows)))]
-        host_order_SB = self._rows[torch.cat(shuffles)[:needed]].view(self.steps, self.batch_size)
+        host_order_SB = self._rows[torch.cat(shuffles)[:needed].view(self.steps, -1)[:, self._part]]
         order_SB, resident_NHWC = host_order_SB.to(self.device), self._images_NHWC
         if resident_NHWC is None:
             images = stream(self.split, host_order_SB.numpy(), self.device)

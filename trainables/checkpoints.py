@@ -5,7 +5,6 @@ Tensors are `member.I.NAME`, `velocity.I` and `random.DEVICE`. The metadata key 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import safetensors.torch
@@ -18,6 +17,7 @@ from trainables.files import FormatError, Stored, write_atomically
 from trainables.members import Member
 from trainables.optimiser import Optimiser
 from trainables.specs import MemberSpec, Schedule
+from trainables.storage import Location, on_disk
 
 FORMAT = 1
 
@@ -43,14 +43,14 @@ class Checkpoint:
             tensors["random.cuda"] = torch.cuda.get_rng_state()
         return cls(header, to_stored(tensors))
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Location) -> None:
         metadata = {"coteach": self.header.model_dump_json()}
         write_atomically(path, safetensors.torch.save(self.tensors, metadata))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Location) -> Self:
         try:
-            with safe_open(path, framework="pt") as file:
+            with on_disk(path) as local, safe_open(local, framework="pt") as file:
                 header = Header.parse((file.metadata() or {})["coteach"], path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, KeyError) as error:

@@ -18,6 +18,8 @@ class NestedDropout(nn.Module):
     counts_K: Tensor
     cumulative_K: Tensor
     kept: Tensor
+    generator: torch.Generator | None = None
+    """The workers of a trial seed theirs alike, so that they draw the same k."""
 
     def __init__(self, features: int, sigma: float) -> None:
         super().__init__()
@@ -30,7 +32,8 @@ class NestedDropout(nn.Module):
     def forward(self, features_BK: Tensor) -> Tensor:
         k = self.kept
         if self.training:
-            k = 1 + torch.searchsorted(self.cumulative_K, torch.rand(1, device=features_BK.device))
+            draw = torch.rand(1, device=features_BK.device, generator=self.generator)
+            k = 1 + torch.searchsorted(self.cumulative_K, draw)
         return features_BK * (self.counts_K <= k)
 
 

@@ -1,15 +1,15 @@
 """Turning an ensemble into a program that runs with PyTorch alone."""
 
 import io
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from trainables.members import Encoder, Ensemble
+from trainables.storage import Location
 
 
-def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Path | None = None) -> bytes:
+def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Location | None = None) -> bytes:
     """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out.
 
     A frozen backbone, with these `weights`, runs once for all members.

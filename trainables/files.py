@@ -2,18 +2,22 @@
 
 import os
 import uuid
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
+
+from trainables.storage import Location, S3Path
 
 
 class FormatError(ValueError):
     """A stored file is damaged, or was written by a newer release."""
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Location, content: bytes) -> None:
     """Readers see the old file or the whole new one, whenever the writer is killed."""
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -22,6 +26,9 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -31,15 +38,15 @@ class Stored(BaseModel):
 
     format: int
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Location) -> None:
         write_atomically(path, self.model_dump_json(indent=1).encode())
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Location) -> Self:
         return cls.parse(path.read_bytes(), path)
 
     @classmethod
-    def parse(cls, text: str | bytes, origin: Path) -> Self:
+    def parse(cls, text: str | bytes, origin: Location) -> Self:
         supported = cls.model_fields["format"].default
         try:
             if (found := Stored.model_validate_json(text).format) != supported:

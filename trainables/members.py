@@ -5,7 +5,6 @@ a small head, and its inputs are features, [B, K], instead of images.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -17,6 +16,7 @@ from trainables.backbones.libraries import build_backbone, count_features
 from trainables.compression import NestedDropout, build_mask
 from trainables.losses import recover_probabilities, two_temperature_loss
 from trainables.specs import Architecture, MemberSpec
+from trainables.storage import Location
 
 
 class Encoder(nn.Module):
@@ -25,12 +25,12 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, weights: Path | None = None) -> None:
+    def __init__(self, architecture: Architecture, weights: Location | None = None) -> None:
         super().__init__()
         self.architecture = architecture
         self.backbone = build_backbone(architecture.backbone, architecture.input_size)
         if weights:
-            self.backbone.load_state_dict(safetensors.torch.load_file(weights))
+            self.backbone.load_state_dict(safetensors.torch.load(weights.read_bytes()))
         # A whole row each: a CPU cannot vectorise a broadcast over three channels.
         for name, of_channels in ("mean", architecture.mean), ("std", architecture.std):
             row_WC = torch.tensor(of_channels).repeat(architecture.crop_size, 1)
@@ -53,7 +53,7 @@ class Member(nn.Module):
 
     encoder: nn.Module
 
-    def __init__(self, spec: MemberSpec, weights: Path | None = None) -> None:
+    def __init__(self, spec: MemberSpec, weights: Location | None = None) -> None:
         """`weights` are the backbone's to start from."""
         super().__init__()
         self.spec, architecture = spec, spec.architecture

@@ -36,7 +36,10 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self) -> None:
-        """Apply the gradients and clear them."""
+        """Apply the gradients and clear them. Any that is not finite skips the whole step.
+
+        A team's gradients are averaged by now, so all of its workers skip the same steps.
+        """
         # A library's network can have parameters that its features do not use.
         used = [
             (p, p.grad, v)
@@ -49,6 +52,7 @@ class Optimiser:
             gradients,
             velocities if self.training.momentum else [],
             fused=True,
+            found_inf=1 - nn.utils.get_total_norm(gradients, foreach=True).isfinite().float(),
             lr=self.learning_rate,
             momentum=self.training.momentum,
             weight_decay=self.training.weight_decay,

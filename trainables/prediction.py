@@ -13,6 +13,7 @@ from trainables.devices import place
 from trainables.members import Encoder, Ensemble, Member
 from trainables.shards import Split
 from trainables.specs import Architecture, EnsembleSpec, Predictions
+from trainables.team import Team
 
 FEATURES_A_BATCH = 4096
 
@@ -26,13 +27,18 @@ def _in_order(
 
 
 @torch.no_grad()
-def validate(members: Sequence[Member], split: Split, device: torch.device) -> Tensor:
+def validate(members: Sequence[Member], split: Split, team: Team) -> Tensor:
     """Choose each member's k* on this split, and return the members' mean probabilities, [N, C]."""
-    labels_N = torch.from_numpy(split.labels).to(device)
+    labels_N, rows = torch.from_numpy(split.labels).to(team.device), team.share(len(split))
     probabilities = []
     for member in members:
-        member.eval()
-        features_NK = torch.cat(list(map(member.encoder, _in_order(split, member.spec.architecture, device))))
+        team.agree_on_buffers(member.eval())
+        # Each worker fills in its own rows, so the sum holds every image once.
+        features_NK = torch.zeros(len(split), member.head.in_features, device=team.device)
+        if rows:
+            batches = _in_order(split, member.spec.architecture, team.device, rows)
+            features_NK[rows.start : rows.stop] = torch.cat(list(map(member.encoder, batches)))
+        team.total(features_NK)
         if isinstance(member.mask, NestedDropout):
             member.mask.kept.fill_(best_kept_features(features_NK, member.head, labels_N))
         probabilities.append(member.probabilities(features_NK))

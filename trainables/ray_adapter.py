@@ -3,26 +3,36 @@
 Each imports what it needs when it is called: torch and Tune take seconds to load, the driver needs no
 torch, and a task needs no Tune.
 
-A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": those of one worker}`. It reports
-an `EpochResult` after each epoch, or `DIVERGED` with the reason.
+A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": of one worker, "workers": count}`.
+It reports `STARTED` with its host and process id, an `EpochResult` after each epoch, and perhaps one of the
+reasons below for ending early. An error with no reason before it means that a worker was lost.
 """
 
 import math
+import os
+import socket
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainables.shards import PreparedData, Split, SplitName, write_shard
+import numpy as np
+
+from trainables.cache import fetch
+from trainables.shards import PreparedData, SplitName
 from trainables.specs import Architecture, EnsembleSpec, Predictions, TrialSpec
+from trainables.storage import Location, is_storage_fault
 
 if TYPE_CHECKING:
     import torch
     from ray.train.torch import TorchTrainer
 
 SCORE = "best_val_accuracy"
-DIVERGED = "diverged"
+STARTED = "started"
+DIVERGED, FAILED, STORAGE_FAULT = "diverged", "failed", "storage_fault"
+# A Ray Train worker waits when the driver is this far behind, which bounds what a crash can lose.
+MOST_RESULTS_UNRECORDED = 1
 
 
 def _claim_device(resources: dict[str, float]) -> "torch.device":
@@ -31,21 +41,33 @@ def _claim_device(resources: dict[str, float]) -> "torch.device":
     torch.set_num_threads(int(resources["CPU"]))
     # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
     torch.set_flush_denormal(True)
-    return torch.device("cuda" if resources.get("GPU") else "cpu")
+    return torch.device("cuda", torch.cuda.current_device()) if resources.get("GPU") else torch.device("cpu")
 
 
 def _train(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     from trainables.loop import DivergedError, TrainingLoop
+    from trainables.team import Team
 
     spec = TrialSpec.model_validate_json(config["trial"])
+    team = Team.of_this_process(_claim_device(config["resources"]))
+    tell = report if team.leads else lambda result: None
     try:
-        for result in TrainingLoop(spec, _claim_device(config["resources"])):
-            report(result.model_dump())
-            if spec.stop_file.exists():
-                return
+        tell({STARTED: (socket.gethostname(), os.getpid())})
+        loop = TrainingLoop(spec, team.device)
+        for result in loop:
+            tell(result.model_dump())
+            limit = int(spec.limit_file.read_bytes()) if team.leads and spec.limit_file.exists() else None
+            loop.epochs = team.agree(limit or loop.epochs)
     except DivergedError as error:
-        # Reported, not raised: the actor is sound, and can take the next trial.
-        report({DIVERGED: str(error), SCORE: math.nan})
+        # Not raised: the actor is sound, and can take the next trial.
+        tell({DIVERGED: str(error), SCORE: math.nan})
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0]}"
+        if is_storage_fault(error):
+            report({STORAGE_FAULT: f"{error}, on {socket.gethostname()}"})
+        elif team.size == 1:  # In a team, an error may only be the echo of a lost worker.
+            report({FAILED: cause})
+        raise
 
 
 def run_in_actor(config: dict[str, Any]) -> None:
@@ -56,23 +78,22 @@ def run_in_actor(config: dict[str, Any]) -> None:
 
 
 def run_on_train_worker(config: dict[str, Any]) -> None:
-    """Train on a Ray Train worker, and pass its results on to Tune."""
+    """Train on Ray Train workers, and pass their results on to Tune."""
     from ray import tune
     from ray.train import RunConfig, ScalingConfig
     from ray.util.queue import Queue
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
     # reports every result, and only then returns.
-    results = Queue(actor_options={"num_cpus": 0})
+    results = Queue(MOST_RESULTS_UNRECORDED, actor_options={"num_cpus": 0})
     resources = config["resources"]
-    folder = TrialSpec.model_validate_json(config["trial"]).folder
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(1) as thread:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         trainer = _lean_trainer()(
-            lambda: _train(config, results.put),
+            lambda: _train_on_worker(config, results.put),
             scaling_config=ScalingConfig(
-                num_workers=1, use_gpu="GPU" in resources, resources_per_worker=resources
+                num_workers=config["workers"], use_gpu="GPU" in resources, resources_per_worker=resources
             ),
-            run_config=RunConfig(name=folder.name, storage_path=scratch),
+            run_config=RunConfig(name="trial", storage_path=scratch),
         )
         fitting = thread.submit(trainer.fit)
         fitting.add_done_callback(lambda _: results.put(None))
@@ -82,15 +103,24 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
     fitting.result()
 
 
+def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    import torch
+    from ray.train.torch import get_device
+
+    if config["resources"].get("GPU"):  # A worker also sees the GPUs of its team on the same node.
+        torch.cuda.set_device(get_device())
+    _train(config, report)
+
+
 def _lean_trainer() -> "type[TorchTrainer]":
     """`TorchTrainer` without the helper processes that a trial has no use for."""
-    from ray.experimental.internal_kv import _internal_kv_exists
     from ray.train.torch import TorchTrainer
 
-    unused = {"DatasetsCallback"}  # Batches come from the prepared shards, not from Ray Data.
-    if not _internal_kv_exists("dashboard", namespace="dashboard"):
-        # It can do nothing without the dashboard, and waits for one for 12 s at the end of every trial.
-        unused.add("PlacementGroupCleanerCallback")
+    unused = {
+        "DatasetsCallback",  # Batches come from the prepared shards, not from Ray Data.
+        # It takes a process on the head, and needs the dashboard. The driver frees what a trial leaves.
+        "PlacementGroupCleanerCallback",
+    }
 
     class LeanTrainer(TorchTrainer):
         def _create_default_callbacks(self) -> list[Any]:
@@ -99,31 +129,35 @@ def _lean_trainer() -> "type[TorchTrainer]":
     return LeanTrainer
 
 
-def write_features(
+def encode_rows(
     architecture: Architecture,
-    weights: Path,
-    split: Path,
+    weights: Location,
+    data: Location,
+    cache: Path | None,
+    split: SplitName,
     rows: range,
-    shard: Path,
     resources: dict[str, float],
-) -> int:
-    """Write a frozen backbone's features of these rows as one shard. Returns how many there are."""
+) -> np.ndarray:
+    """A frozen backbone's features of these rows."""
     from trainables.members import Encoder
     from trainables.prediction import encode
 
-    write_shard(shard, encode(Encoder(architecture, weights), Split(split), rows, _claim_device(resources)))
-    return len(rows)
+    images = PreparedData(fetch(data, cache)).split(split)
+    return np.concatenate(
+        list(encode(Encoder(architecture, weights), images, rows, _claim_device(resources)))
+    )
 
 
 def predict_split(
-    ensemble: EnsembleSpec, data: Path, split: SplitName, resources: dict[str, float]
+    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
 ) -> Predictions:
     from trainables.prediction import load_ensemble, predict
 
-    return predict(load_ensemble(ensemble), PreparedData(data).split(split), _claim_device(resources))
+    images = PreparedData(fetch(data, cache)).split(split)
+    return predict(load_ensemble(ensemble), images, _claim_device(resources))
 
 
-def export_program(ensemble: EnsembleSpec, stored_size: int, weights: Path | None) -> tuple[bytes, str]:
+def export_program(ensemble: EnsembleSpec, stored_size: int, weights: Location | None) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 

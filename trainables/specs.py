@@ -1,11 +1,14 @@
 """Plain descriptions of what to train and of what came out."""
 
+import time
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
+
+from trainables.storage import Location
 
 Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -77,13 +80,13 @@ class Supervised(Spec):
 
     member: MemberSpec
     mixup_alpha: float = Field(default=0, ge=0, description="0 turns Mixup off.")
-    weights: Path | None = Field(default=None, description="The backbone's, if it starts pretrained.")
+    weights: Location | None = Field(default=None, description="The backbone's, if it starts pretrained.")
 
 
 class CoTeaching(Spec):
     """Fine-tune two trained networks on each other's picks: stage two."""
 
-    checkpoints: tuple[Path, Path]
+    checkpoints: tuple[Location, Location]
     forget_rate: float = Field(ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -94,11 +97,15 @@ class CoTeaching(Spec):
 
 
 class TrialSpec(Spec):
-    data: Path = Field(description="Folder of the prepared data, or of its features.")
-    folder: Path = Field(description="Where the trial writes.")
+    data: Location = Field(description="Folder of the prepared data, or of its features.")
+    cache: Path | None = Field(default=None, description="Where a node keeps data that it fetched from S3.")
+    folder: Location = Field(description="Where the trial writes.")
     method: Supervised | CoTeaching
     seed: int
     epochs: int = Field(ge=1)
+    epochs_done: int = Field(
+        default=0, ge=0, description="Continue from this epoch's checkpoint in `folder`."
+    )
     learning_rate: float = Field(gt=0)
     schedule: Schedule = Schedule()
     training: Training = Training()
@@ -106,15 +113,15 @@ class TrialSpec(Spec):
     subset: int | None = Field(default=None, ge=1, description="Train on about this many, always the same.")
 
     @property
-    def stop_file(self) -> Path:
-        """The trial ends after the current epoch once this file exists."""
-        return self.folder / "stop"
+    def limit_file(self) -> Location:
+        """Once it exists, the trial ends after the epoch whose number it holds, or else at once."""
+        return self.folder / "limit"
 
 
 class EnsembleSpec(Spec):
     """The calibrated mean of checkpoints, each of which is the calibrated mean of its members."""
 
-    checkpoints: dict[Path, float] = Field(description="With the calibration temperature of each.")
+    checkpoints: dict[Location, float] = Field(description="With the calibration temperature of each.")
     temperature: float = Field(default=1, gt=0)
 
 
@@ -126,6 +133,7 @@ class EpochResult(Spec):
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
     seconds: float
+    ended_at: float = Field(default_factory=time.time, description="Unix time.")
 
 
 class Predictions(NamedTuple):
@@ -135,9 +143,9 @@ class Predictions(NamedTuple):
     probability_of_given_label: NDArray[np.float32]
 
 
-def checkpoint_file(folder: Path, epoch: int) -> Path:
+def checkpoint_file(folder: Location, epoch: int) -> Location:
     return folder / f"epoch-{epoch:04d}.safetensors"
 
 
-def val_probabilities_file(folder: Path, epoch: int) -> Path:
+def val_probabilities_file(folder: Location, epoch: int) -> Location:
     return folder / f"epoch-{epoch:04d}.npy"

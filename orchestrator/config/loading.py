@@ -37,7 +37,7 @@ def load_config(
     given = dict(flatten(reduce(_merge, layers, {})))
     is_demo = given.get("data.train") is None
 
-    preset = given.get("preset") or default_preset or ("demo" if is_demo else _preset_for_this_hardware())
+    preset = given.get("preset") or default_preset or ("demo" if is_demo else _preset_for_hardware(layers))
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     under, over = [_expand_shorthand(_read(PRESETS[preset]))], [*layers, {"preset": preset}]
@@ -96,10 +96,14 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def _preset_for_this_hardware() -> str:
+def _preset_for_hardware(layers: list[Tree]) -> str:
     from cluster.session import has_gpu  # Imports Ray, which a config with a preset need not wait for.
 
-    return "balanced" if has_gpu() else "quick"
+    # An autoscaler may have no GPU node yet.
+    resources = _validate(
+        [{key: layer[key] for key in layer.keys() & {"resources"}} for layer in layers]
+    ).resources
+    return "balanced" if resources.names_a_gpu or has_gpu() else "quick"
 
 
 class _TextLoader(yaml.SafeLoader):

@@ -6,16 +6,21 @@ import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from orchestrator.config.loading import flatten
-from orchestrator.config.schema import Config, absolute
+from orchestrator.config.schema import Config, absolute, disk_or_s3
 from orchestrator.errors import InputError
 from orchestrator.places import place_of
+from trainables.cache import default_cache
+from trainables.storage import Location, S3Path, location_of
 
 SQLITE = "sqlite:///"
 DEMO_NAME = "digits-demo"
 # These name a split, so the data's name is that of the folder above.
 SPLIT_WORDS = ("train", "training", "data", "images", "labels", "manifest", "metadata")
+# A resume may change these, like the resources.
+EFFORT_KEYS = ("stage_one.trials", "stage_two.trials", "time_budget")
 
 
 def model_name(config: Config) -> str:
@@ -32,6 +37,8 @@ def tracking_uri(config: Config) -> str:
     uri = config.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{_home() / 'mlflow.db'}"
     if uri.startswith(SQLITE):
         return f"{SQLITE}{absolute(uri.removeprefix(SQLITE))}"
+    if uri.startswith("http") and "@" in uri and "@" not in urlsplit(uri).netloc:
+        raise InputError("In the tracking URI's password, write / as %2F, ? as %3F and # as %23.")
     if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
         raise InputError(
             f"The tracking URI {uri} names a folder, where MLflow cannot register models. "
@@ -40,13 +47,31 @@ def tracking_uri(config: Config) -> str:
     return uri
 
 
-def without_password(text: str) -> str:
-    """Text that may be shown or stored, though it holds a URI with credentials."""
-    return re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
+def without_credentials(text: str) -> str:
+    """Text that may be shown or stored, though it holds a URI with credentials.
+
+    A database's user name stays. A web address's goes too, since it can be a token.
+    """
+    text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    text = re.sub(r"(://[^/:@\s]*):\S*@", r"\1@", text)
+    return re.sub(r"(?i)([?&;][^=\s&]*(password|pwd|token|secret)[^=\s&]*=)[^&\s]*", r"\1", text)
 
 
 def cache_folder(config: Config) -> Path:
-    return config.data.cache or (_storage() or _home()) / "prepared"
+    storage = _storage()
+    return config.data.cache or (storage / "prepared" if isinstance(storage, Path) else default_cache())
+
+
+def for_workers(cached: Path, out: Location) -> Location:
+    """Where workers find a folder of the driver's cache. For a run on S3, that is a copy on S3."""
+    if isinstance(out, Path):
+        return cached
+    storage = _storage()
+    return (storage if isinstance(storage, S3Path) else out) / "prepared" / cached.name
+
+
+def run_effort(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in flatten(config.model_dump(mode="json")) if key in EFFORT_KEYS}
 
 
 def run_identity(
@@ -60,16 +85,16 @@ def run_identity(
     settings = config.model_dump(
         mode="json", exclude={"out": True, "preset": True, "resources": True, "data": data_locations}
     )
-    return dict(flatten(settings)) | {
+    return {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS} | {
         "name": model_name(config),
-        "tracking_uri": without_password(tracking_uri(config)),
+        "tracking_uri": without_credentials(tracking_uri(config)),
         "data.fingerprint": fingerprint,
         "backbone.weights": weights_fingerprint,
         "backbone.code": code_fingerprint,
     }
 
 
-def out_folder(config: Config, identity: dict[str, Any]) -> Path:
+def out_folder(config: Config, identity: dict[str, Any]) -> Location:
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode())
     return config.out or (_storage() or _home() / "runs") / f"{model_name(config)}-{digest.hexdigest()[:10]}"
 
@@ -78,8 +103,9 @@ def _home() -> Path:
     return Path.home() / "coteach"
 
 
-def _storage() -> Path | None:
+def _storage() -> Location | None:
     storage = os.environ.get("COTEACH_STORAGE")
-    if storage and "://" in storage:
-        raise InputError("COTEACH_STORAGE must be a path on a local or mounted disk, not a URI.")
-    return absolute(storage) if storage else None
+    try:
+        return location_of(disk_or_s3(storage)) if storage else None
+    except ValueError as error:
+        raise InputError(f"COTEACH_STORAGE {error}.") from None

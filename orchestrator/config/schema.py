@@ -8,10 +8,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from cluster.sizing import Resources
-from orchestrator.places import S3
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from trainables.backbones import BUILT_IN
 from trainables.specs import Augmentation, Schedule, Share, Spec, Training
+from trainables.storage import S3, Location
 
 FORMAT = 1
 
@@ -32,19 +32,31 @@ def _is_local(value: Any) -> Any:
 LocalPath = Annotated[Path, BeforeValidator(_is_local), AfterValidator(lambda path: absolute(path))]
 
 
-def _data_location(value: Any) -> Any:
+def disk_or_s3(value: Any) -> Any:
     if not isinstance(value, str | Path):
         return value
     if not str(value).startswith(S3):
         if "://" in str(value):
             raise ValueError("must be a path, or start with s3://")
         return os.path.normpath(absolute(_is_local(value)))
-    if re.match(r"s3://[^/]*[@:]", str(value)):
+    if re.search(r"^s3://[^/?]*[@:]|[?&][^=]*(key|secret|token|password)[^=]*=", str(value), re.IGNORECASE):
         raise ValueError("must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     return value
 
 
-DataLocation = Annotated[str, BeforeValidator(_data_location)]
+DataLocation = Annotated[str, BeforeValidator(disk_or_s3)]
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
+        return value
+    units, text = {"d": 86_400, "h": 3600, "m": 60, "s": 1}, value.replace(" ", "").lower()
+    if not re.fullmatch(r"(\d+(\.\d+)?[dhms])+", text):
+        raise ValueError("must be a time such as 90s, 30m or 1h30m")
+    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)(.)", text))
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 
 
 class Data(Spec):
@@ -149,9 +161,12 @@ class Config(Spec):
     format: int = Field(default=FORMAT, description="Version of the config's layout.")
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
     name: str | None = Field(default=None, description="Of the MLflow experiment and the registered model.")
-    out: LocalPath | None = Field(default=None, description="The run's folder.")
+    out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
+        default=None, description="The run's folder, on a disk or on S3."
+    )
     tracking_uri: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
+    time_budget: Seconds | None = Field(default=None, description="For this command, from its start.")
     data: Data = Data()
     backbone: Backbone = Backbone()
     augmentation: Augmentation = Augmentation()

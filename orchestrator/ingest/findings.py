@@ -1,7 +1,6 @@
 """What reading every image found, and telling the user."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -12,6 +11,7 @@ from orchestrator.spreadsheet import write_csv
 from orchestrator.terminal import Terminal
 from trainables.files import Stored
 from trainables.shards import FORMAT, SplitName
+from trainables.storage import Location
 
 FINDINGS_FILE = "findings.json"
 NOISY_VALIDATION = (
@@ -69,7 +69,7 @@ class Findings(Stored):
             terminal.warn(warning)
 
 
-def write_skipped(path: Path, skipped: list[Skipped]) -> None:
+def write_skipped(path: Location, skipped: list[Skipped]) -> None:
     write_csv(path, Skipped._fields, skipped)
 
 

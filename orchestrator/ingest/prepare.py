@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.config.schema import Data
-from orchestrator.ingest.cache import check_room, drafting
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, check_unreadable
 from orchestrator.ingest.parallel import start_helpers
+from orchestrator.ingest.room import check_room
 from orchestrator.ingest.scan import Scan, content_digests, given_size
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
+from trainables.cache import drafting
 from trainables.shards import (
     FORMAT,
     MANIFEST_FILE,

@@ -1,4 +1,7 @@
-"""The last step: the run's summary, in its folder and in MLflow."""
+"""The last step: the run's summary, which also goes to MLflow."""
+
+import tempfile
+from pathlib import Path
 
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.readers import demo
@@ -6,11 +9,12 @@ from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
 from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
+from orchestrator.tracking.tracker import PARENT
 
 
 def conclude(
     run: Run, choice: Choice, scores: Scores, model: RegisteredModel, warnings: list[str], seconds: float
-) -> None:
+) -> Summary:
     manifest, folder = run.data.manifest, run.folder
     rows: dict[str, tuple[float | None, list[str]]] = dict.fromkeys(TITLES, (None, []))
     rows |= {step: (record.best.val_accuracy, [record.id]) for step, record in choice.best_of_step.items()}
@@ -19,8 +23,11 @@ def conclude(
     notes += [
         f"{TITLES[step]} gave no model, because training diverged. Try a lower learning rate."
         for step, (_, trials) in rows.items()
-        if not trials
+        if not trials and run.ledger.trials(step)
     ]
+    notes += folder.state.notes.values()
+    if run.budget.overrun >= 1:
+        notes.append(f"The run went {run.budget.overrun:.0f} s over its time budget, to end with a model.")
     summary = Summary(
         classes=manifest.classes,
         counts={"train": 0, "val": 0, "test": 0} | manifest.counts,
@@ -44,9 +51,10 @@ def conclude(
         for name, value in result.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
     tracker = run.tracker
-    tracker.log(tracker.run_id, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
-    for file in folder.config, folder.label_issues, folder.skipped:
-        tracker.client.log_artifact(tracker.run_id, file)
-    tracker.client.log_text(tracker.run_id, summary.model_dump_json(indent=1), folder.summary.name)
-    # Last, because this file marks the run as finished.
-    summary.save(folder.summary)
+    tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in folder.config, folder.label_issues, folder.skipped:
+            Path(scratch, file.name).write_bytes(file.read_bytes())
+        summary.save(Path(scratch, folder.summary.name))
+        tracker.outbox.insist(lambda: tracker.client.log_artifacts(tracker.run_id, scratch))
+    return summary

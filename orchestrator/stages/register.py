@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from orchestrator.config.locations import without_password
+from orchestrator.config.locations import without_credentials
 from orchestrator.ingest.source import Source
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
@@ -16,19 +16,21 @@ from orchestrator.tracking.registry import Registry
 def register(run: Run, choice: Choice, scores: Scores, val: Source) -> RegisteredModel:
     manifest, tracker = run.data.manifest, run.tracker
     registry = Registry(tracker)
-    with run.step("register") as run_id, tempfile.TemporaryDirectory() as scratch:
+    with run.step("register"), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
-        version = registry.add_version(folder, manifest, choice.cross_fitted_accuracy)
-        is_champion, reason = registry.challenge_champion(version, val)
+        version = tracker.outbox.insist(
+            lambda: registry.add_version(folder, manifest, choice.cross_fitted_accuracy)
+        )
+        is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, val))
         tracker.log(
-            run_id, params={"name": version.name, "version": version.version}, tags={"champion": reason}
+            "register", params={"name": version.name, "version": version.version}, tags={"champion": reason}
         )
     return RegisteredModel(
         name=version.name,
         version=int(version.version),
         uri=f"models:/{version.name}/{version.version}",
-        tracking_uri=without_password(tracker.uri),
+        tracking_uri=without_credentials(tracker.uri),
         champion=is_champion,
         champion_reason=reason,
     )

@@ -29,13 +29,14 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
     # Held-out images came with the training data, so they are audited too.
     audited: list[SplitName] = ["train"] if manifest.trusted_val else ["train", "val"]
     tested = _rows(run, choice) if "test" in manifest.counts else {}
+    inputs = run.inputs, run.config.data.cache
 
-    with run.step("ensemble") as run_id:
+    with run.step("ensemble"):
         with run.terminal.progress("Scoring", None), explaining_failure(run, "scoring"):
             exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size, run.weights)
-            calls = [(choice.ensemble, run.inputs, split) for split in audited]
-            calls += [(ensemble, run.inputs, "test") for ensemble in tested.values()]
-            predicted = on_workers(run, predict_split, calls)
+            calls = [(choice.ensemble, *inputs, split) for split in audited]
+            calls += [(ensemble, *inputs, "test") for ensemble in tested.values()]
+            predicted = [result for _, result in sorted(on_workers(run, predict_split, calls))]
             on_audited, on_test = predicted[: len(audited)], predicted[len(audited) :]
             program, torch_version = ray.get(exporting)
 
@@ -55,7 +56,7 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
             for step, predictions in zip(tested, on_test, strict=True)
         }
         run.tracker.log(
-            run_id,
+            "ensemble",
             params={record.id: record.checkpoint for record in choice.trials},
             metrics={
                 "temperature": choice.ensemble.temperature,

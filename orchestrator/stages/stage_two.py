@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from orchestrator.budget import SHARES
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
@@ -40,5 +41,7 @@ def sweep_stage_two(
         method=method,
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
+        time_share=SHARES["stage_two"],
+        may_be_skipped=True,
     )
     return run_sweep(run, plan)

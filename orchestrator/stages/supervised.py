@@ -1,7 +1,9 @@
 """The two steps that train new networks: the baseline and stage one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from orchestrator.budget import SHARE_OF_A_SEARCH_ON_A_SUBSET, SHARES
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
@@ -22,21 +24,35 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
         method=lambda params: _method(run, params),
         may_diverge=True,
+        time_share=SHARES["baseline"],
     )
-    return run_sweep(run, plan)
+    baseline = run_sweep(run, plan)
+    if baseline:
+        run.budget.reserve(_seconds_to_score(run, baseline[0]))
+    return baseline
 
 
-def sweep_stage_one(run: Run) -> list[TrialRecord]:
+def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
+    """For the largest ensemble on the training images, if a forward pass is a third of a training step."""
+    training, images = run.config.training, run.data.manifest.counts["train"]
+    an_epoch = max(images, training.min_steps_per_epoch * training.batch_size)
+    an_epoch = min(an_epoch, (training.max_steps_per_epoch or an_epoch) * training.batch_size)
+    an_image = min(result.seconds for result in baseline.epochs) * run.resources.workers_per_trial / an_epoch
+    return an_image / 3 * images * run.config.ensemble.max_members
+
+
+def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:
     """Search compression, temperatures, Mixup and the learning rate.
 
     After a search on a subset, its best settings are trained again on all images, and those are returned.
+    If the time budget shortened the baseline, these trials are as short, which keeps the comparison fair.
     """
     stage = run.config.stage_one
     subset = stage.subset if stage.subset and stage.subset < run.data.manifest.counts["train"] else None
     plan = SweepPlan(
         step="stage_one",
         trials=stage.trials,
-        epochs=stage.epochs,
+        epochs=(baseline[0].shortened_to if baseline else None) or stage.epochs,
         schedule=stage.schedule,
         early_stopping=stage.early_stopping,
         suggest=stage.space.suggest,
@@ -44,6 +60,7 @@ def sweep_stage_one(run: Run) -> list[TrialRecord]:
         method=lambda params: _method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
+        time_share=SHARE_OF_A_SEARCH_ON_A_SUBSET if subset else SHARES["stage_one"],
     )
     best_first = run_sweep(run, plan)
     if not subset:
@@ -56,6 +73,7 @@ def sweep_stage_one(run: Run) -> list[TrialRecord]:
         early_stopping=EarlyStopping(enabled=False),
         starting_points=settings,
         subset=None,
+        time_share=SHARES["refit"],
     )
     return run_sweep(run, refit)
 

@@ -1,7 +1,13 @@
-"""Tune's three extension points (searcher, scheduler and callback), each wired to a `Recorder`."""
+"""Tune's three extension points (searcher, scheduler and callback), each wired to a `Dispatcher`.
+
+The searcher and the scheduler begin by replaying the ledger, so a continued step keeps its history.
+"""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from optuna.samplers import TPESampler
@@ -12,9 +18,10 @@ from ray.tune.search.optuna import OptunaSearch
 
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.errors import root_cause
-from orchestrator.sweep.recorder import Recorder
-from trainables.ray_adapter import DIVERGED, SCORE
-from trainables.specs import EpochResult
+from orchestrator.sweep.dispatch import Dispatcher
+from orchestrator.sweep.ledger import TrialRecord
+from search_spaces.stages import Params
+from trainables.ray_adapter import SCORE
 
 
 class _Unsaved:
@@ -25,40 +32,50 @@ class _Unsaved:
 
 
 class Searcher(_Unsaved, OptunaSearch):
-    """Turns Optuna's suggestions into trials, and tells it truly how each one ended."""
+    """Draws new trials from Optuna, and tells it truly how each one ended. It knows them by number."""
 
-    def __init__(self, recorder: Recorder, resources: dict[str, float]) -> None:
-        plan = recorder.plan
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._recorder = dispatcher, dispatcher.recorder
+        plan, records = self._recorder.plan, self._recorder.records
+        points = [*(record.params for record in records), *plan.starting_points[len(records) :]]
+        super().__init__(plan.suggest, SCORE, "max", points_to_evaluate=points, study_name=plan.step)
+        self._untold: set[int] = set()
+        for record in records:
+            self._draw(record.number)
+
+    def suggest(self, trial_id: str) -> Any:
+        records = self._recorder.records
+        for number in sorted(self._untold):
+            if records[number].state != "running":
+                self._tell(records[number])
+        attempt = self._dispatcher.next_attempt(trial_id, lambda: self._draw(len(records)))
+        return attempt or (None if self._dispatcher.attempts else self.FINISHED)
+
+    def _draw(self, number: int) -> Params:
+        # A sampler for each trial: after a resume, one for the whole study would repeat its first draws.
         # Optuna's default, ten random trials before any modelling, would use up a small sweep.
-        sampler = TPESampler(
-            n_startup_trials=min(10, max(3, plan.trials // 3)), seed=recorder.run.config.seed
-        )
-        super().__init__(
-            plan.suggest,
-            metric=SCORE,
-            mode="max",
-            points_to_evaluate=list(plan.starting_points),
-            sampler=sampler,
-            study_name=plan.step,
-        )
-        self._recorder, self._resources = recorder, resources
+        random_trials = min(10, max(3, self._recorder.plan.trials // 3))
+        study: Any = self._ot_study
+        study.sampler = TPESampler(n_startup_trials=random_trials, seed=self._recorder.seed(number))
+        self._untold.add(number)
+        return super().suggest(str(number)) or {}
 
-    def suggest(self, trial_id: str) -> dict[str, Any]:
-        spec = self._recorder.begin(trial_id, super().suggest(trial_id) or {})
-        return {"trial": spec.model_dump_json(), "resources": self._resources}
+    def _tell(self, record: TrialRecord) -> None:
+        self._untold.remove(record.number)
+        score = {SCORE: record.best.val_accuracy} if record.epochs else {}
+        if record.state == "stopped":
+            super().on_trial_result(str(record.number), score | {"training_iteration": len(record.epochs)})
+        # Given no result, OptunaSearch tells Optuna PRUNED, or FAIL if there was an error.
+        result = score if record.state == "finished" else None
+        super().on_trial_complete(str(record.number), result, error=bool(record.error))
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if _is_new_epoch(self._recorder, trial_id, result):
-            super().on_trial_result(trial_id, {SCORE: result[SCORE], "training_iteration": result["epoch"]})
+        """Optuna learns from the ledger instead, as an attempt is not a whole trial."""
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        # Given no result, OptunaSearch tells Optuna PRUNED, or FAIL if there was an error.
-        outcome = "failed" if error else self._recorder.outcome(trial_id)
-        super().on_trial_complete(
-            trial_id, result if outcome == "finished" else None, error=outcome in ("failed", "diverged")
-        )
+        """Likewise."""
 
     def save(self, checkpoint_path: str) -> None:
         raise NotImplementedError  # Tune's sign that a searcher has no snapshot.
@@ -77,47 +94,64 @@ def asha_settings(settings: EarlyStopping, epochs: int) -> dict[str, Any]:
 
 
 class Scheduler(_Unsaved, ASHAScheduler):
-    """ASHA, which asks a trial to stop instead of having Tune kill it."""
+    """ASHA, which marks a trial's record instead of having Tune kill it. Its rungs hold records' ids."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(**asha_settings(recorder.plan.early_stopping, recorder.plan.epochs))
-        self._recorder = recorder
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, self._recorder = dispatcher, dispatcher.recorder
+        super().__init__(**asha_settings(self._recorder.plan.early_stopping, self._recorder.plan.epochs))
+        for record in self._recorder.records:
+            for result in record.epochs:
+                self._stops(record, result.epoch, result.best_val_accuracy)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        recorder = self._recorder
-        if (
-            _is_new_epoch(recorder, trial.trial_id, result)
-            and result["epoch"] < recorder.plan.epochs
-            and super().on_trial_result(tune_controller, trial, result) == self.STOP
+        record = self._dispatcher.attempts[trial.trial_id].record
+        if self._dispatcher.is_next_epoch(record, result) and self._stops(
+            record, result["epoch"], result[SCORE]
         ):
-            recorder.stop_after(trial.trial_id, result["epoch"])
+            record.stop_after = result["epoch"]
         return self.CONTINUE
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         self.on_trial_remove(tune_controller, trial)
 
+    def _stops(self, record: TrialRecord, epoch: int, score: float) -> bool:
+        if epoch >= (record.shortened_to or self._recorder.plan.epochs):
+            return False
+        nobody: Any = None
+        whole_trial: Any = SimpleNamespace(trial_id=record.id)
+        self.on_trial_add(nobody, whole_trial)
+        return super().on_trial_result(nobody, whole_trial, {"epoch": epoch, SCORE: score}) == self.STOP
+
 
 class Listener(_Unsaved, Callback):
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._error: Exception | None = None
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        if DIVERGED in result:
-            self._recorder.diverge(trial.trial_id, result[DIVERGED])
-        elif _is_new_epoch(self._recorder, trial.trial_id, result):
-            fields = {name: result[name] for name in EpochResult.model_fields}
-            self._recorder.add_epoch(trial.trial_id, EpochResult(**fields))
+        with self._holding_errors():
+            self._dispatcher.on_message(trial.trial_id, result)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._recorder.end(trial.trial_id)
+        with self._holding_errors():
+            self._dispatcher.on_end(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        # `trial.get_error` looks in the storage folder, where Tune copies this file only later.
-        self._recorder.end(trial.trial_id, failure=root_cause(Path(trial.error_file).read_text()))
+        with self._holding_errors():
+            # `trial.get_error` looks in the storage folder, where Tune copies this file only later.
+            self._dispatcher.on_end(trial.trial_id, crash=root_cause(Path(trial.error_file).read_text()))
 
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._error:
+            raise self._error
+        self._dispatcher.watch()
 
-def _is_new_epoch(recorder: Recorder, tune_id: str, result: dict[str, Any]) -> bool:
-    # Tune repeats a trial's last result, marked done, when the trial returns.
-    return DIVERGED not in result and not result.get("done") and recorder.counts(tune_id, result["epoch"])
+    @contextmanager
+    def _holding_errors(self) -> Iterator[None]:
+        """Tune would take an error of the driver, such as a full disk, for one of the trial."""
+        try:
+            yield
+        except Exception as error:
+            self._error = self._error or error

@@ -1,17 +1,24 @@
 """The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from fnmatch import fnmatch
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from trainables.files import Stored
 from trainables.specs import EpochResult
+from trainables.storage import Location, files_in
 
 FORMAT = 1
 
 TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
+
+
+class Start(BaseModel):
+    host: str
+    process: int = Field(description="Of the leading worker.")
+    after_epoch: int
 
 
 class TrialRecord(Stored):
@@ -23,11 +30,13 @@ class TrialRecord(Stored):
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
     state: TrialState = "running"
+    attempts: list[Start] = Field(default=[], description="More than one if it was interrupted.")
     epochs: list[EpochResult] = Field(default=[])
+    stop_after: int | None = Field(default=None, description="The epoch at which early stopping ended it.")
+    shortened_to: int | None = Field(default=None, description="The epochs that the time budget left it.")
     checkpoint: str | None = Field(default=None, description="Of the best epoch, while it is kept.")
-    val_probabilities: str | None = Field(default=None, description="Of the best epoch.")
+    val_probabilities: str | None = Field(default=None, description="Likewise.")
     error: str | None = None
-    mlflow_run_id: str | None = None
 
     @property
     def best(self) -> EpochResult:
@@ -48,18 +57,15 @@ def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
 class Ledger:
     """Paths in the records are relative to the run's folder, so that the folder can be moved."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
 
     def save(self, record: TrialRecord) -> None:
         record.save(self._file(record))
 
-    def remove(self, record: TrialRecord) -> None:
-        self._file(record).unlink()
-
     def trials(self, step: str) -> list[TrialRecord]:
-        records = map(TrialRecord.read, self.folder.glob(f"{step}-*.json"))
-        return sorted(records, key=lambda record: record.number)
+        files = [file for file in files_in(self.folder) if fnmatch(file.name, f"{step}-*.json")]
+        return sorted(map(TrialRecord.read, files), key=lambda record: record.number)
 
-    def _file(self, record: TrialRecord) -> Path:
+    def _file(self, record: TrialRecord) -> Location:
         return self.folder / f"{record.id}.json"

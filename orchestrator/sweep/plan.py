@@ -30,6 +30,10 @@ class SweepPlan:
     """Train on about this many images only."""
     may_diverge: bool = False
     """The run goes on without this step if every trial diverges. Trials that fail still stop it."""
+    time_share: float = 1
+    """Of what is left of the time budget."""
+    may_be_skipped: bool = False
+    """If the time budget is spent. Other steps then still train one trial for one epoch."""
 
     @property
     def title(self) -> str:

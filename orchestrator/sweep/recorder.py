@@ -1,120 +1,165 @@
-"""The life of a sweep's trials: each event goes to the ledger, the disk, MLflow and the terminal."""
+"""The life of a step's trials: each event goes to the ledger, the storage, MLflow and the terminal.
+
+The ledger is written first, and files are deleted only after it has stopped naming them. So wherever the
+driver is killed, the next one finds every file that the ledger needs, and clears away the rest.
+"""
 
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from orchestrator.run import Run
-from orchestrator.sweep.ledger import TrialRecord, TrialState, ranked
+from orchestrator.sweep.ledger import Start, TrialRecord, TrialState, ranked
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
 from search_spaces.stages import Params
+from trainables.files import write_atomically
 from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
+from trainables.storage import Location, files_in, remove_folder
 
 
 class Recorder:
-    """Trials are known here by Tune's ids."""
-
-    def __init__(self, run: Run, plan: SweepPlan, step_run_id: str, advance: Callable[[int], None]) -> None:
+    def __init__(
+        self, run: Run, plan: SweepPlan, advance: Callable[[int], None] = lambda epochs: None
+    ) -> None:
         self.run, self.plan = run, plan
-        self.records: dict[str, TrialRecord] = {}
-        self._specs: dict[str, TrialSpec] = {}
-        self._stop_after: dict[str, int] = {}
-        self._mlflow = TrialRuns(run.tracker, step_run_id)
+        self.records = run.ledger.trials(plan.step)
+        shared = {
+            "epochs": plan.epochs,
+            "dataset.fingerprint": run.data.manifest.fingerprint,
+            "dataset.subset": plan.subset or "all",
+        }
+        self._mlflow = TrialRuns(run.tracker, shared)
         self._advance = advance
 
-    def begin(self, tune_id: str, params: Params) -> TrialSpec:
-        config, plan, number = self.run.config, self.plan, len(self.records)
-        entropy = [config.seed, zlib.crc32(plan.step.encode()), number]
-        record = self.records[tune_id] = TrialRecord(
-            id=f"{plan.step}-{number:03d}",
-            step=plan.step,
+    def catch_up(self) -> None:
+        """Finish whatever an earlier driver was doing when it ended."""
+        for record in self.records:
+            self._advance(len(record.epochs) if record.state == "running" else self.plan.epochs)
+            if record.state == "running" and not self.has_epochs_left(record):
+                self.end(record)
+            self._mlflow.mirror(record)
+        if self.plan.step not in self.run.folder.state.finished_steps:
+            self._drop_outranked()
+            for record in self.records:
+                self._tidy(record)
+
+    def retry_failures(self) -> None:
+        """Begin the failed trials again, since the cause may have been mended."""
+        for record in self.records:
+            if record.state == "failed":
+                record.state, record.error, record.epochs = "running", None, []
+                record.stop_after = record.shortened_to = None
+                self._save(record)
+
+    def seed(self, number: int) -> int:
+        entropy = [self.run.config.seed, zlib.crc32(self.plan.step.encode()), number]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+    def begin(self, params: Params) -> TrialRecord:
+        step, number = self.plan.step, len(self.records)
+        record = TrialRecord(
+            id=f"{step}-{number:03d}",
+            step=step,
             number=number,
             params=params,
-            seed=int(np.random.SeedSequence(entropy).generate_state(1)[0]),
-            parents={parent.id: parent.checkpoint for parent in plan.parents(params)},
+            seed=self.seed(number),
+            parents={parent.id: parent.checkpoint for parent in self.plan.parents(params)},
         )
-        spec = self._specs[tune_id] = TrialSpec(
+        self.records.append(record)
+        self._save(record)
+        self._mlflow.mirror(record)
+        return record
+
+    def spec(self, record: TrialRecord) -> TrialSpec:
+        """For a worker to take the trial on from its last recorded epoch."""
+        config, plan = self.run.config, self.plan
+        return TrialSpec(
             data=self.run.inputs,
-            folder=self.run.folder.trials / record.id,
-            method=plan.method(params),
+            cache=config.data.cache,
+            folder=self._folder(record),
+            method=plan.method(record.params),
             seed=record.seed,
-            epochs=plan.epochs,
-            learning_rate=params["learning_rate"],
+            epochs=self.length(record),
+            epochs_done=len(record.epochs),
+            learning_rate=record.params["learning_rate"],
             schedule=plan.schedule,
             training=config.training,
             augmentation=config.augmentation,
             subset=plan.subset,
         )
-        record.mlflow_run_id = self._mlflow.start(record, spec, self.run.data.manifest.fingerprint)
-        self.run.ledger.save(record)
-        spec.folder.mkdir(parents=True, exist_ok=True)
-        return spec
 
-    def stop_after(self, tune_id: str, epoch: int) -> None:
-        """Ask a trial to end by itself. One that Tune killed would leak its Ray Train workers."""
-        self._stop_after[tune_id] = epoch
-        self._specs[tune_id].stop_file.touch()
+    def length(self, record: TrialRecord) -> int:
+        return record.stop_after or record.shortened_to or self.plan.epochs
 
-    def counts(self, tune_id: str, epoch: int) -> bool:
-        """A Ray Train worker can finish another epoch before it sees the request to stop."""
-        return epoch <= self._stop_after.get(tune_id, epoch)
+    def has_epochs_left(self, record: TrialRecord) -> bool:
+        """A Ray Train worker can finish more epochs before it sees its limit. They do not count."""
+        return len(record.epochs) < self.length(record)
 
-    def add_epoch(self, tune_id: str, result: EpochResult) -> None:
-        record, folder = self.records[tune_id], self._specs[tune_id].folder
-        previous = {record.best.epoch, record.epochs[-1].epoch} if record.epochs else set()
+    def add_attempt(self, record: TrialRecord, host: str, process: int) -> None:
+        record.attempts.append(Start(host=host, process=process, after_epoch=len(record.epochs)))
+        self._save(record)
+
+    def add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
+        before = self._needed(record)
         record.epochs.append(result)
-        record.checkpoint = self._relative(checkpoint_file(folder, record.best.epoch))
-        record.val_probabilities = self._relative(val_probabilities_file(folder, record.best.epoch))
-        self.run.ledger.save(record)
-        for epoch in previous - {record.best.epoch}:
-            checkpoint_file(folder, epoch).unlink()
-            val_probabilities_file(folder, epoch).unlink()
-        self._mlflow.add_epoch(record)
+        folder = f"{self.run.folder.trials.name}/{record.id}"
+        record.checkpoint = f"{folder}/{checkpoint_file(self._folder(record), record.best.epoch).name}"
+        record.val_probabilities = (
+            f"{folder}/{val_probabilities_file(self._folder(record), record.best.epoch).name}"
+        )
+        self._save(record)
+        for file in before - self._needed(record):
+            file.unlink(missing_ok=True)
+        self._mlflow.mirror(record)
         self._advance(1)
 
-    def diverge(self, tune_id: str, reason: str) -> None:
-        if tune_id not in self._stop_after:
-            self.records[tune_id].error = reason
+    def send_limit(self, record: TrialRecord) -> None:
+        """Ask a trial to end by itself. One that Tune killed would leak its Ray Train workers."""
+        write_atomically(self.spec(record).limit_file, b"%d" % self.length(record))
 
-    def outcome(self, tune_id: str) -> TrialState:
-        """The state that a trial is in once it has returned without raising."""
-        if self.records[tune_id].error:
-            return "diverged"
-        return "stopped" if tune_id in self._stop_after else "finished"
-
-    def end(self, tune_id: str, failure: str | None = None) -> None:
-        record = self.records[tune_id]
-        record.state = "failed" if failure else self.outcome(tune_id)
-        record.error = failure or record.error
-        if record.error:
+    def end(self, record: TrialRecord, state: TrialState | None = None, error: str | None = None) -> None:
+        record.state, record.error = state or ("stopped" if record.stop_after else "finished"), error
+        if error:
             record.checkpoint = record.val_probabilities = None
+        self._save(record)
         self._tidy(record)
-        for outranked in ranked(self.records.values())[self.plan.keep :]:
-            if outranked.checkpoint:
-                outranked.checkpoint = None
-                self._tidy(outranked)
-        self._mlflow.end(record)
+        self._drop_outranked()
+        self._mlflow.mirror(record)
         self._advance(self.plan.epochs - len(record.epochs))
         self.run.terminal.say(describe(record, self.plan.epochs))
 
-    def abandon(self) -> None:
-        """Close the MLflow runs of the trials that an interruption cut short."""
-        for record in self.records.values():
-            if record.state == "running":
-                self._mlflow.end(record)
+    def _drop_outranked(self) -> None:
+        for record in ranked(self.records)[self.plan.keep :]:
+            if record.checkpoint:
+                record.checkpoint = record.val_probabilities = None
+                self._save(record)
+                self._tidy(record)
+
+    def _needed(self, record: TrialRecord) -> set[Location]:
+        """The files of the best epoch, and the checkpoint from which a running trial would continue."""
+        named = {
+            self.run.folder.path / name for name in (record.checkpoint, record.val_probabilities) if name
+        }
+        if record.state == "running" and record.epochs:
+            folder, last = self._folder(record), len(record.epochs)
+            named |= {checkpoint_file(folder, last), val_probabilities_file(folder, last)}
+        return named
 
     def _tidy(self, record: TrialRecord) -> None:
-        """Save the record, then delete the files that it no longer names."""
-        self.run.ledger.save(record)
-        for file in (self.run.folder.trials / record.id).iterdir():
-            if file.is_file() and self._relative(file) not in (record.checkpoint, record.val_probabilities):
-                file.unlink()
+        if needed := self._needed(record):
+            for file in set(files_in(self._folder(record))) - needed:
+                file.unlink(missing_ok=True)
+        else:
+            remove_folder(self._folder(record))
 
-    def _relative(self, file: Path) -> str:
-        return file.relative_to(self.run.folder.path).as_posix()
+    def _save(self, record: TrialRecord) -> None:
+        self.run.folder.check_claim()
+        self.run.ledger.save(record)
+
+    def _folder(self, record: TrialRecord) -> Location:
+        return self.run.folder.trials / record.id
 
 
 def describe(record: TrialRecord, epochs: int) -> str:
@@ -126,5 +171,6 @@ def describe(record: TrialRecord, epochs: int) -> str:
     )
     if record.error:
         return f"  {record.id}  {record.state}: {record.error}  ({params})"
-    stopped = f"  (stopped at epoch {len(record.epochs)} of {epochs})" if record.state == "stopped" else ""
-    return f"  {record.id}  val {record.best.val_accuracy:6.1%}  {params}{stopped}"
+    cut = "stopped at" if record.stop_after else "time budget: ended at"
+    early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
+    return f"  {record.id}  val {record.best.val_accuracy:6.1%}  {params}{early}"

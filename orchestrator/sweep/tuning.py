@@ -1,7 +1,6 @@
 """Running one step's trials on Ray Tune."""
 
 import os
-import shutil
 import tempfile
 from unittest import mock
 
@@ -10,97 +9,119 @@ from ray import tune
 from cluster.sizing import TrialSize
 from orchestrator.errors import RunError
 from orchestrator.run import Run
+from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
 from orchestrator.sweep.ledger import TrialRecord, ranked
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
 from trainables.ray_adapter import run_in_actor, run_on_train_worker
 
-# The actor that starts a Ray Train worker only waits. Were it to reserve any CPU, even a fraction, it
+# The actor that starts Ray Train workers only waits. Were it to reserve any CPU, even a fraction, it
 # would keep a worker out, and enough of them would keep every worker out for ever.
 TRAIN_DRIVER = {"CPU": 0, "memory": 256 << 20}
 TUNE_SETTINGS = {
     # Tune's own handler would make Ctrl-C look like a finished sweep.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Not every message of a worker holds a score.
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    # Nothing reads Tune's own records, and a snapshot takes longer with every trial.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
 }
 
 
 def run_sweep(run: Run, plan: SweepPlan) -> list[TrialRecord]:
-    """Run a step, unless it has finished before. Returns its usable trials, best first."""
-    if plan.step in run.folder.state.finished_steps:
-        run.terminal.say(f"{plan.title}: finished earlier.", style="bold")
-        return ranked(run.ledger.trials(plan.step))
-    _discard_unfinished(run, plan.step)
-
-    size = run.size_trials(plan.trials)
-    run.terminal.say(_heading(plan, size), style="bold")
-    with (
-        run.step(plan.step) as step_run_id,
-        run.terminal.progress(plan.title, plan.trials * plan.epochs) as advance,
-    ):
-        recorder = Recorder(run, plan, step_run_id, advance)
-        try:
-            _tune(recorder, size)
-        finally:
-            recorder.abandon()
-
-        # `Tuner.fit` returns normally even when every trial failed.
-        best_first = ranked(recorder.records.values())
-        if plan.may_diverge and all(record.state == "diverged" for record in recorder.records.values()):
-            run.terminal.warn(f"{plan.title} diverged, so the run goes on without it.")
-            return []
-        if not best_first:
-            causes = dict.fromkeys(f"{record.state}: {record.error}" for record in recorder.records.values())
-            heading = f"no trial of {plan.title.lower()} gave a usable model, so nothing was registered."
-            raise RunError("\n  ".join([heading, *list(causes)[:3], f"Details are in {run.folder.log}."]))
-        best = best_first[0]
-        run.tracker.log(
-            step_run_id, tags={"best_trial": best.id}, metrics={"val_accuracy": best.best.val_accuracy}
-        )
+    """Run a step, or what is left of it. Returns its usable trials, best first."""
+    is_finished = plan.step in run.folder.state.finished_steps
+    with run.step(plan.step):
+        if is_finished:
+            recorder = Recorder(run, plan)
+            recorder.catch_up()
+            run.terminal.say(
+                f"{plan.title}: finished earlier, with {_count(len(recorder.records), 'trial')}.", "bold"
+            )
+        else:
+            with run.terminal.progress(plan.title, plan.trials * plan.epochs) as advance:
+                recorder = Recorder(run, plan, advance)
+                _run_rest(recorder)
+        if best_first := _conclude(recorder):
+            best = best_first[0]
+            run.tracker.log(
+                plan.step, tags={"best_trial": best.id}, metrics={"val_accuracy": best.best.val_accuracy}
+            )
     return best_first
 
 
-def _tune(recorder: Recorder, size: TrialSize) -> None:
-    plan = recorder.plan
+def _run_rest(recorder: Recorder) -> None:
+    run, plan, records = recorder.run, recorder.plan, recorder.records
+    size = run.size_trials(plan.trials)
+    run.terminal.say(_heading(plan, size), style="bold")
+    if all(record.error for record in records):
+        recorder.retry_failures()
+    if records:
+        unfinished = sum(record.state == "running" for record in records)
+        run.terminal.say(
+            f"  Continuing: {len(records) - unfinished} ended earlier, and {unfinished} under way."
+        )
+    recorder.catch_up()
+    dispatcher = Dispatcher(recorder, size, run.budget.deadline(plan.time_share))
+    if not dispatcher.is_done:
+        _tune(dispatcher)
+
+    cuts = [f"ran {len(records)} of its {_count(plan.trials, 'trial')}"] * (len(records) < plan.trials)
+    if shortened := sum(bool(record.shortened_to) for record in records):
+        cuts.append(f"ended {_count(shortened, 'trial')} before epoch {plan.epochs}")
+    if cuts:
+        run.folder.state.notes[plan.step] = (
+            f"To keep to the time budget, {plan.title.lower()} {' and '.join(cuts)}."
+        )
+
+
+def _conclude(recorder: Recorder) -> list[TrialRecord]:
+    """`Tuner.fit` returns normally even when every trial failed."""
+    run, plan, records = recorder.run, recorder.plan, recorder.records
+    if (best_first := ranked(records)) or not records:
+        return best_first
+    if plan.may_diverge and all(record.state == "diverged" for record in records):
+        run.terminal.warn(f"{plan.title} diverged, so the run goes on without it.")
+        return []
+    causes = dict.fromkeys(f"{record.state}: {record.error}" for record in records)
+    heading = f"no trial of {plan.title.lower()} gave a usable model, so nothing was registered."
+    raise RunError("\n  ".join([heading, *list(causes)[:3], f"Details are in {run.folder.log}."]))
+
+
+def _tune(dispatcher: Dispatcher) -> None:
+    plan, size = dispatcher.recorder.plan, dispatcher.size
     runner, reserved = (
         (run_in_actor, size.worker) if size.runner == "actor" else (run_on_train_worker, TRAIN_DRIVER)
     )
     with (
-        tempfile.TemporaryDirectory(
-            dir=recorder.run.folder.path, prefix=".tune-", ignore_cleanup_errors=True
-        ) as scratch,
-        mock.patch.dict(os.environ, TUNE_SETTINGS),
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        mock.patch.dict(os.environ, TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(size.at_once)),
     ):
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([dict(reserved)])),
             tune_config=tune.TuneConfig(
-                search_alg=Searcher(recorder, size.worker),
-                scheduler=Scheduler(recorder) if plan.early_stopping.enabled else None,
-                num_samples=plan.trials,
-                max_concurrent_trials=size.at_once,
+                search_alg=Searcher(dispatcher),
+                scheduler=Scheduler(dispatcher) if plan.early_stopping.enabled else None,
+                num_samples=-1,  # The dispatcher says how many start, and when.
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=plan.step, storage_path=scratch, callbacks=[Listener(recorder)], verbose=0
+                name=plan.step, storage_path=scratch, callbacks=[Listener(dispatcher)], verbose=0
             ),
         ).fit()
-
-
-def _discard_unfinished(run: Run, step: str) -> None:
-    """A step that was interrupted starts again."""
-    for record in run.ledger.trials(step):
-        shutil.rmtree(run.folder.trials / record.id, ignore_errors=True)
-        run.ledger.remove(record)
 
 
 def _heading(plan: SweepPlan, size: TrialSize) -> str:
     runner = "Ray Train workers" if size.runner == "train" else "Tune actors"
     device = f"{size.worker['GPU']:g} GPU" if "GPU" in size.worker else _count(int(size.worker["CPU"]), "CPU")
     images = f" on {plan.subset:,} images" if plan.subset else ""
+    team = f", {size.workers} a trial" if size.workers > 1 else ""
     return (
         f"{plan.title}: {_count(plan.trials, 'trial')} of {_count(plan.epochs, 'epoch')}{images}, "
-        f"{size.at_once} at a time, on {runner} with {device}"
+        f"{size.at_once} at a time, on {runner} with {device}{team}"
     )
 
 

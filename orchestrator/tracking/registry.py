@@ -29,7 +29,12 @@ class Registry:
     def add_version(self, folder: Path, manifest: Manifest, score: float) -> ModelVersion:
         """Upload a saved model to the parent run, register it, and point `latest-run` at it."""
         run_id = self.tracker.run_id
-        self.client.log_artifacts(run_id, str(folder), "model")
+        # A run that was interrupted may have its version, whose files must then stay as they are.
+        earlier = [
+            v for v in self.client.search_model_versions(f"run_id = '{run_id}'") if v.name == self.name
+        ]
+        if not earlier:
+            self.client.log_artifacts(run_id, str(folder), "model")
         try:
             self.client.create_registered_model(self.name)
         except MlflowException as error:
@@ -44,10 +49,6 @@ class Registry:
             TRUSTED_VAL: str(manifest.trusted_val),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        # A run that was interrupted after this point already has its version.
-        earlier = [
-            v for v in self.client.search_model_versions(f"run_id = '{run_id}'") if v.name == self.name
-        ]
         version = earlier[0] if earlier else self.client.create_model_version(self.name, source, run_id, tags)
         self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version

@@ -1,111 +1,56 @@
-"""The MLflow experiment, the parent run and its children."""
+"""The run's tree in MLflow: a parent, a child for each step, and under those one for each trial.
+
+Children are known by name, and found again by a tag. So a continued run adds to the tree that it has,
+wherever it was killed. Nothing here waits for MLflow, but for the parent's beginning and end.
+"""
 
 import platform
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from orchestrator.config.loading import flatten
-from orchestrator.config.locations import SQLITE, without_password
-from orchestrator.errors import InputError, root_cause
 from orchestrator.run_folder import RunFolder
+from orchestrator.tracking.connection import Connection
+from orchestrator.tracking.outbox import Outbox
 from trainables.shards import Manifest
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
+FOLDER_TAG, ROOT_TAG, NAME_TAG = "coteach.folder_id", "coteach.root_run", "coteach.name"
+PARENT = ""
+# `ray job stop` kills the driver three seconds after it asks. What is unsent by then, a resume sends.
+SECONDS_TO_CLOSE = 10
 
 
 class Tracker:
-    """Uses a client of its own, and leaves MLflow's global URI and active run alone."""
-
     run_id: str
+    """The parent's."""
 
-    def __init__(self, uri: str, name: str) -> None:
-        self.uri, self.name = uri, name
-        # Without a server to keep them, MLflow would put artifacts in the working directory.
-        folder = Path(uri.removeprefix(SQLITE)).parent if uri.startswith(SQLITE) else Path.home() / "coteach"
-        artifacts = (
-            None if uri.startswith(("http", "databricks")) else (folder / "mlartifacts" / name).as_uri()
-        )
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # Two processes cannot create one database, or one experiment, at the same time.
-            with FileLock(folder / ".mlflow.lock"):
-                self.client = MlflowClient(uri, registry_uri=uri)
-                found = self.client.get_experiment_by_name(name)
-                self.experiment_id = (
-                    found.experiment_id if found else self.client.create_experiment(name, artifacts)
-                )
-        except Exception as error:  # Each kind of store raises its own.
-            raise InputError(without_password(f"Cannot use MLflow at {uri}: {root_cause(error)}")) from None
-        if found and found.lifecycle_stage != "active":
-            raise InputError(
-                f"The MLflow experiment {name!r} was deleted. Restore it, or choose another --name."
-            )
+    def __init__(self, connection: Connection, warn: Callable[[str], None] = print) -> None:
+        self.uri, self.name, self.client = connection.uri, connection.name, connection.client
+        self.experiment_id = connection.experiment_id
+        self.outbox = Outbox(warn)
+        self.run_ids: dict[str, str] = {}
+        self.statuses: dict[str, str] = {}
+        """Of the children, as they will be once the outbox is empty."""
+        self._maybe_created: set[str] = set()
 
     @contextmanager
     def parent_run(self, folder: RunFolder, config: Mapping[str, Any], manifest: Manifest) -> Iterator[None]:
         """The run of the whole pipeline. A continued folder keeps its own, unless that was deleted."""
-        if folder.state.mlflow_run_id and self._is_active(folder.state.mlflow_run_id):
-            self.run_id = folder.state.mlflow_run_id
-            self.client.update_run(self.run_id, status="RUNNING")
-        else:
-            self.run_id = self.client.create_run(self.experiment_id, run_name=folder.path.name).info.run_id
-            data = {
-                "fingerprint": manifest.fingerprint,
-                "classes": len(manifest.classes),
-                "counts": manifest.counts,
-                "trusted_val": manifest.trusted_val,
-            }
-            params = flatten({**config, "dataset": data, "version": _versions()})
-            self.log(self.run_id, params=dict(params), tags={"out": folder.path})
-            folder.state.mlflow_run_id = self.run_id
-            folder.save_state()
-        with self._ending(self.run_id):
-            yield
-
-    @contextmanager
-    def child_run(self, name: str) -> Iterator[str]:
-        run_id = self.start_child(name, self.run_id)
-        with self._ending(run_id):
-            yield run_id
-
-    def start_child(self, name: str, parent_id: str) -> str:
-        tags = {MLFLOW_PARENT_RUN_ID: parent_id}
-        return self.client.create_run(self.experiment_id, run_name=name, tags=tags).info.run_id
-
-    def log(
-        self,
-        run_id: str,
-        params: Mapping[str, Any] | None = None,
-        metrics: Mapping[str, float] | None = None,
-        tags: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.client.log_batch(
-            run_id,
-            metrics=as_metrics(metrics or {}),
-            params=[Param(key, str(value)) for key, value in (params or {}).items()],
-            tags=[RunTag(key, str(value)) for key, value in (tags or {}).items()],
-        )
-
-    def _is_active(self, run_id: str) -> bool:
-        try:
-            return self.client.get_run(run_id).info.lifecycle_stage == "active"
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return False
-
-    @contextmanager
-    def _ending(self, run_id: str) -> Iterator[None]:
+        data = {
+            "fingerprint": manifest.fingerprint,
+            "classes": len(manifest.classes),
+            "counts": manifest.counts,
+            "trusted_val": manifest.trusted_val,
+        }
+        params = dict(flatten({**config, "dataset": data, "version": _versions()}))
+        self.outbox.insist(lambda: self._open_tree(folder, params))
         status = "KILLED"
         try:
             yield
@@ -114,12 +59,103 @@ class Tracker:
             status = "FAILED"
             raise
         finally:
-            self.client.set_terminated(run_id, status)
+            for name in [name for name, found in self.statuses.items() if found == "RUNNING"]:
+                self.end(name, "KILLED")
+            self.end(PARENT, status)
+            if status == "FINISHED":
+                self.outbox.insist(lambda: None)
+            elif not self.outbox.flush(SECONDS_TO_CLOSE):
+                self.outbox.discard()
+
+    @contextmanager
+    def child_run(self, name: str) -> Iterator[None]:
+        self.start(name, PARENT)
+        try:
+            yield
+        except Exception:
+            self.end(name, "FAILED")
+            raise
+        self.end(name, "FINISHED")
+
+    def start(self, name: str, parent: str) -> None:
+        """Create a child, or take up the one of this name."""
+        if self.statuses.get(name) != "RUNNING":
+            self.statuses[name] = "RUNNING"
+            self.outbox.post(lambda: self._start(name, parent))
+
+    def log(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, float] | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        points = as_metrics(metrics or {}, 0, time.time())
+        self.outbox.post(lambda: self._log(self.run_ids[name], params or {}, points, tags or {}))
+
+    def end(self, name: str, status: str) -> None:
+        self.statuses[name] = status
+        self.outbox.post(lambda: self._end(name, status))
+
+    def _open_tree(self, folder: RunFolder, params: Mapping[str, Any]) -> None:
+        parent = next(self._search({FOLDER_TAG: folder.state.id}), None) or self.client.create_run(
+            self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.state.id}
+        )
+        self.run_id = parent.info.run_id
+        self.run_ids, self.statuses = {PARENT: self.run_id}, {}
+        self.client.update_run(self.run_id, status="RUNNING")
+        # A param cannot change, so what a resume has changed is a tag.
+        logged = parent.data.params
+        changed = {f"resumed.{k}": v for k, v in params.items() if logged.get(k, str(v)) != str(v)}
+        new = {key: value for key, value in params.items() if key not in logged}
+        self._log(self.run_id, new, [], {"out": folder.path, **changed})
+        for child in self._search({ROOT_TAG: self.run_id}):
+            name, status = child.data.tags[NAME_TAG], child.info.status
+            self.run_ids[name] = child.info.run_id
+            self.statuses[name] = "KILLED" if status == "RUNNING" else status
+            if status == "RUNNING":
+                self._end(name, "KILLED")
+
+    def _search(self, tags: Mapping[str, str]) -> Iterator[Run]:
+        """The values are ids and names of our own, never a user's text."""
+        query, token = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items()), None
+        while True:
+            page = self.client.search_runs([self.experiment_id], query, max_results=200, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _start(self, name: str, parent: str) -> None:
+        tags = {ROOT_TAG: self.run_id, NAME_TAG: name}
+        # An earlier request may have got through, though its answer did not.
+        if name in self._maybe_created and (found := next(self._search(tags), None)):
+            self.run_ids[name] = found.info.run_id
+        if name in self.run_ids:
+            self.client.update_run(self.run_ids[name], status="RUNNING")
+            return
+        self._maybe_created.add(name)
+        tags[MLFLOW_PARENT_RUN_ID] = self.run_ids[parent]
+        self.run_ids[name] = self.client.create_run(self.experiment_id, run_name=name, tags=tags).info.run_id
+        self._maybe_created.remove(name)
+
+    def _log(
+        self, run_id: str, params: Mapping[str, Any], metrics: Sequence[Metric], tags: Mapping[str, Any]
+    ) -> None:
+        self.client.log_batch(
+            run_id,
+            metrics=metrics,
+            params=[Param(key, str(value)) for key, value in params.items()],
+            tags=[RunTag(key, str(value)) for key, value in tags.items()],
+            synchronous=True,
+        )
+
+    def _end(self, name: str, status: str) -> None:
+        self.client.set_terminated(self.run_ids[name], status)
 
 
-def as_metrics(values: Mapping[str, float], step: int = 0) -> list[Metric]:
-    now = int(time.time() * 1000)
-    return [Metric(key, value, now, step) for key, value in values.items()]
+def as_metrics(values: Mapping[str, float], step: int, at: float) -> list[Metric]:
+    """MLflow keeps one of several points that are the same in all of these, so they can be sent again."""
+    return [Metric(key, value, int(at * 1000), step) for key, value in values.items()]
 
 
 def _versions() -> dict[str, str]:

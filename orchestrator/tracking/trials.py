@@ -1,18 +1,14 @@
-"""One MLflow run a trial, under its step's run."""
+"""One MLflow run a trial, under its step's run. It mirrors the trial's record in the ledger."""
 
-import time
-from collections import defaultdict
-
-from mlflow.entities import Metric
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tracking.tracker import Tracker, as_metrics
-from trainables.specs import TrialSpec
+from trainables.specs import EpochResult
 
-# Curves are sent in batches, because trials wait while the driver talks to MLflow.
-SECONDS_BETWEEN_SENDS = 10
 STATUSES = {
-    "running": "KILLED",
+    "running": "RUNNING",
     "finished": "FINISHED",
     "stopped": "FINISHED",
     "diverged": "FAILED",
@@ -21,42 +17,39 @@ STATUSES = {
 
 
 class TrialRuns:
-    def __init__(self, tracker: Tracker, step_run_id: str) -> None:
-        self._tracker, self._step_run_id = tracker, step_run_id
-        self._run_ids: dict[str, str] = {}
-        self._unsent: dict[str, list[Metric]] = defaultdict(list)
-        self._sent_at = time.monotonic()
+    def __init__(self, tracker: Tracker, shared_params: Mapping[str, Any]) -> None:
+        self._tracker, self._shared_params = tracker, shared_params
+        self._epochs_sent: dict[str, int] = {}
 
-    def start(self, record: TrialRecord, spec: TrialSpec, fingerprint: str) -> str:
-        run_id = self._run_ids[record.id] = self._tracker.start_child(record.id, self._step_run_id)
-        params = record.params | {
-            "seed": spec.seed,
-            "epochs": spec.epochs,
-            "dataset.fingerprint": fingerprint,
-            "dataset.subset": spec.subset or "all",
-        }
+    def mirror(self, record: TrialRecord) -> None:
+        """Send what MLflow may lack. The status goes last, so a run that has ended is complete."""
+        tracker, name, status = self._tracker, record.id, STATUSES[record.state]
+        if status != "RUNNING" and tracker.statuses.get(name) == status:
+            return
+        if tracker.statuses.get(name) != "RUNNING":
+            self._epochs_sent[name] = 0
+            tracker.start(name, record.step)
+            tracker.log(name, params=self._params(record), tags={"step": record.step})
+        epochs = list(record.epochs)
+        tracker.outbox.post(lambda: self._send_curves(name, epochs), key=name)
+        if status != "RUNNING":
+            tracker.log(
+                name, tags={"state": record.state} | ({"error": record.error} if record.error else {})
+            )
+            tracker.end(name, status)
+
+    def _params(self, record: TrialRecord) -> dict[str, Any]:
+        params = {**record.params, **self._shared_params, "seed": record.seed}
         for number, (parent, checkpoint) in enumerate(record.parents.items(), 1):
             params |= {f"parent_{number}.trial": parent, f"parent_{number}.checkpoint": checkpoint}
-        self._tracker.log(run_id, params=params, tags={"step": record.step})
-        return run_id
+        return params
 
-    def add_epoch(self, record: TrialRecord) -> None:
-        result = record.epochs[-1]
-        values = result.model_dump(exclude={"epoch", "kept_features"})
-        values |= {f"kept_features_{number}": kept for number, kept in enumerate(result.kept_features, 1)}
-        self._unsent[self._run_ids[record.id]] += as_metrics(values, result.epoch)
-        if time.monotonic() - self._sent_at > SECONDS_BETWEEN_SENDS:
-            self._send()
-
-    def end(self, record: TrialRecord) -> None:
-        self._send()
-        run_id = self._run_ids[record.id]
-        tags = {"state": record.state} | ({"error": record.error} if record.error else {})
-        self._tracker.log(run_id, tags=tags)
-        self._tracker.client.set_terminated(run_id, STATUSES[record.state])
-
-    def _send(self) -> None:
-        while self._unsent:
-            run_id, metrics = self._unsent.popitem()
-            self._tracker.client.log_batch(run_id, metrics=metrics)
-        self._sent_at = time.monotonic()
+    def _send_curves(self, name: str, epochs: Sequence[EpochResult]) -> None:
+        points = []
+        for result in epochs[self._epochs_sent[name] :]:
+            values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"})
+            values |= {f"kept_features_{n}": kept for n, kept in enumerate(result.kept_features, 1)}
+            points += as_metrics(values, result.epoch, result.ended_at)
+        if points:
+            self._tracker.client.log_batch(self._tracker.run_ids[name], metrics=points, synchronous=True)
+        self._epochs_sent[name] = len(epochs)

@@ -22,6 +22,11 @@ GPUS = [{"CPU": 0}, *[{"CPU": 16, "GPU": 4, "accelerator_type:A100": 1}] * 2, {"
         ({"max_concurrent_trials": 12}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 12)),
         ({"max_gpus": 3}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.5}, 6)),
         ({"gpus_per_worker": 0.4}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.4}, 18)),
+        ({"workers_per_trial": 2}, LAPTOP, 12, ("train", {"CPU": 1}, 1, 2)),
+        ({"workers_per_trial": 4}, GPUS, 300, ("train", {"CPU": 1, "GPU": 1}, 2, 4)),
+        ({"workers_per_trial": 2, "max_gpus": 5}, GPUS, 300, ("train", {"CPU": 1, "GPU": 1}, 2, 2)),
+        ({"autoscaling": True, "gpus_per_worker": 1}, [{}], 30, ("train", {"CPU": 1, "GPU": 1}, 10)),
+        ({"autoscaling": True, "max_gpus": 2}, GPUS, 30, ("train", {"CPU": 1, "GPU": 0.5}, 4)),
         ({"gpus_per_worker": 0}, GPUS, 300, ("actor", {"CPU": 1}, 40)),
         (
             {"accelerator_type": "A100", "gpus_per_worker": 1},
@@ -36,7 +41,8 @@ def test_sizes(wanted, nodes, trials, expected):
 
 
 @pytest.mark.parametrize(
-    "wanted", [{"cpus_per_worker": 3}, {"gpus_per_worker": 1}, {"accelerator_type": "T4"}]
+    "wanted",
+    [{"cpus_per_worker": 3}, {"gpus_per_worker": 1}, {"accelerator_type": "T4"}, {"workers_per_trial": 7}],
 )
 def test_a_trial_that_fits_no_node_is_refused(wanted):
     with pytest.raises(ResourceError, match="the nodes have: 2 CPU"):
@@ -47,7 +53,8 @@ def test_work_that_is_no_search_uses_all_the_room_that_it_may():
     assert size_trials(Resources(max_gpus=5), GPUS, 12, is_search=False).at_once == 10
 
 
-@given(st.lists(st.integers(1, 70), min_size=1, max_size=5), st.integers(1, 200))
-def test_the_trials_at_once_always_fit(cpus, trials):
-    size = size_trials(Resources(), [{"CPU": count} for count in cpus], trials)
-    assert 1 <= size.at_once <= min(trials, sum(count // size.worker["CPU"] for count in cpus))
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=5), st.integers(1, 200), st.integers(1, 8))
+def test_the_trials_at_once_always_fit(cpus, trials, workers):
+    workers = min(workers, sum(cpus))
+    size = size_trials(Resources(workers_per_trial=workers), [{"CPU": count} for count in cpus], trials)
+    assert 1 <= size.at_once <= min(trials, sum(count // size.worker["CPU"] for count in cpus) // workers)

@@ -5,6 +5,9 @@ import sys
 import pytest
 from mlflow import MlflowClient
 
+from benchmarks.integrity import epochs_of, find_damage, trials_of
+from benchmarks.loopback import family, survivors, wait_until
+
 
 def statuses(machine, name):
     client = MlflowClient(machine.tracking_uri)
@@ -18,6 +21,7 @@ def statuses(machine, name):
         (["--set", "stage_one.trails=3"], "unknown key"),
         (["--set", "stage_one.space.p=1.5"], "must lie in [0, 1)"),
         (["--test", "nowhere"], "nowhere does not exist"),
+        (["--tracking-uri", "http://ann:hunter2@127.0.0.1:9"], "Cannot use MLflow at http://127.0.0.1:9:"),
         (["--out", "/proc/version/run"], "/proc/version"),
     ],
 )
@@ -25,7 +29,7 @@ def test_bad_input_exits_with_2_before_ray_starts(machine, data_options, options
     machine.guard_log.write_text("")
     result = machine.pipeline(*data_options, *options)
     assert result.returncode == 2
-    assert message in result.stderr and "Traceback" not in result.stderr
+    assert message in result.stderr and "Traceback" not in result.stderr and "hunter2" not in result.stderr
     assert machine.guard_log.read_text() == "watching\n"  # The driver was the only Python process.
 
 
@@ -51,22 +55,27 @@ def test_stage_one_is_registered_though_the_other_steps_diverge(machine, data_op
     assert (empty, summary["best_step"]) == (["baseline", "stage_two"], "stage_one")
 
 
-def test_an_interrupted_run_keeps_its_finished_steps(machine, data_options, tmp_path):
+def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, data_options, tmp_path):
     out = tmp_path / "out"
     options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]
-    with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as process:
-        next(line for line in process.stdout if line.startswith("Stage two"))
-        while not (out / "ledger/stage_two-001.json").exists():
-            assert process.poll() is None
-        process.send_signal(signal.SIGINT)
-        assert process.wait(120) == 130
+    options += ["--set", "stage_one.epochs=30", "--set", "stage_two={trials: 1, epochs: 30}"]
+    for trial, how, status in ("baseline-000", signal.SIGKILL, -9), ("stage_two-000", signal.SIGINT, 130):
+        with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as driver:
+            wait_until(lambda: epochs_of(out, trial) or driver.poll() is not None)  # noqa: B023
+            processes = family(driver.pid)
+            driver.send_signal(how)
+            assert driver.wait(120) == status
+        wait_until(lambda: not survivors(processes), 60)  # noqa: B023
     assert "RUNNING" not in dict(statuses(machine, "paused")).values()
 
     result = machine.pipeline(*options)
     assert result.returncode == 0, result.stderr
-    assert "Stage one: finished earlier." in result.stdout
-    assert "pairs it with the baseline" in result.stdout
+    assert "Stage one: finished earlier" in result.stdout and "pairs it with the baseline" in result.stdout
+    assert list(find_damage(out, machine.tracking_uri)) == []
+    assert [[bool(start.after_epoch) for start in record.attempts] for record in trials_of(out)] == [
+        [False, True],
+        [False],
+        [False, True],
+    ]
     summary = json.loads((out / "summary.json").read_text())
-    assert (summary["trials"], summary["model"]["version"]) == ({"stage_one": 1, "stage_two": 2}, 1)
     assert [row["test_accuracy"] for row in summary["results"].values()] == [None] * 4
-    assert [status for name, status in statuses(machine, "paused") if name == "out"] == ["FINISHED"]

@@ -5,7 +5,7 @@ import sys
 from tests.support import REPOSITORY
 
 
-def test_an_installed_wheel_runs_the_demo_outside_the_checkout(machine, tmp_path):
+def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(machine, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     alone = ["--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "wheel", *alone, "--wheel-dir", tmp_path, REPOSITORY], check=True)
@@ -19,7 +19,9 @@ def test_an_installed_wheel_runs_the_demo_outside_the_checkout(machine, tmp_path
     )
     assert found.stdout.count(str(site)) == 4
 
-    result = machine.run(site / "bin/coteach", "run", "--preset", "smoke")
+    result = machine.run(site / "bin/coteach", "run", "--time-budget", "1s")
     assert result.returncode == 0, result.stderr
     assert "40% of the training labels flipped" in result.stdout
+    assert "(preset demo;" in result.stdout and "stage two ran 0 of its 4 trials" in result.stdout
+    assert "over its time budget" in result.stdout
     assert "Registered digits-demo, version 1." in result.stdout

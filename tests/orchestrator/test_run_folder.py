@@ -3,7 +3,7 @@ import json
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.run_folder import RunFolder, claim_run_folder
+from orchestrator.run_folder import RunFolder, first_fitting
 from trainables.files import FormatError
 
 
@@ -21,11 +21,21 @@ def test_the_users_files_are_never_overwritten(tmp_path, name):
     assert (tmp_path / name).read_text() == "mine"
 
 
-def test_a_second_driver_is_refused_until_the_first_ends(tmp_path):
-    with claim_run_folder(tmp_path, {}), pytest.raises(InputError, match="Another run is working"):
-        claim_run_folder(tmp_path, {}).__enter__()
-    with claim_run_folder(tmp_path, {}) as folder:
-        assert folder.path == tmp_path
+def test_more_trials_continue_an_unfinished_run_and_start_a_new_one_beside_a_finished_one(anywhere):
+    folder = RunFolder(anywhere / "run", {})
+    folder.state.effort = {"trials": 3}
+    folder.save_state()
+    assert first_fitting(folder.path, {"trials": 9}) == folder.path
+    folder.summary.write_bytes(b"")
+    assert first_fitting(folder.path, {"trials": 3}) == folder.path
+    assert first_fitting(folder.path, {"trials": 9}) == anywhere / "run-2"
+
+
+def test_each_driver_adds_to_the_log(anywhere):
+    for line in b"one ", b"two":
+        with RunFolder(anywhere, {}).log_on_disk() as log, log.open("ab") as file:
+            file.write(line)
+    assert (anywhere / "run.log").read_bytes() == b"one two"
 
 
 def test_a_newer_format_is_refused(tmp_path):

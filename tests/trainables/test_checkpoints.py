@@ -1,3 +1,4 @@
+import errno
 import os
 from dataclasses import replace
 
@@ -43,10 +44,10 @@ def test_a_newer_format_is_refused(path):
 
 def test_a_failed_write_leaves_the_old_file_whole(path, monkeypatch):
     def full_disk(descriptor):
-        raise OSError("No space left on device")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     before = {file: file.read_bytes() for file in path.parent.iterdir()}
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=f"No space.*{path.name}"):
         replace(Checkpoint.load(path), tensors={}).save(path)
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == before

@@ -9,6 +9,7 @@ from trainables.loop import DivergedError, TrainingLoop
 from trainables.prediction import load_ensemble, predict
 from trainables.specs import CoTeaching, EnsembleSpec, Supervised, checkpoint_file, val_probabilities_file
 
+TIMES = {"seconds", "ended_at"}
 CPU = torch.device("cpu")
 DEVICES = [
     CPU,
@@ -52,9 +53,7 @@ def test_a_resumed_trial_ends_exactly_where_an_unbroken_one_does(spec, tmp_path)
     unbroken = list(TrainingLoop(spec, CPU))
     loop = TrainingLoop(spec.model_copy(update={"folder": tmp_path / "again", "seed": 99}), CPU)
     loop.resume(checkpoint_file(spec.folder, 1))
-    assert [r.model_dump(exclude={"seconds"}) for r in loop] == [
-        r.model_dump(exclude={"seconds"}) for r in unbroken[1:]
-    ]
+    assert [r.model_dump(exclude=TIMES) for r in loop] == [r.model_dump(exclude=TIMES) for r in unbroken[1:]]
     assert checkpoint_file(tmp_path / "again", 3).read_bytes() == checkpoint_file(spec.folder, 3).read_bytes()
 
 

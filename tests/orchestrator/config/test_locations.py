@@ -33,8 +33,8 @@ def test_defaults_are_in_the_home_folder_unless_the_environment_says_otherwise(m
     assert locations.tracking_uri(Config()) == "http://localhost:5000"
 
 
-def test_the_default_folder_changes_with_the_data_and_settings_but_not_with_resources():
-    assert out() == out(resources={"runner": "train"})
+def test_the_default_folder_changes_with_the_data_and_settings_but_not_with_resources_or_effort():
+    assert out() == out(resources={"runner": "train"}, stage_one={"trials": 99}, time_budget="1h")
     assert len({out(), out("other data"), out(seed=1), out(name="x")}) == 4
 
 
@@ -49,6 +49,27 @@ def test_a_folder_is_no_tracking_store(uri):
         locations.tracking_uri(Config(tracking_uri=uri))
 
 
-def test_passwords_are_not_stored():
-    identity = locations.run_identity(Config(tracking_uri="postgresql://ann:p@ss@localhost:5432/db"), "abc")
-    assert identity["tracking_uri"] == "postgresql://ann@localhost:5432/db"
+def test_with_storage_on_s3_runs_share_one_copy_of_the_data_and_the_cache_stays_local(monkeypatch):
+    monkeypatch.setenv("COTEACH_STORAGE", "s3://bucket/ours/?region=eu-west-1")
+    cache = locations.cache_folder(Config())
+    assert cache == Path.home() / "coteach/prepared"
+    assert str(out()).startswith("s3://bucket/ours/digits-demo-")
+    assert (
+        str(locations.for_workers(cache / "abc", out())) == "s3://bucket/ours/prepared/abc?region=eu-west-1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        ("postgresql://ann:p@s/s@localhost:5432/db", "postgresql://ann@localhost:5432/db"),
+        (
+            "postgresql://localhost/db?password=secret&sslmode=require",
+            "postgresql://localhost/db?password=&sslmode=require",
+        ),
+        ("https://ann:p@ss@localhost/mlflow", "https://localhost/mlflow"),
+        ("https://a-token@localhost", "https://localhost"),
+    ],
+)
+def test_credentials_are_not_stored(given, stored):
+    assert locations.run_identity(Config(tracking_uri=given), "abc")["tracking_uri"] == stored

@@ -9,8 +9,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.ingest import parallel
-from orchestrator.ingest.cache import check_room
 from orchestrator.ingest.decoding import decode
+from orchestrator.ingest.room import check_room
 from tests.support import COLOURS, REPOSITORY, SHARED, picture, prepare_paths, write_files
 from trainables import shards
 

@@ -106,19 +106,18 @@ def test_only_the_best_epochs_of_the_best_trials_keep_their_weights(swept, prepa
     assert {path.relative_to(folder.path).as_posix() for path in folder.trials.glob("stage_one-*/*")} == named
     assert [record.number for record in swept.records if record.checkpoint] == [GOOD, LAST]
     assert Checkpoint.load(swept.run.checkpoint(swept.ranking[0])).header.epoch == swept.ranking[0].best.epoch
-    for record in swept.ranking:
+    assert len(list(folder.trials.glob("stage_one-*"))) == 2
+    for record in swept.ranking[:2]:
         predicted = np.load(folder.path / record.val_probabilities).argmax(1)
         assert (predicted == prepared.split("val").labels).mean() == record.best.val_accuracy
 
 
 def test_mlflow_has_each_trials_curve_and_status(swept):
-    client = swept.run.tracker.client
-    statuses = [client.get_run(record.mlflow_run_id).info.status for record in swept.records]
+    client, run_ids = swept.run.tracker.client, swept.run.tracker.run_ids
+    statuses = [client.get_run(run_ids[record.id]).info.status for record in swept.records]
     assert statuses == ["FINISHED", "FAILED", "FAILED", "FINISHED", "FINISHED"]
     for record in swept.records:
-        curve = sorted(
-            (m.step, m.value) for m in client.get_metric_history(record.mlflow_run_id, "train_loss")
-        )
+        curve = sorted((m.step, m.value) for m in client.get_metric_history(run_ids[record.id], "train_loss"))
         assert curve == [(result.epoch, result.train_loss) for result in record.epochs]
 
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 from mlflow.exceptions import MlflowException
 
-from orchestrator.errors import InputError
-from orchestrator.run_folder import RunFolder, claim_run_folder
+from orchestrator.run_folder import claim_run_folder
+from orchestrator.tracking.connection import connect
 from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
@@ -43,7 +43,7 @@ def uri(tmp_path_factory):
 @pytest.fixture
 def add_version(uri, trial, prepared, folders, tmp_path):
     """Registers the model with a claimed score. Returns the aliases, and the reason given."""
-    tracker = Tracker(uri, tmp_path.name)
+    tracker = Tracker(connect(uri, tmp_path.name))
     registry = Registry(tracker)
 
     def add(score, out=None, **changes):
@@ -114,21 +114,3 @@ def test_on_other_validation_images_the_champion_is_scored_again(add_version):
 def test_a_run_that_registers_again_keeps_its_one_version(add_version):
     add_version(0.5, out="same")
     assert add_version(0.5, out="same") == (1, 1, "It is the champion.")
-
-
-@pytest.mark.parametrize("lost", ["run", "store"])
-def test_a_folder_whose_mlflow_run_is_gone_gets_another(uri, prepared, tmp_path, lost):
-    tracker, folder = Tracker(uri, "lost"), RunFolder(tmp_path, {})
-    gone = tracker.client.create_run(tracker.experiment_id).info.run_id
-    tracker.client.delete_run(gone)
-    folder.state.mlflow_run_id = gone if lost == "run" else uuid.uuid4().hex
-    with tracker.parent_run(folder, {}, prepared.manifest):
-        info = tracker.client.get_run(RunFolder(tmp_path, {}).state.mlflow_run_id).info
-    assert (info.lifecycle_stage, info.status) == ("active", "RUNNING")
-
-
-def test_a_deleted_experiment_is_refused(uri):
-    tracker = Tracker(uri, "gone")
-    tracker.client.delete_experiment(tracker.experiment_id)
-    with pytest.raises(InputError, match="was deleted"):
-        Tracker(uri, "gone")

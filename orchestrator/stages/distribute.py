@@ -1,0 +1,15 @@
+"""Getting prepared data to where every node can reach it."""
+
+from pathlib import Path
+
+from orchestrator.run import Run
+from trainables.cache import is_complete, publish
+from trainables.storage import Location, S3Path
+
+
+def distribute(run: Run, folder: Path, entry: Location) -> None:
+    """With a run on S3, upload a folder of the driver's cache, once. On a disk it is there already."""
+    if isinstance(entry, S3Path) and not is_complete(entry):
+        run.terminal.say(f"Uploading the prepared data to {entry}")
+        with run.terminal.progress("Uploading", None):
+            publish(folder, entry)

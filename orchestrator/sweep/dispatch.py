@@ -1,0 +1,131 @@
+"""Which trial runs next, and what becomes of one whose worker ends or is lost.
+
+To Tune, each attempt at a trial is a trial of its own. A trial that an earlier driver left unfinished, and
+one whose worker has just died, simply get another attempt, from their last recorded epoch.
+"""
+
+import statistics
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cluster.nodes import free_marked, new_mark
+from cluster.sizing import TrialSize
+from orchestrator.budget import epochs_that_fit
+from orchestrator.errors import RunError, storage_advice
+from orchestrator.sweep.ledger import TrialRecord, ranked
+from orchestrator.sweep.recorder import Recorder
+from orchestrator.waiting import Watch
+from search_spaces.stages import Params
+from trainables.ray_adapter import DIVERGED, FAILED, STARTED, STORAGE_FAULT
+from trainables.specs import EpochResult
+
+# A trial that loses its worker this often without finishing an epoch is itself the likely cause.
+MOST_LOSSES_AN_EPOCH = 3
+# Under a time budget, a new trial must have time for this share of its epochs.
+LEAST_USEFUL_SHARE = 0.5
+
+
+@dataclass
+class Attempt:
+    record: TrialRecord
+    mark: dict[str, float] = field(default_factory=new_mark)
+    asked_at: float = field(default_factory=time.monotonic)
+    has_started: bool = False
+    reasons: dict[str, str] = field(default_factory=dict)
+    """What its workers have said about ending early."""
+
+
+class Dispatcher:
+    """Attempts are known by Tune's ids."""
+
+    def __init__(self, recorder: Recorder, size: TrialSize, deadline: float) -> None:
+        self.recorder, self.size = recorder, size
+        self.attempts: dict[str, Attempt] = {}
+        self._deadline, self._watch = deadline, Watch(recorder.run, size)
+        self._unfinished = deque(record for record in recorder.records if record.state == "running")
+        self._losses: Counter[tuple[str, int]] = Counter()
+        self._epoch_seconds: deque[float] = deque(maxlen=50)
+        self._seconds_to_start = 0.0
+
+    @property
+    def is_done(self) -> bool:
+        return not (self.attempts or self._unfinished or self._wants_another())
+
+    def next_attempt(self, tune_id: str, draw: Callable[[], Params]) -> dict[str, Any] | None:
+        """A runner's config, or None if nothing can start now."""
+        if len(self.attempts) >= self.size.at_once or not (self._unfinished or self._wants_another()):
+            return None
+        record = self._unfinished.popleft() if self._unfinished else self.recorder.begin(draw())
+        attempt = self.attempts[tune_id] = Attempt(record)
+        return {
+            "trial": self.recorder.spec(record).model_dump_json(),
+            "resources": self.size.worker | attempt.mark,
+            "workers": self.size.workers,
+        }
+
+    def on_message(self, tune_id: str, message: dict[str, Any]) -> None:
+        attempt = self.attempts[tune_id]
+        record = attempt.record
+        attempt.reasons |= {kind: message[kind] for kind in (DIVERGED, FAILED) if kind in message}
+        if STORAGE_FAULT in message:
+            raise RunError(storage_advice(message[STORAGE_FAULT]))
+        if STARTED in message:
+            attempt.has_started, self._seconds_to_start = True, time.monotonic() - attempt.asked_at
+            self.recorder.add_attempt(record, *message[STARTED])
+        elif self.is_next_epoch(record, message):
+            self._add_epoch(record, EpochResult(**{name: message[name] for name in EpochResult.model_fields}))
+
+    def is_next_epoch(self, record: TrialRecord, message: dict[str, Any]) -> bool:
+        return message.get("epoch") == len(record.epochs) + 1 and self.recorder.has_epochs_left(record)
+
+    def on_end(self, tune_id: str, crash: str | None = None) -> None:
+        attempt = self.attempts.pop(tune_id)
+        record, recorder = attempt.record, self.recorder
+        if crash:
+            free_marked(attempt.mark)
+        if not recorder.has_epochs_left(record):
+            recorder.end(record)
+        elif DIVERGED in attempt.reasons:
+            recorder.end(record, "diverged", attempt.reasons[DIVERGED])
+        elif FAILED in attempt.reasons:
+            recorder.end(record, "failed", attempt.reasons[FAILED])
+        else:
+            self._on_loss(record, crash or "it ended early")
+
+    def watch(self) -> None:
+        waiting = [attempt for attempt in self.attempts.values() if not attempt.has_started]
+        name, since = (waiting[0].record.id, waiting[0].asked_at) if waiting else (None, 0)
+        self._watch.look(name, since, is_working=len(waiting) < len(self.attempts))
+
+    def _on_loss(self, record: TrialRecord, cause: str) -> None:
+        done = len(record.epochs)
+        self._losses[record.id, done] += 1
+        if self._losses[record.id, done] == MOST_LOSSES_AN_EPOCH:
+            error = f"it lost a worker {MOST_LOSSES_AN_EPOCH} times in epoch {done + 1} ({cause})"
+            self.recorder.end(record, "failed", error)
+        else:
+            self.recorder.run.terminal.say(f"  {record.id}  lost a worker, and repeats epoch {done + 1}")
+            self._unfinished.append(record)
+
+    def _add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
+        self._epoch_seconds.append(result.seconds)
+        seconds, length = [*(r.seconds for r in record.epochs), result.seconds], self.recorder.length(record)
+        fitting = epochs_that_fit(self._deadline - time.monotonic(), seconds, length)
+        if fitting < length:
+            record.shortened_to = fitting
+        self.recorder.add_epoch(record, result)
+        if fitting < length or record.stop_after:
+            self.recorder.send_limit(record)
+
+    def _wants_another(self) -> bool:
+        records, plan = self.recorder.records, self.recorder.plan
+        if len(records) >= plan.trials:
+            return False
+        an_epoch = statistics.median(self._epoch_seconds or [0])
+        needed = self._seconds_to_start + LEAST_USEFUL_SHARE * plan.epochs * an_epoch
+        if time.monotonic() + needed < self._deadline:
+            return True
+        return not (plan.may_be_skipped or self.attempts or ranked(records))

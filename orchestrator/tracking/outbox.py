@@ -1,0 +1,127 @@
+"""Sending to MLflow from a thread, in order: training never waits for it, and an outage loses nothing."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
+from orchestrator.config.locations import without_credentials
+from orchestrator.errors import RunError, root_cause
+
+Result = TypeVar("Result")
+
+SECONDS_BETWEEN_SENDS = 2.0
+# Where the run cannot go on without MLflow, it waits this long for it.
+PATIENCE_SECONDS = 600.0
+REFUSALS = {
+    "BAD_REQUEST",
+    "CUSTOMER_UNAUTHORIZED",
+    "INVALID_PARAMETER_VALUE",
+    "INVALID_STATE",
+    "PERMISSION_DENIED",
+    "RESOURCE_ALREADY_EXISTS",
+    "RESOURCE_DOES_NOT_EXIST",
+    "UNAUTHENTICATED",
+}
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether the same request could succeed later."""
+    if isinstance(error, MlflowException):
+        # MLflow calls a fault of its database, such as a full disk, a bad request.
+        return error.error_code not in REFUSALS or isinstance(error.__cause__, SQLAlchemyError)
+    return isinstance(error, OSError | SQLAlchemyError)
+
+
+class Outbox:
+    """A message is a function that may be called again after it failed part of the way."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._messages: dict[Hashable, Callable[[], object]] = {}
+        self._changed = threading.Condition()
+        self._outage: str | None = None
+        self._is_urgent = self._is_sending = False
+
+    def post(self, message: Callable[[], object], key: Hashable = None) -> None:
+        """It takes the place of a waiting message with the same key."""
+        with self._changed:
+            self._messages[key or object()] = message
+            if not self._is_sending:
+                self._is_sending = True
+                threading.Thread(target=self._send_all, daemon=True).start()
+
+    def flush(self, seconds: float) -> bool:
+        """Whether all was sent in this time."""
+        with self._changed:
+            self._is_urgent = True
+            self._changed.notify_all()
+            try:
+                return self._changed.wait_for(lambda: not self._messages, seconds)
+            finally:
+                self._is_urgent = False
+
+    def discard(self) -> None:
+        with self._changed:
+            self._messages.clear()
+
+    def insist(self, request: Callable[[], Result]) -> Result:
+        """Send all that waits, and then make a request whose answer is needed, through any outage."""
+        gives_up = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < gives_up and self.flush(gives_up - time.monotonic()):
+            try:
+                result = request()
+            except (MlflowException, SQLAlchemyError, OSError) as error:
+                if not may_pass(error):
+                    raise RunError(f"MLflow refused a request ({_cause(error)}).") from None
+                self._note_outage(error)
+                time.sleep(SECONDS_BETWEEN_SENDS)
+            else:
+                self._outage = None
+                return result
+        raise RunError(
+            f"MLflow has been out of reach for {PATIENCE_SECONDS / 60:g} minutes ({self._outage}). "
+            "Nothing is lost: the same command continues the run."
+        )
+
+    def _send_all(self) -> None:
+        with self._changed:  # More may gather in the meantime, and go in one request.
+            self._changed.wait_for(lambda: self._is_urgent, SECONDS_BETWEEN_SENDS)
+        while True:
+            with self._changed:
+                if not self._messages:
+                    self._is_sending = False
+                    self._changed.notify_all()
+                    return
+                key, message = next(iter(self._messages.items()))
+            if not self._send(message):
+                time.sleep(SECONDS_BETWEEN_SENDS)
+                continue
+            with self._changed:
+                if self._messages.get(key) is message:
+                    del self._messages[key]
+
+    def _send(self, message: Callable[[], object]) -> bool:
+        try:
+            message()
+        except Exception as error:
+            if may_pass(error):
+                self._note_outage(error)
+                return False
+            # Such as for a run that somebody has deleted. The ledger has it all, so training goes on.
+            logging.getLogger(__name__).warning("MLflow refused a request: %s", _cause(error))
+        self._outage = None
+        return True
+
+    def _note_outage(self, error: Exception) -> None:
+        if not self._outage:
+            self._warn(f"MLflow is out of reach, so its records wait until it is back ({_cause(error)}).")
+        self._outage = _cause(error)
+
+
+def _cause(error: Exception) -> str:
+    return without_credentials(root_cause(error))[:300]

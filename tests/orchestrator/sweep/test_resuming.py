@@ -1,0 +1,191 @@
+"""A step's bookkeeping, with a real ledger, Optuna, ASHA and MLflow. The test plays Tune and the workers."""
+
+import math
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.integrity import results_of
+from cluster.sizing import TrialSize
+from orchestrator.backbone import Network
+from orchestrator.budget import Budget
+from orchestrator.config import load_config
+from orchestrator.config.schema import EarlyStopping
+from orchestrator.errors import RunError
+from orchestrator.ingest.sizes import Sizes
+from orchestrator.run import Run
+from orchestrator.run_folder import RunFolder
+from orchestrator.sweep.dispatch import Dispatcher
+from orchestrator.sweep.hooks import Scheduler, Searcher
+from orchestrator.sweep.ledger import Ledger
+from orchestrator.sweep.plan import SweepPlan
+from orchestrator.sweep.recorder import Recorder
+from orchestrator.terminal import Terminal
+from orchestrator.tracking.connection import connect
+from orchestrator.tracking.tracker import PARENT, Tracker
+from search_spaces.stages import StageOneSpace
+from tests.support import member_spec
+from trainables.files import write_atomically
+from trainables.ray_adapter import STORAGE_FAULT
+from trainables.specs import EpochResult, Schedule, Supervised, TrialSpec, checkpoint_file
+
+TRIALS, EPOCHS = 8, 4
+CONFIG = load_config()
+
+
+class Killed(BaseException):
+    pass
+
+
+class MortalLedger(Ledger):
+    """Its driver dies just before, or just after, one of its writes."""
+
+    def __init__(self, folder, moments):
+        super().__init__(folder)
+        self.moments = moments
+
+    def save(self, record):
+        for act in lambda: None, lambda: Ledger.save(self, record):
+            act()
+            self.moments -= 1
+            if not self.moments:
+                raise Killed
+
+
+@pytest.fixture(scope="module")
+def connection(tmp_path_factory):
+    return connect(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db", "resuming")
+
+
+@pytest.fixture
+def driver(connection, prepared):
+    @contextmanager
+    def start(out, trials=TRIALS, lives_for=math.inf, seconds=math.inf, **changes):
+        folder, tracker, space = RunFolder(out, {}), Tracker(connection), StageOneSpace()
+        network, ledger = Network("small_cnn", Sizes(12, 12, 12)), MortalLedger(folder.ledger, lives_for)
+        run = Run(CONFIG, prepared, network, folder, ledger, tracker, Terminal(), Budget(), [{"CPU": 1}])
+        plan = SweepPlan(
+            step="stage_one",
+            trials=trials,
+            epochs=EPOCHS,
+            schedule=Schedule(),
+            early_stopping=EarlyStopping(),
+            suggest=space.suggest,
+            starting_points=space.starting_points()[:1],
+            method=lambda params: Supervised(member=member_spec()),
+            keep=2,
+            **changes,
+        )
+        # Not in a `with`: a killed driver closes nothing.
+        tracker.outbox.insist(lambda: tracker._open_tree(folder, {}))
+        tracker.start(plan.step, PARENT)
+        try:
+            recorder = Recorder(run, plan)
+            recorder.catch_up()
+            yield Dispatcher(recorder, TrialSize("actor", {"CPU": 1}, 1), time.monotonic() + seconds)
+        except Killed:
+            if lives_for % 2:  # MLflow may be up to date, or may have heard nothing.
+                tracker.outbox.discard()
+            raise
+        finally:
+            assert tracker.outbox.flush(60)
+
+    return start
+
+
+def play(dispatcher, loses_worker=lambda spec, epoch: False, seconds_an_epoch=0.01):
+    searcher, scheduler = Searcher(dispatcher), Scheduler(dispatcher)
+    while (config := searcher.suggest(id := uuid.uuid4().hex)) != searcher.FINISHED:
+        spec = TrialSpec.model_validate_json(config["trial"])
+        assert not spec.epochs_done or checkpoint_file(spec.folder, spec.epochs_done).exists()
+        for epoch in range(spec.epochs_done + 1, spec.epochs + 1):
+            if loses_worker(spec, epoch) or (
+                spec.limit_file.exists() and epoch > int(spec.limit_file.read_bytes())
+            ):
+                break
+            write_atomically(checkpoint_file(spec.folder, epoch), b"")
+            score = min(epoch, 3) / 3 * (1 - abs(spec.learning_rate - 0.15))
+            scores = {"val_accuracy": score, "best_val_accuracy": score, "train_loss": 1 - score}
+            result = EpochResult(
+                epoch=epoch, learning_rate=0, kept_features=[1], seconds=seconds_an_epoch, **scores
+            )
+            scheduler.on_trial_result(None, SimpleNamespace(trial_id=id), result.model_dump())
+            dispatcher.on_message(id, result.model_dump())
+        dispatcher.on_end(id)
+    return dispatcher.recorder.records
+
+
+def stored_files(out):
+    return sorted(file.relative_to(out) for file in (out / "trials").rglob("*"))
+
+
+@pytest.mark.parametrize("lifetimes", [[3, 4], [7, 10, 5, 13]])
+def test_a_driver_killed_around_every_write_ends_as_an_unbroken_one(driver, tmp_path, lifetimes):
+    unbroken, out = tmp_path / "unbroken", tmp_path / "out"
+    with driver(unbroken) as dispatcher:
+        records = play(dispatcher)
+    assert {record.state for record in records} == {"finished", "stopped"}
+    assert len({record.params["learning_rate"] for record in records}) == TRIALS
+    assert len(list((unbroken / "trials").iterdir())) == 2
+
+    for kills in count():
+        with suppress(Killed), driver(out, lives_for=lifetimes[kills % len(lifetimes)]) as dispatcher:
+            play(dispatcher)
+            break
+    assert kills > 8
+    assert (results_of(out), stored_files(out)) == (results_of(unbroken), stored_files(unbroken))
+
+    tracker = dispatcher.recorder.run.tracker
+    runs = tracker.client.search_runs(
+        [tracker.experiment_id], f"tags.`coteach.root_run` = '{tracker.run_id}'"
+    )
+    assert sorted(run.info.run_name for run in runs) == ["stage_one", *(record.id for record in records)]
+    for record in records:
+        assert tracker.client.get_run(tracker.run_ids[record.id]).info.status == "FINISHED"
+        curve = tracker.client.get_metric_history(tracker.run_ids[record.id], "val_accuracy")
+        assert sorted((m.step, m.value) for m in curve) == [(r.epoch, r.val_accuracy) for r in record.epochs]
+
+
+@pytest.mark.parametrize(("trials", "expected"), [(1, 2), (5, 5)])
+def test_the_trial_count_may_change_and_begun_trials_are_finished(driver, tmp_path, trials, expected):
+    with suppress(Killed), driver(tmp_path, trials=3, lives_for=16) as dispatcher:
+        play(dispatcher)
+    with driver(tmp_path, trials=trials) as dispatcher:
+        assert [bool(record.epochs) and record.state != "running" for record in play(dispatcher)] == [
+            True
+        ] * expected
+
+
+def test_a_lost_worker_costs_its_epoch_and_a_trial_that_keeps_killing_it_fails_alone(driver, tmp_path):
+    lost = set()
+
+    def loses_worker(spec, epoch):
+        if spec.folder.name == "stage_one-001":
+            return epoch == 2
+        return epoch not in lost and not lost.add(epoch)
+
+    with driver(tmp_path, trials=3) as dispatcher:
+        first, second, third = play(dispatcher, loses_worker)
+    assert [result.epoch for result in first.epochs] == [1, 2, 3, 4]
+    assert second.state == "failed" and "3 times in epoch 2" in second.error
+    assert third.checkpoint
+
+
+def test_a_fault_of_the_storage_stops_the_run_and_fails_no_trial(driver, tmp_path):
+    with driver(tmp_path) as dispatcher, pytest.raises(RunError, match=r"No space left.*same command"):
+        Searcher(dispatcher).suggest("a")
+        dispatcher.on_message("a", {STORAGE_FAULT: "No space left on device"})
+    assert [record.state for record in Ledger(tmp_path / "ledger").trials("stage_one")] == ["running"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "may_be_skipped", "lengths"), [(150, False, [3]), (-1, False, [1]), (-1, True, [])]
+)
+def test_the_deadline_shortens_a_trial_and_starts_no_more(driver, tmp_path, seconds, may_be_skipped, lengths):
+    with driver(tmp_path, seconds=seconds, may_be_skipped=may_be_skipped) as dispatcher:
+        records = play(dispatcher, seconds_an_epoch=100)
+    assert [(len(record.epochs), record.state) for record in records] == [(n, "finished") for n in lengths]

@@ -1,0 +1,75 @@
+"""The tree of runs in a real MLflow store, and the outbox that fills it."""
+
+import pytest
+from mlflow.exceptions import MlflowException
+
+from orchestrator.errors import InputError, RunError
+from orchestrator.run_folder import RunFolder
+from orchestrator.tracking import outbox
+from orchestrator.tracking.connection import connect
+from orchestrator.tracking.tracker import Tracker
+
+
+@pytest.fixture(scope="module")
+def uri(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+
+
+@pytest.fixture
+def tracker(uri, tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "SECONDS_BETWEEN_SENDS", 0.01)
+    return Tracker(connect(uri, tmp_path.name))
+
+
+def runs(tracker):
+    return {run.info.run_name: run for run in tracker.client.search_runs([tracker.experiment_id])}
+
+
+def test_a_continued_run_keeps_its_parent_and_tags_what_changed(tracker, prepared, tmp_path):
+    for trials in 3, 5:
+        with tracker.parent_run(RunFolder(tmp_path, {}), {"trials": trials}, prepared.manifest):
+            pass
+    (parent,) = tracker.client.search_runs([tracker.experiment_id])
+    assert (parent.data.params["trials"], parent.data.tags["resumed.trials"]) == ("3", "5")
+
+
+def test_a_folder_whose_mlflow_run_was_deleted_gets_another(tracker, prepared, tmp_path):
+    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
+        tracker.client.delete_run(gone := tracker.run_id)
+    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
+        assert tracker.run_id != gone and runs(tracker)[tmp_path.name].info.status == "RUNNING"
+
+
+def test_a_run_is_made_once_though_the_answer_is_lost(tracker, prepared, tmp_path, monkeypatch):
+    create_run = tracker.client.create_run
+
+    def unanswered(*arguments, **options):
+        create_run(*arguments, **options)
+        raise MlflowException("Connection reset")
+
+    monkeypatch.setattr(tracker.client, "create_run", unanswered)
+    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest), tracker.child_run("step"):
+        tracker.log("step", metrics={"score": 1})
+    assert [run.info.status for run in tracker.client.search_runs([tracker.experiment_id])] == [
+        "FINISHED"
+    ] * 2
+    assert runs(tracker)["step"].data.metrics == {"score": 1}
+
+
+def test_a_long_outage_ends_the_run_with_its_cause_and_no_password(monkeypatch):
+    monkeypatch.setattr(outbox, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(outbox, "SECONDS_BETWEEN_SENDS", 0.01)
+    warnings = []
+
+    def request():
+        raise ConnectionError("No route to postgresql://ann:hunter2@host/db")
+
+    with pytest.raises(RunError, match=r"ann@host/db.*same command"):
+        outbox.Outbox(warnings.append).insist(request)
+    assert len(warnings) == 1 and "hunter2" not in warnings[0]
+
+
+def test_a_deleted_experiment_is_refused(tracker):
+    tracker.client.delete_experiment(tracker.experiment_id)
+    with pytest.raises(InputError, match="was deleted"):
+        connect(tracker.uri, tracker.name)

@@ -1,0 +1,95 @@
+"""What the preflight asks of each node. It loads no torch, so that it takes about a second."""
+
+import hashlib
+import importlib.util
+import platform
+import shutil
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from trainables.cache import default_cache
+from trainables.files import write_atomically
+from trainables.shards import MANIFEST_FILE
+from trainables.storage import Location, S3Path
+
+PACKAGES = ("numpy", "pillow", "pyarrow", "pydantic", "ray", "safetensors", "timm", "torch", "torchvision")
+
+
+def versions() -> dict[str, str]:
+    """Without builds such as +cpu, in which a head and its GPU nodes may differ."""
+    code = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+    found = {"python": ".".join(platform.python_version_tuple()[:2]), "coteach": code.hexdigest()[:8]}
+    for package in PACKAGES:
+        try:
+            found[package] = metadata.version(package).partition("+")[0]
+        except metadata.PackageNotFoundError:
+            found[package] = "missing"
+    return found
+
+
+@dataclass(frozen=True)
+class Needs:
+    versions: dict[str, str]
+    out: Location
+    witness: Location
+    """A file in `out` that the driver has just written."""
+    data: Location
+    data_bytes: int
+    cache: Path | None
+    weights: Location | None
+    module: str | None
+    """That of a user's own backbone."""
+
+
+def find_problems(needs: Needs) -> list[str]:
+    """Each thing that would stop a trial on this node, in words that follow the node's name."""
+    problems = [
+        f"has {name} {version}, and the driver has {needs.versions.get(name)}"
+        for name, version in versions().items()
+        if version != needs.versions.get(name)
+    ]
+
+    def attempt(what: str, work: Callable[[], object], advice: str = "") -> bool:
+        try:
+            work()
+        except (OSError, ImportError) as error:
+            problems.append(f"cannot {what} ({error}){advice}")
+            return False
+        return True
+
+    advice = "" if isinstance(needs.out, S3Path) else ". Put --out on S3, or on a disk that all nodes mount"
+    if attempt("read the run's folder", needs.witness.read_bytes, advice):
+        attempt("write to the run's folder", lambda: _try_writing(needs.out))
+        if needs.weights and not needs.weights.exists():
+            problems.append(f"cannot read the pretrained weights, {needs.weights}")
+        advice = advice and ". Put data.cache on a disk that all nodes mount, or --out on S3"
+        attempt("read the prepared data", (needs.data / MANIFEST_FILE).read_bytes, advice)
+    if isinstance(needs.data, S3Path):
+        attempt("keep a copy of the prepared data", lambda: _try_cache(needs))
+    if module := needs.module:
+        attempt("import the backbone", lambda: _try_finding(module), ". Ship it with --working-dir")
+    return problems
+
+
+def _try_writing(folder: Location) -> None:
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    write_atomically(probe, b"")
+    probe.unlink()
+
+
+def _try_cache(needs: Needs) -> None:
+    cache = needs.cache or default_cache()
+    if not (cache / needs.data.name).exists():
+        _try_writing(cache)
+        if (free := shutil.disk_usage(cache).free) < needs.data_bytes:
+            raise OSError(
+                f"it takes {needs.data_bytes / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free"
+            )
+
+
+def _try_finding(module: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise ImportError(f"No module named {module!r}")
