@@ -40,20 +40,20 @@ class Claim:
     def __init__(self, file: Location) -> None:
         self.file = file
         self._renewing = threading.Lock()
-        self._is_lost = False
+        self.is_lost = False
         self._write()
 
     def renew(self) -> None:
         with self._renewing:
-            self._is_lost = self._is_lost or not self.file.exists()
-            if not self._is_lost:
+            self.is_lost = self.is_lost or not self.file.exists()
+            if not self.is_lost:
                 self._write()
 
     def check(self) -> None:
         """Call before a write. A driver that was suspended or cut off may have been replaced."""
         if time.time() - self._renewed_at > LEASE_SECONDS / 2:
             self.renew()
-        if self._is_lost:
+        if self.is_lost:
             raise RunError("another driver has taken this run over, as this one had fallen silent.")
 
     def _write(self) -> None:

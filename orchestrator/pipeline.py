@@ -11,7 +11,7 @@ from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
-from orchestrator.preflight import check_nodes
+from orchestrator.preflight import check_before_decoding, check_nodes
 from orchestrator.run import start_run
 from orchestrator.run_folder import claim_run_folder, differences, first_fitting
 from orchestrator.stages.conclude import conclude
@@ -32,7 +32,8 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
     budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
     dataset = open_dataset(config.data, terminal)
     network = choose_network(config, dataset.sides)
-    data = prepare(dataset, network.sizes.stored, config.data, locations.cache_folder(config), terminal)
+    size, cache = network.sizes.stored, locations.cache_folder(config)
+    data = prepare(dataset, size, config.data, cache, terminal, lambda: check_before_decoding(config))
     identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint, network.code)
     effort = locations.run_effort(config)
     out = config.out or first_fitting(locations.out_folder(config, identity), effort)

@@ -1,15 +1,33 @@
-"""Before any training on a cluster: can every node do a trial's work?"""
+"""Before any long work: does MLflow answer, and can every node of a cluster do a trial's work?"""
 
 from collections import defaultdict
+from collections.abc import Callable
 
-from cluster.nodes import on_each_node
+from cluster.address import has_cluster
+from cluster.nodes import node_resources, on_each_node
+from cluster.session import ray_session
+from orchestrator.config import Config, locations
 from orchestrator.errors import InputError, root_cause
-from orchestrator.run import Run
+from orchestrator.run import Run, resources_of, size_or_refuse
+from orchestrator.tracking.connection import client_settings, connect
 from trainables.backbones import is_factory
-from trainables.node_check import Needs, find_problems, versions
+from trainables.node_check import Needs, find_problems, other_versions, versions
 
 SECONDS_TO_ANSWER = 120
 MOST_NODES_NAMED = 3
+
+
+def check_before_decoding(config: Config) -> None:
+    """What needs no prepared data, which can take an hour to make."""
+    uri = locations.tracking_uri(config)
+    if not uri.startswith(locations.SQLITE):
+        with client_settings(uri):
+            connect(uri, locations.model_name(config))
+    if has_cluster():
+        with ray_session(quiet=True):
+            size_or_refuse(resources_of(config), node_resources(), 1)
+            ours = versions()
+            _ask_nodes(lambda: other_versions(ours))
 
 
 def check_nodes(run: Run) -> None:
@@ -24,7 +42,13 @@ def check_nodes(run: Run) -> None:
         weights=run.weights,
         module=backbone.partition(":")[0] if is_factory(backbone) else None,
     )
-    answers = on_each_node(lambda: find_problems(needs), SECONDS_TO_ANSWER)
+    nodes = _ask_nodes(lambda: find_problems(needs))
+    run.terminal.say(f"Cluster: every node ({nodes}) has the packages, the data and the storage.")
+
+
+def _ask_nodes(for_problems: Callable[[], list[str]]) -> int:
+    """Returns how many nodes there are, if none has a problem."""
+    answers = on_each_node(for_problems, SECONDS_TO_ANSWER)
     nodes_with: dict[str, list[str]] = defaultdict(list)
     for node, answer in answers.items():
         problems = [f"cannot run coteach ({root_cause(answer)})"] if isinstance(answer, Exception) else answer
@@ -33,7 +57,7 @@ def check_nodes(run: Run) -> None:
     if nodes_with:
         lines = [f"{_some(nodes)} {problem}." for problem, nodes in nodes_with.items()]
         raise InputError("\n  ".join(["The cluster is not ready, and nothing was trained.", *lines]))
-    run.terminal.say(f"Cluster: every node ({len(answers)}) has the packages, the data and the storage.")
+    return len(answers)
 
 
 def _some(nodes: list[str]) -> str:

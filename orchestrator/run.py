@@ -78,12 +78,7 @@ class Run:
 
     @cached_property
     def resources(self) -> Resources:
-        wanted = self.config.resources
-        return (
-            wanted
-            if wanted.autoscaling is not None
-            else wanted.model_copy(update={"autoscaling": may_autoscale()})
-        )
+        return resources_of(self.config)
 
     def size_trials(self, trials: int) -> TrialSize:
         return self._size(self.resources, trials, is_search=True)
@@ -93,10 +88,7 @@ class Run:
 
     def _size(self, wanted: Resources, count: int, is_search: bool) -> TrialSize:
         """For today's nodes. If those that it needs have left, the work waits for them to come back."""
-        try:
-            at_first = size_trials(wanted, self.first_nodes, count, is_search)
-        except ResourceError as error:
-            raise InputError(str(error)) from None
+        at_first = size_or_refuse(wanted, self.first_nodes, count, is_search)
         with suppress(ResourceError):
             now = size_trials(wanted, node_resources(), count, is_search)
             if "GPU" in now.worker or "GPU" not in at_first.worker:
@@ -120,6 +112,20 @@ class Run:
             yield
         self.folder.state.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
         self.folder.save_state()
+
+
+def resources_of(config: Config) -> Resources:
+    """With `autoscaling` worked out."""
+    if config.resources.autoscaling is not None:
+        return config.resources
+    return config.resources.model_copy(update={"autoscaling": may_autoscale()})
+
+
+def size_or_refuse(wanted: Resources, nodes: Sequence[Node], count: int, is_search: bool = True) -> TrialSize:
+    try:
+        return size_trials(wanted, nodes, count, is_search)
+    except ResourceError as error:
+        raise InputError(str(error)) from None
 
 
 @contextmanager

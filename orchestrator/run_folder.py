@@ -57,6 +57,11 @@ class RunFolder:
         self.state = RunState(identity=identity)
         self.save_state()
 
+    @property
+    def is_taken_over(self) -> bool:
+        """Then whatever this driver would still write is out of date."""
+        return bool(self._claim and self._claim.is_lost)
+
     def check_claim(self) -> None:
         if self._claim:
             self._claim.check()
@@ -73,7 +78,8 @@ class RunFolder:
             return
 
         def upload() -> None:
-            log.write_bytes(spool.read_bytes())
+            if not self.is_taken_over:
+                log.write_bytes(spool.read_bytes())
 
         with tempfile.TemporaryDirectory() as scratch:
             spool = Path(scratch, log.name)

@@ -12,31 +12,42 @@ from orchestrator.errors import RunError, root_cause
 from orchestrator.run import Run
 from orchestrator.waiting import SECONDS_BETWEEN_LOOKS, Watch
 
+Job = Callable[[dict[str, float]], Any]
 
-def on_workers(
-    run: Run, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
-) -> Iterator[tuple[int, Any]]:
-    """`function(*call, resources)` for each call, with the resources and the limits of trials' workers.
 
-    Yields each call's position and result as it ends. Ray repeats a call whose worker or node is lost.
+def on_workers(run: Run, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+    """Call each job with its worker's resources, which are those of trials' workers, under the same limits.
+
+    Yields each job's position and result as it ends. Ray repeats a job whose worker or node is lost.
     """
-    size = run.size_tasks(len(calls))
+
+    def announce_and_do(job: Job, resources: dict[str, float]) -> Iterator[Any]:
+        yield None  # Without its dashboard, Ray does not tell a waiting task from a running one.
+        yield job(resources)
+
+    size = run.size_tasks(len(jobs))
     others = {name: amount for name, amount in size.worker.items() if name not in ("CPU", "GPU")}
     # Given here, not in `options`, a GPU makes Ray end the process after the task, which frees its memory.
-    task = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)(
-        function
-    )
-    watch, since, started = Watch(run, size), time.monotonic(), 0
-    running: dict[ray.ObjectRef, int] = {}
-    while running or started < len(calls):
-        while started < len(calls) and len(running) < size.at_once:
-            running[task.remote(*calls[started], size.worker)] = started
-            started += 1
-        done, _ = ray.wait(list(running), timeout=SECONDS_BETWEEN_LOOKS)
-        if done:
-            yield running.pop(done[0]), ray.get(done[0])
-        else:
-            watch.look(None if size.fits(node_resources()) else "A task", since, is_working=False)
+    remote = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)
+    task: Any = remote(announce_and_do)
+    watch, since, asked = Watch(run, size), time.monotonic(), 0
+    positions: dict[Any, int] = {}
+    working: set[Any] = set()
+    while positions or asked < len(jobs):
+        while asked < len(jobs) and len(positions) < size.at_once:
+            positions[task.remote(jobs[asked], size.worker)] = asked
+            asked += 1
+        ready: Any = ray.wait(list(positions), timeout=SECONDS_BETWEEN_LOOKS)[0]
+        for stream in ready:
+            result = ray.get(next(stream))
+            if stream in working:
+                working.remove(stream)
+                yield positions.pop(stream), result
+                since = time.monotonic()
+            else:
+                working.add(stream)
+        is_working = bool(ready) or (bool(working) and size.fits(node_resources()))
+        watch.look(None if is_working else "A task", since, is_working)
 
 
 @contextmanager

@@ -30,6 +30,14 @@ def versions() -> dict[str, str]:
     return found
 
 
+def other_versions(drivers: dict[str, str]) -> list[str]:
+    return [
+        f"has {name} {version}, and the driver has {drivers.get(name)}"
+        for name, version in versions().items()
+        if version != drivers.get(name)
+    ]
+
+
 @dataclass(frozen=True)
 class Needs:
     versions: dict[str, str]
@@ -46,11 +54,7 @@ class Needs:
 
 def find_problems(needs: Needs) -> list[str]:
     """Each thing that would stop a trial on this node, in words that follow the node's name."""
-    problems = [
-        f"has {name} {version}, and the driver has {needs.versions.get(name)}"
-        for name, version in versions().items()
-        if version != needs.versions.get(name)
-    ]
+    problems = other_versions(needs.versions)
 
     def attempt(what: str, work: Callable[[], object], advice: str = "") -> bool:
         try:

@@ -80,7 +80,7 @@ def run_in_actor(config: dict[str, Any]) -> None:
 def run_on_train_worker(config: dict[str, Any]) -> None:
     """Train on Ray Train workers, and pass their results on to Tune."""
     from ray import tune
-    from ray.train import RunConfig, ScalingConfig
+    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
     from ray.util.queue import Queue
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
@@ -93,7 +93,10 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
             scaling_config=ScalingConfig(
                 num_workers=config["workers"], use_gpu="GPU" in resources, resources_per_worker=resources
             ),
-            run_config=RunConfig(name="trial", storage_path=scratch),
+            # Ray would start a preempted trial again by itself, from the epoch in its first config.
+            run_config=RunConfig(
+                name="trial", storage_path=scratch, failure_config=FailureConfig(max_preemption_failures=0)
+            ),
         )
         fitting = thread.submit(trainer.fit)
         fitting.add_done_callback(lambda _: results.put(None))
@@ -157,11 +160,14 @@ def predict_split(
     return predict(load_ensemble(ensemble), images, _claim_device(resources))
 
 
-def export_program(ensemble: EnsembleSpec, stored_size: int, weights: Location | None) -> tuple[bytes, str]:
+def export_program(
+    ensemble: EnsembleSpec, stored_size: int, weights: Location | None, resources: dict[str, float]
+) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 
     from trainables.export import export_ensemble
     from trainables.prediction import load_ensemble
 
+    torch.set_num_threads(int(resources["CPU"]))
     return export_ensemble(load_ensemble(ensemble), stored_size, weights), str(torch.__version__)

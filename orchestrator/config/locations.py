@@ -39,6 +39,8 @@ def tracking_uri(config: Config) -> str:
         return f"{SQLITE}{absolute(uri.removeprefix(SQLITE))}"
     if uri.startswith("http") and "@" in uri and "@" not in urlsplit(uri).netloc:
         raise InputError("In the tracking URI's password, write / as %2F, ? as %3F and # as %23.")
+    if "@" in uri and "://" not in uri:
+        raise InputError("The tracking URI must begin with its scheme, such as http:// or postgresql://.")
     if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
         raise InputError(
             f"The tracking URI {uri} names a folder, where MLflow cannot register models. "
@@ -54,7 +56,7 @@ def without_credentials(text: str) -> str:
     """
     text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
     text = re.sub(r"(://[^/:@\s]*):\S*@", r"\1@", text)
-    return re.sub(r"(?i)([?&;][^=\s&]*(password|pwd|token|secret)[^=\s&]*=)[^&\s]*", r"\1", text)
+    return re.sub(r"(?i)([?&;][^=\s&]*(password|pwd|token|secret|odbc_connect)[^=\s&]*=)[^&\s]*", r"\1", text)
 
 
 def cache_folder(config: Config) -> Path:

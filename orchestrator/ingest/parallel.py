@@ -1,5 +1,6 @@
 """Spreading a split's images over this process, this machine's cores, or a Ray cluster."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from cluster.address import has_cluster
+from orchestrator.background import every
 from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import try_reading
 from orchestrator.ingest.decoding import DecodeError
@@ -26,6 +28,7 @@ CHUNK_IMAGES, CHUNK_BYTES = 512, 4 << 20
 CHUNKS_AHEAD_A_PROCESS, MOST_CHUNKS_AHEAD = 3, 128
 # With less work than this, starting a process costs more than it saves. Each image counts 4,096 more.
 PIXELS_A_PROCESS, PIXELS_AN_IMAGE = 20_000_000, 4096
+PATIENCE_SECONDS = 60.0
 HELPER_SETTINGS = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -71,11 +74,13 @@ class Helpers:
 
 
 @contextmanager
-def start_helpers(images: int, side: int, ray_from: int | None) -> Iterator[Helpers]:
+def start_helpers(
+    images: int, side: int, ray_from: int | None, say: Callable[[str], None] = print
+) -> Iterator[Helpers]:
     """Enough help for this many images of about this side. A cluster helps with `ray_from` or more."""
     processes = min(cpu_count(), images * (side**2 + PIXELS_AN_IMAGE) // PIXELS_A_PROCESS)
     if ray_from and images >= ray_from and has_cluster():
-        with _on_ray() as helpers:
+        with _on_ray(say) as helpers:
             yield helpers
     elif processes < 2:
         yield Helpers()
@@ -89,16 +94,27 @@ def start_helpers(images: int, side: int, ray_from: int | None) -> Iterator[Help
 
 
 @contextmanager
-def _on_ray() -> Iterator[Helpers]:
+def _on_ray(say: Callable[[str], None]) -> Iterator[Helpers]:
     import ray
 
     from cluster.session import ray_session
 
-    with ray_session(quiet=True):
-        task: Any = ray.remote(_apply)
+    task: Any = ray.remote(_apply)
+    unanswered: dict[Future[Any], float] = {}
+
+    def submit(work: Callable[[Chunk], Any], chunk: Chunk) -> Future[Any]:
+        future: Future[Any] = task.remote(work, chunk).future()
+        unanswered[future] = time.monotonic()
+        future.add_done_callback(unanswered.pop)
+        return future
+
+    def explain_a_wait() -> None:
+        if any(time.monotonic() - asked_at > PATIENCE_SECONDS for asked_at in list(unanswered.values())):
+            say("Preparation is waiting for a free CPU of the cluster. --set data.ray_from=null needs none.")
+
+    with ray_session(quiet=True), every(PATIENCE_SECONDS, explain_a_wait):
         try:
-            cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-            yield Helpers(lambda work, chunk: task.remote(work, chunk).future(), cpus, see_this_disk=False)
+            yield Helpers(submit, max(1, int(ray.cluster_resources().get("CPU", 0))), see_this_disk=False)
         except ray.exceptions.RayTaskError as error:
             raise (error.cause if isinstance(error.cause, InputError) else error) from None
 

@@ -5,7 +5,7 @@ a new listing each file is read once, to decode it. With a known one each is rea
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,14 @@ PIXELS_TO_MEASURE = 2**19
 INDEX_BYTES_AN_IMAGE = 64
 
 
-def prepare(dataset: Dataset, size: int, data: Data, cache: Path, terminal: Terminal) -> PreparedData:
+def prepare(
+    dataset: Dataset,
+    size: int,
+    data: Data,
+    cache: Path,
+    terminal: Terminal,
+    before_decoding: Callable[[], None] = lambda: None,
+) -> PreparedData:
     """Decode the images, unless the cache already holds the same ones at the same size."""
     listings = {split: _listing_digest(source) for split, source in sorted(dataset.sources.items())}
     key = _digest(FORMAT, listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size)
@@ -44,11 +51,12 @@ def prepare(dataset: Dataset, size: int, data: Data, cache: Path, terminal: Term
 
     with (
         drafting(cache, key) as draft,
-        start_helpers(dataset.images, dataset.sides.typical, data.ray_from) as helpers,
+        start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers,
     ):
         folder = entry(content_digests(dataset, helpers, terminal)) if any(cache.glob(f"{key}*")) else None
         if folder is None or not folder.exists():
             terminal.say(estimate_room(dataset.images, size, cache))
+            before_decoding()
             scan = Scan(dataset, data.max_skipped_share, helpers, terminal)
             findings = scan.run(size, lambda split, squares: write_shards(draft / split, squares))
             for split in findings.counts:

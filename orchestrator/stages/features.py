@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from functools import partial
 from pathlib import Path
 
 from orchestrator.ingest.room import check_room
@@ -11,6 +12,7 @@ from orchestrator.tasks import explaining_failure, on_workers
 from trainables.cache import drafting, is_complete
 from trainables.ray_adapter import encode_rows
 from trainables.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
+from trainables.storage import Location
 
 # A task makes one shard. It must repay building the backbone, and each shard holds a file descriptor.
 FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_000, 200
@@ -19,7 +21,7 @@ FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_00
 def compute_features(run: Run) -> None:
     """Make sure that `run.inputs` exists. Without a frozen backbone, that is the prepared data itself."""
     folder, features = run.features_folder, run.architecture.frozen_features
-    if not features or is_complete(run.inputs):
+    if not features or not run.weights or is_complete(run.inputs):
         return
     with drafting(folder.parent, folder.name) as draft, run.step("features"):
         if not folder.exists():  # Another run may have made it in the meantime.
@@ -27,14 +29,15 @@ def compute_features(run: Run) -> None:
             check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
             run.terminal.say(f"Features: {images:,} images through {run.network.name}, once", style="bold")
             with explaining_failure(run, "computing features"):
-                _fill(run, draft)
+                _fill(run, run.weights, draft)
             draft.rename(folder)
         distribute(run, folder, run.inputs)
 
 
-def _fill(run: Run, draft: Path) -> None:
+def _fill(run: Run, weights: Location, draft: Path) -> None:
     shutil.copy(run.data.folder / MANIFEST_FILE, draft)
-    calls, shards = [], []
+    jobs, shards = [], []
+    encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
     fewest = FEWEST_IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else FEWEST_IMAGES_A_TASK
     for split, count in run.data.manifest.counts.items():
         (draft / split).mkdir()
@@ -42,10 +45,10 @@ def _fill(run: Run, draft: Path) -> None:
         size = max(fewest, math.ceil(count / MOST_TASKS_A_SPLIT))
         for number, start in enumerate(range(0, count, size)):
             rows = range(start, min(start + size, count))
-            calls.append((run.architecture, run.weights, run.images, run.config.data.cache, split, rows))
+            jobs.append(partial(encode, split, rows))
             shards.append(shard_file(draft / split, number))
 
     with run.terminal.progress("Features", sum(run.data.manifest.counts.values())) as advance:
-        for position, features in on_workers(run, encode_rows, calls):
+        for position, features in on_workers(run, jobs):
             write_shard(shards[position], [features])
             advance(len(features))

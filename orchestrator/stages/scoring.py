@@ -1,13 +1,12 @@
 """After every choice is made: the one look at the test split, the label audit, and the export."""
 
 from dataclasses import dataclass
-
-import ray
+from functools import partial
 
 from orchestrator.audit import estimate_noise_rate, write_label_issues
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
-from orchestrator.tasks import explaining_failure, on_workers
+from orchestrator.tasks import Job, explaining_failure, on_workers
 from trainables.ray_adapter import export_program, predict_split
 from trainables.shards import SplitName
 from trainables.specs import EnsembleSpec
@@ -33,12 +32,11 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
 
     with run.step("ensemble"):
         with run.terminal.progress("Scoring", None), explaining_failure(run, "scoring"):
-            exporting = ray.remote(export_program).remote(choice.ensemble, manifest.stored_size, run.weights)
-            calls = [(choice.ensemble, *inputs, split) for split in audited]
-            calls += [(ensemble, *inputs, "test") for ensemble in tested.values()]
-            predicted = [result for _, result in sorted(on_workers(run, predict_split, calls))]
+            jobs: list[Job] = [partial(export_program, choice.ensemble, manifest.stored_size, run.weights)]
+            jobs += [partial(predict_split, choice.ensemble, *inputs, split) for split in audited]
+            jobs += [partial(predict_split, ensemble, *inputs, "test") for ensemble in tested.values()]
+            (program, torch_version), *predicted = (result for _, result in sorted(on_workers(run, jobs)))
             on_audited, on_test = predicted[: len(audited)], predicted[len(audited) :]
-            program, torch_version = ray.get(exporting)
 
         splits = list(map(run.data.split, audited))
         flagged = write_label_issues(

@@ -24,6 +24,8 @@ from trainables.specs import EpochResult
 
 # A trial that loses its worker this often without finishing an epoch is itself the likely cause.
 MOST_LOSSES_AN_EPOCH = 3
+# So many trials in a row that fail before any epoch point to a faulty node, which would take all the rest.
+MOST_FALSE_STARTS = 3
 # Under a time budget, a new trial must have time for this share of its epochs.
 LEAST_USEFUL_SHARE = 0.5
 
@@ -39,16 +41,17 @@ class Attempt:
 
 
 class Dispatcher:
-    """Attempts are known by Tune's ids."""
+    """Attempts are known by Tune's ids. `deadline` gives the step its share of the time left just then."""
 
-    def __init__(self, recorder: Recorder, size: TrialSize, deadline: float) -> None:
+    def __init__(self, recorder: Recorder, size: TrialSize, deadline: Callable[[], float]) -> None:
         self.recorder, self.size = recorder, size
         self.attempts: dict[str, Attempt] = {}
-        self._deadline, self._watch = deadline, Watch(recorder.run, size)
+        self._new_deadline, self._deadline, self._watch = deadline, deadline(), Watch(recorder.run, size)
         self._unfinished = deque(record for record in recorder.records if record.state == "running")
         self._losses: Counter[tuple[str, int]] = Counter()
         self._epoch_seconds: deque[float] = deque(maxlen=50)
-        self._seconds_to_start = 0.0
+        self._seconds_to_start, self._false_starts = 0.0, 0
+        self._expected_epoch = _expected_epoch(recorder)
 
     @property
     def is_done(self) -> bool:
@@ -86,12 +89,14 @@ class Dispatcher:
         record, recorder = attempt.record, self.recorder
         if crash:
             free_marked(attempt.mark)
+        if record.epochs:
+            self._false_starts = 0
         if not recorder.has_epochs_left(record):
             recorder.end(record)
         elif DIVERGED in attempt.reasons:
             recorder.end(record, "diverged", attempt.reasons[DIVERGED])
         elif FAILED in attempt.reasons:
-            recorder.end(record, "failed", attempt.reasons[FAILED])
+            self._fail(record, attempt.reasons[FAILED])
         else:
             self._on_loss(record, crash or "it ended early")
 
@@ -105,12 +110,24 @@ class Dispatcher:
         self._losses[record.id, done] += 1
         if self._losses[record.id, done] == MOST_LOSSES_AN_EPOCH:
             error = f"it lost a worker {MOST_LOSSES_AN_EPOCH} times in epoch {done + 1} ({cause})"
-            self.recorder.end(record, "failed", error)
+            self._fail(record, error)
         else:
             self.recorder.run.terminal.say(f"  {record.id}  lost a worker, and repeats epoch {done + 1}")
             self._unfinished.append(record)
 
+    def _fail(self, record: TrialRecord, error: str) -> None:
+        self.recorder.end(record, "failed", error)
+        self._false_starts += not record.epochs
+        if self._false_starts >= MOST_FALSE_STARTS:
+            place = f" on {record.attempts[-1].host}" if record.attempts else ""
+            raise RunError(
+                f"{MOST_FALSE_STARTS} trials in a row failed before their first epoch, the last{place} "
+                f"with: {error}. Once that is mended, the same command tries them again."
+            )
+
     def _add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
+        if not self._epoch_seconds:  # The wait for nodes and their data is not this step's to pay alone.
+            self._deadline = self._new_deadline()
         self._epoch_seconds.append(result.seconds)
         seconds, length = [*(r.seconds for r in record.epochs), result.seconds], self.recorder.length(record)
         fitting = epochs_that_fit(self._deadline - time.monotonic(), seconds, length)
@@ -124,8 +141,15 @@ class Dispatcher:
         records, plan = self.recorder.records, self.recorder.plan
         if len(records) >= plan.trials:
             return False
-        an_epoch = statistics.median(self._epoch_seconds or [0])
+        an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
         needed = self._seconds_to_start + LEAST_USEFUL_SHARE * plan.epochs * an_epoch
         if time.monotonic() + needed < self._deadline:
             return True
         return not (plan.may_be_skipped or self.attempts or ranked(records))
+
+
+def _expected_epoch(recorder: Recorder) -> float:
+    """Seconds, by the step's own earlier epochs or else the baseline's. 0 if there is nothing to go by."""
+    baseline = [] if recorder.plan.subset else recorder.run.ledger.trials("baseline")
+    seconds = [result.seconds for record in recorder.records or baseline for result in record.epochs]
+    return statistics.median_low(seconds or [0])

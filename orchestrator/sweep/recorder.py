@@ -46,9 +46,10 @@ class Recorder:
                 self._tidy(record)
 
     def retry_failures(self) -> None:
-        """Begin the failed trials again, since the cause may have been mended."""
+        """Begin again those that failed before any epoch, or all if all did. The cause may be mended."""
+        none_worked = all(record.error for record in self.records)
         for record in self.records:
-            if record.state == "failed":
+            if record.state == "failed" and (none_worked or not record.epochs):
                 record.state, record.error, record.epochs = "running", None, []
                 record.stop_after = record.shortened_to = None
                 self._save(record)

@@ -56,15 +56,14 @@ def _run_rest(recorder: Recorder) -> None:
     run, plan, records = recorder.run, recorder.plan, recorder.records
     size = run.size_trials(plan.trials)
     run.terminal.say(_heading(plan, size), style="bold")
-    if all(record.error for record in records):
-        recorder.retry_failures()
+    recorder.retry_failures()
     if records:
         unfinished = sum(record.state == "running" for record in records)
         run.terminal.say(
             f"  Continuing: {len(records) - unfinished} ended earlier, and {unfinished} under way."
         )
     recorder.catch_up()
-    dispatcher = Dispatcher(recorder, size, run.budget.deadline(plan.time_share))
+    dispatcher = Dispatcher(recorder, size, lambda: run.budget.deadline(plan.time_share))
     if not dispatcher.is_done:
         _tune(dispatcher)
 

@@ -30,6 +30,7 @@ SECONDS_TO_CLOSE = 10
 class Tracker:
     run_id: str
     """The parent's."""
+    _folder: RunFolder
 
     def __init__(self, connection: Connection, warn: Callable[[str], None] = print) -> None:
         self.uri, self.name, self.client = connection.uri, connection.name, connection.client
@@ -101,7 +102,7 @@ class Tracker:
         parent = next(self._search({FOLDER_TAG: folder.state.id}), None) or self.client.create_run(
             self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.state.id}
         )
-        self.run_id = parent.info.run_id
+        self.run_id, self._folder = parent.info.run_id, folder
         self.run_ids, self.statuses = {PARENT: self.run_id}, {}
         self.client.update_run(self.run_id, status="RUNNING")
         # A param cannot change, so what a resume has changed is a tag.
@@ -150,7 +151,8 @@ class Tracker:
         )
 
     def _end(self, name: str, status: str) -> None:
-        self.client.set_terminated(self.run_ids[name], status)
+        if not self._folder.is_taken_over:
+            self.client.set_terminated(self.run_ids[name], status)
 
 
 def as_metrics(values: Mapping[str, float], step: int, at: float) -> list[Metric]:

@@ -59,13 +59,14 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
     out = tmp_path / "out"
     options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]
     options += ["--set", "stage_one.epochs=30", "--set", "stage_two={trials: 1, epochs: 30}"]
+    processes = {}
     for trial, how, status in ("baseline-000", signal.SIGKILL, -9), ("stage_two-000", signal.SIGINT, 130):
         with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as driver:
             wait_until(lambda: epochs_of(out, trial) or driver.poll() is not None)  # noqa: B023
-            processes = family(driver.pid)
+            processes[how] = family(driver.pid)
             driver.send_signal(how)
             assert driver.wait(120) == status
-        wait_until(lambda: not survivors(processes), 60)  # noqa: B023
+    wait_until(lambda: not survivors(processes[signal.SIGINT]), 10)
     assert "RUNNING" not in dict(statuses(machine, "paused")).values()
 
     result = machine.pipeline(*options)
@@ -79,3 +80,4 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
     ]
     summary = json.loads((out / "summary.json").read_text())
     assert [row["test_accuracy"] for row in summary["results"].values()] == [None] * 4
+    wait_until(lambda: not survivors(processes[signal.SIGKILL]), 120)  # Ray's agents take a minute.

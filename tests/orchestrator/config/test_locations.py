@@ -69,7 +69,14 @@ def test_with_storage_on_s3_runs_share_one_copy_of_the_data_and_the_cache_stays_
         ),
         ("https://ann:p@ss@localhost/mlflow", "https://localhost/mlflow"),
         ("https://a-token@localhost", "https://localhost"),
+        ("mssql+pyodbc:///?odbc_connect=UID%3Dann%3BPWD%3Dsecret", "mssql+pyodbc:///?odbc_connect="),
     ],
 )
 def test_credentials_are_not_stored(given, stored):
     assert locations.run_identity(Config(tracking_uri=given), "abc")["tracking_uri"] == stored
+
+
+def test_a_uri_that_lacks_its_scheme_is_refused_without_its_password():
+    with pytest.raises(InputError, match="scheme") as refusal:
+        locations.tracking_uri(Config(tracking_uri="ann:hunter2@localhost:5000"))
+    assert "hunter2" not in str(refusal.value)

@@ -30,7 +30,7 @@ from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
 from tests.support import member_spec
 from trainables.files import write_atomically
-from trainables.ray_adapter import STORAGE_FAULT
+from trainables.ray_adapter import FAILED, STARTED, STORAGE_FAULT
 from trainables.specs import EpochResult, Schedule, Supervised, TrialSpec, checkpoint_file
 
 TRIALS, EPOCHS = 8, 4
@@ -86,7 +86,7 @@ def driver(connection, prepared):
         try:
             recorder = Recorder(run, plan)
             recorder.catch_up()
-            yield Dispatcher(recorder, TrialSize("actor", {"CPU": 1}, 1), time.monotonic() + seconds)
+            yield Dispatcher(recorder, TrialSize("actor", {"CPU": 1}, 1), lambda: time.monotonic() + seconds)
         except Killed:
             if lives_for % 2:  # MLflow may be up to date, or may have heard nothing.
                 tracker.outbox.discard()
@@ -175,6 +175,21 @@ def test_a_lost_worker_costs_its_epoch_and_a_trial_that_keeps_killing_it_fails_a
     assert third.checkpoint
 
 
+def test_a_faulty_node_stops_the_run_and_uses_up_no_trial(driver, tmp_path):
+    with driver(tmp_path, trials=1) as dispatcher:
+        play(dispatcher)
+    with driver(tmp_path) as dispatcher, pytest.raises(RunError, match="the last on node-7 with: no CUDA"):
+        searcher = Searcher(dispatcher)
+        for id in "abc":
+            searcher.suggest(id)
+            dispatcher.on_message(id, {STARTED: ("node-7", 1), FAILED: "no CUDA"})
+            dispatcher.on_end(id)
+    with driver(tmp_path) as dispatcher:
+        dispatcher.recorder.retry_failures()
+    with driver(tmp_path) as dispatcher:
+        assert [record.error for record in play(dispatcher)] == [None] * TRIALS
+
+
 def test_a_fault_of_the_storage_stops_the_run_and_fails_no_trial(driver, tmp_path):
     with driver(tmp_path) as dispatcher, pytest.raises(RunError, match=r"No space left.*same command"):
         Searcher(dispatcher).suggest("a")
@@ -189,3 +204,16 @@ def test_the_deadline_shortens_a_trial_and_starts_no_more(driver, tmp_path, seco
     with driver(tmp_path, seconds=seconds, may_be_skipped=may_be_skipped) as dispatcher:
         records = play(dispatcher, seconds_an_epoch=100)
     assert [(len(record.epochs), record.state) for record in records] == [(n, "finished") for n in lengths]
+
+
+def test_the_wait_for_a_first_node_shortens_no_trial(driver, tmp_path):
+    with driver(tmp_path, trials=1, seconds=2) as dispatcher:
+        time.sleep(2)
+        assert [len(record.epochs) for record in play(dispatcher, seconds_an_epoch=1e-6)] == [EPOCHS]
+
+
+def test_a_continued_step_starts_no_trial_that_its_earlier_epochs_show_to_be_too_long(driver, tmp_path):
+    with driver(tmp_path, trials=1) as dispatcher:
+        play(dispatcher, seconds_an_epoch=100)
+    with driver(tmp_path, seconds=150) as dispatcher:
+        assert dispatcher.is_done

@@ -26,7 +26,7 @@ def trial(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
     ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
-    save_model(folder / "model", *export_program(ensemble, 12, None), prepared.manifest, 2)
+    save_model(folder / "model", *export_program(ensemble, 12, None, {"CPU": 1}), prepared.manifest, 2)
     return folder
 
 

@@ -4,7 +4,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 from orchestrator.errors import InputError, RunError
-from orchestrator.run_folder import RunFolder
+from orchestrator.run_folder import RunFolder, claim_run_folder
 from orchestrator.tracking import outbox
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import Tracker
@@ -38,6 +38,22 @@ def test_a_folder_whose_mlflow_run_was_deleted_gets_another(tracker, prepared, t
         tracker.client.delete_run(gone := tracker.run_id)
     with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
         assert tracker.run_id != gone and runs(tracker)[tmp_path.name].info.status == "RUNNING"
+
+
+def test_a_replaced_driver_leaves_the_runs_to_its_successor(tracker, prepared, tmp_path):
+    with (
+        pytest.raises(RunError, match="taken this run over"),
+        claim_run_folder(tmp_path, {}) as folder,
+        tracker.parent_run(folder, {}, prepared.manifest),
+        tracker.child_run("step"),
+    ):
+        assert tracker.outbox.flush(60)
+        for run_id in tracker.run_ids.values():
+            tracker.client.set_terminated(run_id)
+        folder._claim.file.unlink()
+        folder._claim.renew()
+        folder.save_state()
+    assert [run.info.status for run in runs(tracker).values()] == ["FINISHED"] * 2
 
 
 def test_a_run_is_made_once_though_the_answer_is_lost(tracker, prepared, tmp_path, monkeypatch):
