@@ -80,23 +80,22 @@ def run_in_actor(config: dict[str, Any]) -> None:
 def run_on_train_worker(config: dict[str, Any]) -> None:
     """Train on Ray Train workers, and pass their results on to Tune."""
     from ray import tune
-    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.util.queue import Queue
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
     # reports every result, and only then returns.
     results = Queue(MOST_RESULTS_UNRECORDED, actor_options={"num_cpus": 0})
     resources = config["resources"]
+    # Ray would start a preempted trial again by itself, from the epoch in its first config.
+    no_restarts = FailureConfig(max_preemption_failures=0)  # type: ignore[call-arg]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
         trainer = _lean_trainer()(
             lambda: _train_on_worker(config, results.put),
             scaling_config=ScalingConfig(
                 num_workers=config["workers"], use_gpu="GPU" in resources, resources_per_worker=resources
             ),
-            # Ray would start a preempted trial again by itself, from the epoch in its first config.
-            run_config=RunConfig(
-                name="trial", storage_path=scratch, failure_config=FailureConfig(max_preemption_failures=0)
-            ),
+            run_config=RunConfig(name="trial", storage_path=scratch, failure_config=no_restarts),
         )
         fitting = thread.submit(trainer.fit)
         fitting.add_done_callback(lambda _: results.put(None))
