@@ -11,6 +11,7 @@ from unittest import mock
 import ray
 
 from cluster.address import has_cluster
+from cluster.allocator import KEEP_FREED_MEMORY
 from cluster.nodes import node_resources
 
 # Images travel by memory map, so Ray's store holds little more than one exported model.
@@ -48,7 +49,7 @@ def has_gpu() -> bool:
 
 def _start_private_cluster() -> None:
     """Start Ray on the loopback interface, with nothing that contacts another host."""
-    settings = {
+    settings = KEEP_FREED_MEMORY | {
         "RAY_USAGE_STATS_ENABLED": "0",
         # One more process a Ray Train trial, to watch for a loss of the node that would end the run anyway.
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -12,6 +12,7 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from cluster.address import has_cluster
+from cluster.allocator import KEEP_FREED_MEMORY
 from orchestrator.background import every
 from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import try_reading
@@ -29,13 +30,7 @@ CHUNKS_AHEAD_A_PROCESS, MOST_CHUNKS_AHEAD = 3, 128
 # With less work than this, starting a process costs more than it saves. Each image counts 4,096 more.
 PIXELS_A_PROCESS, PIXELS_AN_IMAGE = 20_000_000, 4096
 PATIENCE_SECONDS = 60.0
-HELPER_SETTINGS = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # Without these, glibc returns each picture's memory to the system, and faults it in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
+HELPER_SETTINGS = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,8 @@
+"""Settings of the C allocator for the processes that we start. Only glibc reads them."""
+
+# Without these, it returns the memory of each picture or batch to the system, and faults it in again for
+# the next.
+KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
