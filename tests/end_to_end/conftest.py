@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,12 @@ class Machine:
 
     def start(self, *command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(list(map(str, command)), cwd=self.cwd, env=self.env, **pipes)
+        # If a shell started the tests in the background, they ignore Ctrl-C, and so would their children.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return subprocess.Popen(list(map(str, command)), cwd=self.cwd, env=self.env, **pipes)
+        finally:
+            signal.signal(signal.SIGINT, before)
 
     def run(self, *command):
         with self.start(*command) as process:
