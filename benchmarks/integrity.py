@@ -19,7 +19,7 @@ def trials_of(out: Location) -> list[TrialRecord]:
 
 def results_of(out: Location) -> list[dict[str, Any]]:
     """All that the ledger says, but for times and places."""
-    varying: Any = {"attempts": True, "epochs": {"__all__": {"seconds", "ended_at"}}}
+    varying: Any = {"attempts": True, "epochs": {"__all__": {"seconds", "training_seconds", "ended_at"}}}
     return [record.model_dump(exclude=varying) for record in trials_of(out)]
 
 

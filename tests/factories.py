@@ -1,5 +1,8 @@
 """Backbones as a user would write them."""
 
+import random
+
+import torch
 from torch import nn
 
 
@@ -22,3 +25,25 @@ def maps():
 class Branching(nn.Module):
     def forward(self, images):
         return images if images.sum() > 0 else -images
+
+
+class Reading(Flat):
+    def forward(self, images):
+        return super().forward(images / max(1.0, images.max().item()))
+
+
+class Drawing(Flat):
+    def forward(self, images):
+        if self.training:
+            random.random()
+        return super().forward(images)
+
+
+class Replacing(Flat):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, images):
+        self.steps = self.steps + self.training
+        return super().forward(images)

@@ -1,6 +1,8 @@
 """Training batches of one fixed shape: uint8 images and soft targets, on the device."""
 
+import gc
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +26,8 @@ def fits_on(device: torch.device, split: Split) -> bool:
     """Whether to copy a split to the device. On a CPU the shared memory map is better than a copy."""
     if device.type != "cuda":
         return False
+    gc.collect()  # A reused actor still holds its last trial's images and graph.
+    torch.cuda.empty_cache()
     free_bytes, _ = torch.cuda.mem_get_info(device)
     return split.nbytes <= SHARE_OF_FREE_MEMORY * free_bytes
 
@@ -43,8 +47,21 @@ def stream(split: Split, batches: Iterable[np.ndarray], device: torch.device) ->
             yield images_BHWC.to(device, non_blocking=True)
 
 
+def _paced(batches: Iterable[tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
+    """The host could queue a whole epoch of captured steps: too many to stop early, or to pin images for."""
+    queued: deque[torch.cuda.Event] = deque()
+    for batch in batches:
+        yield batch
+        queued.append(torch.cuda.current_stream().record_event())
+        if len(queued) > BATCHES_AHEAD:
+            queued.popleft().synchronize()
+
+
 class Batches:
     """Iterating gives one shuffled epoch. The last batch is filled from the next shuffle.
+
+    A batch is its rows, followed by their images if those are not on the device. `gather` does the rest,
+    so that a captured step includes it.
 
     Workers that shuffle alike get equal, separate parts of each batch, and so run the same number of steps.
     """
@@ -80,23 +97,38 @@ class Batches:
         expected = (len(self.split), len(self._classes_C))
         if targets_NC.shape != expected:
             raise ValueError(f"Expected targets of shape {expected}, not {tuple(targets_NC.shape)}.")
-        self._targets_NC = targets_NC.to(self.device, torch.float32)
+        if self._targets_NC is None:
+            self._targets_NC = torch.empty(expected, device=self.device)
+        self._targets_NC.copy_(targets_NC.detach())  # In place: a captured step reads this very memory.
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    @property
+    def has_soft_targets(self) -> bool:
+        return self._targets_NC is not None
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         needed = self.steps * self.batch_size
         shuffles = [torch.randperm(len(self._rows)) for _ in range(math.ceil(needed / len(self._rows)))]
-        host_order_SB = self._rows[torch.cat(shuffles)[:needed].view(self.steps, -1)[:, self._part]]
-        order_SB, resident_NHWC = host_order_SB.to(self.device), self._images_NHWC
-        if resident_NHWC is None:
-            images = stream(self.split, host_order_SB.numpy(), self.device)
-        else:
-            images = (resident_NHWC[rows_B] for rows_B in order_SB)
-        return zip(images, map(self._targets, order_SB), strict=True)
+        batches = self._in_this_order(torch.cat(shuffles)[:needed])
+        return _paced(batches) if self.device.type == "cuda" else batches
 
-    def _targets(self, rows_B: Tensor) -> Tensor:
+    def example(self) -> tuple[Tensor, ...]:
+        """One batch, without a random draw."""
+        (batch,) = self._in_this_order(torch.arange(self.batch_size) % len(self._rows))
+        return batch
+
+    def gather(self, rows_B: Tensor, streamed_BHWC: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """A batch's images and targets."""
+        images_BHWC = streamed_BHWC if self._images_NHWC is None else self._images_NHWC[rows_B]
+        assert images_BHWC is not None
         if self._targets_NC is None:
-            return (self._labels_N[rows_B, None] == self._classes_C).float()
-        return self._targets_NC[rows_B]
+            return images_BHWC, (self._labels_N[rows_B, None] == self._classes_C).float()
+        return images_BHWC, self._targets_NC[rows_B]
+
+    def _in_this_order(self, positions: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        order_SB = self._rows[positions.view(-1, self.batch_size)[:, self._part]]
+        if self._images_NHWC is not None:
+            return zip(order_SB.to(self.device), strict=True)
+        return zip(order_SB.to(self.device), stream(self.split, order_SB.numpy(), self.device), strict=True)
 
     def _copy_to_device(self) -> Tensor:
         shards = self.split.shards

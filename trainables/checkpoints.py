@@ -1,6 +1,7 @@
 """A trial's state after an epoch, as one safetensors file: loading it unpickles nothing.
 
-Tensors are `member.I.NAME`, `velocity.I` and `random.DEVICE`. The metadata key `coteach` holds a `Header`.
+Tensors are `member.I.NAME`, `velocity.I`, `random.DEVICE` and, after training in float16, `loss_scale`.
+The metadata key `coteach` holds a `Header`.
 """
 
 from collections.abc import Sequence
@@ -67,7 +68,8 @@ class Checkpoint:
     def restore(self, members: Sequence[Member], optimiser: Optimiser) -> None:
         """Put weights, momentum and random state back, in place, to continue the same trial."""
         for name, tensor in _live_tensors(members, optimiser).items():
-            tensor.copy_(self.tensors[name])
+            if name in self.tensors or name != "loss_scale":  # The last worker may have had a newer GPU.
+                tensor.copy_(self.tensors[name])
         torch.set_rng_state(self.tensors["random.cpu"])
         if optimiser.learning_rate.is_cuda and "random.cuda" in self.tensors:
             torch.cuda.set_rng_state(self.tensors["random.cuda"])
@@ -75,13 +77,17 @@ class Checkpoint:
 
 def to_stored(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Copies that safetensors accepts: on the CPU, contiguous, and sharing no memory."""
-    return {
-        name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
+    copies = {
+        name: tensor.to("cpu", copy=True, non_blocking=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
     }
+    if any(tensor.is_cuda for tensor in tensors.values()):
+        torch.cuda.synchronize()
+    return copies
 
 
 def _live_tensors(members: Sequence[Member], optimiser: Optimiser) -> dict[str, Tensor]:
-    tensors = {f"velocity.{number}": velocity for number, velocity in enumerate(optimiser.velocities)}
+    tensors = optimiser.state
     for number, member in enumerate(members):
         tensors |= member.state_dict(prefix=f"member.{number}.")
     return tensors

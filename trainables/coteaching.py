@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from trainables.capture import side_by_side
 from trainables.members import Member
 
 
@@ -27,16 +28,20 @@ class CoTeachingStep:
         targets_1, targets_2 = targets_BC.chunk(2)
 
         # 2. Each network keeps the small-loss share of its own half.
-        kept_by_first = select_small_loss(first, images_1, targets_1, self.forget_rate)
-        kept_by_second = select_small_loss(second, images_2, targets_2, self.forget_rate)
+        kept_by_first, kept_by_second = side_by_side(
+            lambda: select_small_loss(first, images_1, targets_1, self.forget_rate),
+            lambda: select_small_loss(second, images_2, targets_2, self.forget_rate),
+        )
 
         # 3. Each network trains, with its random mask on, on what the other kept.
         first.train()
         second.train()
         for layer in self._batch_norms:
             layer.eval()
-        loss_of_first = first.loss(images_2[kept_by_second], targets_2[kept_by_second]).mean()
-        loss_of_second = second.loss(images_1[kept_by_first], targets_1[kept_by_first]).mean()
+        loss_of_first, loss_of_second = side_by_side(
+            lambda: first.loss(images_2[kept_by_second], targets_2[kept_by_second]).mean(),
+            lambda: second.loss(images_1[kept_by_first], targets_1[kept_by_first]).mean(),
+        )
         return loss_of_first + loss_of_second
 
 

@@ -1,6 +1,6 @@
 """How networks sit and compute on a device."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -9,6 +9,15 @@ from torch import nn
 from trainables.backbones.libraries import Foreign
 
 Module = TypeVar("Module", bound=nn.Module)
+
+
+def claim(threads: int, on_gpu: bool) -> torch.device:
+    """Set this process up for the resources that it was given."""
+    torch.set_num_threads(threads)
+    # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.benchmark = True  # Shapes are static, so each search for a kernel is made once.
+    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
 def place(network: Module, device: torch.device) -> Module:
@@ -20,7 +29,16 @@ def place(network: Module, device: torch.device) -> Module:
     return network
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """bfloat16 on GPUs that have it. CPUs stay in float32: emulated bfloat16 is slow and has crashed."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled, cache_enabled=False)
+def half_type(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that the hardware computes in, if any. Emulated bfloat16 is slow and has crashed."""
+    if device.type == "cpu":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
+    return torch.float16 if has_tensor_cores else None
+
+
+def mixed_precision(device: torch.device, half: torch.dtype | None) -> AbstractContextManager[object]:
+    # A CUDA graph cannot hold the cache of cast weights.
+    return torch.autocast(device.type, half, cache_enabled=False) if half else nullcontext()

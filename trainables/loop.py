@@ -4,6 +4,7 @@ import io
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from trainables.cache import fetch
 from trainables.checkpoints import Checkpoint, Header
 from trainables.compression import NestedDropout
 from trainables.coteaching import CoTeachingStep
-from trainables.devices import mixed_precision, place
+from trainables.devices import half_type, mixed_precision, place
+from trainables.fast_step import FastStep
 from trainables.files import write_atomically
 from trainables.members import Member
 from trainables.optimiser import Optimiser, rate_share
@@ -38,6 +40,22 @@ class DivergedError(ArithmeticError):
     """The loss or the predictions are no longer finite."""
 
 
+@dataclass(frozen=True)
+class Unsaved:
+    """An epoch's outcome. It shares no memory with the loop."""
+
+    result: EpochResult
+    checkpoint: Checkpoint
+    probabilities_NC: np.ndarray
+    folder: Location
+
+    def save(self) -> None:
+        self.checkpoint.save(checkpoint_file(self.folder, self.result.epoch))
+        array = io.BytesIO()
+        np.save(array, self.probabilities_NC)
+        write_atomically(val_probabilities_file(self.folder, self.result.epoch), array.getvalue())
+
+
 def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
     if isinstance(method, Supervised):
         return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
@@ -49,13 +67,14 @@ class TrainingLoop:
     """Trains one trial. In a process group, every worker runs this loop on its part of each batch.
 
     Between epochs the caller may stop, call `batches.set_targets`, or lower `epochs`, to which the schedule
-    is then fitted.
+    is then fitted. With one worker, another thread may lower `epochs` at any time.
 
     Every epoch leaves a checkpoint and its validation probabilities in the trial's folder. Deleting
     the ones that are no longer needed is up to the caller, who knows which results have been recorded.
     """
 
-    def __init__(self, spec: TrialSpec, device: torch.device) -> None:
+    def __init__(self, spec: TrialSpec, device: torch.device, *, streams: bool = False) -> None:
+        """`streams` the images even if they would fit the device."""
         torch.manual_seed(spec.seed)
         self.spec, self.device, self.epochs = spec, device, spec.epochs
         self.team = Team.of_this_process(device)
@@ -66,7 +85,7 @@ class TrainingLoop:
             len(data.manifest.classes),
             spec.training,
             device,
-            resident=fits_on(device, train),
+            resident=not streams and fits_on(device, train),
             subset=spec.subset,
             rank=self.team.rank,
             workers=self.team.size,
@@ -74,11 +93,18 @@ class TrainingLoop:
         self.step = build_step(spec.method, device)
         self._team_step = self.team.join(self.step)
         self._team_draws = torch.Generator(device)
+        # A CUDA graph in torch 2.11 knows no other generator, unless by a call that is now deprecated.
+        only_default_draws = device.type == "cuda" and self.team.size == 1
         for member in self.step.members:
-            if isinstance(member.mask, NestedDropout):
+            if isinstance(member.mask, NestedDropout) and not only_default_draws:
                 member.mask.generator = self._team_draws
         self.architecture = self.step.members[0].spec.architecture
-        self.optimiser = Optimiser((p for m in self.step.members for p in m.parameters()), spec.training)
+        self.half = half_type(device) if spec.speed.mixed_precision else None
+        parameters = (parameter for member in self.step.members for parameter in member.parameters())
+        self.optimiser = Optimiser(parameters, spec.training, scales=self.half == torch.float16)
+        self.fast_step = FastStep(
+            self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.team
+        )
         self.epoch, self.best_val_accuracy = 0, 0.0
         if spec.epochs_done:
             self.resume(checkpoint_file(spec.folder, spec.epochs_done))
@@ -90,9 +116,20 @@ class TrainingLoop:
         self.epoch, self.best_val_accuracy = checkpoint.header.epoch, checkpoint.header.best_val_accuracy
 
     def __iter__(self) -> Iterator[EpochResult]:
+        for epoch in self.unsaved_epochs():
+            if self.team.leads:
+                epoch.save()
+            yield epoch.result
+
+    def unsaved_epochs(self) -> Iterator[Unsaved]:
+        """For a caller that writes each epoch while the next one trains."""
+        training_seconds = 0.0
         while self.epoch < self.epochs:
+            self.fast_step.prepare(seconds_left=training_seconds * (self.epochs - self.epoch))
             started = time.perf_counter()
-            loss = self._train_epoch()
+            if (loss := self.train_epoch()) is None:
+                return
+            training_seconds = time.perf_counter() - started
             self.epoch += 1
             probabilities_NC = validate(self.step.members, self.val, self.team).cpu().numpy()
             if not (math.isfinite(loss) and np.isfinite(probabilities_NC).all()):
@@ -102,9 +139,8 @@ class TrainingLoop:
                 )
             accuracy = float((probabilities_NC.argmax(1) == self.val.labels).mean())
             self.best_val_accuracy = max(self.best_val_accuracy, accuracy)
-            if self.team.leads:
-                self._save(probabilities_NC)
-            yield EpochResult(
+            checkpoint = self._checkpoint()
+            result = EpochResult(
                 epoch=self.epoch,
                 train_loss=loss,
                 val_accuracy=accuracy,
@@ -112,29 +148,33 @@ class TrainingLoop:
                 learning_rate=float(self.optimiser.learning_rate),
                 kept_features=tuple(member.kept_features for member in self.step.members),
                 seconds=time.perf_counter() - started,
+                training_seconds=training_seconds,
             )
+            yield Unsaved(result, checkpoint, probabilities_NC, self.spec.folder)
 
     def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""
         if not self.architecture.frozen_features:
             images_BHWC = crop_and_flip(images_BHWC, self.architecture.crop_size, self.spec.augmentation)
-        with mixed_precision(self.device):
+        with mixed_precision(self.device, self.half):
             loss = self._team_step(images_BHWC, targets_BC)
-        loss.backward()
+        self.optimiser.backward(loss)
         self.optimiser.step()
         return loss.detach()
 
-    def _train_epoch(self) -> float:
-        """The mean loss of a member."""
+    def train_epoch(self) -> float | None:
+        """The mean loss of a member, or None if `epochs` was lowered to leave this epoch out."""
         steps = self.batches.steps
         total = torch.zeros((), device=self.device)
-        for step, (images_BHWC, targets_BC) in enumerate(self._shuffle(), self.epoch * steps):
-            share = rate_share(self.spec.schedule, step, self.epochs * steps)
+        for step, batch in enumerate(self._shuffle(), self.epoch * steps):
+            if step >= (all_steps := self.epochs * steps):
+                return None
+            share = rate_share(self.spec.schedule, step, all_steps)
             self.optimiser.learning_rate.fill_(self.spec.learning_rate * share)
-            total += self.train_batch(images_BHWC, targets_BC)
+            total += self.fast_step(*batch)
         return float(self.team.total(total)) / (steps * self.team.size * len(self.step.members))
 
-    def _shuffle(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _shuffle(self) -> Iterator[tuple[Tensor, ...]]:
         """Workers share the order and Nested Dropout's draws. Other masks and augmentation are their own.
 
         All of it follows from the leader's random state, which is the one in the checkpoint.
@@ -146,7 +186,7 @@ class TrainingLoop:
         torch.manual_seed(seed + 2 + self.team.rank)
         return batches
 
-    def _save(self, probabilities_NC: np.ndarray) -> None:
+    def _checkpoint(self) -> Checkpoint:
         header = Header(
             members=tuple(member.spec for member in self.step.members),
             epoch=self.epoch,
@@ -154,8 +194,4 @@ class TrainingLoop:
             schedule=self.spec.schedule,
             best_val_accuracy=self.best_val_accuracy,
         )
-        checkpoint = Checkpoint.capture(header, self.step.members, self.optimiser)
-        checkpoint.save(checkpoint_file(self.spec.folder, self.epoch))
-        array = io.BytesIO()
-        np.save(array, probabilities_NC)
-        write_atomically(val_probabilities_file(self.spec.folder, self.epoch), array.getvalue())
+        return Checkpoint.capture(header, self.step.members, self.optimiser)

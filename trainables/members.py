@@ -4,7 +4,7 @@ Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255. With a frozen 
 a small head, and its inputs are features, [B, K], instead of images.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import safetensors.torch
 import torch
@@ -52,6 +52,8 @@ class Member(nn.Module):
     """encoder -> mask -> linear head."""
 
     encoder: nn.Module
+    compiled_backbone: Callable[[Tensor], Tensor] | None = None
+    """For training steps. Validation calls the encoder itself, and so compiles nothing more."""
 
     def __init__(self, spec: MemberSpec, weights: Location | None = None) -> None:
         """`weights` are the backbone's to start from."""
@@ -73,6 +75,8 @@ class Member(nn.Module):
         encoder = self.encoder
         if self.training and isinstance(encoder, Encoder) and isinstance(encoder.backbone, VGG19):
             return self.head(encoder.backbone.masked_in_turn(encoder.preprocess(images_BHWC), self.mask))
+        if self.compiled_backbone and isinstance(encoder, Encoder):
+            return self.head(self.mask(self.compiled_backbone(encoder.preprocess(images_BHWC))))
         return self.head(self.mask(encoder(images_BHWC)))
 
     def loss(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:

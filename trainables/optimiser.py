@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
 from trainables.specs import Schedule, Training
+
+# float16's loss scale halves at each overflow, and doubles in this many steps without one.
+FIRST_SCALE, LARGEST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 2.0**24, 1000
 
 
 def rate_share(schedule: Schedule, step: int, steps: int) -> float:
@@ -28,11 +31,22 @@ class Optimiser:
     every new worker about three seconds.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], training: Training) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter], training: Training, scales: bool = False) -> None:
+        """`scales` the loss, so that small gradients survive in float16."""
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.learning_rate = torch.zeros((), device=self.parameters[0].device)
+        self.loss_scale = torch.full_like(self.learning_rate, FIRST_SCALE) if scales else None
         self.training = training
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        """What a step changes, besides the parameters."""
+        velocities = {f"velocity.{number}": velocity for number, velocity in enumerate(self.velocities)}
+        return velocities | ({} if self.loss_scale is None else {"loss_scale": self.loss_scale})
+
+    def backward(self, loss: Tensor) -> None:
+        (loss if self.loss_scale is None else loss * self.loss_scale).backward()
 
     @torch.no_grad()
     def step(self) -> None:
@@ -47,12 +61,14 @@ class Optimiser:
             if p.grad is not None
         ]
         parameters, gradients, velocities = map(list, zip(*used, strict=True))
+        is_finite = nn.utils.get_total_norm(gradients, foreach=True).isfinite()
         sgd(
             parameters,
             gradients,
             velocities if self.training.momentum else [],
             fused=True,
-            found_inf=1 - nn.utils.get_total_norm(gradients, foreach=True).isfinite().float(),
+            found_inf=1 - is_finite.float(),
+            grad_scale=self.loss_scale,
             lr=self.learning_rate,
             momentum=self.training.momentum,
             weight_decay=self.training.weight_decay,
@@ -60,5 +76,8 @@ class Optimiser:
             nesterov=False,
             maximize=False,
         )
+        if self.loss_scale is not None:
+            factor = 0.5 + is_finite * (2 ** (1 / STEPS_TO_DOUBLE) - 0.5)
+            self.loss_scale.mul_(factor).clamp_(1, LARGEST_SCALE)
         for parameter in self.parameters:
             parameter.grad = None

@@ -14,6 +14,7 @@ import socket
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,17 +37,19 @@ MOST_RESULTS_UNRECORDED = 1
 
 
 def _claim_device(resources: dict[str, float]) -> "torch.device":
-    import torch
+    from trainables.devices import claim
 
-    torch.set_num_threads(int(resources["CPU"]))
-    # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
-    torch.set_flush_denormal(True)
-    return torch.device("cuda", torch.cuda.current_device()) if resources.get("GPU") else torch.device("cpu")
+    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")))
 
 
-def _train(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+def _train(
+    config: dict[str, Any],
+    report: Callable[[dict[str, Any]], None],
+    turn: AbstractContextManager[None] | None = None,
+) -> None:
     from trainables.loop import DivergedError, TrainingLoop
     from trainables.team import Team
+    from trainables.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
     team = Team.of_this_process(_claim_device(config["resources"]))
@@ -54,10 +57,9 @@ def _train(config: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> 
     try:
         tell({STARTED: (socket.gethostname(), os.getpid())})
         loop = TrainingLoop(spec, team.device)
-        for result in loop:
-            tell(result.model_dump())
-            limit = int(spec.limit_file.read_bytes()) if team.leads and spec.limit_file.exists() else None
-            loop.epochs = team.agree(limit or loop.epochs)
+        loop.fast_step.prepare()
+        with turn or nullcontext():
+            run_trial(loop, lambda result: report(result.model_dump()))
     except DivergedError as error:
         # Not raised: the actor is sound, and can take the next trial.
         tell({DIVERGED: str(error), SCORE: math.nan})
@@ -109,9 +111,12 @@ def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], 
     import torch
     from ray.train.torch import get_device
 
-    if config["resources"].get("GPU"):  # A worker also sees the GPUs of its team on the same node.
+    from trainables.trial import head_start
+
+    if share := config["resources"].get("GPU", 0):  # A worker also sees its team's GPUs on the same node.
         torch.cuda.set_device(get_device())
-    _train(config, report)
+    turn = head_start(str(torch.cuda.get_device_properties(get_device()).uuid)) if 0 < share < 1 else None
+    _train(config, report, turn)
 
 
 def _lean_trainer() -> "type[TorchTrainer]":

@@ -75,6 +75,14 @@ class Training(Spec):
     )
 
 
+class Speed(Spec):
+    """How a step is run. These change its rounding at most, so a resumed run may change them."""
+
+    capture: bool = Field(default=True, description="On a GPU, replay the step as a CUDA graph.")
+    compile: Literal["auto"] | bool = Field(default="auto", description="auto: on a GPU, if it repays.")
+    mixed_precision: bool = Field(default=True, description="16 bits, where the hardware has them.")
+
+
 class Supervised(Spec):
     """Train one new network: the baseline and stage one."""
 
@@ -111,6 +119,8 @@ class TrialSpec(Spec):
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
     subset: int | None = Field(default=None, ge=1, description="Train on about this many, always the same.")
+    speed: Speed = Speed()
+    trials: int = Field(default=1, ge=1, description="In its sweep. They share the cost of compiling.")
 
     @property
     def limit_file(self) -> Location:
@@ -132,7 +142,8 @@ class EpochResult(Spec):
     best_val_accuracy: float = Field(description="Of this epoch and all earlier ones.")
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
-    seconds: float
+    seconds: float = Field(description="Of training and validation.")
+    training_seconds: float = Field(default=0, description="Of the steps alone, which come first.")
     ended_at: float = Field(default_factory=time.time, description="Unix time.")
 
 

@@ -84,9 +84,8 @@ def run_identity(
 ) -> dict[str, Any]:
     """What makes two commands the same run: the data's content, and the settings that shape the result."""
     data_locations = {"train", "val", "test", "image_root", "cache", "ray_from"}
-    settings = config.model_dump(
-        mode="json", exclude={"out": True, "preset": True, "resources": True, "data": data_locations}
-    )
+    free: dict[str, Any] = dict.fromkeys(("out", "preset", "resources", "speed"), True)
+    settings = config.model_dump(mode="json", exclude=free | {"data": data_locations})
     return {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS} | {
         "name": model_name(config),
         "tracking_uri": without_credentials(tracking_uri(config)),

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from cluster.sizing import Resources
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from trainables.backbones import BUILT_IN
-from trainables.specs import Augmentation, Schedule, Share, Spec, Training
+from trainables.specs import Augmentation, Schedule, Share, Spec, Speed, Training
 from trainables.storage import S3, Location
 
 FORMAT = 1
@@ -171,6 +171,7 @@ class Config(Spec):
     backbone: Backbone = Backbone()
     augmentation: Augmentation = Augmentation()
     training: Training = Training()
+    speed: Speed = Speed()
     baseline: Baseline = Baseline()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()

@@ -89,6 +89,8 @@ class Recorder:
             training=config.training,
             augmentation=config.augmentation,
             subset=plan.subset,
+            speed=config.speed,
+            trials=plan.trials,
         )
 
     def length(self, record: TrialRecord) -> int:

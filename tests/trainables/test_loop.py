@@ -9,7 +9,7 @@ from trainables.loop import DivergedError, TrainingLoop
 from trainables.prediction import load_ensemble, predict
 from trainables.specs import CoTeaching, EnsembleSpec, Supervised, checkpoint_file, val_probabilities_file
 
-TIMES = {"seconds", "ended_at"}
+TIMES = {"seconds", "training_seconds", "ended_at"}
 CPU = torch.device("cpu")
 DEVICES = [
     CPU,
@@ -33,7 +33,9 @@ def spec(request, prepared, tmp_path):
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prepared, device):
-    results = list(TrainingLoop(spec, device))
+    loop = TrainingLoop(spec, device)
+    results = list(loop)
+    assert loop.fast_step.is_captured == (device != CPU)
     assert [result.epoch for result in results] == [1, 2, 3]
     assert results[-1].best_val_accuracy == max(result.val_accuracy for result in results) > 0.9
 
@@ -104,3 +106,14 @@ def test_divergence_is_raised_and_leaves_no_checkpoint(prepared, tmp_path):
     with pytest.raises(DivergedError, match="epoch 1"):
         list(TrainingLoop(trial_spec(prepared, tmp_path, learning_rate=1e30), CPU))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_trial_moves_between_float16_and_other_hardware(prepared, tmp_path, monkeypatch):
+    scales = []
+    for done, half in enumerate([None, torch.float16, torch.float16, None]):
+        monkeypatch.setattr("trainables.loop.half_type", lambda device, half=half: half)
+        loop = TrainingLoop(trial_spec(prepared, tmp_path, epochs=4, epochs_done=done), CPU)
+        scales.append(half and loop.optimiser.loss_scale.item())
+        result = next(iter(loop))
+    assert scales[1] == 4096 != scales[2]
+    assert result.val_accuracy > 0.9

@@ -37,3 +37,29 @@ def test_matches_pytorchs_sgd(momentum):
             network(images).square().mean().backward()
             descent.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_scaled_loss_keeps_gradients_that_float16_would_lose():
+    moved = {}
+    for scales in False, True:
+        weight = torch.nn.Parameter(torch.zeros(1))
+        optimiser = Optimiser([weight], Training(), scales)
+        optimiser.learning_rate.fill_(1)
+        optimiser.backward(weight.half().float().sum() * 1e-8)
+        optimiser.step()
+        moved[scales] = weight.item()
+    assert moved == {False: 0, True: pytest.approx(-1e-8, rel=1e-2, abs=0)}
+
+
+def test_an_overflow_skips_the_step_and_halves_the_scale_which_then_grows_back():
+    weight = torch.nn.Parameter(torch.zeros(1))
+    optimiser = Optimiser([weight], Training(), scales=True)
+    optimiser.learning_rate.fill_(1)
+    first = optimiser.loss_scale.item()
+    optimiser.backward(weight.half().float().sum() * 1e5)
+    optimiser.step()
+    assert (weight.item(), optimiser.velocities[0].item(), optimiser.loss_scale.item()) == (0, 0, first / 2)
+    for _ in range(1000):
+        optimiser.backward(weight.sum())
+        optimiser.step()
+    assert optimiser.loss_scale.item() == pytest.approx(first, rel=1e-3)

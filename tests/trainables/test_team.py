@@ -15,7 +15,14 @@ from trainables.batches import Batches
 from trainables.checkpoints import Checkpoint
 from trainables.loop import TrainingLoop
 from trainables.prediction import validate
-from trainables.specs import Augmentation, Supervised, Training, checkpoint_file, val_probabilities_file
+from trainables.specs import (
+    Augmentation,
+    Speed,
+    Supervised,
+    Training,
+    checkpoint_file,
+    val_probabilities_file,
+)
 from trainables.team import Team
 
 
@@ -29,16 +36,16 @@ def work(rank, folder, specs):
         mask = loop.step.members[0].mask
         mask.register_forward_pre_hook(lambda _, given: (given[0] + 1,))
         mask.register_forward_hook(lambda _, given, out, masks=masks: masks.append(out[0] != 0))
-        loop._train_epoch()
+        loop.train_epoch()
         seen[f"{name} masks"] = torch.stack(masks)
 
-    images, targets = next(iter(loop.batches))
+    images, targets = loop.batches.gather(*loop.batches.example())
     before = loop.step.members[0].head.weight.clone()
     loop.train_batch(images, targets * (torch.inf if rank else 1))
     seen["skipped"] = torch.equal(before, loop.step.members[0].head.weight)
 
     with mock.patch.object(selection, "kept_count", wraps=selection.kept_count) as kept_count:
-        TrainingLoop(specs["pair"], CPU)._train_epoch()
+        TrainingLoop(specs["pair"], CPU).train_epoch()
     seen["selected from"] = {call.args[0] for call in kept_count.call_args_list}
     torch.save(seen, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
@@ -49,6 +56,7 @@ def team(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     one_step = {
         "epochs": 1,
+        "speed": Speed(mixed_precision=False),
         "training": Training(batch_size=32, max_steps_per_epoch=1, weight_decay=0),
         "augmentation": Augmentation(shift=0, flip=False),
     }
@@ -82,7 +90,8 @@ def test_two_workers_give_one_workers_gradients(team, name, tmp_path):
 def test_ranks_report_alike_and_validation_is_that_of_the_checkpoint(team, prepared):
     specs, ranks = team
     first, second = (
-        [r.model_dump(exclude={"seconds", "ended_at"}) for r in seen["nested"]] for seen in ranks
+        [r.model_dump(exclude={"seconds", "training_seconds", "ended_at"}) for r in seen["nested"]]
+        for seen in ranks
     )
     assert first == second and first[-1]["val_accuracy"] > 0.9
     members = Checkpoint.load(checkpoint_file(specs["nested"].folder, 1)).members()
@@ -120,7 +129,7 @@ def test_ranks_run_equal_steps_on_separate_images(prepared, batch_size, workers)
     for rank in range(workers):
         torch.manual_seed(0)
         batches = Batches(split, 3, training, CPU, resident=False, rank=rank, workers=workers)
-        parts.append(torch.stack([images for images, _ in batches]))
+        parts.append(torch.stack([images for _, images in batches]))
     assert len({part.shape for part in parts}) == 1 and parts[0].shape[1] % 2 == 0
     first_batch = torch.cat([part[0] for part in parts])
     assert len(first_batch.unique(dim=0)) == len(first_batch) == batches.batch_size

@@ -1,0 +1,84 @@
+import threading
+import time
+import uuid
+
+import pytest
+
+from tests.support import trial_spec
+from tests.trainables.test_loop import CPU, TIMES
+from trainables.loop import TrainingLoop
+from trainables.specs import checkpoint_file
+from trainables.trial import head_start, run_trial
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(prepared, tmp_path):
+    expected = list(TrainingLoop(trial_spec(prepared, tmp_path / "in turn"), CPU))
+    loop, results = TrainingLoop(trial_spec(prepared, tmp_path), CPU), []
+
+    def report(result):
+        assert checkpoint_file(tmp_path, result.epoch).exists()
+        wait_until(lambda: loop.epoch == min(3, result.epoch + 1))
+        results.append(result)
+
+    run_trial(loop, report)
+    assert [r.model_dump(exclude=TIMES) for r in results] == [r.model_dump(exclude=TIMES) for r in expected]
+    for file in (tmp_path / "in turn").iterdir():
+        assert (tmp_path / file.name).read_bytes() == file.read_bytes()
+
+
+def test_an_epoch_that_the_limit_came_too_late_for_is_neither_saved_nor_reported(prepared, tmp_path):
+    loop, epochs = TrainingLoop(trial_spec(prepared, tmp_path), CPU), []
+
+    def report(result):
+        wait_until(lambda: loop.epoch == 2)
+        loop.spec.limit_file.write_text("1")
+        epochs.append(result.epoch)
+
+    run_trial(loop, report)
+    assert epochs == [1] and not checkpoint_file(tmp_path, 2).exists()
+
+
+def test_a_limit_ends_the_epoch_under_way_at_its_next_step(prepared, tmp_path):
+    loop, steps = TrainingLoop(trial_spec(prepared, tmp_path), CPU), []
+
+    def count(head, features):
+        steps.append(head.training)
+        if sum(steps) == loop.batches.steps + 2:
+            loop.epochs = 1
+
+    loop.step.members[0].head.register_forward_pre_hook(count)
+    assert [result.epoch for result in loop] == [1]
+    assert sum(steps) == loop.batches.steps + 2
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+def test_an_error_in_saving_ends_the_trial(prepared, tmp_path, epoch):
+    checkpoint_file(tmp_path, epoch).mkdir()
+    epochs = []
+    with pytest.raises(IsADirectoryError):
+        run_trial(
+            TrainingLoop(trial_spec(prepared, tmp_path), CPU), lambda result: epochs.append(result.epoch)
+        )
+    assert epochs == list(range(1, epoch))
+
+
+def test_a_second_trial_on_a_device_waits_for_the_first_ones_head_start():
+    device, entered = uuid.uuid4().hex, threading.Event()
+
+    def second():
+        with head_start(device, 600):
+            entered.set()
+
+    started = time.monotonic()
+    with head_start(device, 0.3), head_start(f"{device}-other", 600):
+        threading.Thread(target=second).start()
+        assert entered.wait(60) and time.monotonic() - started >= 0.3
+    with head_start(device, 600):  # The second ended early, and gave its turn back.
+        pass
