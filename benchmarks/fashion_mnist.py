@@ -24,11 +24,11 @@ def read_idx(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def write_folders(root: Path, images: np.ndarray, labels: np.ndarray) -> None:
+def write_folders(root: Path, images: np.ndarray, labels: np.ndarray, side: int) -> None:
     for name in CLASSES:
         (root / name).mkdir(parents=True)
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
-        Image.fromarray(image).save(root / CLASSES[label] / f"{number:05d}.png")
+        Image.fromarray(image).resize((side, side)).save(root / CLASSES[label] / f"{number:05d}.png")
 
 
 def main(
@@ -36,6 +36,7 @@ def main(
     data: Annotated[Path, typer.Option(help="Where the four idx files are.")] = DEBIAN_FOLDER,
     noise: Annotated[float, typer.Option(help="Share of training labels moved to another class.")] = 0.4,
     seed: int = 0,
+    side: int = 28,
 ) -> None:
     images, labels = read_idx(data, "train")
     random = np.random.default_rng(seed)
@@ -44,9 +45,9 @@ def main(
     moved = random.choice(TRAIN, round(noise * TRAIN), replace=False)
     given[moved] = (given[moved] + random.integers(1, len(CLASSES), len(moved))) % len(CLASSES)
 
-    write_folders(folder / "train", images[train], given)
-    write_folders(folder / "val", images[trusted], labels[trusted])
-    write_folders(folder / "test", *read_idx(data, "t10k"))
+    write_folders(folder / "train", images[train], given, side)
+    write_folders(folder / "val", images[trusted], labels[trusted], side)
+    write_folders(folder / "test", *read_idx(data, "t10k"), side)
 
 
 if __name__ == "__main__":
