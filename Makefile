@@ -6,7 +6,7 @@ demo: install
 	.venv/bin/coteach run
 
 test: install
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2
 
 lint: install
 	.venv/bin/ruff check .
@@ -18,5 +18,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable '.[dev]'
+	.venv/bin/pip install --quiet $(PIP_OPTIONS) --editable '.[dev]'
 	touch $@
