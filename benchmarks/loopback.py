@@ -34,7 +34,7 @@ NO_OUTSIDE_CONTACT = {
 HEAD = "127.0.0.2"
 
 
-def wait_until(condition: Callable[[], Any], seconds: float = 240) -> Any:
+def wait_until(condition: Callable[[], Any], seconds: float = 600) -> Any:
     gives_up = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > gives_up:

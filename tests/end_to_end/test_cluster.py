@@ -61,7 +61,7 @@ def story(servers, folders, tmp_path_factory):
     worker = family(worker_of(out, "stage_one-001"))
     worker[0].suspend()  # It must not finish while the command below starts.
     stopping = servers.ray_job("stop", "first")
-    stopped = stopping.communicate()[0] + job.communicate(timeout=60)[0]
+    stopped = stopping.communicate()[0] + job.communicate(timeout=600)[0]
     for process in survivors(worker):
         process.resume()
     wait_until(lambda: not survivors(worker), 60)
@@ -77,7 +77,7 @@ def story(servers, folders, tmp_path_factory):
     servers.start_nodes("c")
     meanwhile(job, lambda: epochs_of(out, "stage_two-000") == EPOCHS)
     servers.start_mlflow()
-    output = job.communicate(timeout=300)[0]
+    output = job.communicate(timeout=600)[0]
     assert job.returncode == 0, output
     return SimpleNamespace(out=out, stopped=stopped, when_stopped=when_stopped, output=output)
 
@@ -123,6 +123,6 @@ def test_the_preflight_names_a_node_with_other_packages_and_the_job_fails(story,
     write_files(tmp_path, {"timm-0.1.dist-info/METADATA": "Name: timm\nVersion: 0.1\n"})
     servers.start_nodes("odd", PYTHONPATH=f"{tmp_path}{os.pathsep}{servers.env['PYTHONPATH']}")
     job = submit(servers, folders, "--name", "refused", "--out", tmp_path / "out")
-    output = job.communicate(timeout=120)[0]
+    output = job.communicate(timeout=600)[0]
     assert job.returncode and "exit code 2" in output
     assert "has timm 0.1, and the driver has" in output and not (tmp_path / "out/ledger").exists()

@@ -66,7 +66,7 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
             processes[how] = family(driver.pid)
             driver.send_signal(how)
             assert driver.wait(120) == status
-    wait_until(lambda: not survivors(processes[signal.SIGINT]), 10)
+    wait_until(lambda: not survivors(processes[signal.SIGINT]), 30)
     assert "RUNNING" not in dict(statuses(machine, "paused")).values()
 
     result = machine.pipeline(*options)

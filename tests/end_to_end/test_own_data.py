@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import sys
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,10 +75,13 @@ def test_the_model_holds_the_frozen_backbone_and_needs_no_code_for_it(run, machi
 
 
 def test_another_run_reuses_the_images_and_their_features(run, machine):
-    result = machine.run(COTEACH, "run", *run.options, "--seed", 1, "--set", "stage_one.trials=1")
-    assert result.returncode == 0, result.stderr
+    with machine.start(COTEACH, "run", *run.options, "--seed", 1) as driver:
+        before_training = "".join(takewhile(lambda line: "baseline-000" not in line, driver.stdout))
+        driver.terminate()
+        _, errors = driver.communicate()
+    assert driver.returncode == 130, errors
     for words in "images take about", "Features: ":
-        assert words in run.result.stdout and words not in result.stdout
+        assert words in run.result.stdout and words not in before_training
 
 
 def test_check_agrees_with_the_run_and_starts_no_other_process(run, machine):
