@@ -12,6 +12,9 @@ from trainables.storage import Location, files_in
 
 STEPS = ("baseline", "stage_one", "stage_two")
 
+# The fields of an epoch's result that differ between two runs of the same trial.
+TIMES = {"seconds", "training_seconds", "ended_at"}
+
 
 def trials_of(out: Location) -> list[TrialRecord]:
     return [record for step in STEPS for record in Ledger(out / "ledger").trials(step)]
@@ -19,7 +22,7 @@ def trials_of(out: Location) -> list[TrialRecord]:
 
 def results_of(out: Location) -> list[dict[str, Any]]:
     """All that the ledger says, but for times and places."""
-    varying: Any = {"attempts": True, "epochs": {"__all__": {"seconds", "training_seconds", "ended_at"}}}
+    varying: Any = {"attempts": True, "epochs": {"__all__": TIMES}}
     return [record.model_dump(exclude=varying) for record in trials_of(out)]
 
 

@@ -3,13 +3,13 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
+from benchmarks.integrity import TIMES
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.checkpoints import Checkpoint
 from trainables.loop import DivergedError, TrainingLoop
 from trainables.prediction import load_ensemble, predict
 from trainables.specs import CoTeaching, EnsembleSpec, Supervised, checkpoint_file, val_probabilities_file
 
-TIMES = {"seconds", "training_seconds", "ended_at"}
 CPU = torch.device("cpu")
 DEVICES = [
     CPU,

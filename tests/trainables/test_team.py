@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.integrity import TIMES
 from tests.support import member_spec, trial_spec
 from tests.trainables.test_loop import CPU, coteaching
 from trainables import coteaching as selection
@@ -89,10 +90,7 @@ def test_two_workers_give_one_workers_gradients(team, name, tmp_path):
 
 def test_ranks_report_alike_and_validation_is_that_of_the_checkpoint(team, prepared):
     specs, ranks = team
-    first, second = (
-        [r.model_dump(exclude={"seconds", "training_seconds", "ended_at"}) for r in seen["nested"]]
-        for seen in ranks
-    )
+    first, second = ([r.model_dump(exclude=TIMES) for r in seen["nested"]] for seen in ranks)
     assert first == second and first[-1]["val_accuracy"] > 0.9
     members = Checkpoint.load(checkpoint_file(specs["nested"].folder, 1)).members()
     alone = validate(members, prepared.split("val"), Team(CPU)).numpy()

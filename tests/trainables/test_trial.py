@@ -4,18 +4,13 @@ import uuid
 
 import pytest
 
+from benchmarks.integrity import TIMES
+from benchmarks.loopback import wait_until
 from tests.support import trial_spec
-from tests.trainables.test_loop import CPU, TIMES
+from tests.trainables.test_loop import CPU
 from trainables.loop import TrainingLoop
 from trainables.specs import checkpoint_file
 from trainables.trial import head_start, run_trial
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(prepared, tmp_path):
@@ -24,7 +19,7 @@ def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(p
 
     def report(result):
         assert checkpoint_file(tmp_path, result.epoch).exists()
-        wait_until(lambda: loop.epoch == min(3, result.epoch + 1))
+        wait_until(lambda: loop.epoch == min(3, result.epoch + 1), 60)
         results.append(result)
 
     run_trial(loop, report)
@@ -37,7 +32,7 @@ def test_an_epoch_that_the_limit_came_too_late_for_is_neither_saved_nor_reported
     loop, epochs = TrainingLoop(trial_spec(prepared, tmp_path), CPU), []
 
     def report(result):
-        wait_until(lambda: loop.epoch == 2)
+        wait_until(lambda: loop.epoch == 2, 60)
         loop.spec.limit_file.write_text("1")
         epochs.append(result.epoch)
 
