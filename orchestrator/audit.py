@@ -1,4 +1,4 @@
-"""Which given labels the final model doubts, and what share of them is probably wrong."""
+"""The audit's files, and an estimate of the noise that needs only predicted classes."""
 
 from collections.abc import Sequence
 
@@ -37,6 +37,21 @@ def write_label_issues(
     )
     write_csv(path, ["id", "given_label", "suggested_label", "score", "flagged"], rows)
     return int(flagged.sum())
+
+
+def write_noise_matrix(path: Location, classes: Sequence[str], counts_CC: NDArray[np.float64]) -> None:
+    """One row for each cell that holds half an image or more: there can be thousands of classes."""
+    sizes_C = counts_CC.sum(1)
+    rows = (
+        (
+            classes[true],
+            classes[given],
+            f"{counts_CC[true, given]:.1f}",
+            f"{counts_CC[true, given] / sizes_C[true]:.4f}",
+        )
+        for true, given in np.argwhere(counts_CC >= 0.5)
+    )
+    write_csv(path, ["true_label", "given_label", "images", "share"], rows)
 
 
 def estimate_noise_rate(

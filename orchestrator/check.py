@@ -21,7 +21,7 @@ MOST_ROWS = 50
 
 def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
     """Returns what `--json` prints."""
-    dataset = open_dataset(config.data, terminal)
+    dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     size = choose_network(config, dataset.sides).sizes.stored
     with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
         scan = Scan(dataset, config.data.max_skipped_share, helpers, terminal)

@@ -1,24 +1,31 @@
 """Selecting and calibrating an ensemble, on plain arrays.
 
+Whatever adds to a model, be it a member or a freer calibration, must lower the log loss by more than a
+standard error. That is a steadier guide than accuracy on a small set, and gives near-ties to the simpler.
+
 Suffixes give shapes: T candidate trials, N trusted images, C classes.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
-Probabilities = NDArray[np.floating]
-Labels = NDArray[np.int64]
+from trainables.calibration import (
+    Labels,
+    Probabilities,
+    calibrate,
+    correct,
+    fit_correction,
+    fit_temperature,
+    log_losses,
+)
+from trainables.metrics import Metric, image_weights, score
+from trainables.specs import Correction, Freedom
 
 FOLDS = 5
-TEMPERATURE_BOUNDS = (0.05, 20)
-# One number is fitted well enough on this many probabilities, however large the trusted set is.
-VALUES_TO_FIT = 2**21
-SMALLEST_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -27,83 +34,103 @@ class Selection:
     """Of each chosen candidate, in the order of choosing. The first is the best one alone."""
     temperature: float
     """Of their mean."""
+    correction: Correction | None = None
+    held_out_NC: Probabilities = field(default_factory=lambda: np.empty((0, 0)), compare=False)
+    """Its probabilities of the trusted images, each under a correction that was fitted without that image."""
 
     def predict(self, probabilities_TNC: Probabilities) -> Probabilities:
         calibrated = [calibrate(probabilities_TNC[row], value) for row, value in self.temperatures.items()]
-        return calibrate(np.mean(calibrated, 0), self.temperature)
+        return correct(calibrate(np.mean(calibrated, 0), self.temperature), self.correction)
 
 
 def select(
-    probabilities_TNC: Probabilities, labels_N: Labels, members_T: Sequence[int], max_members: int
+    probabilities_TNC: Probabilities,
+    labels_N: Labels,
+    members_T: Sequence[int],
+    max_members: int,
+    freedom: Freedom = "temperature",
+    metric: Metric = "accuracy",
+    *,
+    lead: int | None = None,
+    floor: float | None = None,
 ) -> Selection:
-    """Start from the most accurate candidate (the first on ties), and add others greedily.
+    """Start from the best candidate (the first on ties), add others greedily, and calibrate their mean.
 
-    Each addition is the one that lowers the log loss most, which is a steadier guide than accuracy on
-    a small set. None may bring the accuracy below the first candidate's. Candidates are calibrated
-    before they are averaged, or those trained with a small t1, which are very unsure, would not count.
+    The last additions are undone until the result scores as well as that first candidate. Candidates are
+    calibrated before they are averaged, or those trained with a small t1, which are very unsure, would not
+    count. `lead` and `floor` name another first candidate, and another score to reach.
     """
     temperatures = [fit_temperature(probabilities_NC, labels_N) for probabilities_NC in probabilities_TNC]
     calibrated_TNC = np.stack(list(map(calibrate, probabilities_TNC, temperatures)))
-    correct_T = (probabilities_TNC.argmax(2) == labels_N).sum(1)
-    chosen = [int(correct_T.argmax())]
+    scores_T = [score(probabilities_NC.argmax(1), labels_N, metric) for probabilities_NC in probabilities_TNC]
+    chosen, weights_N = [int(np.argmax(scores_T)) if lead is None else lead], image_weights(labels_N, metric)
+    floor = max(scores_T) if floor is None else floor
 
-    def loss(rows: list[int]) -> float:
-        return _log_loss(_log(calibrated_TNC[rows].mean(0)), labels_N)
+    def options() -> Iterator[list[int]]:
+        room = max_members - sum(members_T[row] for row in chosen)
+        return ([*chosen, row] for row, size in enumerate(members_T) if row not in chosen and size <= room)
 
-    def may_join(row: int) -> bool:
-        rows = [*chosen, row]
-        if row in chosen or sum(members_T[number] for number in rows) > max_members:
-            return False
-        return (calibrated_TNC[rows].mean(0).argmax(1) == labels_N).sum() >= correct_T.max()
+    def mean(rows: list[int]) -> Probabilities:
+        return calibrated_TNC[rows].mean(0)
 
-    while options := [[*chosen, row] for row in range(len(correct_T)) if may_join(row)]:
-        best = min(options, key=loss)
-        if loss(best) >= loss(chosen):
+    while best := min(options(), key=lambda rows: log_losses(mean(rows), labels_N) @ weights_N, default=None):
+        if not is_clearly_better(mean(best), mean(chosen), labels_N, metric):
             break
         chosen = best
-    of_mean = fit_temperature(calibrated_TNC[chosen].mean(0), labels_N)
-    return Selection({row: temperatures[row] for row in chosen}, of_mean)
+
+    for rows in (chosen[:count] for count in range(len(chosen), 0, -1)):
+        of_mean = fit_temperature(mean(rows), labels_N)
+        mean_NC = calibrate(mean(rows), of_mean)
+        for used, held_out_NC in reversed(_worthwhile_freedoms(mean_NC, labels_N, freedom, metric)):
+            is_first_alone = len(rows) == 1 and used == "temperature"
+            if is_first_alone or score(held_out_NC.argmax(1), labels_N, metric) >= floor:
+                correction = fit_correction(mean_NC, labels_N, used, weights_N)
+                return Selection({row: temperatures[row] for row in rows}, of_mean, correction, held_out_NC)
+    raise AssertionError("The first candidate alone is always accepted.")
+
+
+def is_clearly_better(new_NC: Probabilities, old_NC: Probabilities, labels_N: Labels, metric: Metric) -> bool:
+    gains_N = (log_losses(old_NC, labels_N) - log_losses(new_NC, labels_N)) * image_weights(labels_N, metric)
+    return len(gains_N) > 1 and bool(gains_N.mean() > gains_N.std(ddof=1) / np.sqrt(len(gains_N)) + 1e-6)
 
 
 def cross_fitted_accuracy(
-    probabilities_TNC: Probabilities, labels_N: Labels, members_T: Sequence[int], max_members: int
+    probabilities_TNC: Probabilities,
+    labels_N: Labels,
+    members_T: Sequence[int],
+    max_members: int,
+    freedom: Freedom = "temperature",
+    metric: Metric = "accuracy",
 ) -> float:
-    """The accuracy of `select`, when no image helps to select the ensemble that scores it."""
+    """The score of `select`, when no image helps to select the ensemble that predicts it."""
+    predicted_N = np.empty_like(labels_N)
+    for seen, held_out in _folds(labels_N):
+        selection = select(
+            probabilities_TNC[:, seen], labels_N[seen], members_T, max_members, freedom, metric
+        )
+        predicted_N[held_out] = selection.predict(probabilities_TNC[:, held_out]).argmax(1)
+    return score(predicted_N, labels_N, metric)
+
+
+def _worthwhile_freedoms(
+    probabilities_NC: Probabilities, labels_N: Labels, most: Freedom, metric: Metric
+) -> list[tuple[Freedom, Probabilities]]:
+    """The temperature, and each that beats all simpler ones. With their cross-fitted probabilities."""
+    freedoms, weights_N = get_args(Freedom), image_weights(labels_N, metric)
+    worthwhile: list[tuple[Freedom, Probabilities]] = [("temperature", probabilities_NC)]
+    for freedom in freedoms[1 : freedoms.index(most) + 1]:
+        held_out_NC = np.empty_like(probabilities_NC)
+        for seen, held_out in _folds(labels_N):
+            correction = fit_correction(probabilities_NC[seen], labels_N[seen], freedom, weights_N[seen])
+            held_out_NC[held_out] = correct(probabilities_NC[held_out], correction)
+        if is_clearly_better(held_out_NC, worthwhile[-1][1], labels_N, metric):
+            worthwhile.append((freedom, held_out_NC))
+    return worthwhile
+
+
+def _folds(labels_N: Labels) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+    """The images to fit on, and those to predict."""
     folds_N = np.argsort(np.argsort(labels_N, kind="stable")) % FOLDS  # Spreads each class evenly.
-    hits = 0
     for fold in np.unique(folds_N):
         held_out = folds_N == fold
-        seen = ~held_out if len(labels_N) > 1 else held_out
-        selection = select(probabilities_TNC[:, seen], labels_N[seen], members_T, max_members)
-        hits += (selection.predict(probabilities_TNC[:, held_out]).argmax(1) == labels_N[held_out]).sum()
-    return float(hits / len(labels_N))
-
-
-def calibrate(probabilities_NC: Probabilities, temperature: float) -> Probabilities:
-    """softmax(log p / temperature), which changes no prediction."""
-    return np.exp(log_softmax(_log(probabilities_NC) / temperature, axis=1))
-
-
-def fit_temperature(probabilities_NC: Probabilities, labels_N: Labels) -> float:
-    """The temperature that best explains the trusted labels.
-
-    Networks trained on noisy labels learn the noise too, and so are too unsure about clean ones.
-    """
-    stride = 1 + probabilities_NC.size // VALUES_TO_FIT
-    log_p_NC = _log(probabilities_NC[::stride].astype(np.float64))
-
-    def loss(log_temperature: float) -> float:
-        return _log_loss(log_softmax(log_p_NC / np.exp(log_temperature), axis=1), labels_N[::stride])
-
-    return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_BOUNDS), method="bounded").x))
-
-
-def _log_loss(log_p_NC: Probabilities, labels_N: Labels) -> float:
-    """With the targets smoothed by one image's worth, or a set with no errors would call for certainty."""
-    doubt = 1 / (len(labels_N) + 1)
-    of_labels_N = log_p_NC[np.arange(len(labels_N)), labels_N]
-    return -float((1 - doubt) * of_labels_N.mean() + doubt * log_p_NC.mean())
-
-
-def _log(probabilities: Probabilities) -> Probabilities:
-    return np.log(probabilities.clip(min=SMALLEST_PROBABILITY))
+        yield ~held_out if len(labels_N) > 1 else held_out, held_out

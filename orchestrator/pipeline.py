@@ -1,4 +1,6 @@
-"""The whole flow: prepare -> baseline -> stage one -> stage two -> ensemble -> register.
+"""The whole flow.
+
+prepare -> baseline -> stage one -> stage two -> relabel rounds -> ensemble -> audit -> register
 
 Each step stores its result before the next starts. `python -m orchestrator.pipeline` is `coteach run`.
 """
@@ -9,16 +11,21 @@ from cluster.address import has_cluster
 from orchestrator.backbone import choose_network
 from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
+from orchestrator.finding import find_run
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
+from orchestrator.pre_cleaning import open_outside
 from orchestrator.preflight import check_before_decoding, check_nodes
 from orchestrator.run import start_run
-from orchestrator.run_folder import claim_run_folder, differences, first_fitting
+from orchestrator.run_folder import claim_run_folder, differences
+from orchestrator.stages.audit import audit_labels
 from orchestrator.stages.conclude import conclude
 from orchestrator.stages.distribute import distribute
-from orchestrator.stages.ensemble import choose_ensemble
+from orchestrator.stages.ensemble import choose_final
 from orchestrator.stages.features import compute_features
+from orchestrator.stages.labels import settle_labels
 from orchestrator.stages.register import register
+from orchestrator.stages.relabel import relabel_rounds
 from orchestrator.stages.scoring import score_and_export
 from orchestrator.stages.stage_two import sweep_stage_two
 from orchestrator.stages.supervised import sweep_stage_one, train_baseline
@@ -30,13 +37,13 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
     """Train and register a model, or continue doing so. A finished run only shows its result."""
     started, terminal = time.perf_counter(), terminal or Terminal()
     budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
-    dataset = open_dataset(config.data, terminal)
+    dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
+    config.noise.numbered_map(dataset.classes)
     network = choose_network(config, dataset.sides)
     size, cache = network.sizes.stored, locations.cache_folder(config)
     data = prepare(dataset, size, config.data, cache, terminal, lambda: check_before_decoding(config))
-    identity = locations.run_identity(config, data.manifest.fingerprint, network.fingerprint, network.code)
-    effort = locations.run_effort(config)
-    out = config.out or first_fitting(locations.out_folder(config, identity), effort)
+    outside = open_outside(config, dataset, data, terminal)
+    config, out, identity = find_run(config, data, network, outside)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
         started -= sum(folder.state.finished_steps.values())
@@ -46,13 +53,14 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
                 distribute(run, data.folder, run.images)
                 if on_a_cluster:
                     check_nodes(run)
+                settle_labels(run, outside)
                 compute_features(run)
                 baseline = train_baseline(run)
                 stage_one = sweep_stage_one(run, baseline)
                 stage_two = sweep_stage_two(run, stage_one, baseline)
                 steps = {"baseline": baseline, "stage_one": stage_one, "stage_two": stage_two}
-                choice = choose_ensemble(run, steps)
-                scores = score_and_export(run, choice)
+                choice = choose_final(run, steps | {"relabel": relabel_rounds(run, steps)})
+                scores = score_and_export(run, choice, audit_labels(run, choice))
                 model = register(run, choice, scores, dataset.sources["val"])
                 summary = conclude(
                     run, choice, scores, model, dataset.warnings, time.perf_counter() - started
@@ -60,7 +68,8 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
             summary.save(folder.summary)  # Last, because this file marks the run as finished.
         else:
             finished = "This run has already finished. For a new one, change --seed or --out."
-            terminal.say("\n  ".join([finished, *differences(folder.state.effort, effort)]))
+            changes = differences(folder.state.effort, locations.run_effort(config))
+            terminal.say("\n  ".join([finished, *changes]))
 
     summary = Summary.read(folder.summary)
     show_summary(summary, folder.path, terminal, is_new)

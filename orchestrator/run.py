@@ -19,7 +19,7 @@ from cluster.nodes import node_resources
 from cluster.session import ray_session
 from cluster.sizing import Node, ResourceError, Resources, TrialSize, size_trials
 from orchestrator.backbone import Network
-from orchestrator.budget import Budget
+from orchestrator.budget import Budget, time_share
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
@@ -64,9 +64,7 @@ class Run:
     @cached_property
     def features_folder(self) -> Path:
         """In the driver's cache, for a frozen backbone."""
-        key = repr(
-            (self.data.manifest.fingerprint, self.network.fingerprint, self.network.code, self.architecture)
-        )
+        key = repr((self.data.folder.name, self.network.fingerprint, self.network.code, self.architecture))
         return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
 
     @property
@@ -75,6 +73,19 @@ class Run:
         if not self.architecture.frozen_features:
             return self.images
         return locations.for_workers(self.features_folder, self.folder.path)
+
+    @property
+    def given_labels(self) -> Location | None:
+        """The file that replaces the prepared training labels, if they are spoiled on purpose."""
+        return self.folder.spoiled_labels if self.config.noise.kind else None
+
+    @property
+    def cleaned_labels(self) -> Location | None:
+        """Likewise, for stages one and two."""
+        return self.folder.pre_cleaned_labels if self.config.pre_cleaning.source else self.given_labels
+
+    def time_share(self, step: str) -> float:
+        return time_share(step, bool(self.config.relabel.rounds), bool(self.config.audit.folds))
 
     @cached_property
     def resources(self) -> Resources:

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from orchestrator.background import every
 from orchestrator.claim import Claim, claiming
+from orchestrator.config import schema
 from orchestrator.errors import InputError
 from trainables.files import Stored
 from trainables.storage import Location, S3Path, location_of
@@ -27,7 +28,9 @@ class RunState(Stored):
     identity: dict[str, Any] = Field(description="The data's fingerprint, and settings by dotted key.")
     effort: dict[str, Any] = Field(default={}, description="The trial counts and time budget last given.")
     finished_steps: dict[str, float] = Field(default={}, description="The seconds that each took.")
-    notes: dict[str, str] = Field(default={}, description="By step, what the time budget cut.")
+    notes: dict[str, str] = Field(default={}, description="By step, what the user should know.")
+    config_format: int = Field(default=1, description="Of the release that began the run.")
+    noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")
 
 
 class RunFolder:
@@ -37,11 +40,15 @@ class RunFolder:
         self.summary = path / SUMMARY_FILE
         self.config = path / "config.yaml"
         self.label_issues = path / "label_issues.csv"
+        self.noise_matrix = path / "noise_matrix.csv"
         self.skipped = path / "skipped.csv"
         self.weights = path / "backbone.safetensors"
         self.log = path / "run.log"
         self.ledger = path / "ledger"
         self.trials = path / "trials"
+        self.targets = path / "targets"
+        self.spoiled_labels = self.targets / "spoiled-labels.npy"
+        self.pre_cleaned_labels = self.targets / "pre-cleaned-labels.npy"
         self.state_file = path / STATE_FILE
 
         if self.state_file.exists():
@@ -50,11 +57,11 @@ class RunFolder:
                 heading = f"{path} holds a run with other data or settings. Choose another --out."
                 raise InputError("\n  ".join([heading, *changes]))
             return
-        files = self.summary, self.config, self.label_issues, self.skipped, self.weights
-        for ours in *files, self.ledger, self.trials:
+        files = self.summary, self.config, self.label_issues, self.noise_matrix, self.skipped, self.weights
+        for ours in *files, self.ledger, self.trials, self.spoiled_labels, self.pre_cleaned_labels:
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
-        self.state = RunState(identity=identity)
+        self.state = RunState(identity=identity, config_format=schema.FORMAT)
         self.save_state()
 
     @property

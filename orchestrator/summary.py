@@ -6,6 +6,7 @@ from rich.table import Table
 
 from orchestrator.terminal import Terminal
 from trainables.files import Stored
+from trainables.metrics import Metric
 from trainables.storage import Location
 
 FORMAT = 1
@@ -13,6 +14,7 @@ TITLES = {
     "baseline": "Baseline (cross-entropy)",
     "stage_one": "Stage one (best trial)",
     "stage_two": "Stage two (Co-teaching)",
+    "relabel": "Relabel rounds (best trial)",
     "final": "Final",
 }
 
@@ -21,6 +23,8 @@ class Result(BaseModel):
     val_accuracy: float | None = Field(description="None if the step gave no model.")
     test_accuracy: float | None
     trials: list[str] = Field(description="What was scored. Only the final model can have several.")
+    val_balanced_accuracy: float | None = None
+    test_balanced_accuracy: float | None = None
 
 
 class RegisteredModel(BaseModel):
@@ -46,16 +50,24 @@ class Summary(Stored):
     trusted_val: bool = Field(description="False if choices were made on noisy labels.")
     warnings: list[str] = Field(description="About the data.")
     notes: list[str]
+    metric: Metric = "accuracy"
+    cross_fitted_val_score: float | None = Field(default=None, description="Of the final model, in `metric`.")
+    relabel_rounds: int = Field(default=0, description="How many trained a network.")
+    unlabelled: int = Field(default=0, description="Images without a label that those rounds used.")
+    audit_is_out_of_fold: bool = False
+    trusted_only: Result | None = Field(default=None, description="A frozen backbone's rival.")
 
 
 def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
     """Of an earlier run, nothing is said about `champion`, which may have moved since."""
-    table = Table("Accuracy", box=box.SIMPLE_HEAD)
+    table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")
-    for step, result in summary.results.items():
-        cells = ("-" if x is None else f"{x:.1%}" for x in (result.val_accuracy, result.test_accuracy))
-        table.add_row(TITLES[step], *cells, style="bold" if step == "final" else None)
+    rival = {"Trusted images alone": summary.trusted_only} if summary.trusted_only else {}
+    for title, result in (rival | {TITLES[step]: result for step, result in summary.results.items()}).items():
+        scores = (getattr(result, f"{split}_{summary.metric}") for split in ("val", "test"))
+        cells = ("-" if x is None else f"{x:.1%}" for x in scores)
+        table.add_row(title, *cells, style="bold" if title == TITLES["final"] else None)
     terminal.show(table)
 
     model = summary.model
@@ -66,7 +78,7 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
     about = "An estimated" if summary.trusted_val else "At most about"
     terminal.say(
         f"{about} {summary.noise_rate:.0%} of the training labels are wrong. "
-        f"The model disagrees with {summary.flagged:,} of them: see label_issues.csv."
+        f"label_issues.csv flags {summary.flagged:,}."
     )
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
     reason = f" {model.champion_reason}" if is_new else ""

@@ -1,7 +1,7 @@
 """Ray tasks for the heavy work outside trials, since the driver may sit on a small node."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,17 +15,27 @@ from orchestrator.waiting import SECONDS_BETWEEN_LOOKS, Watch
 Job = Callable[[dict[str, float]], Any]
 
 
-def on_workers(run: Run, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
+def results_of(run: Run, jobs: Sequence[Job], work: str) -> list[Any]:
+    """In the jobs' order. `work` names them for the user."""
+    with run.terminal.progress(work.capitalize(), None), explaining_failure(run, work):
+        results = dict(on_workers(run, jobs))
+    return [results[position] for position in range(len(jobs))]
+
+
+def on_workers(run: Run, jobs: Iterable[Job], count: int | None = None) -> Iterator[tuple[int, Any]]:
     """Call each job with its worker's resources, which are those of trials' workers, under the same limits.
 
     Yields each job's position and result as it ends. Ray repeats a job whose worker or node is lost.
+    Given their `count`, the jobs are made only as workers come free.
     """
 
     def announce_and_do(job: Job, resources: dict[str, float]) -> Iterator[Any]:
         yield None  # Without its dashboard, Ray does not tell a waiting task from a running one.
         yield job(resources)
 
-    size = run.size_tasks(len(jobs))
+    if count is None:
+        count = len(jobs := list(jobs))
+    size, remaining = run.size_tasks(count), iter(jobs)
     others = {name: amount for name, amount in size.worker.items() if name not in ("CPU", "GPU")}
     # Given here, not in `options`, a GPU makes Ray end the process after the task, which frees its memory.
     remote = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)
@@ -33,9 +43,9 @@ def on_workers(run: Run, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
     watch, since, asked = Watch(run, size), time.monotonic(), 0
     positions: dict[Any, int] = {}
     working: set[Any] = set()
-    while positions or asked < len(jobs):
-        while asked < len(jobs) and len(positions) < size.at_once:
-            positions[task.remote(jobs[asked], size.worker)] = asked
+    while positions or asked < count:
+        while asked < count and len(positions) < size.at_once:
+            positions[task.remote(next(remaining), size.worker)] = asked
             asked += 1
         ready: Any = ray.wait(list(positions), timeout=SECONDS_BETWEEN_LOOKS)[0]
         for stream in ready:

@@ -23,6 +23,8 @@ STAGE_ONE_STARTS: tuple[Params, ...] = (
 # Zero shows whether forgetting helps at all. 0.2 and 0.5 are the paper's rates for real label noise.
 STAGE_TWO_FORGET_RATES = (0.2, 0.0, 0.5)
 STAGE_TWO_LEARNING_RATE = 4e-3
+# With an estimate of the noise: how far from it the search starts, and how far it may go.
+OFFSETS_FROM_NOISE, REACH_FROM_NOISE = (0, 0.1, -0.1), 0.15
 
 
 def _within(interval: str) -> AfterValidator:
@@ -88,13 +90,22 @@ class StageOneSpace(Space):
 class StageTwoSpace(Space):
     """`pairs` names the pairs of checkpoints that a trial may start from, the most promising first."""
 
-    forget_rate: Annotated[Dimension, _within("[0, 1)")] = Range(low=0, high=0.7)
+    forget_rate: Annotated[Dimension, _within("[0, 1)")] = Range(low=0, high=0.9)
     learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=5e-4, high=1.5e-2, log=True)
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
         pair = trial.suggest_categorical("pair", pairs)
         return {"pair": pair} | self._suggest(trial, "forget_rate", "learning_rate")
 
-    def starting_points(self, pairs: Sequence[str]) -> list[Params]:
+    def around(self, noise_rate: float) -> Self:
+        """With a range of forget rates narrowed to the part near this rate. Choices stay as they are."""
+        if not isinstance(rates := self.forget_rate, Range):
+            return self
+        centre = nearest(rates, noise_rate)
+        low, high = (nearest(rates, round(centre + sign * REACH_FROM_NOISE, 6)) for sign in (-1, 1))
+        return self.model_copy(update={"forget_rate": Range(low=low, high=high, log=rates.log)})
+
+    def starting_points(self, pairs: Sequence[str], noise_rate: float | None = None) -> list[Params]:
+        rates = STAGE_TWO_FORGET_RATES if noise_rate is None else [noise_rate + x for x in OFFSETS_FROM_NOISE]
         shared = {"pair": pairs[0], "learning_rate": STAGE_TWO_LEARNING_RATE}
-        return self._move_inside([shared | {"forget_rate": rate} for rate in STAGE_TWO_FORGET_RATES])
+        return self._move_inside([shared | {"forget_rate": rate} for rate in rates])

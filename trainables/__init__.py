@@ -1,5 +1,5 @@
 """What runs in a worker: plain PyTorch, with `ray_adapter` as the only bridge to Ray.
 
-The driver imports `specs`, `shards`, `files`, `sampling`, `prefetch` and `ray_adapter`. Those do not
-import torch when loaded, which saves a small head node half a gigabyte.
+The modules that the driver imports, such as `specs`, `shards`, `calibration`, `noise` and `ray_adapter`,
+do not import torch when loaded, which saves a small head node half a gigabyte.
 """

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainables.specs import Augmentation
+from trainables.specs import Augmentation, Distortion
 
 
 def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) -> Tensor:
@@ -24,6 +24,26 @@ def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) ->
     pixels_BSS = side * rows_BS[:, :, None] + columns_BS[:, None, :]
     windows = images_BHWC.reshape(-1, channels).index_select(0, pixels_BSS.flatten())
     return windows.view(count, size, size, channels)
+
+
+def distort(images_BHWC: Tensor, distortion: Distortion) -> Tensor:
+    """Change each image's colours, and fill a square of it, which may overhang, with its mean."""
+    (count, side, _, _), device = images_BHWC.shape, images_BHWC.device
+    images_BHWC = images_BHWC.float()
+    mean_B111 = images_BHWC.mean((1, 2, 3), keepdim=True)
+    if distortion.jitter:
+        factors = 1 + distortion.jitter * (2 * torch.rand(3, count, 1, 1, 1, device=device) - 1)
+        brightness, contrast, saturation = factors
+        images_BHWC = torch.lerp(images_BHWC.mean(3, keepdim=True), images_BHWC, saturation)
+        images_BHWC = (brightness * torch.lerp(mean_B111, images_BHWC, contrast)).clamp(0, 255)
+    if width := round(distortion.cutout * side):
+        starts_2B1 = torch.randint(side, (2, count, 1), device=device) - width // 2
+        offsets_2BS = torch.arange(side, device=device) - starts_2B1
+        rows_BS, columns_BS = (offsets_2BS >= 0) & (offsets_2BS < width)
+        images_BHWC = torch.where(
+            rows_BS[:, :, None, None] & columns_BS[:, None, :, None], mean_B111, images_BHWC
+        )
+    return images_BHWC
 
 
 def mixup(images_BHWC: Tensor, targets_BC: Tensor, alpha: float) -> tuple[Tensor, Tensor]:

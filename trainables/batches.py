@@ -77,11 +77,11 @@ class Batches:
         subset: int | None = None,
         rank: int = 0,
         workers: int = 1,
+        left_out: np.ndarray | None = None,
     ) -> None:
         self.split, self.device = split, device
-        self._rows = torch.from_numpy(
-            stratified_rows(split.labels, subset) if subset else np.arange(len(split))
-        )
+        rows = stratified_rows(split.labels, subset) if subset else np.arange(len(split))
+        self._rows = torch.from_numpy(rows if left_out is None else np.setdiff1d(rows, left_out))
         self._part = slice(rank, None, workers)
         # A worker's part is even, so that Co-teaching can halve it, and two or more for batch normalisation.
         self.batch_size = max(1, min(training.batch_size, len(self._rows)) // (2 * workers)) * 2 * workers
@@ -90,15 +90,23 @@ class Batches:
         self._labels_N = torch.tensor(split.labels, device=device)
         self._classes_C = torch.arange(classes, device=device)
         self._targets_NC: Tensor | None = None
+        self._classes_NK: Tensor | None = None
         self._images_NHWC = self._copy_to_device() if resident else None
 
-    def set_targets(self, targets_NC: Tensor) -> None:
-        """Train on these class distributions from now on, instead of the given labels."""
-        expected = (len(self.split), len(self._classes_C))
+    def set_targets(self, targets_NC: Tensor, classes_NK: Tensor | None = None) -> None:
+        """Train on these class distributions from now on, instead of the given labels.
+
+        With `classes_NK`, at every call, each row of targets covers only those few classes.
+        """
+        expected = (len(self.split), len(self._classes_C) if classes_NK is None else classes_NK.shape[1])
         if targets_NC.shape != expected:
             raise ValueError(f"Expected targets of shape {expected}, not {tuple(targets_NC.shape)}.")
         if self._targets_NC is None:
             self._targets_NC = torch.empty(expected, device=self.device)
+            if classes_NK is not None:
+                self._classes_NK = torch.empty(expected, dtype=torch.int64, device=self.device)
+        if classes_NK is not None and self._classes_NK is not None:
+            self._classes_NK.copy_(classes_NK)
         self._targets_NC.copy_(targets_NC.detach())  # In place: a captured step reads this very memory.
 
     @property
@@ -122,7 +130,10 @@ class Batches:
         assert images_BHWC is not None
         if self._targets_NC is None:
             return images_BHWC, (self._labels_N[rows_B, None] == self._classes_C).float()
-        return images_BHWC, self._targets_NC[rows_B]
+        if self._classes_NK is None:
+            return images_BHWC, self._targets_NC[rows_B]
+        targets_BC = self._targets_NC.new_zeros(len(rows_B), len(self._classes_C))
+        return images_BHWC, targets_BC.scatter_(1, self._classes_NK[rows_B], self._targets_NC[rows_B])
 
     def _in_this_order(self, positions: Tensor) -> Iterator[tuple[Tensor, ...]]:
         order_SB = self._rows[positions.view(-1, self.batch_size)[:, self._part]]

@@ -48,19 +48,23 @@ def build_mask(spec: MemberSpec, features: int) -> nn.Module:
 
 
 @torch.no_grad()
-def correct_by_kept_features(features_NK: Tensor, head: nn.Linear, labels_N: Tensor) -> Tensor:
+def correct_by_kept_features(
+    features_NK: Tensor, head: nn.Linear, labels_N: Tensor, weights_N: Tensor | None = None
+) -> Tensor:
     """How many images are classified correctly with the first k features, for k = 1..K in one pass."""
     weight_KC = head.weight.T
     images_a_chunk = max(1, LOGITS_A_CHUNK // weight_KC.numel())
-    correct_K = labels_N.new_zeros(len(weight_KC))
-    for features_BK, labels_B in zip(
-        features_NK.split(images_a_chunk), labels_N.split(images_a_chunk), strict=True
-    ):
+    weights_N = torch.ones_like(labels_N) if weights_N is None else weights_N
+    correct_K = weights_N.new_zeros(len(weight_KC))
+    chunks = (tensor.split(images_a_chunk) for tensor in (features_NK, labels_N, weights_N))
+    for features_BK, labels_B, weights_B in zip(*chunks, strict=True):
         logits_BKC = (features_BK[:, :, None] * weight_KC).cumsum(1) + head.bias
-        correct_K += (logits_BKC.argmax(2) == labels_B[:, None]).sum(0)
+        correct_K += ((logits_BKC.argmax(2) == labels_B[:, None]) * weights_B[:, None]).sum(0)
     return correct_K
 
 
-def best_kept_features(features_NK: Tensor, head: nn.Linear, labels_N: Tensor) -> int:
+def best_kept_features(
+    features_NK: Tensor, head: nn.Linear, labels_N: Tensor, weights_N: Tensor | None = None
+) -> int:
     """k*: the count with the best accuracy, and the smallest one on ties."""
-    return int(correct_by_kept_features(features_NK, head, labels_N).argmax()) + 1
+    return int(correct_by_kept_features(features_NK, head, labels_N, weights_N).argmax()) + 1

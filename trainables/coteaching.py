@@ -6,16 +6,19 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainables.capture import side_by_side
 from trainables.members import Member
+from trainables.specs import SelectionRule
 
 
 class CoTeachingStep:
     """Each network trains on the images that the other finds easiest. Batch normalisation is frozen."""
 
-    def __init__(self, first: Member, second: Member, forget_rate: float) -> None:
+    def __init__(
+        self, first: Member, second: Member, forget_rate: float, rule: SelectionRule = "overall"
+    ) -> None:
         if first.spec.architecture != second.spec.architecture:
             raise ValueError("Co-teaching needs two networks of the same architecture.")
         self.members = (first, second)
-        self.forget_rate = forget_rate
+        self.forget_rate, self.rule = forget_rate, rule
         self._batch_norms = [m for net in self.members for m in net.modules() if isinstance(m, _BatchNorm)]
         for layer in self._batch_norms:
             layer.requires_grad_(False)
@@ -29,8 +32,8 @@ class CoTeachingStep:
 
         # 2. Each network keeps the small-loss share of its own half.
         kept_by_first, kept_by_second = side_by_side(
-            lambda: select_small_loss(first, images_1, targets_1, self.forget_rate),
-            lambda: select_small_loss(second, images_2, targets_2, self.forget_rate),
+            lambda: select_small_loss(first, images_1, targets_1, self.forget_rate, self.rule),
+            lambda: select_small_loss(second, images_2, targets_2, self.forget_rate, self.rule),
         )
 
         # 3. Each network trains, with its random mask on, on what the other kept.
@@ -52,7 +55,26 @@ def kept_count(images: int, forget_rate: float) -> int:
 
 
 @torch.no_grad()
-def select_small_loss(member: Member, images_BHWC: Tensor, targets_BC: Tensor, forget_rate: float) -> Tensor:
+def select_small_loss(
+    member: Member,
+    images_BHWC: Tensor,
+    targets_BC: Tensor,
+    forget_rate: float,
+    rule: SelectionRule = "overall",
+) -> Tensor:
     """Rows with the smallest loss, judged without random masking: Nested Dropout uses k*."""
     losses_B = member.eval().loss(images_BHWC, targets_BC)
-    return losses_B.topk(kept_count(len(losses_B), forget_rate), largest=False).indices
+    keys_B = losses_B if rule == "overall" else ranks_by_class(losses_B, targets_BC.argmax(1))
+    return keys_B.topk(kept_count(len(losses_B), forget_rate), largest=False).indices
+
+
+def ranks_by_class(losses_B: Tensor, labels_B: Tensor) -> Tensor:
+    """The share of its class that has a smaller loss than each image, so that all classes forget alike.
+
+    Ties go to the smaller loss. With one image a class, this is the order of the losses.
+    """
+    count = len(losses_B)
+    ranks_B = losses_B.argsort().argsort()
+    is_classmate_BB = labels_B[:, None] == labels_B
+    easier_B = (is_classmate_BB & (ranks_B < ranks_B[:, None])).sum(1)
+    return easier_B * count**2 // is_classmate_BB.sum(1) * count + ranks_B

@@ -1,4 +1,4 @@
-"""The one training loop. The baseline, stage one and Co-teaching differ only in their `Step`."""
+"""The one training loop. Methods differ only in their `Step`, and in the targets that it is given."""
 
 import io
 import math
@@ -20,12 +20,16 @@ from trainables.devices import half_type, mixed_precision, place
 from trainables.fast_step import FastStep
 from trainables.files import write_atomically
 from trainables.members import Member
+from trainables.metrics import score
 from trainables.optimiser import Optimiser, rate_share
 from trainables.prediction import validate
+from trainables.relabelling import Relabeller
+from trainables.sampling import fold_rows
 from trainables.shards import PreparedData
 from trainables.specs import (
     CoTeaching,
     EpochResult,
+    Relabelling,
     Supervised,
     TrialSpec,
     checkpoint_file,
@@ -57,10 +61,16 @@ class Unsaved:
 
 
 def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
+    if isinstance(method, Relabelling):
+        member = Member(method.member, None if method.start else method.weights)
+        if method.start:
+            checkpoint, number = method.start
+            member.load_state_dict(Checkpoint.load(checkpoint).members()[number].state_dict())
+        return SupervisedStep(place(member, device), method.mixup_alpha, method.distortion)
     if isinstance(method, Supervised):
         return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
     (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
-    return CoTeachingStep(place(first, device), place(second, device), method.forget_rate)
+    return CoTeachingStep(place(first, device), place(second, device), method.forget_rate, method.selection)
 
 
 class TrainingLoop:
@@ -79,7 +89,10 @@ class TrainingLoop:
         self.spec, self.device, self.epochs = spec, device, spec.epochs
         self.team = Team.of_this_process(device)
         data = PreparedData(fetch(spec.data, spec.cache))
-        train, self.val = data.split("train"), data.split("val")
+        relabelling = spec.method if isinstance(spec.method, Relabelling) else None
+        train = data.to_relabel(spec.labels) if relabelling else data.split("train").with_labels(spec.labels)
+        left_out = relabelling and relabelling.left_out
+        self.val = data.split("val")
         self.batches = Batches(
             train,
             len(data.manifest.classes),
@@ -89,7 +102,9 @@ class TrainingLoop:
             subset=spec.subset,
             rank=self.team.rank,
             workers=self.team.size,
+            left_out=fold_rows(train.labels, *left_out) if left_out else None,
         )
+        self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
         self.step = build_step(spec.method, device)
         self._team_step = self.team.join(self.step)
         self._team_draws = torch.Generator(device)
@@ -113,6 +128,8 @@ class TrainingLoop:
         """Continue from one of this trial's checkpoints, exactly as if it had never stopped."""
         checkpoint = Checkpoint.load(path)
         checkpoint.restore(self.step.members, self.optimiser)
+        if self.relabeller:
+            self.relabeller.restore(checkpoint.tensors)
         self.epoch, self.best_val_accuracy = checkpoint.header.epoch, checkpoint.header.best_val_accuracy
 
     def __iter__(self) -> Iterator[EpochResult]:
@@ -131,19 +148,25 @@ class TrainingLoop:
                 return
             training_seconds = time.perf_counter() - started
             self.epoch += 1
-            probabilities_NC = validate(self.step.members, self.val, self.team).cpu().numpy()
+            probabilities_NC = (
+                validate(self.step.members, self.val, self.team, self.spec.metric).cpu().numpy()
+            )
             if not (math.isfinite(loss) and np.isfinite(probabilities_NC).all()):
                 raise DivergedError(
                     f"the loss or the predictions stopped being finite in epoch {self.epoch}, "
                     f"with a learning rate of {self.spec.learning_rate:.3g}"
                 )
-            accuracy = float((probabilities_NC.argmax(1) == self.val.labels).mean())
-            self.best_val_accuracy = max(self.best_val_accuracy, accuracy)
+            if self.relabeller and self.epoch < self.epochs:
+                self.relabeller.refresh(self.epoch, self.step.members, probabilities_NC, self.half)
+            predicted_N = probabilities_NC.argmax(1)
+            in_metric = score(predicted_N, self.val.labels, self.spec.metric)
+            self.best_val_accuracy = max(self.best_val_accuracy, in_metric)
             checkpoint = self._checkpoint()
             result = EpochResult(
                 epoch=self.epoch,
                 train_loss=loss,
-                val_accuracy=accuracy,
+                val_accuracy=score(predicted_N, self.val.labels),
+                val_balanced_accuracy=None if self.spec.metric == "accuracy" else in_metric,
                 best_val_accuracy=self.best_val_accuracy,
                 learning_rate=float(self.optimiser.learning_rate),
                 kept_features=tuple(member.kept_features for member in self.step.members),
@@ -194,4 +217,6 @@ class TrainingLoop:
             schedule=self.spec.schedule,
             best_val_accuracy=self.best_val_accuracy,
         )
-        return Checkpoint.capture(header, self.step.members, self.optimiser)
+        checkpoint = Checkpoint.capture(header, self.step.members, self.optimiser)
+        checkpoint.tensors.update(self.relabeller.state if self.relabeller else {})
+        return checkpoint

@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from trainables.backbones.built_in import VGG19, FeatureHead
 from trainables.backbones.libraries import build_backbone, count_features
+from trainables.calibration import LOG_FLOOR, SMALLEST_PROBABILITY
 from trainables.compression import NestedDropout, build_mask
 from trainables.losses import recover_probabilities, two_temperature_loss
-from trainables.specs import Architecture, MemberSpec
+from trainables.specs import Architecture, Correction, MemberSpec
 from trainables.storage import Location
 
 
@@ -88,16 +89,45 @@ class Member(nn.Module):
         return recover_probabilities(self.head(self.mask(features_BK)), self.spec.t1, self.spec.t2)
 
 
+class Corrector(nn.Module):
+    """`calibration.correct`, as a part of a model."""
+
+    biases_C: Tensor
+    matrix_CC: Tensor | None
+
+    def __init__(self, correction: Correction) -> None:
+        super().__init__()
+        self.scale = correction.scale
+        self.register_buffer("biases_C", torch.tensor(correction.biases))
+        self.register_buffer("matrix_CC", torch.tensor(correction.matrix) if correction.matrix else None)
+
+    def forward(self, probabilities_BC: Tensor) -> Tensor:
+        log_p_BC = probabilities_BC.clamp(min=SMALLEST_PROBABILITY).log()
+        logits_BC = self.scale * log_p_BC + self.biases_C
+        if self.matrix_CC is not None:
+            clipped_BC = log_p_BC.clamp(min=LOG_FLOOR)
+            logits_BC = logits_BC + (clipped_BC - clipped_BC.mean(1, keepdim=True)) @ self.matrix_CC
+        return torch.softmax(logits_BC, -1)
+
+
 class Ensemble(nn.Module):
     """The mean of its parts' probabilities, sharpened or softened by a calibration temperature.
 
     Logits are not averaged: they are not comparable between members with different t1 and t2.
     """
 
-    def __init__(self, parts: "Sequence[Member | Ensemble]", temperature: float = 1) -> None:
+    def __init__(
+        self,
+        parts: "Sequence[Member | Ensemble]",
+        temperature: float = 1,
+        correction: Correction | None = None,
+        flip: bool = False,
+    ) -> None:
+        """With `flip`, the mean is also over each image's mirror image."""
         super().__init__()
         self.parts = nn.ModuleList(parts)
-        self.temperature = temperature
+        self.temperature, self.flip = temperature, flip
+        self.corrector = Corrector(correction) if correction else nn.Identity()
 
     @property
     def architecture(self) -> Architecture:
@@ -105,7 +135,8 @@ class Ensemble(nn.Module):
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
         probabilities = [
-            part.probabilities(part.encoder(images_BHWC)) if isinstance(part, Member) else part(images_BHWC)
+            part.probabilities(part.encoder(view_BHWC)) if isinstance(part, Member) else part(view_BHWC)
+            for view_BHWC in ([images_BHWC, images_BHWC.flip(2)] if self.flip else [images_BHWC])
             for part in self.parts
         ]
-        return torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1)
+        return self.corrector(torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1))

@@ -16,11 +16,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from trainables.cache import fetch
+from trainables.noise import Beliefs, Verdict, judge
+from trainables.sampling import fold_rows
 from trainables.shards import PreparedData, SplitName
 from trainables.specs import Architecture, EnsembleSpec, Predictions, TrialSpec
 from trainables.storage import Location, is_storage_fault
@@ -34,6 +36,9 @@ STARTED = "started"
 DIVERGED, FAILED, STORAGE_FAULT = "diverged", "failed", "storage_fault"
 # A Ray Train worker waits when the driver is this far behind, which bounds what a crash can lose.
 MOST_RESULTS_UNRECORDED = 1
+
+Rows = Literal["train", "val"] | tuple[int, int]
+"""A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
 
 
 def _claim_device(resources: dict[str, float]) -> "torch.device":
@@ -162,6 +167,52 @@ def predict_split(
 
     images = PreparedData(fetch(data, cache)).split(split)
     return predict(load_ensemble(ensemble), images, _claim_device(resources))
+
+
+def predict_val(
+    ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
+) -> np.ndarray:
+    """Each ensemble's probabilities of every validation image."""
+    from trainables.prediction import all_probabilities, load_ensemble
+
+    val, device = PreparedData(fetch(data, cache)).split("val"), _claim_device(resources)
+    return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
+
+
+def form_beliefs(
+    ensemble: EnsembleSpec,
+    data: Location,
+    cache: Path | None,
+    labels: Location | None,
+    about: Rows,
+    resources: dict[str, float],
+) -> Beliefs:
+    from trainables.believing import Believer
+    from trainables.prediction import all_probabilities, load_ensemble
+
+    prepared, network, device = (
+        PreparedData(fetch(data, cache)),
+        load_ensemble(ensemble),
+        _claim_device(resources),
+    )
+    believer = Believer(network, all_probabilities(network, prepared.split("val"), device), prepared, device)
+    split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
+    return believer.believe(
+        split, np.arange(len(split)) if isinstance(about, str) else fold_rows(split.labels, *about)
+    )
+
+
+def judge_labels(
+    beliefs: Beliefs, labels_N: np.ndarray, classes: int, resources: dict[str, float]
+) -> Verdict:
+    return judge(beliefs, labels_N, classes)
+
+
+def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:
+    from trainables.trusted_only import predict_from_trusted
+
+    features = PreparedData(fetch(data, cache))
+    return predict_from_trusted(features.split("val"), features.split("test"))
 
 
 def export_program(

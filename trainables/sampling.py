@@ -7,9 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 def first_of_each_class(labels_N: NDArray[np.int64], wanted: ArrayLike) -> NDArray[np.bool_]:
     """A mask of `wanted` random rows of each class, or of all that it has. One count, or one a class."""
     counts_C = np.bincount(labels_N)
-    # The legacy generator, whose stream NumPy promises never to change.
-    shuffled_N = np.random.RandomState(0).permutation(len(labels_N))
-    by_class_N = shuffled_N[np.argsort(labels_N[shuffled_N], kind="stable")]
+    by_class_N = _shuffled_by_class(labels_N)
     ranks_N = np.empty(len(labels_N), np.int64)
     ranks_N[by_class_N] = np.arange(len(labels_N)) - np.repeat(counts_C.cumsum() - counts_C, counts_C)
     return ranks_N < np.broadcast_to(wanted, counts_C.shape)[labels_N]
@@ -19,3 +17,15 @@ def stratified_rows(labels_N: NDArray[np.int64], size: int) -> NDArray[np.int64]
     """About `size` rows, in which every class keeps its share and at least one row."""
     wanted_C = np.round(np.bincount(labels_N) * size / len(labels_N)).clip(min=1)
     return np.flatnonzero(first_of_each_class(labels_N, wanted_C))
+
+
+def fold_rows(labels_N: NDArray[np.int64], fold: int, folds: int) -> NDArray[np.int64]:
+    """One of so many equal parts of the labelled rows. Each class is spread evenly over them."""
+    by_class_N = _shuffled_by_class(labels_N)
+    return np.sort(by_class_N[labels_N[by_class_N] >= 0][fold::folds])
+
+
+def _shuffled_by_class(labels_N: NDArray[np.int64]) -> NDArray[np.int64]:
+    # The legacy generator, whose stream NumPy promises never to change.
+    shuffled_N = np.random.RandomState(0).permutation(len(labels_N))
+    return shuffled_N[np.argsort(labels_N[shuffled_N], kind="stable")]

@@ -1,23 +1,26 @@
 """The prepared data's format, with its reader and writer.
 
 manifest.json           a `Manifest`
-SPLIT/index.arrow       one row an image, in shard order: `id` (text) and `label` (index of its class)
+SPLIT/index.arrow       one row an image, in shard order: `id` (text) and `label` (index of its class, or -1)
 SPLIT/shard-NNNNN.npy   uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]
 """
 
+import copy
+import io
 import os
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainables.files import Stored
+from trainables.files import Stored, write_atomically
+from trainables.storage import Location
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -25,20 +28,26 @@ INDEX_FILE = "index.arrow"
 INDEX_SCHEMA = pa.schema([("id", pa.string()), ("label", pa.int32())])
 # Each mapped shard holds a file descriptor. A million 256-pixel images take about 200.
 SHARD_BYTES = 1 << 30
+UNLABELLED = -1
 
-SplitName = Literal["train", "val", "test"]
+SplitName = Literal["train", "val", "test", "unlabelled"]
 
 
 class Manifest(Stored):
     format: int = FORMAT
-    fingerprint: str = Field(description="Of every image, id and label, and of the stored size.")
+    fingerprint: str = Field(description="Of every labelled image, id and label, and of the stored size.")
     val_fingerprint: str = Field(description="Of the validation images and labels alone, as given.")
     classes: tuple[str, ...]
-    counts: dict[SplitName, int]
+    counts: dict[SplitName, int] = Field(description="Of the labelled splits.")
+    unlabelled: int = Field(default=0, description="Images in the split of that name.")
     trusted_val: bool = Field(description="False if val was held out of the noisy training data.")
     stored_size: int
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+
+    @property
+    def all_counts(self) -> dict[SplitName, int]:
+        return {**self.counts, "unlabelled": self.unlabelled} if self.unlabelled else self.counts
 
 
 class Split:
@@ -60,6 +69,22 @@ class Split:
     def labels(self) -> NDArray[np.int64]:
         return self.index["label"].to_numpy().astype(np.int64)
 
+    def with_labels(self, file: Location | None) -> Self:
+        """The same images, with the labels that `write_labels` put in this file."""
+        if file is None:
+            return self
+        labels = pa.array(np.load(io.BytesIO(file.read_bytes())), pa.int32())
+        return self._changed(self.index.set_column(1, "label", labels), self.shards)
+
+    def followed_by(self, other: "Split") -> Self:
+        return self._changed(pa.concat_tables([self.index, other.index]), self.shards + other.shards)
+
+    def _changed(self, index: pa.Table, shards: list[NDArray[Any]]) -> Self:
+        split = copy.copy(self)
+        vars(split).pop("labels", None)
+        split.index, split.shards, split._starts = index, shards, np.cumsum([0, *map(len, shards)])
+        return split
+
     def gather(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         """A copy of these images, in this order."""
         images = np.empty((len(rows), *self.shards[0].shape[1:]), self.shards[0].dtype)
@@ -77,6 +102,17 @@ class PreparedData:
 
     def split(self, name: SplitName) -> Split:
         return Split(self.folder / name)
+
+    def to_relabel(self, labels: Location | None = None) -> Split:
+        """The train split, and then the unlabelled images."""
+        train = self.split("train").with_labels(labels)
+        return train.followed_by(self.split("unlabelled")) if self.manifest.unlabelled else train
+
+
+def write_labels(file: Location, labels_N: NDArray[np.int64]) -> None:
+    array = io.BytesIO()
+    np.save(array, labels_N.astype(np.int32))
+    write_atomically(file, array.getvalue())
 
 
 def shard_file(split_folder: Path, number: int) -> Path:

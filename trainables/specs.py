@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
+from trainables.metrics import Metric
 from trainables.storage import Location
 
 Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
+SelectionRule = Literal["overall", "by_class"]
+Freedom = Literal["temperature", "biases", "matrix"]
+"""Of a calibration. Each includes those before it."""
 
 
 class Spec(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -96,6 +100,7 @@ class CoTeaching(Spec):
 
     checkpoints: tuple[Location, Location]
     forget_rate: float = Field(ge=0, lt=1)
+    selection: SelectionRule = "overall"
 
     @model_validator(mode="after")
     def _are_two(self) -> Self:
@@ -104,11 +109,36 @@ class CoTeaching(Spec):
         return self
 
 
+class Distortion(Spec):
+    """Augmentation on top of shifts and flips. It has no effect on a frozen backbone's features."""
+
+    cutout: Share = Field(
+        default=0, description="Side of a square that is blanked, as a share of the image's."
+    )
+    jitter: Share = Field(default=0, description="Largest change of brightness, contrast and saturation.")
+
+
+class Relabelling(Supervised):
+    """Train one network on the likely true classes of all training images, the unlabelled ones included."""
+
+    teacher: Location = Field(description="A file of `Beliefs` about those images.")
+    refresh: Share = Field(
+        default=0, description="The weight of the network's own beliefs, after each epoch."
+    )
+    distortion: Distortion = Distortion()
+    start: tuple[Location, int] | None = Field(default=None, description="A checkpoint, and a member of it.")
+    left_out: tuple[int, int] | None = Field(default=None, description="Never see fold I of so many.")
+
+
 class TrialSpec(Spec):
     data: Location = Field(description="Folder of the prepared data, or of its features.")
     cache: Path | None = Field(default=None, description="Where a node keeps data that it fetched from S3.")
     folder: Location = Field(description="Where the trial writes.")
-    method: Supervised | CoTeaching
+    method: Supervised | CoTeaching | Relabelling
+    labels: Location | None = Field(
+        default=None, description="A file that replaces the train split's labels."
+    )
+    metric: Metric = "accuracy"
     seed: int
     epochs: int = Field(ge=1)
     epochs_done: int = Field(
@@ -128,23 +158,39 @@ class TrialSpec(Spec):
         return self.folder / "limit"
 
 
+class Correction(Spec):
+    """New logits: scale · log p + biases + centred(log p) @ matrix."""
+
+    scale: float
+    biases: tuple[float, ...]
+    matrix: tuple[tuple[float, ...], ...] = ()
+
+
 class EnsembleSpec(Spec):
     """The calibrated mean of checkpoints, each of which is the calibrated mean of its members."""
 
     checkpoints: dict[Location, float] = Field(description="With the calibration temperature of each.")
     temperature: float = Field(default=1, gt=0)
+    correction: Correction | None = None
+    flip: bool = Field(default=False, description="Each checkpoint also sees the mirror image.")
 
 
 class EpochResult(Spec):
     epoch: int = Field(description="Counted from 1.")
     train_loss: float
     val_accuracy: float
-    best_val_accuracy: float = Field(description="Of this epoch and all earlier ones.")
+    val_balanced_accuracy: float | None = Field(default=None, description="If that is the run's metric.")
+    best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
     seconds: float = Field(description="Of training and validation.")
     training_seconds: float = Field(default=0, description="Of the steps alone, which come first.")
     ended_at: float = Field(default_factory=time.time, description="Unix time.")
+
+    @property
+    def score(self) -> float:
+        """In the run's metric."""
+        return self.val_accuracy if self.val_balanced_accuracy is None else self.val_balanced_accuracy
 
 
 class Predictions(NamedTuple):

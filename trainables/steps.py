@@ -1,12 +1,13 @@
-"""What the training loop needs of a method, and the step of the baseline and stage one."""
+"""What the training loop needs of a method, and the step of every method with one network."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
 from torch import Tensor
 
-from trainables.augmentation import mixup
+from trainables.augmentation import distort, mixup
 from trainables.members import Member
+from trainables.specs import Distortion
 
 
 class Step(Protocol):
@@ -22,11 +23,16 @@ class Step(Protocol):
 
 
 class SupervisedStep:
-    def __init__(self, member: Member, mixup_alpha: float) -> None:
+    def __init__(self, member: Member, mixup_alpha: float, distortion: Distortion | None = None) -> None:
         self.members = (member,)
         self.mixup_alpha = mixup_alpha
+        self.distortion = (
+            None if member.spec.architecture.frozen_features or distortion == Distortion() else distortion
+        )
 
     def __call__(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
+        if self.distortion:
+            images_BHWC = distort(images_BHWC, self.distortion)
         if self.mixup_alpha:
             images_BHWC, targets_BC = mixup(images_BHWC, targets_BC, self.mixup_alpha)
         return self.members[0].train().loss(images_BHWC, targets_BC).mean()

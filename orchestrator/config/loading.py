@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from orchestrator.config.schema import Config, absolute
+from orchestrator.config import format_1
+from orchestrator.config.schema import Config, absolute, is_model_uri
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
@@ -24,6 +25,7 @@ PATH_KEYS = (
     "data.image_root",
     "data.cache",
     "backbone.weights",
+    "pre_cleaning.source",
 )
 
 
@@ -41,6 +43,8 @@ def load_config(
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     under, over = [_expand_shorthand(_read(PRESETS[preset]))], [*layers, {"preset": preset}]
+    if str(given.get("format")) == "1":
+        under += [_nest(key, value) for key, value in format_1.defaults(preset).items()]
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone
@@ -48,6 +52,18 @@ def load_config(
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])
     return _validate(under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over)
+
+
+def preset_defaults(preset: str) -> dict[str, Any]:
+    """By dotted key, and without adjustments."""
+    layers = [_expand_shorthand(_read(PRESETS[preset]))] if preset in PRESETS else []
+    return dict(flatten(_validate(layers).model_dump()))
+
+
+def changed(config: Config, values: Mapping[str, Any]) -> Config:
+    """With these values, by dotted key."""
+    layers = [config.model_dump(exclude={"out"}), *(_nest(key, value) for key, value in values.items())]
+    return _validate(layers).model_copy(update={"out": config.out})
 
 
 def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_tuning: bool) -> None:
@@ -137,7 +153,13 @@ def _read(file: Path) -> Tree:
     if not isinstance(tree, dict):
         raise InputError(f"{file} must hold settings as `key: value` lines.")
     for key, value in list(flatten(tree)):
-        if key in PATH_KEYS and isinstance(value, str) and value and "://" not in value:
+        if (
+            key in PATH_KEYS
+            and isinstance(value, str)
+            and value
+            and "://" not in value
+            and not is_model_uri(value)
+        ):
             tree = _merge(tree, _nest(key, absolute(value, file.parent)))
     return tree
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from orchestrator.config import format_1
 from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Config, absolute, disk_or_s3
 from orchestrator.errors import InputError
@@ -81,12 +82,22 @@ def run_identity(
     fingerprint: str,
     weights_fingerprint: str | None = None,
     code_fingerprint: str | None = None,
+    unlabelled: str | None = None,
+    predictions: str | None = None,
 ) -> dict[str, Any]:
-    """What makes two commands the same run: the data's content, and the settings that shape the result."""
+    """What makes two commands the same run: the data's content, and the settings that shape the result.
+
+    `unlabelled` and `predictions` identify the unlabelled images and what Pre-Cleaning reads.
+    """
     data_locations = {"train", "val", "test", "image_root", "cache", "ray_from"}
     free: dict[str, Any] = dict.fromkeys(("out", "preset", "resources", "speed"), True)
     settings = config.model_dump(mode="json", exclude=free | {"data": data_locations})
-    return {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS} | {
+    shaping = {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS}
+    if predictions:
+        shaping["pre_cleaning.source"] = predictions
+    if unlabelled and config.relabel.rounds:
+        shaping["data.unlabelled"] = unlabelled
+    return format_1.without_unused(shaping) | {
         "name": model_name(config),
         "tracking_uri": without_credentials(tracking_uri(config)),
         "data.fingerprint": fingerprint,

@@ -2,18 +2,31 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from cluster.sizing import Resources
+from orchestrator.errors import InputError
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from trainables.backbones import BUILT_IN
-from trainables.specs import Augmentation, Schedule, Share, Spec, Speed, Training
+from trainables.metrics import Metric
+from trainables.specs import (
+    Augmentation,
+    Distortion,
+    Freedom,
+    Schedule,
+    SelectionRule,
+    Share,
+    Spec,
+    Speed,
+    Training,
+)
 from trainables.storage import S3, Location
 
-FORMAT = 1
+FORMAT = 2
 
 
 def absolute(path: str | Path, start: Path = Path()) -> Path:
@@ -150,11 +163,81 @@ class StageTwo(Spec):
     schedule: Schedule = Schedule()
     early_stopping: EarlyStopping = EarlyStopping(enabled=False)
     pair_from_top: int = Field(default=3, ge=2, description="How many stage-one trials may be paired.")
+    selection: SelectionRule = Field(default="by_class", description="Where small losses are compared.")
+    centre_on_noise: bool = Field(default=True, description="Search forget rates near the estimated noise.")
     space: StageTwoSpace = StageTwoSpace()
+
+
+class Relabel(Spec):
+    rounds: int = Field(default=1, ge=0, description="At most. They end when validation stops improving.")
+    trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
+    epochs: int = Field(default=40, ge=1)
+    learning_rate: float = Field(default=0.1, gt=0)
+    schedule: Schedule = Schedule(warmup=0.1)
+    mixup_alpha: float = Field(default=0.4, ge=0)
+    distortion: Distortion = Distortion()
+    refresh: Share = Field(default=0.4, description="Weight of a network's own beliefs after each epoch.")
+
+
+class Audit(Spec):
+    """Its networks have the learning rate and the schedule of a relabel round."""
+
+    folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
+    epochs: int = Field(default=10, ge=1)
+
+    @field_validator("folds")
+    @classmethod
+    def _leaves_images_to_train_on(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("must be 0, or at least 2")
+        return folds
+
+
+def is_model_uri(source: str) -> bool:
+    return source.startswith(("models:/", "runs:/"))
+
+
+class PreCleaning(Spec):
+    """Another model's predictions, which replace the given labels in stages one and two."""
+
+    source: (
+        Annotated[str, BeforeValidator(lambda text: text if is_model_uri(str(text)) else disk_or_s3(text))]
+        | None
+    ) = Field(default=None, description="A table of ids and classes, or an MLflow model.")
+    id_column: str | None = None
+    label_column: str | None = None
+
+
+class Noise(Spec):
+    """Spoils the training labels on purpose, for experiments."""
+
+    kind: Literal["symmetric", "redrawn", "class_map", "instance"] | None = None
+    rate: Share = 0
+    # Pairs, since class names cannot be parts of dotted keys.
+    class_map: Annotated[
+        tuple[tuple[str, str], ...], BeforeValidator(lambda x: list(x.items()) if isinstance(x, dict) else x)
+    ] = Field(default=(), description="From true to given class. By default, each class to the next.")
+    seed: int | None = Field(default=None, ge=0, description="By default, the run's.")
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if not self.kind and self.rate:
+            raise ValueError("a rate needs a kind: symmetric, redrawn, class_map or instance")
+        if self.class_map and self.kind != "class_map":
+            raise ValueError("a class map needs the kind class_map")
+        return self
+
+    def numbered_map(self, classes: Sequence[str]) -> dict[int, int]:
+        if unknown := [name for pair in self.class_map for name in pair if name not in classes]:
+            raise InputError(f"noise.class_map names {unknown[0]!r}, which is no class of the train data.")
+        named = {classes.index(true): classes.index(given) for true, given in self.class_map}
+        return named or {number: (number + 1) % len(classes) for number in range(len(classes))}
 
 
 class Ensemble(Spec):
     max_members: int = Field(default=6, ge=2, description="Networks in the final model. A pair counts two.")
+    calibration: Freedom = Field(default="matrix", description="The freest that may be used, if it helps.")
+    flip: bool = Field(default=True, description="Average over mirror images, if that helps.")
 
 
 class Config(Spec):
@@ -167,7 +250,10 @@ class Config(Spec):
     tracking_uri: str | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
     time_budget: Seconds | None = Field(default=None, description="For this command, from its start.")
+    metric: Metric = Field(default="accuracy", description="What every choice maximises.")
     data: Data = Data()
+    noise: Noise = Noise()
+    pre_cleaning: PreCleaning = PreCleaning()
     backbone: Backbone = Backbone()
     augmentation: Augmentation = Augmentation()
     training: Training = Training()
@@ -175,15 +261,17 @@ class Config(Spec):
     baseline: Baseline = Baseline()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
+    relabel: Relabel = Relabel()
     ensemble: Ensemble = Ensemble()
+    audit: Audit = Audit()
     resources: Resources = Resources()
 
     @field_validator("format")
     @classmethod
     def _is_known(cls, format: int) -> int:
-        if format != FORMAT:
-            raise ValueError(f"this release of coteach reads format {FORMAT}")
-        return format
+        if not 1 <= format <= FORMAT:
+            raise ValueError(f"this release of coteach reads formats 1 to {FORMAT}")
+        return FORMAT
 
     @field_validator("name")
     @classmethod

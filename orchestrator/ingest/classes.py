@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,12 +12,14 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.source import Source
 from trainables.shards import SplitName
 
+Name = TypeVar("Name", bound=str)
+
 
 def label_counts(labels: pa.Array) -> dict[str, int]:
     return {row["values"]: row["counts"] for row in pc.value_counts(labels.drop_null()).to_pylist()}
 
 
-def respell(sources: Mapping[SplitName, Source], warn: Callable[[str], None]) -> dict[SplitName, Source]:
+def respell(sources: Mapping[Name, Source], warn: Callable[[str], None]) -> dict[Name, Source]:
     """Give the splits one spelling of each class, where their formats differ. Train must come first."""
     declared = next((source.declared_classes for source in sources.values() if source.declared_classes), ())
     numbered = {str(number): name for number, name in enumerate(declared)}

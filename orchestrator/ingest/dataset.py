@@ -23,7 +23,7 @@ MOST_HELD_OUT = 10_000
 @dataclass(frozen=True)
 class Dataset:
     sources: dict[SplitName, Source]
-    """Labelled images only. There is always a val split."""
+    """There is always a val split. All images have labels, but for those of `unlabelled`."""
     classes: tuple[str, ...]
     trusted_val: bool
     """False if val was held out of the training data."""
@@ -37,7 +37,8 @@ class Dataset:
         return sum(map(len, self.sources.values()))
 
 
-def open_dataset(data: Data, terminal: Terminal) -> Dataset:
+def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -> Dataset:
+    """`use_unlabelled` makes a split of the training images that have no label."""
     warnings: list[str] = []
 
     def warn(text: str) -> None:
@@ -75,6 +76,8 @@ def open_dataset(data: Data, terminal: Terminal) -> Dataset:
         terminal.say(
             f"Using {len(sources['train']):,} of the {len(train):,} train images, balanced by class."
         )
+    if use_unlabelled and (train := found["train"]).labels.null_count:
+        sources["unlabelled"] = train.select(train.labels.is_null().to_numpy(zero_copy_only=False))
     return Dataset(sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings)
 
 

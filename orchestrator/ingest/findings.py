@@ -40,6 +40,7 @@ class Findings(Stored):
     trusted_val: bool
     val_also_in_test: int
     skipped: list[Skipped]
+    unlabelled: int = Field(default=0, description="Those of them that were kept for relabel rounds.")
 
     @property
     def counts(self) -> dict[SplitName, int]:
@@ -50,7 +51,12 @@ class Findings(Stored):
         for kind, heading in HEADINGS.items():
             if items := [item for item in self.skipped if item.kind == kind]:
                 splits = ", ".join(f"{n:,} {split}" for split, n in Counter(i.split for i in items).items())
-                warnings.append(f"{heading}: {splits}. {examples(items)}")
+                but = (
+                    f" Relabel rounds use {self.unlabelled:,}."
+                    if kind == "unlabelled" and self.unlabelled
+                    else ""
+                )
+                warnings.append(f"{heading}: {splits}.{but} {examples(items)}")
         if unscored := [
             name for name, n in zip(self.classes, self.class_counts["val"], strict=True) if not n
         ]:

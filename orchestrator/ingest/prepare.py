@@ -2,6 +2,7 @@
 
 An entry's name is a digest of the listing (ids, labels and sizes) and then one of the files' bytes. With
 a new listing each file is read once, to decode it. With a known one each is read once, to compare it.
+A third digest follows if the entry also holds the unlabelled images.
 """
 
 import hashlib
@@ -43,11 +44,18 @@ def prepare(
     before_decoding: Callable[[], None] = lambda: None,
 ) -> PreparedData:
     """Decode the images, unless the cache already holds the same ones at the same size."""
-    listings = {split: _listing_digest(source) for split, source in sorted(dataset.sources.items())}
+    listings = {
+        split: _listing_digest(source)
+        for split, source in sorted(dataset.sources.items())
+        if split != "unlabelled"
+    }
     key = _digest(FORMAT, listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size)
 
     def entry(digests: Mapping[SplitName, str]) -> Path:
-        return cache / f"{key}{_digest(sorted(digests.items()))}"
+        labelled = _digest(sorted(item for item in digests.items() if item[0] != "unlabelled"))
+        return cache / (
+            f"{key}{labelled}" + (f"-{_digest(digests['unlabelled'])}" if "unlabelled" in digests else "")
+        )
 
     with (
         drafting(cache, key) as draft,
@@ -59,16 +67,17 @@ def prepare(
             before_decoding()
             scan = Scan(dataset, data.max_skipped_share, helpers, terminal)
             findings = scan.run(size, lambda split, squares: write_shards(draft / split, squares))
-            for split in findings.counts:
+            for split in dataset.sources:
                 write_index(draft / split, scan.index(split, findings.classes))
             folder = entry(scan.digests)
             mean, std = _channel_statistics(Split(draft / "train"))
             findings.save(draft / FINDINGS_FILE)
             Manifest(
-                fingerprint=folder.name,
+                fingerprint=folder.name.partition("-")[0],
                 val_fingerprint=_digest(listings["val"], scan.digests["val"]),
                 classes=findings.classes,
                 counts=findings.counts,
+                unlabelled=findings.unlabelled,
                 trusted_val=dataset.trusted_val,
                 stored_size=size,
                 mean=mean,

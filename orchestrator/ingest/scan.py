@@ -17,10 +17,10 @@ from orchestrator.ingest.decoding import DecodeError, TooLargeError
 from orchestrator.ingest.findings import Findings, Skipped, check_unreadable
 from orchestrator.ingest.parallel import Helpers
 from orchestrator.terminal import Terminal
-from trainables.shards import INDEX_SCHEMA, SplitName
+from trainables.shards import INDEX_SCHEMA, UNLABELLED, SplitName
 
 # Each split is compared with the ones before it.
-ORDER: tuple[SplitName, ...] = ("test", "val", "train")
+ORDER: tuple[SplitName, ...] = ("test", "val", "train", "unlabelled")
 
 Squares = NDArray[np.uint8]
 
@@ -57,6 +57,7 @@ class Scan:
         self._unreadable: dict[SplitName, list[Skipped]] = {split: [] for split in ORDER}
         self._duplicates: list[Skipped] = []
         self._scored: dict[bytes, tuple[SplitName, int]] = {}
+        self._unused: dict[int, str] = {}
         self._val_also_in_test = 0
 
     def run(self, size: int, keep: Callable[[SplitName, Iterable[Squares]], object]) -> Findings:
@@ -65,7 +66,7 @@ class Scan:
             if split in self._dataset.sources:
                 keep(split, self._usable_images(split, size))
 
-        splits = [split for split in reversed(ORDER) if split in self._usable]
+        splits: list[SplitName] = [s for s in reversed(ORDER) if s in self._usable and s != "unlabelled"]
         counts = {split: label_counts(self._labels(split)) for split in splits}
         skipped = [item for split in splits for item in self._unreadable[split]] + self._duplicates
         try:
@@ -80,13 +81,23 @@ class Scan:
             class_counts={split: [counts[split].get(name, 0) for name in classes] for split in splits},
             trusted_val=self._dataset.trusted_val,
             val_also_in_test=self._val_also_in_test,
-            skipped=skipped + self._dataset.unlabelled,
+            skipped=skipped + self._unlabelled(),
+            unlabelled=int(self._usable["unlabelled"].sum()) if "unlabelled" in self._usable else 0,
         )
+
+    def _unlabelled(self) -> list[Skipped]:
+        """All of them, since the stages that need labels skip them. Train's come first."""
+        listed = list(self._dataset.unlabelled)
+        for row in range(len(self._usable.get("unlabelled", ()))):
+            fate = self._unused.get(row, "so only relabel rounds use it")
+            listed[row] = listed[row]._replace(reason=f"{listed[row].reason}, {fate}")
+        return listed
 
     def index(self, split: SplitName, classes: tuple[str, ...]) -> pa.Table:
         """The ids and class numbers of the images that were kept."""
         ids = self._dataset.sources[split].ids.filter(self._usable[split])
-        return pa.table([ids, pc.index_in(self._labels(split), pa.array(classes))], schema=INDEX_SCHEMA)
+        numbers = pc.index_in(self._labels(split), pa.array(classes)).fill_null(UNLABELLED)
+        return pa.table([ids, numbers], schema=INDEX_SCHEMA)
 
     def _labels(self, split: SplitName) -> pa.Array:
         return self._dataset.sources[split].labels.filter(self._usable[split])
@@ -109,6 +120,12 @@ class Scan:
         self.digests[split] = digest.hexdigest()
 
     def _admit(self, split: SplitName, row: int, outcome: bytes | DecodeError) -> bool:
+        if split == "unlabelled":  # These are a bonus, so no fault in them stops a run.
+            if isinstance(outcome, DecodeError):
+                self._unused[row] = f"and {outcome}"
+            elif twin := self._scored.get(outcome):
+                self._unused[row] = f"and is a duplicate of {self._id(*twin)} in {twin[0]}"
+            return row not in self._unused
         given = given_split(self._dataset, split)
         if isinstance(outcome, TooLargeError):
             raise InputError(f"Shrink or remove {self._id(split, row)} in the {given} data: {outcome}.")

@@ -1,31 +1,53 @@
 """The last step: the run's summary, which also goes to MLflow."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.readers import demo
 from orchestrator.run import Run
+from orchestrator.stages.audit import IN_SAMPLE
 from orchestrator.stages.ensemble import Choice
-from orchestrator.stages.scoring import Scores
+from orchestrator.stages.relabel import round_name
+from orchestrator.stages.scoring import TRUSTED_ONLY, Scores
 from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
+from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tracking.tracker import PARENT
+from trainables.metrics import score
 
 
 def conclude(
     run: Run, choice: Choice, scores: Scores, model: RegisteredModel, warnings: list[str], seconds: float
 ) -> Summary:
     manifest, folder = run.data.manifest, run.folder
-    rows: dict[str, tuple[float | None, list[str]]] = dict.fromkeys(TITLES, (None, []))
-    rows |= {step: (record.best.val_accuracy, [record.id]) for step, record in choice.best_of_step.items()}
-    rows["final"] = choice.val_accuracy, [record.id for record in choice.trials]
+    rounds = sum(bool(run.ledger.trials(round_name(n + 1))) for n in range(run.config.relabel.rounds))
+
+    def result(row: str, on_val: np.ndarray | None = None, trials: Sequence[TrialRecord] = ()) -> Result:
+        labels = run.data.split("val").labels
+        return Result(
+            val_accuracy=None if on_val is None else score(on_val, labels),
+            val_balanced_accuracy=None if on_val is None else score(on_val, labels, "balanced_accuracy"),
+            test_accuracy=scores.test_accuracy.get(row),
+            test_balanced_accuracy=scores.test_balanced_accuracy.get(row),
+            trials=[record.id for record in trials],
+        )
+
+    results = {step: result(step) for step in TITLES if step != "relabel" or rounds}
+    for step, record in choice.best_of_step.items():
+        results[step] = result(step, run.val_probabilities(record).argmax(1), [record])
+    results["final"] = result("final", choice.val_predictions, choice.trials)
     notes = [demo.DESCRIPTION] if run.config.data.train is None else []
     notes += [
         f"{TITLES[step]} gave no model, because training diverged. Try a lower learning rate."
-        for step, (_, trials) in rows.items()
-        if not trials and run.ledger.trials(step)
+        for step, row in results.items()
+        if not row.trials and (step == "relabel" or run.ledger.trials(step))
     ]
     notes += folder.state.notes.values()
+    if not scores.audit_is_out_of_fold:
+        notes.append(IN_SAMPLE)
     if run.budget.overrun >= 1:
         notes.append(f"The run went {run.budget.overrun:.0f} s over its time budget, to end with a model.")
     summary = Summary(
@@ -36,24 +58,27 @@ def conclude(
         flagged=scores.flagged,
         model=model,
         trials={step: len(run.ledger.trials(step)) for step in ("stage_one", "stage_two")},
-        results={
-            row: Result(val_accuracy=accuracy, test_accuracy=scores.test_accuracy.get(row), trials=trials)
-            for row, (accuracy, trials) in rows.items()
-        },
+        results=results,
         best_step=choice.best_step,
         trusted_val=manifest.trusted_val,
         warnings=warnings + Findings.read(run.data.folder / FINDINGS_FILE).warnings(),
         notes=notes + choice.explain(),
+        metric=run.config.metric,
+        cross_fitted_val_score=choice.cross_fitted_accuracy,
+        relabel_rounds=rounds,
+        unlabelled=manifest.unlabelled if rounds else 0,
+        audit_is_out_of_fold=scores.audit_is_out_of_fold,
+        trusted_only=result(TRUSTED_ONLY) if TRUSTED_ONLY in scores.test_accuracy else None,
     )
     metrics = {
         f"{step}.{name}": value
-        for step, result in summary.results.items()
-        for name, value in result.model_dump(exclude={"trials"}, exclude_none=True).items()
+        for step, row in results.items()
+        for name, value in row.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
     tracker = run.tracker
     tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
     with tempfile.TemporaryDirectory() as scratch:
-        for file in folder.config, folder.label_issues, folder.skipped:
+        for file in folder.config, folder.label_issues, folder.noise_matrix, folder.skipped:
             Path(scratch, file.name).write_bytes(file.read_bytes())
         summary.save(Path(scratch, folder.summary.name))
         tracker.outbox.insist(lambda: tracker.client.log_artifacts(tracker.run_id, scratch))

@@ -1,15 +1,29 @@
-"""Choosing the final model, from validation probabilities alone."""
+"""Choosing the final model, and each relabel round's teacher, from validation probabilities alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.ensembling import cross_fitted_accuracy, select
+from orchestrator.ensembling import Selection, cross_fitted_accuracy, is_clearly_better, select
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
-from trainables.specs import EnsembleSpec
+from orchestrator.tasks import results_of
+from trainables.metrics import score
+from trainables.ray_adapter import predict_val
+from trainables.specs import EnsembleSpec, Freedom
+
+Steps = Mapping[str, Sequence[TrialRecord]]
+"""In their order, each ranked, so that a later trial must be better than an earlier one to lead."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    trials: list[TrialRecord]
+    ensemble: EnsembleSpec
+    score: float
 
 
 @dataclass(frozen=True)
@@ -20,8 +34,10 @@ class Choice:
     """Those in the ensemble. The first is the best of all steps."""
     ensemble: EnsembleSpec
     val_predictions: NDArray[np.int64]
+    """With the calibration cross-fitted."""
     val_accuracy: float
     cross_fitted_accuracy: float
+    """In the run's metric, with the choice of members cross-fitted too."""
 
     @property
     def best_step(self) -> str:
@@ -32,27 +48,84 @@ class Choice:
         notes = []
         if later := " and ".join(steps[steps.index(self.best_step) + 1 :]).replace("_", " ").capitalize():
             notes.append(f"{later} did not beat {best.id} on validation, so the earlier model wins.")
+        extras = ["mirror images"] * self.ensemble.flip + ["class biases"] * bool(self.ensemble.correction)
+        uses = f" It uses {' and '.join(extras)}." if extras else ""
         if others := ", ".join(record.id for record in self.trials[1:]):
-            return [*notes, f"The final model is {best.id}, averaged with {others}."]
-        return [*notes, f"The final model is {best.id} alone: adding others did not help on validation."]
+            return [*notes, f"The final model is {best.id}, averaged with {others}.{uses}"]
+        return [
+            *notes,
+            f"The final model is {best.id} alone: adding others did not help on validation.{uses}",
+        ]
 
 
-def choose_ensemble(run: Run, steps: Mapping[str, Sequence[TrialRecord]]) -> Choice:
-    """Steps come in their order, each ranked, so a later trial must be better than an earlier to lead."""
-    labels = run.data.split("val").labels
-    candidates = [record for records in steps.values() for record in records if record.checkpoint]
+def choose_final(run: Run, steps: Steps) -> Choice:
+    config = run.config
+    flip = config.ensemble.flip and config.augmentation.flip and not run.architecture.frozen_features
+    return choose_ensemble(run, steps, _freedom(run), flip)
+
+
+def choose_teacher(run: Run, steps: Steps) -> Teacher:
+    candidates, labels, config = _candidates(steps), run.data.split("val").labels, run.config
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
-    members, max_members = [record.members for record in candidates], run.config.ensemble.max_members
-    selection = select(probabilities, labels, members, max_members)
-    predictions = selection.predict(probabilities).argmax(1)
+    members = [record.members for record in candidates]
+    selection = select(
+        probabilities, labels, members, config.ensemble.max_members, _freedom(run), config.metric
+    )
+    return Teacher(
+        trials=[candidates[row] for row in selection.temperatures],
+        # Whoever uses its beliefs calibrates them afresh.
+        ensemble=_spec(run, candidates, selection, flip=False).model_copy(update={"correction": None}),
+        score=score(selection.held_out_NC.argmax(1), labels, config.metric),
+    )
+
+
+def choose_ensemble(run: Run, steps: Steps, freedom: Freedom = "temperature", flip: bool = False) -> Choice:
+    """`freedom` and `flip` are what it may use, if that clearly helps."""
+    candidates, labels, metric = _candidates(steps), run.data.split("val").labels, run.config.metric
+    rules = (
+        labels,
+        [record.members for record in candidates],
+        run.config.ensemble.max_members,
+        freedom,
+        metric,
+    )
+    probabilities = np.stack([run.val_probabilities(record) for record in candidates])
+    selection = select(probabilities, *rules)
+    if flip:
+        specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
+        job = partial(predict_val, specs, run.inputs, run.config.data.cache)
+        (flipped,) = results_of(run, [job], "scoring mirror images")
+        best_alone = max(score(alone.argmax(1), labels, metric) for alone in probabilities)
+        rival = select(flipped, *rules, lead=next(iter(selection.temperatures)), floor=best_alone)
+        flip = score(rival.held_out_NC.argmax(1), labels, metric) >= best_alone and is_clearly_better(
+            rival.held_out_NC, selection.held_out_NC, labels, metric
+        )
+        if flip:
+            probabilities, selection = flipped, rival
+    predictions = selection.held_out_NC.argmax(1)
     return Choice(
         best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
-        ensemble=EnsembleSpec(
-            checkpoints={run.checkpoint(candidates[row]): t for row, t in selection.temperatures.items()},
-            temperature=selection.temperature,
-        ),
+        ensemble=_spec(run, candidates, selection, flip),
         val_predictions=predictions,
-        val_accuracy=float((predictions == labels).mean()),
-        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, labels, members, max_members),
+        val_accuracy=score(predictions, labels),
+        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, *rules),
+    )
+
+
+def _candidates(steps: Steps) -> list[TrialRecord]:
+    return [record for records in steps.values() for record in records if record.checkpoint]
+
+
+def _freedom(run: Run) -> Freedom:
+    """Class biases that were fitted to noisy labels would learn the noise."""
+    return run.config.ensemble.calibration if run.data.manifest.trusted_val else "temperature"
+
+
+def _spec(run: Run, candidates: Sequence[TrialRecord], selection: Selection, flip: bool) -> EnsembleSpec:
+    return EnsembleSpec(
+        checkpoints={run.checkpoint(candidates[row]): value for row, value in selection.temperatures.items()},
+        temperature=selection.temperature,
+        correction=selection.correction,
+        flip=flip,
     )

@@ -25,7 +25,7 @@ def compute_features(run: Run) -> None:
         return
     with drafting(folder.parent, folder.name) as draft, run.step("features"):
         if not folder.exists():  # Another run may have made it in the meantime.
-            images = sum(run.data.manifest.counts.values())
+            images = sum(run.data.manifest.all_counts.values())
             check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
             run.terminal.say(f"Features: {images:,} images through {run.network.name}, once", style="bold")
             with explaining_failure(run, "computing features"):
@@ -39,7 +39,7 @@ def _fill(run: Run, weights: Location, draft: Path) -> None:
     jobs, shards = [], []
     encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
     fewest = FEWEST_IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else FEWEST_IMAGES_A_TASK
-    for split, count in run.data.manifest.counts.items():
+    for split, count in run.data.manifest.all_counts.items():
         (draft / split).mkdir()
         shutil.copy(run.data.folder / split / INDEX_FILE, draft / split)
         size = max(fewest, math.ceil(count / MOST_TASKS_A_SPLIT))
@@ -48,7 +48,7 @@ def _fill(run: Run, weights: Location, draft: Path) -> None:
             jobs.append(partial(encode, split, rows))
             shards.append(shard_file(draft / split, number))
 
-    with run.terminal.progress("Features", sum(run.data.manifest.counts.values())) as advance:
+    with run.terminal.progress("Features", sum(run.data.manifest.all_counts.values())) as advance:
         for position, features in on_workers(run, jobs):
             write_shard(shards[position], [features])
             advance(len(features))

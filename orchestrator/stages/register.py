@@ -20,7 +20,7 @@ def register(run: Run, choice: Choice, scores: Scores, val: Source) -> Registere
         folder = Path(scratch, "model")
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
         version = tracker.outbox.insist(
-            lambda: registry.add_version(folder, manifest, choice.cross_fitted_accuracy)
+            lambda: registry.add_version(folder, manifest, choice.cross_fitted_accuracy, run.config.metric)
         )
         is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, val))
         tracker.log(

@@ -1,58 +1,47 @@
-"""After every choice is made: the one look at the test split, the label audit, and the export."""
+"""After every choice is made: the one look at the test split, and the export."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from orchestrator.audit import estimate_noise_rate, write_label_issues
 from orchestrator.run import Run
+from orchestrator.stages.audit import Audit, audit_labels
 from orchestrator.stages.ensemble import Choice
-from orchestrator.tasks import Job, explaining_failure, on_workers
-from trainables.ray_adapter import export_program, predict_split
-from trainables.shards import SplitName
+from orchestrator.tasks import Job, results_of
+from trainables.metrics import score
+from trainables.ray_adapter import export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
+
+TRUSTED_ONLY = "trusted_only"
 
 
 @dataclass(frozen=True)
 class Scores:
     test_accuracy: dict[str, float]
-    """Of each step's best trial, and of `final`. Empty without a test split."""
+    """Of each step's best trial, of `final`, and perhaps of `trusted_only`. Empty without a test split."""
     noise_rate: float
     flagged: int
     program: bytes
     torch_version: str
+    test_balanced_accuracy: dict[str, float] = field(default_factory=dict)
+    audit_is_out_of_fold: bool = False
 
 
-def score_and_export(run: Run, choice: Choice) -> Scores:
+def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Scores:
+    audit = audit or audit_labels(run, choice)
     run.terminal.say("Scoring and exporting the ensemble", style="bold")
     manifest = run.data.manifest
-    # Held-out images came with the training data, so they are audited too.
-    audited: list[SplitName] = ["train"] if manifest.trusted_val else ["train", "val"]
-    tested = _rows(run, choice) if "test" in manifest.counts else {}
-    inputs = run.inputs, run.config.data.cache
+    tests = _tests(run, choice) if "test" in manifest.counts else {}
 
     with run.step("ensemble"):
-        with run.terminal.progress("Scoring", None), explaining_failure(run, "scoring"):
-            jobs: list[Job] = [partial(export_program, choice.ensemble, manifest.stored_size, run.weights)]
-            jobs += [partial(predict_split, choice.ensemble, *inputs, split) for split in audited]
-            jobs += [partial(predict_split, ensemble, *inputs, "test") for ensemble in tested.values()]
-            (program, torch_version), *predicted = (result for _, result in sorted(on_workers(run, jobs)))
-            on_audited, on_test = predicted[: len(audited)], predicted[len(audited) :]
-
-        splits = list(map(run.data.split, audited))
-        flagged = write_label_issues(
-            run.folder.label_issues, manifest.classes, list(zip(splits, on_audited, strict=True))
+        export = partial(export_program, choice.ensemble, manifest.stored_size, run.weights)
+        (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
+        plain, balanced = (
+            {
+                row: score(predictions.labels, run.data.split("test").labels, metric)
+                for row, predictions in zip(tests, predicted, strict=True)
+            }
+            for metric in ("accuracy", "balanced_accuracy")
         )
-        # Without trusted labels, the model's own errors cannot be told from wrong labels.
-        noise_rate = 1 - choice.val_accuracy
-        if manifest.trusted_val:
-            val_labels, classes = run.data.split("val").labels, len(manifest.classes)
-            noise_rate = estimate_noise_rate(
-                splits[0].labels, on_audited[0].labels, val_labels, choice.val_predictions, classes
-            )
-        test_accuracy = {
-            step: float((predictions.labels == run.data.split("test").labels).mean())
-            for step, predictions in zip(tested, on_test, strict=True)
-        }
         run.tracker.log(
             "ensemble",
             params={record.id: record.checkpoint for record in choice.trials},
@@ -62,9 +51,19 @@ def score_and_export(run: Run, choice: Choice) -> Scores:
                 "cross_fitted_val_accuracy": choice.cross_fitted_accuracy,
             },
         )
-    return Scores(test_accuracy, noise_rate, flagged, program, torch_version)
+    return Scores(
+        plain, audit.noise_rate, audit.flagged, program, torch_version, balanced, audit.is_out_of_fold
+    )
 
 
-def _rows(run: Run, choice: Choice) -> dict[str, EnsembleSpec]:
+def _tests(run: Run, choice: Choice) -> dict[str, Job]:
+    inputs = run.inputs, run.config.data.cache
     rows = {step: EnsembleSpec(checkpoints={run.checkpoint(r): 1}) for step, r in choice.best_of_step.items()}
-    return rows | {"final": choice.ensemble}
+    jobs: dict[str, Job] = {
+        row: partial(predict_split, ensemble, *inputs, "test")
+        for row, ensemble in (rows | {"final": choice.ensemble}).items()
+    }
+    # With good features, ignoring the unreliable labels altogether is a real rival.
+    if run.architecture.frozen_features and run.data.manifest.trusted_val:
+        jobs[TRUSTED_ONLY] = partial(fit_trusted_only, *inputs)
+    return jobs

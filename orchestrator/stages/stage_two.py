@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from orchestrator.budget import SHARES
 from orchestrator.run import Run
+from orchestrator.stages.beliefs import ask, judge
+from orchestrator.stages.ensemble import choose_teacher
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
@@ -28,7 +29,12 @@ def sweep_stage_two(
 
     def method(params: Params) -> CoTeaching:
         checkpoints = [run.checkpoint(parent) for parent in pairs[params["pair"]]]
-        return CoTeaching(checkpoints=checkpoints, forget_rate=params["forget_rate"])
+        return CoTeaching(
+            checkpoints=checkpoints, forget_rate=params["forget_rate"], selection=stage.selection
+        )
+
+    noise = _estimate_noise(run, stage_one) if stage.centre_on_noise else None
+    space = stage.space if noise is None else stage.space.around(noise)
 
     plan = SweepPlan(
         step="stage_two",
@@ -36,12 +42,26 @@ def sweep_stage_two(
         epochs=stage.epochs,
         schedule=stage.schedule,
         early_stopping=stage.early_stopping,
-        suggest=lambda trial: stage.space.suggest(trial, list(pairs)),
-        starting_points=stage.space.starting_points(list(pairs)),
+        suggest=lambda trial: space.suggest(trial, list(pairs)),
+        starting_points=space.starting_points(list(pairs), noise),
         method=method,
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
-        time_share=SHARES["stage_two"],
+        labels=run.cleaned_labels,
+        time_share=run.time_share("stage_two"),
         may_be_skipped=True,
     )
     return run_sweep(run, plan)
+
+
+def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
+    """Of the labels that stage two trains on. It is stored, so that a continued search keeps its range."""
+    state = run.folder.state
+    if state.noise_after_stage_one is None and not run.budget.is_spent:
+        labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
+        teacher = choose_teacher(run, {"stage_one": stage_one})
+        (beliefs,) = ask(run, [(teacher.ensemble, "train")], run.cleaned_labels)
+        state.noise_after_stage_one = round(judge(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3)
+        run.folder.save_state()
+        run.terminal.say(f"By stage one, about {state.noise_after_stage_one:.0%} of its labels are wrong.")
+    return state.noise_after_stage_one

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.budget import SHARE_OF_A_SEARCH_ON_A_SUBSET, SHARES
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
@@ -24,7 +23,8 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
         method=lambda params: _method(run, params),
         may_diverge=True,
-        time_share=SHARES["baseline"],
+        labels=run.given_labels,
+        time_share=run.time_share("baseline"),
     )
     baseline = run_sweep(run, plan)
     if baseline:
@@ -60,7 +60,8 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
         method=lambda params: _method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
-        time_share=SHARE_OF_A_SEARCH_ON_A_SUBSET if subset else SHARES["stage_one"],
+        labels=run.cleaned_labels,
+        time_share=run.time_share("subset" if subset else "stage_one"),
     )
     best_first = run_sweep(run, plan)
     if not subset:
@@ -73,12 +74,16 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
         early_stopping=EarlyStopping(enabled=False),
         starting_points=settings,
         subset=None,
-        time_share=SHARES["refit"],
+        time_share=run.time_share("refit"),
     )
     return run_sweep(run, refit)
 
 
-def _method(run: Run, params: Params) -> Supervised:
+def member_spec(run: Run, params: Params) -> MemberSpec:
     of_member = {key: value for key, value in params.items() if key in MemberSpec.model_fields}
-    member = MemberSpec(architecture=run.architecture, **of_member)
+    return MemberSpec(architecture=run.architecture, **of_member)
+
+
+def _method(run: Run, params: Params) -> Supervised:
+    member = member_spec(run, params)
     return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0), weights=run.weights)

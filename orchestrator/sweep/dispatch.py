@@ -4,6 +4,7 @@ To Tune, each attempt at a trial is a trial of its own. A trial that an earlier 
 one whose worker has just died, simply get another attempt, from their last recorded epoch.
 """
 
+import math
 import statistics
 import time
 from collections import Counter, deque
@@ -130,12 +131,19 @@ class Dispatcher:
             self._deadline = self._new_deadline()
         self._epoch_seconds.append(result.seconds)
         seconds, length = [*(r.seconds for r in record.epochs), result.seconds], self.recorder.length(record)
-        fitting = epochs_that_fit(self._deadline - time.monotonic(), seconds, length)
+        fitting = epochs_that_fit(self._seconds_left(record, sum(seconds)), seconds, length)
         if fitting < length:
             record.shortened_to = fitting
         self.recorder.add_epoch(record, result)
         if fitting < length or record.stop_after:
             self.recorder.send_limit(record)
+
+    def _seconds_left(self, record: TrialRecord, spent: float) -> float:
+        left, plan = self._deadline - time.monotonic(), self.recorder.plan
+        if not plan.needs_every_trial:
+            return left
+        turns = math.ceil(plan.trials / self.size.at_once) - record.number // self.size.at_once
+        return (left + spent - (turns - 1) * self._seconds_to_start) / turns - spent
 
     def _wants_another(self) -> bool:
         records, plan = self.recorder.records, self.recorder.plan
@@ -143,6 +151,8 @@ class Dispatcher:
             return False
         an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
         needed = self._seconds_to_start + LEAST_USEFUL_SHARE * plan.epochs * an_epoch
+        if plan.needs_every_trial:  # Time for all of them at the start, and then no more questions.
+            needed = -math.inf if records else needed * math.ceil(plan.trials / self.size.at_once)
         if time.monotonic() + needed < self._deadline:
             return True
         return not (plan.may_be_skipped or self.attempts or ranked(records))

@@ -62,7 +62,7 @@ class Searcher(_Unsaved, OptunaSearch):
 
     def _tell(self, record: TrialRecord) -> None:
         self._untold.remove(record.number)
-        score = {SCORE: record.best.val_accuracy} if record.epochs else {}
+        score = {SCORE: record.best.score} if record.epochs else {}
         if record.state == "stopped":
             super().on_trial_result(str(record.number), score | {"training_iteration": len(record.epochs)})
         # Given no result, OptunaSearch tells Optuna PRUNED, or FAIL if there was an error.

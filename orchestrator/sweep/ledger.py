@@ -29,6 +29,7 @@ class TrialRecord(Stored):
     params: dict[str, Any] = Field(description="As Optuna suggested them.")
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
+    tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
     state: TrialState = "running"
     attempts: list[Start] = Field(default=[], description="More than one if it was interrupted.")
     epochs: list[EpochResult] = Field(default=[])
@@ -40,8 +41,9 @@ class TrialRecord(Stored):
 
     @property
     def best(self) -> EpochResult:
-        """The epoch with the best validation accuracy, and the first one on ties."""
-        return max(self.epochs, key=lambda result: result.val_accuracy)
+        """The first epoch with the best validation score, or the last one within `tolerance` of it."""
+        top = max(self.epochs, key=lambda result: result.score)
+        return next((r for r in reversed(self.epochs) if r.score > top.score - self.tolerance), top)
 
     @property
     def members(self) -> int:
@@ -51,7 +53,7 @@ class TrialRecord(Stored):
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Usable trials, best first. One that diverged or failed never ranks, however well it began."""
     usable = [record for record in records if record.state in ("finished", "stopped")]
-    return sorted(usable, key=lambda record: (-record.best.val_accuracy, record.number))
+    return sorted(usable, key=lambda record: (-record.best.score, record.number))
 
 
 class Ledger:

@@ -9,6 +9,7 @@ from orchestrator.config.schema import EarlyStopping
 from orchestrator.sweep.ledger import TrialRecord
 from search_spaces.stages import Params
 from trainables.specs import CoTeaching, Schedule, Supervised
+from trainables.storage import Location
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,12 @@ class SweepPlan:
     method: Callable[[Params], Supervised | CoTeaching]
     parents: Callable[[Params], Sequence[TrialRecord]] = lambda params: ()
     """The trials whose checkpoints these parameters start from."""
+    labels: Location | None = None
+    """Replaces the prepared training labels."""
+    prefers_late_epochs: bool = False
+    """With cleaned targets, a last epoch that is within a standard error of the best one is the safer bet."""
+    needs_every_trial: bool = False
+    """Under a time budget, the trials then share the step's time equally."""
     keep: int = 3
     """How many of the best trials keep their weights."""
     subset: int | None = None

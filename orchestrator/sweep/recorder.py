@@ -66,12 +66,17 @@ class Recorder:
             number=number,
             params=params,
             seed=self.seed(number),
+            tolerance=self._standard_error() if self.plan.prefers_late_epochs else 0,
             parents={parent.id: parent.checkpoint for parent in self.plan.parents(params)},
         )
         self.records.append(record)
         self._save(record)
         self._mlflow.mirror(record)
         return record
+
+    def _standard_error(self) -> float:
+        """Of the difference between two epochs that disagree on a twentieth of the validation images."""
+        return (0.05 / self.run.data.manifest.counts["val"]) ** 0.5
 
     def spec(self, record: TrialRecord) -> TrialSpec:
         """For a worker to take the trial on from its last recorded epoch."""
@@ -81,6 +86,8 @@ class Recorder:
             cache=config.data.cache,
             folder=self._folder(record),
             method=plan.method(record.params),
+            labels=plan.labels,
+            metric=config.metric,
             seed=record.seed,
             epochs=self.length(record),
             epochs_done=len(record.epochs),
@@ -176,4 +183,4 @@ def describe(record: TrialRecord, epochs: int) -> str:
         return f"  {record.id}  {record.state}: {record.error}  ({params})"
     cut = "stopped at" if record.stop_after else "time budget: ended at"
     early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
-    return f"  {record.id}  val {record.best.val_accuracy:6.1%}  {params}{early}"
+    return f"  {record.id}  val {record.best.score:6.1%}  {params}{early}"

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
@@ -15,18 +16,21 @@ from orchestrator.errors import root_cause
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import Source, read_content
 from orchestrator.tracking.tracker import Tracker
+from trainables import metrics
 from trainables.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
-TRUSTED_VAL = "trusted_val"
+TRUSTED_VAL, METRIC = "trusted_val", "metric"
 
 
 class Registry:
     def __init__(self, tracker: Tracker) -> None:
         self.tracker, self.client, self.name = tracker, tracker.client, tracker.name
 
-    def add_version(self, folder: Path, manifest: Manifest, score: float) -> ModelVersion:
+    def add_version(
+        self, folder: Path, manifest: Manifest, score: float, metric: metrics.Metric = "accuracy"
+    ) -> ModelVersion:
         """Upload a saved model to the parent run, register it, and point `latest-run` at it."""
         run_id = self.tracker.run_id
         # A run that was interrupted may have its version, whose files must then stay as they are.
@@ -46,6 +50,7 @@ class Registry:
             # A fingerprint, because a thousand class names do not fit in a tag.
             CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
             SCORE: str(score),
+            METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
@@ -72,11 +77,12 @@ class Registry:
         if champion.tags.get(CLASSES) != version.tags[CLASSES]:
             return False, f"{stays}: the two have different classes."
 
-        if champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]:
+        metric = _metric(version)
+        if (champion.tags.get(VAL_FINGERPRINT), _metric(champion)) == (version.tags[VAL_FINGERPRINT], metric):
             to_beat = float(champion.tags[SCORE])
         else:
             try:
-                to_beat = self._accuracy(champion, val)
+                to_beat = self._accuracy(champion, val, metric)
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
         score = float(version.tags[SCORE])
@@ -85,16 +91,21 @@ class Registry:
             return True, f"It is the new champion, with {figures} on the same validation images."
         return False, f"{stays}: this one has {figures} on the same validation images."
 
-    def _accuracy(self, version: ModelVersion, val: Source) -> float:
+    def _accuracy(self, version: ModelVersion, val: Source, metric: metrics.Metric) -> float:
         """Score a registered model on the original images, since its preprocessing may differ from ours."""
         with tempfile.TemporaryDirectory() as scratch:
             repository = get_artifact_repository(str(version.source), tracking_uri=self.tracker.uri)
             model = mlflow.pyfunc.load_model(repository.download_artifacts("", scratch))
-        hits = []
+        pairs = []
         for sample in val:
             try:
                 predicted = model.predict(pd.DataFrame({"image": [read_content(sample.content)]}))["label"][0]
             except (DecodeError, MlflowException):  # Unreadable, so preparation skipped it too.
                 continue
-            hits.append(predicted == sample.label)
-        return sum(hits) / len(hits)
+            pairs.append((predicted, sample.label))
+        predicted_N, labels_N = np.unique(np.array(pairs), return_inverse=True)[1].reshape(len(pairs), -1).T
+        return metrics.score(predicted_N, labels_N, metric)
+
+
+def _metric(version: ModelVersion) -> metrics.Metric:
+    return "balanced_accuracy" if version.tags.get(METRIC) == "balanced_accuracy" else "accuracy"

@@ -47,7 +47,7 @@ class TrialRuns:
     def _send_curves(self, name: str, epochs: Sequence[EpochResult]) -> None:
         points = []
         for result in epochs[self._epochs_sent[name] :]:
-            values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"})
+            values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"}, exclude_none=True)
             values |= {f"kept_features_{n}": kept for n, kept in enumerate(result.kept_features, 1)}
             points += as_metrics(values, result.epoch, result.ended_at)
         if points:

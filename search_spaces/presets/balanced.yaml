@@ -10,3 +10,10 @@ stage_one:
 stage_two:
   trials: 6
   epochs: 10
+relabel:
+  rounds: 3
+  trials: 2
+  epochs: 100
+  learning_rate: 0.2
+  distortion: {cutout: 0.4, jitter: 0.3}
+audit: {folds: 4, epochs: 30}

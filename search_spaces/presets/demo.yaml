@@ -9,3 +9,5 @@ stage_one:
 stage_two:
   trials: 4
   epochs: 4
+relabel: {rounds: 1, trials: 2, epochs: 30}
+audit: {folds: 4, epochs: 15}

@@ -10,4 +10,6 @@ stage_one:
 stage_two:
   trials: 2
   epochs: 1
+relabel: {rounds: 1, trials: 1, epochs: 2}
 ensemble: {max_members: 2}
+audit: {folds: 2, epochs: 3}

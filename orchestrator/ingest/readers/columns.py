@@ -17,6 +17,15 @@ IMAGE_COLUMNS = (
 )
 # A wrong guess here could. So `label` wins, and any other must be the only one in the table.
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "target", "fine_label", "given_label")
+# In a table of predictions, these outrank the usual names, which may then hold the given labels.
+PREDICTION_COLUMNS = (
+    "prediction",
+    "predicted",
+    "predicted_label",
+    "predicted_class",
+    "pred",
+    "suggested_label",
+)
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data_set", "dataset", "usage")
 
 
@@ -35,6 +44,7 @@ class TableOptions:
     trusted: bool = False
     """The two columns were named for the training table, so they serve only if no usual name does."""
     trusted_label_column: str | None = None
+    of_predictions: bool = False
 
     def folder(self, table: Place) -> Place:
         """What the table's relative paths start from."""
@@ -43,21 +53,27 @@ class TableOptions:
     def images(self, names: Sequence[str]) -> list[str]:
         """The columns that may hold the images, the likeliest first."""
         named = _named(names, [self.image_column]) if self.image_column else []
-        return named if self.image_column and not self.trusted else named + _named(names, IMAGE_COLUMNS)
+        usual = _named(names, ("id", *IMAGE_COLUMNS) if self.of_predictions else IMAGE_COLUMNS)
+        return named if self.image_column and not self.trusted else named + usual
 
     def labels(self, names: Sequence[str]) -> list[str]:
         if exact := self._exact_label_column:
             return _named(names, [exact])
+        if self.of_predictions and (predicted := _named(names, PREDICTION_COLUMNS)):
+            return predicted
         usual = _named(names, LABEL_COLUMNS[:1]) or _named(names, LABEL_COLUMNS)
         return usual or _named(names, [self.label_column] if self.label_column else [])
 
     def find(self, names: Sequence[str], table: Place) -> Columns:
         images, labels = self.images(names), self.labels(names)
         flag = "--set data.trusted_label_column=NAME" if self.trusted else "--label-column"
+        image_flag = "--image-column"
+        if self.of_predictions:
+            flag, image_flag = (f"--set pre_cleaning.{column}_column=NAME" for column in ("label", "id"))
         has = f"Its header names: {', '.join(filter(None, names[:30]))}."
         if not images:
             what = f"column {self.image_column!r}" if self.image_column else "column such as image or path"
-            raise InputError(f"{table} has no {what}. {has} Name the images' with --image-column.")
+            raise InputError(f"{table} has no {what}. {has} Name the images' with {image_flag}.")
         if not labels:
             exact = self._exact_label_column
             what = f"column {exact!r}" if exact else "column such as label or class"

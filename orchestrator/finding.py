@@ -1,0 +1,54 @@
+"""Which run a command means: a new one, or one to continue."""
+
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.backbone import Network
+from orchestrator.config import Config, format_1, locations
+from orchestrator.config.loading import changed, flatten, preset_defaults
+from orchestrator.pre_cleaning import Outside
+from orchestrator.run_folder import STATE_FILE, RunState, first_fitting
+from trainables.shards import PreparedData
+from trainables.storage import Location
+
+Identify = Callable[[Config], dict[str, Any]]
+
+
+def find_run(
+    config: Config, data: PreparedData, network: Network, outside: Outside | None
+) -> tuple[Config, Location, dict[str, Any]]:
+    """The run's config, folder and identity."""
+
+    def identify(config: Config) -> dict[str, Any]:
+        unlabelled, predictions = data.folder.name.partition("-")[2], outside.identity if outside else None
+        fingerprints = data.manifest.fingerprint, network.fingerprint, network.code
+        return locations.run_identity(config, *fingerprints, unlabelled, predictions)
+
+    config, folder = _as_it_began(config, identify)
+    if outside and not (folder / STATE_FILE).exists():
+        outside.try_out()  # Once the run has begun, its folder would refuse another model.
+    return config, folder, identify(config)
+
+
+def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
+    """A run that this same command began under the defaults of format 1 goes on under those."""
+    given, today = dict(flatten(config.model_dump())), preset_defaults(config.preset)
+    unset = {k: v for k, v in format_1.defaults(config.preset).items() if k in given and given[k] == today[k]}
+    folder = _folder(config, identify)
+    if not config.out and not (folder / STATE_FILE).exists():
+        as_before = changed(config, unset)
+        if (_folder(as_before, identify) / STATE_FILE).exists():
+            return as_before, _folder(as_before, identify)
+    elif (folder / STATE_FILE).exists():
+        state = RunState.read(folder / STATE_FILE)
+        stored = format_1.OFF | state.identity | state.effort
+        as_before = changed(config, {key: value for key, value in unset.items() if stored.get(key) == value})
+        if state.config_format == 1 and identify(as_before) == state.identity:
+            return as_before, folder
+    return config, folder
+
+
+def _folder(config: Config, identify: Identify) -> Location:
+    return config.out or first_fitting(
+        locations.out_folder(config, identify(config)), locations.run_effort(config)
+    )

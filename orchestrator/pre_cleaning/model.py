@@ -1,0 +1,115 @@
+"""Predictions by an MLflow model, which sees each image's original file. Loading a model runs its code."""
+
+import io
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import mlflow.artifacts
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from orchestrator.config import Config, locations
+from orchestrator.errors import InputError, root_cause
+from orchestrator.ingest.findings import FINDINGS_FILE, Findings
+from orchestrator.ingest.readers.columns import label_text
+from orchestrator.ingest.source import Source, class_name, read_content
+from orchestrator.pre_cleaning.table import class_numbers
+from orchestrator.run import Run
+from orchestrator.tasks import explaining_failure, on_workers
+from orchestrator.tracking.connection import client_settings, is_server
+from trainables.files import write_atomically
+from trainables.shards import UNLABELLED, PreparedData
+from trainables.storage import Location
+
+IMAGES_TO_TRY, IMAGES_A_CALL, IMAGES_A_TASK = 8, 64, 512
+
+
+class OutsideModel:
+    def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
+        self.identity = self._uri = str(config.pre_cleaning.source)
+        self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
+        # Ids can repeat. Without those of skipped images, the source and the split have the same rows.
+        skipped = {
+            item.id for item in Findings.read(data.folder / FINDINGS_FILE).skipped if item.split == "train"
+        }
+        self._images = train.select(np.array([id not in skipped for id in train.ids.to_pylist()]))
+        self._is_predicted_N = np.array(
+            [id not in skipped for id in data.split("train").index["id"].to_pylist()]
+        )
+
+    def try_out(self) -> None:
+        """On a few images, before the run begins."""
+        images = list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                names = _predict(_unpack(self._archive, scratch), images)
+        except Exception as error:  # A store, or somebody else's model, can fail in any way.
+            cause = f"Cannot use the model {self._uri} for Pre-Cleaning: {root_cause(error)}"
+            raise InputError(locations.without_credentials(cause)) from None
+        class_numbers(names, self._classes, self._uri)
+
+    def predict(self, run: Run) -> NDArray[np.int64]:
+        archive, labels_N = (
+            run.folder.targets / "outside-model.zip",
+            np.full(len(self._is_predicted_N), UNLABELLED),
+        )
+        write_atomically(archive, self._archive)
+        rows_M, starts = np.flatnonzero(self._is_predicted_N), range(0, len(self._images), IMAGES_A_TASK)
+        contents: Iterator[bytes] = map(read_content, self._images.contents())
+        jobs = (partial(_on_worker, archive, list(islice(contents, IMAGES_A_TASK))) for _ in starts)
+        with (
+            run.terminal.progress("Pre-Cleaning", len(rows_M)) as advance,
+            explaining_failure(run, "Pre-Cleaning"),
+        ):
+            for position, names in on_workers(run, jobs, len(starts)):
+                labels_N[rows_M[starts[position] :][: len(names)]] = class_numbers(
+                    names, self._classes, self._uri
+                )
+                advance(len(names))
+        archive.unlink()
+        return labels_N
+
+    @cached_property
+    def _archive(self) -> bytes:
+        store = locations.without_credentials(self._store) if is_server(self._store) else self._store
+        with tempfile.TemporaryDirectory() as scratch, client_settings(self._store):
+            folder = mlflow.artifacts.download_artifacts(
+                self._uri, dst_path=f"{scratch}/model", tracking_uri=store, registry_uri=store
+            )
+            return Path(shutil.make_archive(f"{scratch}/archive", "zip", folder)).read_bytes()
+
+
+def _unpack(archive: bytes, folder: str) -> Any:
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    return mlflow.pyfunc.load_model(folder)
+
+
+@lru_cache(maxsize=1)
+def _loaded(archive: Location) -> tuple[Any, object]:
+    """With its folder, which lasts as long as it is held."""
+    scratch = tempfile.TemporaryDirectory()
+    return _unpack(archive.read_bytes(), scratch.name), scratch
+
+
+def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, float]) -> list[str | None]:
+    return _predict(_loaded(archive)[0], images)
+
+
+def _predict(model: Any, images: Sequence[bytes]) -> list[str | None]:
+    names = []
+    for start in range(0, len(images), IMAGES_A_CALL):
+        batch = images[start : start + IMAGES_A_CALL]
+        answer = pd.DataFrame(model.predict(pd.DataFrame({"image": batch})))
+        if len(answer) != len(batch) or ("label" not in answer and answer.shape[1] != 1):
+            raise ValueError("it must return one class for each image, alone or in a column named label")
+        labels = answer["label"] if "label" in answer else answer.iloc[:, 0]
+        names += [class_name(label_text(label)) for label in labels.tolist()]
+    return names

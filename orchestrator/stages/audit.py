@@ -1,0 +1,91 @@
+"""The audit step: each given label is judged by a network that never saw the image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.audit import write_label_issues, write_noise_matrix
+from orchestrator.config.schema import EarlyStopping
+from orchestrator.run import Run
+from orchestrator.stages.beliefs import ask, judge, teach
+from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.relabel import compression_of
+from orchestrator.stages.supervised import member_spec
+from orchestrator.sweep.ledger import TrialRecord
+from orchestrator.sweep.plan import SweepPlan
+from orchestrator.sweep.tuning import run_sweep
+from search_spaces.stages import Params
+from trainables.noise import Beliefs
+from trainables.ray_adapter import Rows
+from trainables.sampling import fold_rows
+from trainables.specs import EnsembleSpec, Relabelling
+
+IN_SAMPLE = (
+    "The labels were judged by the final model, which trained on them, so wrong ones that it memorised "
+    "are missed."
+)
+
+
+@dataclass(frozen=True)
+class Audit:
+    noise_rate: float
+    flagged: int
+    is_out_of_fold: bool
+
+
+def audit_labels(run: Run, choice: Choice) -> Audit:
+    """Writes `label_issues.csv` and `noise_matrix.csv`."""
+    manifest, train = run.data.manifest, run.data.split("train").with_labels(run.given_labels)
+    folds = min(run.config.audit.folds, len(train))
+    records = _train_folds(run, choice, folds) if folds else []
+    questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
+    order = np.arange(len(train))
+    if is_out_of_fold := 0 < len(records) == folds:
+        questions = [(EnsembleSpec(checkpoints={run.checkpoint(r): 1}), (r.number, folds)) for r in records]
+        order = np.concatenate(
+            [fold_rows(train.labels, record.number, folds) for record in records]
+        ).argsort()
+
+    # Held-out images came with the training data, so they are audited too. No network trained on them.
+    held_out: Sequence[tuple[EnsembleSpec, Rows]] = [] if manifest.trusted_val else [(choice.ensemble, "val")]
+    answers = ask(run, [*questions, *held_out], run.given_labels)
+    beliefs = Beliefs.join(Beliefs.join(*answers[: len(questions)]).take(order), *answers[len(questions) :])
+    audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
+    verdict = judge(run, beliefs, audited.labels)
+
+    flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
+    write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
+    # Without trusted labels, the model's own errors cannot be told from wrong labels.
+    return Audit(verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy, flagged, is_out_of_fold)
+
+
+def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
+    """New networks, each without one fold. They learn the other images' likely true classes."""
+    settings, beliefs = run.config.relabel, teach(run, choice.ensemble, "audit")
+    shared = compression_of(choice.best_of_step["stage_one"].params) | {
+        "learning_rate": settings.learning_rate
+    }
+
+    def method(params: Params) -> Relabelling:
+        member, left_out = member_spec(run, params), (params["fold"], folds)
+        return Relabelling(member=member, weights=run.weights, teacher=beliefs, left_out=left_out)
+
+    plan = SweepPlan(
+        step="audit",
+        trials=folds,
+        epochs=run.config.audit.epochs,
+        schedule=settings.schedule,
+        early_stopping=EarlyStopping(enabled=False),
+        suggest=lambda trial: {"fold": trial.number} | shared,
+        method=method,
+        labels=run.given_labels,
+        keep=folds,
+        prefers_late_epochs=True,
+        may_diverge=True,
+        may_be_skipped=True,
+        needs_every_trial=True,
+    )
+    records = run_sweep(run, plan)
+    beliefs.unlink(missing_ok=True)
+    return records

@@ -1,0 +1,51 @@
+"""Labels that stand in for the prepared ones: spoiled for an experiment, or pre-cleaned by another model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator import synthetic_noise
+from orchestrator.pre_cleaning import Outside
+from orchestrator.run import Run
+from trainables.shards import UNLABELLED, write_labels
+
+IMAGES_A_BATCH = 1024
+
+
+def settle_labels(run: Run, outside: Outside | None = None) -> None:
+    """Write the files that `run.given_labels` and `run.cleaned_labels` name, unless an earlier driver did."""
+    train, state = run.data.split("train"), run.folder.state
+    if run.given_labels and not run.given_labels.exists():
+        given_N = _spoil(run)
+        state.notes["noise"] = (
+            f"Synthetic noise ({run.config.noise.kind}) changed {(given_N != train.labels).mean():.1%} "
+            "of the training labels."
+        )
+        _store(run, "noise", given_N)
+    if outside and run.cleaned_labels and not run.cleaned_labels.exists():
+        given_N, predicted_N = train.with_labels(run.given_labels).labels, outside.predict(run)
+        cleaned_N = np.where(predicted_N == UNLABELLED, given_N, predicted_N)
+        note = f"Pre-Cleaning changed {(cleaned_N != given_N).sum():,} of the {len(train):,} training labels."
+        if missing := (predicted_N == UNLABELLED).sum():
+            note += f" Images with no prediction keep their given label: {missing:,}."
+        state.notes["pre_cleaning"] = note
+        _store(run, "pre_cleaning", cleaned_N)
+
+
+def _store(run: Run, note: str, labels_N: NDArray[np.int64]) -> None:
+    run.terminal.say(run.folder.state.notes[note])
+    run.folder.save_state()
+    write_labels(run.folder.spoiled_labels if note == "noise" else run.folder.pre_cleaned_labels, labels_N)
+
+
+def _spoil(run: Run) -> NDArray[np.int64]:
+    noise, train, classes = run.config.noise, run.data.split("train"), run.data.manifest.classes
+    random = np.random.default_rng(run.config.seed if noise.seed is None else noise.seed)
+    if noise.kind == "class_map":
+        return synthetic_noise.mapped(train.labels, noise.numbered_map(classes), noise.rate, random)
+    if noise.kind == "instance":
+        batches = np.array_split(np.arange(len(train)), 1 + len(train) // IMAGES_A_BATCH)
+        return synthetic_noise.instance_dependent(
+            train.labels, len(classes), noise.rate, random, map(train.gather, batches)
+        )
+    spoil = synthetic_noise.symmetric if noise.kind == "symmetric" else synthetic_noise.redrawn
+    return spoil(train.labels, len(classes), noise.rate, random)

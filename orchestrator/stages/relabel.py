@@ -1,0 +1,85 @@
+"""Relabel rounds: the best networks so far train on, with targets from the calibrated ensemble."""
+
+from optuna import Trial
+
+from orchestrator.config.schema import EarlyStopping
+from orchestrator.run import Run
+from orchestrator.stages.beliefs import teach
+from orchestrator.stages.ensemble import Steps, Teacher, choose_teacher
+from orchestrator.stages.supervised import member_spec
+from orchestrator.sweep.ledger import TrialRecord, ranked
+from orchestrator.sweep.plan import SweepPlan
+from orchestrator.sweep.tuning import run_sweep
+from search_spaces.stages import Params
+from trainables.specs import Relabelling
+
+COMPRESSION_KEYS = ("compression", "sigma", "p")
+
+
+def round_name(number: int) -> str:
+    return f"relabel_{number}"
+
+
+def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
+    """Go on while each round improves the ensemble's validation score. Returns all trials, best first."""
+    records: list[TrialRecord] = []
+    to_beat = -1.0
+    for number in range(1, run.config.relabel.rounds + 1):
+        steps = {**earlier, "relabel": records}
+        teacher = choose_teacher(run, steps)
+        if teacher.score <= to_beat:
+            run.terminal.say(f"Relabelling stops: round {number - 1} did not improve on validation.")
+            break
+        if not (trained := _train_round(run, number, teacher, steps)):
+            break
+        records, to_beat = ranked([*records, *trained]), teacher.score
+    return records
+
+
+def compression_of(params: Params) -> Params:
+    return {key: params[key] for key in COMPRESSION_KEYS if key in params}
+
+
+def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[TrialRecord]:
+    """Each trial continues one network, the teacher's own first, with its compression and cross-entropy."""
+    settings, step = run.config.relabel, round_name(number)
+    by_id = {record.id: record for records in steps.values() for record in records}
+    best_first = dict.fromkeys(r.id for r in [*teacher.trials, *ranked(by_id.values())] if r.checkpoint)
+    starts = [(by_id[id], member) for id in best_first for member in range(by_id[id].members)]
+    beliefs = teach(run, teacher.ensemble, step)
+
+    def suggest(trial: Trial) -> Params:
+        record, member = starts[trial.number % len(starts)]
+        origin = by_id[list(record.parents)[member]] if record.members > 1 else record
+        start = {"start": record.id, "member": member}
+        return start | compression_of(origin.params) | {"learning_rate": settings.learning_rate}
+
+    def method(params: Params) -> Relabelling:
+        return Relabelling(
+            member=member_spec(run, params),
+            start=(run.checkpoint(by_id[params["start"]]), params["member"]),
+            teacher=beliefs,
+            refresh=settings.refresh,
+            mixup_alpha=settings.mixup_alpha,
+            distortion=settings.distortion,
+        )
+
+    plan = SweepPlan(
+        step=step,
+        trials=settings.trials,
+        epochs=settings.epochs,
+        schedule=settings.schedule,
+        early_stopping=EarlyStopping(enabled=False),
+        suggest=suggest,
+        method=method,
+        parents=lambda params: [by_id[params["start"]]],
+        labels=run.given_labels,
+        keep=settings.trials,
+        prefers_late_epochs=True,
+        may_diverge=True,
+        time_share=run.time_share("relabel" if number < settings.rounds else "last_relabel"),
+        may_be_skipped=True,
+    )
+    records = run_sweep(run, plan)
+    beliefs.unlink(missing_ok=True)
+    return records
