@@ -19,13 +19,12 @@ from pathlib import Path
 
 import typer
 
-from benchmarks.integrity import epochs_of, find_damage, results_of, trials_of, worker_of
+from benchmarks.integrity import STEPS, epochs_of, find_damage, results_of, trials_of, worker_of
 from benchmarks.loopback import NO_OUTSIDE_CONTACT, Servers, family, survivors, wait_until
 from orchestrator.run_folder import RunState
 from trainables.storage import Location, location_of
 
 app = typer.Typer(add_completion=False)
-STEPS = ("baseline", "stage_one", "stage_two", "ensemble", "register")
 OUTAGE_SECONDS = 60
 
 
@@ -50,7 +49,7 @@ def step_under_way(out: Path) -> str:
     if not (out / "ledger").exists():
         return "start-up"
     finished = RunState.read(out / "run.json").finished_steps
-    return next((step for step in STEPS if step not in finished), "conclusion")
+    return next((step for step in (*STEPS, "ensemble", "register") if step not in finished), "conclusion")
 
 
 def progress(out: Path) -> int:
@@ -65,6 +64,7 @@ def progress(out: Path) -> int:
 def driver(kills: int = 20, seed: int = 0) -> None:
     """Each kill is at a random moment of the undisturbed run, counted from its progress by then."""
     settings = {"stage_one.trials": 7, "stage_one.epochs": 8, "stage_two.trials": 3, "stage_two.epochs": 3}
+    settings |= {"relabel.epochs": 10, "audit.epochs": 4}
     draw, landed, problems, runs, orphans = random.Random(seed), Counter[str](), [], 0, []
     with tempfile.TemporaryDirectory() as scratch:
         uri, reference = f"sqlite:///{scratch}/mlflow.db", Path(scratch, "reference")

@@ -10,7 +10,7 @@ from orchestrator.summary import Summary
 from orchestrator.sweep.ledger import Ledger, TrialRecord
 from trainables.storage import Location, files_in
 
-STEPS = ("baseline", "stage_one", "stage_two")
+STEPS = ("baseline", "stage_one", "stage_two", "relabel_1", "audit")
 
 # The fields of an epoch's result that differ between two runs of the same trial.
 TIMES = {"seconds", "training_seconds", "ended_at"}
@@ -41,7 +41,8 @@ def find_damage(out: Location, tracking_uri: str) -> Iterator[str]:
     client, name = MlflowClient(tracking_uri, tracking_uri), Summary.read(out / "summary.json").model.name
     experiment: Any = client.get_experiment_by_name(name)
     runs, records = client.search_runs([experiment.experiment_id]), trials_of(out)
-    expected = [out.name, *STEPS, "ensemble", "register", *(record.id for record in records)]
+    steps = {record.step for record in records}
+    expected = [out.name, *steps, "ensemble", "register", *(record.id for record in records)]
     found = Counter(run.info.run_name for run in runs)
     if found != Counter(expected):
         yield f"MLflow has the runs {sorted(found.elements())}"

@@ -24,7 +24,7 @@ from orchestrator.sweep.ledger import Ledger
 def measure(trials: int, epochs: int, runner: str) -> str:
     settings = {"stage_one.trials": trials, "stage_one.epochs": epochs, "resources.runner": runner}
     settings |= {"training.max_steps_per_epoch": 1, "stage_one.early_stopping.enabled": False}
-    settings |= {"stage_two.trials": 1, "stage_two.epochs": 1}
+    settings |= {"stage_two.trials": 1, "stage_two.epochs": 1, "relabel.rounds": 0, "audit.folds": 0}
     with tempfile.TemporaryDirectory() as scratch:
         out, memory = Path(scratch, "run"), 0
         driver = psutil.Popen(

@@ -26,6 +26,7 @@ def measure_sweep(data: Path, scratch: Path, settings: dict[str, Any], on_gpu: b
     on_cores = {"gpus_per_worker": 0, "cpus_per_worker": 1, "max_concurrent_trials": CORES}
     settings = settings | {f"resources.{k}": v for k, v in ({"max_gpus": 1} if on_gpu else on_cores).items()}
     settings |= {"stage_one.early_stopping.enabled": False, "stage_two.trials": 1, "stage_two.epochs": 1}
+    settings |= {"relabel.rounds": 0, "audit.folds": 0}
     settings |= {"data.cache": scratch / "cache", "tracking_uri": f"sqlite:///{scratch}/mlflow.db"}
     out = scratch / "run"
     options = ["--train", str(data / "train"), "--val", str(data / "val"), "--out", str(out)]

@@ -50,7 +50,7 @@ def instance_dependent(
     values_ND = np.concatenate([_thumbnails(batch) for batch in images])
     values_ND /= np.linalg.norm(values_ND, axis=1, keepdims=True).clip(min=1e-12)
     reach = min(rate, 1 - rate) / SPREAD_OF_INSTANCE_RATES or 1e-9  # The same on both sides keeps the mean.
-    chances_N = truncnorm.rvs(-reach, reach, rate, SPREAD_OF_INSTANCE_RATES, len(labels_N), random)
+    chances_N = truncnorm(-reach, reach, rate, SPREAD_OF_INSTANCE_RATES).rvs(len(labels_N), random)
     is_wrong_N, given_N = random.random(len(labels_N)) < chances_N, labels_N.copy()
     for label in range(classes):
         rows = np.flatnonzero(is_wrong_N & (labels_N == label))

@@ -57,9 +57,9 @@ def open_source(location, **options):
     return open_split(place_of(location), TableOptions(**options))
 
 
-def prepare_paths(cache, size=12, **settings):
+def prepare_paths(cache, size=12, use_unlabelled=False, **settings):
     data = Data(**settings)
-    return prepare(open_dataset(data, Terminal()), size, data, cache, Terminal())
+    return prepare(open_dataset(data, Terminal(), use_unlabelled), size, data, cache, Terminal())
 
 
 def write_parquet(path, names=None, /, **columns):

@@ -156,8 +156,10 @@ class TrainingLoop:
                     f"the loss or the predictions stopped being finite in epoch {self.epoch}, "
                     f"with a learning rate of {self.spec.learning_rate:.3g}"
                 )
-            if self.relabeller and self.epoch < self.epochs:
-                self.relabeller.refresh(self.epoch, self.step.members, probabilities_NC, self.half)
+            if self.relabeller:
+                self.relabeller.refresh(
+                    self.epoch, self.epochs, self.step.members, probabilities_NC, self.half
+                )
             predicted_N = probabilities_NC.argmax(1)
             in_metric = score(predicted_N, self.val.labels, self.spec.metric)
             self.best_val_accuracy = max(self.best_val_accuracy, in_metric)

@@ -20,6 +20,8 @@ from trainables.storage import Location
 FORMAT = 1
 MOST_CANDIDATES = 16
 EM_ROUNDS = 30
+# Below a half: people and networks err on the same hard images, which makes a wrong label look likelier.
+DOUBT_THAT_FLAGS = 0.3
 
 Labels = NDArray[np.int64]
 
@@ -77,12 +79,13 @@ class Verdict:
 
 
 def judge(beliefs: Beliefs, labels_N: Labels, classes: int) -> Verdict:
-    """A label stands unless it is more likely wrong than right. Then the likeliest other is suggested."""
+    """Where a label is in enough doubt, the likeliest other is suggested."""
     noise = fit_noise(beliefs, labels_N, classes)
     is_given_NK, posterior_NK = beliefs.classes_NK == labels_N[:, None], noise.posterior.probabilities_NK
     of_given_N = (posterior_NK * is_given_NK).sum(1)
     others_N = beliefs.classes_NK[np.arange(len(beliefs)), np.where(is_given_NK, -1, posterior_NK).argmax(1)]
-    return Verdict(noise.counts_CC, Predictions(np.where(of_given_N < 0.5, others_N, labels_N), of_given_N))
+    suggested_N = np.where(1 - of_given_N > DOUBT_THAT_FLAGS, others_N, labels_N)
+    return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N))
 
 
 def fit_noise(beliefs: Beliefs, labels_N: Labels, classes: int) -> NoiseModel:

@@ -41,12 +41,14 @@ class Relabeller:
     def refresh(
         self,
         epoch: int,
+        epochs: int,
         members: Sequence[Member],
         val_probabilities_NC: np.ndarray,
         half: torch.dtype | None,
     ) -> None:
         """After an epoch: blend in what the network now believes."""
-        if not self._method.refresh or epoch % self._epochs_a_pass:
+        is_due = self._method.refresh_from * epochs <= epoch < epochs and not epoch % self._epochs_a_pass
+        if not (self._method.refresh and is_due):
             return
         team, rows = self._team, np.array(self._team.share(len(self.beliefs)), np.int64)
         believer = Believer(Ensemble(members), val_probabilities_NC, self._data, team.device)

@@ -125,6 +125,7 @@ class Relabelling(Supervised):
     refresh: Share = Field(
         default=0, description="The weight of the network's own beliefs, after each epoch."
     )
+    refresh_from: Share = Field(default=0, description="Share of the epochs that come before any refresh.")
     distortion: Distortion = Distortion()
     start: tuple[Location, int] | None = Field(default=None, description="A checkpoint, and a member of it.")
     left_out: tuple[int, int] | None = Field(default=None, description="Never see fold I of so many.")
@@ -134,7 +135,7 @@ class TrialSpec(Spec):
     data: Location = Field(description="Folder of the prepared data, or of its features.")
     cache: Path | None = Field(default=None, description="Where a node keeps data that it fetched from S3.")
     folder: Location = Field(description="Where the trial writes.")
-    method: Supervised | CoTeaching | Relabelling
+    method: Relabelling | Supervised | CoTeaching  # A subclass comes first, or JSON would lose its fields.
     labels: Location | None = Field(
         default=None, description="A file that replaces the train split's labels."
     )

@@ -28,7 +28,5 @@ def without_unused(settings: dict[str, Any]) -> dict[str, Any]:
     """A part that is off leaves no trace in a run's identity, which is then what format 1 stored."""
     off = {key for key, value in OFF.items() if settings[key] == value}
     sections = {key.partition(".")[0] for key in off} & {"relabel", "audit", "noise", "pre_cleaning"}
-    if "audit" not in sections:  # Its trials train as those of a relabel round do.
-        sections.discard("relabel")
     kept = {k: v for k, v in settings.items() if k not in off and k.partition(".")[0] not in sections}
     return kept | {"format": 1}

@@ -48,7 +48,7 @@ def load_config(
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone
-    cases = {"demo": is_demo, "fine-tuning": backbone.is_fine_tuned}
+    cases = {"demo": is_demo, "fine-tuning": backbone.is_fine_tuned, "frozen": backbone.frozen}
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])
     return _validate(under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over)

@@ -6,10 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    field_validator,
+    model_validator,
+)
 
 from cluster.sizing import Resources
 from orchestrator.errors import InputError
+from search_spaces.ranges import as_choices
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from trainables.backbones import BUILT_IN
 from trainables.metrics import Metric
@@ -174,13 +182,17 @@ class Relabel(Spec):
     epochs: int = Field(default=40, ge=1)
     learning_rate: float = Field(default=0.1, gt=0)
     schedule: Schedule = Schedule(warmup=0.1)
-    mixup_alpha: float = Field(default=0.4, ge=0)
-    distortion: Distortion = Distortion()
+    mixup_alpha: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
+        Field(default=(0.4, 0), description="The trials take these in turn.")
+    )
+    distortion: Distortion = Distortion(cutout=0.4)
     refresh: Share = Field(default=0.4, description="Weight of a network's own beliefs after each epoch.")
+    # While the learning rate is high, a network knows less than its teacher.
+    refresh_from: Share = Field(default=0.5, description="Share of the epochs that come before any refresh.")
 
 
 class Audit(Spec):
-    """Its networks have the learning rate and the schedule of a relabel round."""
+    """Its networks have the settings of stage one's best trial, less Mixup."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
     epochs: int = Field(default=10, ge=1)

@@ -10,7 +10,6 @@ from orchestrator.config.schema import EarlyStopping
 from orchestrator.run import Run
 from orchestrator.stages.beliefs import ask, judge, teach
 from orchestrator.stages.ensemble import Choice
-from orchestrator.stages.relabel import compression_of
 from orchestrator.stages.supervised import member_spec
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
@@ -62,10 +61,8 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
 
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
     """New networks, each without one fold. They learn the other images' likely true classes."""
-    settings, beliefs = run.config.relabel, teach(run, choice.ensemble, "audit")
-    shared = compression_of(choice.best_of_step["stage_one"].params) | {
-        "learning_rate": settings.learning_rate
-    }
+    beliefs = teach(run, choice.ensemble, "audit")
+    shared = {k: v for k, v in choice.best_of_step["stage_one"].params.items() if k != "mixup_alpha"}
 
     def method(params: Params) -> Relabelling:
         member, left_out = member_spec(run, params), (params["fold"], folds)
@@ -75,7 +72,7 @@ def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
         step="audit",
         trials=folds,
         epochs=run.config.audit.epochs,
-        schedule=settings.schedule,
+        schedule=run.config.stage_one.schedule,
         early_stopping=EarlyStopping(enabled=False),
         suggest=lambda trial: {"fold": trial.number} | shared,
         method=method,

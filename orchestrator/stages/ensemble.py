@@ -46,8 +46,9 @@ class Choice:
     def explain(self) -> list[str]:
         best, steps = self.trials[0], list(self.best_of_step)
         notes = []
-        if later := " and ".join(steps[steps.index(self.best_step) + 1 :]).replace("_", " ").capitalize():
-            notes.append(f"{later} did not beat {best.id} on validation, so the earlier model wins.")
+        if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
+            losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
+            notes.append(f"{losers} did not beat {best.id} on validation, so the earlier model wins.")
         extras = ["mirror images"] * self.ensemble.flip + ["class biases"] * bool(self.ensemble.correction)
         uses = f" It uses {' and '.join(extras)}." if extras else ""
         if others := ", ".join(record.id for record in self.trials[1:]):

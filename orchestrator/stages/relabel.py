@@ -36,10 +36,6 @@ def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     return records
 
 
-def compression_of(params: Params) -> Params:
-    return {key: params[key] for key in COMPRESSION_KEYS if key in params}
-
-
 def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[TrialRecord]:
     """Each trial continues one network, the teacher's own first, with its compression and cross-entropy."""
     settings, step = run.config.relabel, round_name(number)
@@ -51,8 +47,13 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
     def suggest(trial: Trial) -> Params:
         record, member = starts[trial.number % len(starts)]
         origin = by_id[list(record.parents)[member]] if record.members > 1 else record
-        start = {"start": record.id, "member": member}
-        return start | compression_of(origin.params) | {"learning_rate": settings.learning_rate}
+        return {
+            "start": record.id,
+            "member": member,
+            **{key: origin.params[key] for key in COMPRESSION_KEYS if key in origin.params},
+            "mixup_alpha": settings.mixup_alpha[trial.number % len(settings.mixup_alpha)],
+            "learning_rate": settings.learning_rate,
+        }
 
     def method(params: Params) -> Relabelling:
         return Relabelling(
@@ -60,7 +61,8 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
             start=(run.checkpoint(by_id[params["start"]]), params["member"]),
             teacher=beliefs,
             refresh=settings.refresh,
-            mixup_alpha=settings.mixup_alpha,
+            refresh_from=settings.refresh_from,
+            mixup_alpha=params["mixup_alpha"],
             distortion=settings.distortion,
         )
 

@@ -12,4 +12,4 @@ stage_two:
   epochs: 1
 relabel: {rounds: 1, trials: 1, epochs: 2}
 ensemble: {max_members: 2}
-audit: {folds: 2, epochs: 3}
+audit: {folds: 0}

@@ -47,20 +47,22 @@ def test_when_every_trial_diverges_nothing_is_registered(machine, data_options, 
 
 def test_stage_one_is_registered_though_the_other_steps_diverge(machine, data_options, tmp_path):
     settings = ["baseline.learning_rate=1e30", "stage_two.space.learning_rate=1e30", "stage_one.trials=2"]
+    settings += ["relabel.learning_rate=1e30"]
     result = machine.pipeline(*data_options, *(f"--set={x}" for x in settings), "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Stage two (Co-teaching) gave no model" in result.stdout
     summary = json.loads((tmp_path / "summary.json").read_text())
     empty = [step for step, row in summary["results"].items() if row["val_accuracy"] is None]
-    assert (empty, summary["best_step"]) == (["baseline", "stage_two"], "stage_one")
+    assert (empty, summary["best_step"]) == (["baseline", "stage_two", "relabel"], "stage_one")
+    assert not summary["audit_is_out_of_fold"] and "judged by the final model" in result.stdout
 
 
 def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, data_options, tmp_path):
     out = tmp_path / "out"
     options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]
-    options += ["--set", "stage_one.epochs=30", "--set", "stage_two={trials: 1, epochs: 30}"]
+    options += ["--set", "stage_one.epochs=30", "--set", "stage_two.trials=1", "--set", "relabel.epochs=30"]
     processes = {}
-    for trial, how, status in ("baseline-000", signal.SIGKILL, -9), ("stage_two-000", signal.SIGINT, 130):
+    for trial, how, status in ("baseline-000", signal.SIGKILL, -9), ("relabel_1-000", signal.SIGINT, 130):
         with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as driver:
             wait_until(lambda: epochs_of(out, trial) or driver.poll() is not None)  # noqa: B023
             processes[how] = family(driver.pid)
@@ -71,13 +73,14 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
 
     result = machine.pipeline(*options)
     assert result.returncode == 0, result.stderr
-    assert "Stage one: finished earlier" in result.stdout and "pairs it with the baseline" in result.stdout
+    assert "Stage two: finished earlier" in result.stdout and "pairs it with the baseline" in result.stdout
     assert list(find_damage(out, machine.tracking_uri)) == []
     assert [[bool(start.after_epoch) for start in record.attempts] for record in trials_of(out)] == [
         [False, True],
         [False],
+        [False],
         [False, True],
     ]
     summary = json.loads((out / "summary.json").read_text())
-    assert [row["test_accuracy"] for row in summary["results"].values()] == [None] * 4
+    assert [row["test_accuracy"] for row in summary["results"].values()] == [None] * 5
     wait_until(lambda: not survivors(processes[signal.SIGKILL]), 120)  # Ray's agents take a minute.

@@ -1,4 +1,4 @@
-"""A manifest with no trusted set, a user's frozen backbone, and a search on a subset."""
+"""A manifest with unlabelled rows and no trusted set, a user's frozen backbone, and a search on a subset."""
 
 import csv
 import json
@@ -21,6 +21,7 @@ COTEACH = Path(sys.executable).with_name("coteach")
 def run(machine, folders):
     shutil.copy(REPOSITORY / "tests/factories.py", machine.cwd / "my_networks.py")
     rows = [f"{file};{file.parent.name}" for file in sorted(folders.glob("train/*/*"))]
+    rows[1], rows[-1] = (row.rpartition(";")[0] + ";" for row in (rows[1], rows[-1]))
     (machine.cwd / "labels.csv").write_text("\r\n".join(["Photo;Vote", *rows, "=gone.png;007"]))
     data = [
         "--train",
@@ -52,7 +53,8 @@ def test_every_training_image_is_audited_or_listed_as_skipped(run):
         [row["id"] for row in csv.DictReader((run.out / name).read_text().splitlines())]
         for name in ("label_issues.csv", "skipped.csv")
     )
-    assert (len(set(audited)), skipped) == (150, ["'=gone.png"])
+    assert (len(set(audited)), len(skipped), skipped[0]) == (148, 3, "'=gone.png")
+    assert run.summary["unlabelled"] == 2
 
 
 def test_the_best_settings_of_the_subset_are_trained_again_on_all_images(run):

@@ -25,7 +25,7 @@ print((labels == [file.parent.name for file in files]).mean())
 
 @pytest.fixture(scope="module")
 def run(machine, data_options, folders):
-    options = [*data_options, "--test", folders / "test"]
+    options = [*data_options, "--test", folders / "test", "--set", "audit={folds: 2, epochs: 2}"]
     result = machine.pipeline(*options)
     assert result.returncode == 0, result.stderr
     (out,) = (machine.home / "coteach/runs").iterdir()
@@ -46,7 +46,7 @@ def test_the_summary_follows_the_contract(run, machine):
         "tracking_uri": machine.tracking_uri,
     }
     assert expected.items() <= summary["model"].items()
-    assert list(results) == ["baseline", "stage_one", "stage_two", "final"]
+    assert list(results) == ["baseline", "stage_one", "stage_two", "relabel", "final"]
     assert results["final"]["trials"][:1] == results[summary["best_step"]]["trials"]
     assert results["final"]["val_accuracy"] == max(result["val_accuracy"] for result in results.values())
     assert results["final"]["test_accuracy"] > 0.9
@@ -54,15 +54,22 @@ def test_the_summary_follows_the_contract(run, machine):
 
 def test_the_wrong_labels_come_first(run):
     rows = list(csv.DictReader((run.out / "label_issues.csv").read_text().splitlines()))
-    assert len(rows) == 150
+    assert len(rows) == 150 and run.summary["audit_is_out_of_fold"]
     assert sum("wrong" in row["id"] and row["flagged"] == "true" for row in rows[:30]) >= 28
+
+
+def test_the_noise_matrix_shows_which_class_is_taken_for_which(run):
+    rows = list(csv.DictReader((run.out / "noise_matrix.csv").read_text().splitlines()))
+    confused = {(row["true_label"], row["given_label"]): float(row["share"]) for row in rows}
+    for pair in ("007", "'=red"), ("'=red", "[blue]"), ("[blue]", "007"):
+        assert confused[pair] == pytest.approx(0.2, abs=0.06)
 
 
 def test_the_terminal_shows_results_and_none_of_rays_noise(run):
     shown = run.result.stdout
     assert run.result.stderr == ""
     assert "Stage two (Co-teaching)" in shown and "models:/colours@champion" in shown
-    assert len(shown.splitlines()) < 40
+    assert len(shown.splitlines()) < 50
     assert "A new study created" in (run.out / "run.log").read_text()
 
 
@@ -78,7 +85,7 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     runs = client.search_runs([client.get_experiment_by_name("colours").experiment_id])
     names = {item.info.run_id: item.info.run_name for item in runs}
     parents = {item.info.run_name: names.get(item.data.tags.get("mlflow.parentRunId")) for item in runs}
-    trials = {"baseline": 1, "stage_one": 3, "stage_two": 2}
+    trials = {"baseline": 1, "stage_one": 3, "stage_two": 2, "relabel_1": 1, "audit": 2}
     assert len(runs) == len(parents)
     assert parents == {
         run.out.name: None,
@@ -97,7 +104,14 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     )
     assert (run.out / pair["parent_2.checkpoint"]).is_file()
     artifacts = {file.path for file in client.list_artifacts(top.info.run_id)}
-    assert artifacts == {"config.yaml", "label_issues.csv", "model", "skipped.csv", "summary.json"}
+    assert artifacts == {
+        "config.yaml",
+        "label_issues.csv",
+        "noise_matrix.csv",
+        "model",
+        "skipped.csv",
+        "summary.json",
+    }
 
 
 def test_the_champion_loads_without_this_package_or_ray(run, machine, folders):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.audit import estimate_noise_rate, write_label_issues
+from orchestrator.audit import estimate_noise_rate, write_label_issues, write_noise_matrix
 from trainables.specs import Predictions
 
 
@@ -38,3 +38,13 @@ def test_the_noise_estimate_sees_through_the_models_own_errors(seed, noise, mode
         spoil(truth, noise), spoil(truth, model_error), val, spoil(val, model_error), 5
     )
     assert estimate == pytest.approx(noise, abs=0.03)
+
+
+def test_the_noise_matrix_lists_the_cells_that_hold_images(tmp_path):
+    write_noise_matrix(tmp_path / "matrix.csv", ["cat", "=1+1"], np.array([[7.5, 2.5], [0.1, 9.9]]))
+    assert list(csv.reader((tmp_path / "matrix.csv").read_text("utf-8").splitlines())) == [
+        ["true_label", "given_label", "images", "share"],
+        ["cat", "cat", "7.5", "0.7500"],
+        ["cat", "'=1+1", "2.5", "0.2500"],
+        ["'=1+1", "'=1+1", "9.9", "0.9900"],
+    ]

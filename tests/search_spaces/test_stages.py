@@ -85,3 +85,17 @@ def test_nearest_is_allowed_and_no_allowed_value_is_nearer(choices, value):
 def test_impossible_spaces_are_refused(space):
     with pytest.raises(ValueError, match=next(iter(space))):
         StageOneSpace(**space)
+
+
+@pytest.mark.parametrize(
+    ("noise", "allowed", "starts"),
+    [(0.4, (0.25, 0.55), [0.4, 0.5, 0.3]), (0, (0, 0.15), [0, 0.1]), (0.97, (0.75, 0.9), [0.9, 0.87])],
+)
+def test_the_noise_estimate_centres_the_forget_rates(noise, allowed, starts):
+    space = StageTwoSpace().around(noise)
+    assert bounds(space.forget_rate) == allowed
+    assert [point["forget_rate"] for point in space.starting_points(["a+b"], noise)] == pytest.approx(starts)
+
+
+def test_forget_rates_that_the_user_listed_stay():
+    assert StageTwoSpace(forget_rate=[0.1, 0.7]).around(0.4).forget_rate == (0.1, 0.7)

@@ -1,8 +1,8 @@
 import torch
 from torch.testing import assert_close
 
-from trainables.augmentation import crop_and_flip, mixup
-from trainables.specs import Augmentation
+from trainables.augmentation import crop_and_flip, distort, mixup
+from trainables.specs import Augmentation, Distortion
 
 
 def coordinates(count, side):
@@ -56,3 +56,21 @@ def test_mixup_blends_images_and_targets_alike_by_a_beta_weight():
     assert_close(mixed, torch.einsum("ij,jhwc->ihwc", targets, images.float()))
     assert_close(targets.sum(1), torch.ones(4))
     assert abs(torch.stack(weights).var() - 1 / (4 * (2 * 0.4 + 1))) < 0.01
+
+
+def test_cutout_fills_one_square_of_each_image_with_its_mean():
+    torch.manual_seed(0)
+    images = torch.randint(0, 2, (200, 10, 10, 3), dtype=torch.uint8) * 200
+    distorted = distort(images, Distortion(cutout=0.4))
+    changed = (distorted != images).all(3)
+    heights, widths = changed.any(2).sum(1), changed.any(1).sum(1)
+    assert torch.equal(changed.sum((1, 2)), heights * widths)
+    assert (heights.min(), heights.max(), widths.max()) == (2, 4, 4)
+    assert_close(distorted[0][changed[0]].unique(), images[0].float().mean()[None])
+
+
+def test_jitter_gives_each_image_its_own_brightness_within_its_bounds():
+    torch.manual_seed(0)
+    brightness = distort(torch.full((500, 2, 2, 3), 200, dtype=torch.uint8), Distortion(jitter=0.5))
+    assert 100 <= brightness.min() < 105 and brightness.max() == 255
+    assert_close(brightness.std((1, 2, 3)), torch.zeros(500))

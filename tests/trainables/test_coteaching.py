@@ -4,11 +4,13 @@ import math
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
 from tests.support import member_spec
-from trainables.coteaching import CoTeachingStep, kept_count, select_small_loss
+from trainables.coteaching import CoTeachingStep, kept_count, ranks_by_class, select_small_loss
 from trainables.members import Member
 from trainables.optimiser import Optimiser
 from trainables.specs import Training
@@ -91,3 +93,22 @@ def test_kept_count(images, forget_rate, kept):
 def test_different_architectures_are_refused():
     with pytest.raises(ValueError, match="same architecture"):
         CoTeachingStep(Member(member_spec()), Member(member_spec(image_size=16)), 0.2)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.floats(0, 5, width=32)), min_size=2, max_size=64),
+    st.floats(0, 0.9),
+)
+def test_selection_by_class_keeps_each_classs_share_and_its_smallest_losses(images, forget_rate):
+    labels, losses = map(torch.tensor, zip(*images, strict=True))
+    losses, count = losses + 10 * labels, kept_count(len(images), forget_rate)  # Class 3 is always hardest.
+    is_kept = torch.zeros(len(images), dtype=torch.bool)
+    is_kept[ranks_by_class(losses, labels).topk(count, largest=False).indices] = True
+    for label in labels.unique():
+        own = labels == label
+        share = count / len(images)
+        assert is_kept[own].sum() >= math.floor((share - 4 / len(images)) * own.sum())
+        assert count < 4 or is_kept[own].any()
+        assert all(
+            kept <= forgotten for kept in losses[own & is_kept] for forgotten in losses[own & ~is_kept]
+        )

@@ -4,7 +4,7 @@ import torch
 
 from tests.support import member_spec, trial_spec
 from tests.trainables import graph_on_cpu
-from tests.trainables.test_loop import CPU, DEVICES, coteaching
+from tests.trainables.test_loop import CPU, DEVICES, coteaching, relabelling
 from trainables import capture, compilation, fast_step, loop
 from trainables.checkpoints import Checkpoint
 from trainables.compilation import repays
@@ -52,6 +52,16 @@ def test_the_captured_step_trains_as_the_eager_one(
 
     _, expected = trained(prepared, tmp_path / "eager", device, EAGER, relabel, **method)
     step, outcome = trained(prepared, tmp_path / "captured", device, CAPTURED, relabel, **method)
+    assert step.is_captured
+    torch.testing.assert_close(outcome, expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["relabelling", "by_class"])
+def test_refreshed_targets_and_selection_by_class_are_captured_too(prepared, pair, tmp_path, device, method):
+    by_class = pair.model_copy(update={"selection": "by_class"})
+    method = by_class if method == "by_class" else relabelling(prepared, tmp_path)
+    _, expected = trained(prepared, tmp_path / "eager", device, EAGER, method=method)
+    step, outcome = trained(prepared, tmp_path / "captured", device, CAPTURED, method=method)
     assert step.is_captured
     torch.testing.assert_close(outcome, expected, atol=1e-4, rtol=1e-3)
 

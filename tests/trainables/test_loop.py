@@ -7,8 +7,18 @@ from benchmarks.integrity import TIMES
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.checkpoints import Checkpoint
 from trainables.loop import DivergedError, TrainingLoop
+from trainables.noise import Beliefs
 from trainables.prediction import load_ensemble, predict
-from trainables.specs import CoTeaching, EnsembleSpec, Supervised, checkpoint_file, val_probabilities_file
+from trainables.specs import (
+    CoTeaching,
+    Distortion,
+    EnsembleSpec,
+    Relabelling,
+    Supervised,
+    TrialSpec,
+    checkpoint_file,
+    val_probabilities_file,
+)
 
 CPU = torch.device("cpu")
 DEVICES = [
@@ -25,9 +35,23 @@ def coteaching(prepared, folder):
     return CoTeaching(checkpoints=[checkpoint_file(folder / seed, 2) for seed in "01"], forget_rate=0.3)
 
 
-@pytest.fixture(params=["supervised", "coteaching"])
+def relabelling(prepared, folder):
+    """Its teacher only repeats the given labels."""
+    labels = prepared.split("train").labels
+    classes = np.tile(np.arange(3, dtype=np.int32), (len(labels), 1))
+    Beliefs(classes, (0.1 + 0.7 * np.eye(3, dtype=np.float32))[labels]).save(folder / "teacher")
+    return Relabelling(
+        member=member_spec(compression="nested"),
+        teacher=folder / "teacher",
+        refresh=0.4,
+        mixup_alpha=0.4,
+        distortion=Distortion(cutout=0.3, jitter=0.1),
+    )
+
+
+@pytest.fixture(params=[None, coteaching, relabelling], ids=["supervised", "coteaching", "relabelling"])
 def spec(request, prepared, tmp_path):
-    method = {"method": coteaching(prepared, tmp_path)} if request.param == "coteaching" else {}
+    method = {"method": request.param(prepared, tmp_path)} if request.param else {}
     return trial_spec(prepared, tmp_path / "trial", **method)
 
 
@@ -49,6 +73,10 @@ def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prep
         assert predictions.probability_of_given_label == pytest.approx(
             stored[range(30), val.labels], abs=1e-4
         )
+
+
+def test_a_spec_reaches_its_worker_whole(spec):
+    assert TrialSpec.model_validate_json(spec.model_dump_json()) == spec
 
 
 def test_a_resumed_trial_ends_exactly_where_an_unbroken_one_does(spec, tmp_path):

@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 
 from benchmarks.integrity import TIMES
 from tests.support import member_spec, trial_spec
-from tests.trainables.test_loop import CPU, coteaching
+from tests.trainables.test_loop import CPU, coteaching, relabelling
+from tests.trainables.test_relabelling import true_labels
 from trainables import coteaching as selection
 from trainables.batches import Batches
 from trainables.checkpoints import Checkpoint
 from trainables.loop import TrainingLoop
 from trainables.prediction import validate
+from trainables.relabelling import CLASSES, PROBABILITIES
 from trainables.specs import (
     Augmentation,
     Speed,
@@ -67,6 +69,7 @@ def team(prepared, tmp_path_factory):
         | {"method": Supervised(member=member_spec("tests.factories:maps", compression="nested"))},
         "pair": one_step | {"method": pair},
         "nested": {},
+        "relabel": {"method": relabelling(prepared, folder), "epochs": 8},
         "dropout": {"method": Supervised(member=member_spec("tests.factories:Flat", compression="dropout"))},
     }
     specs = {name: trial_spec(prepared, folder / name, **given) for name, given in settings.items()}
@@ -95,6 +98,13 @@ def test_ranks_report_alike_and_validation_is_that_of_the_checkpoint(team, prepa
     members = Checkpoint.load(checkpoint_file(specs["nested"].folder, 1)).members()
     alone = validate(members, prepared.split("val"), Team(CPU)).numpy()
     assert np.load(val_probabilities_file(specs["nested"].folder, 1)) == pytest.approx(alone, abs=1e-5)
+
+
+def test_ranks_pool_their_refreshed_beliefs(team, prepared):
+    tensors = Checkpoint.load(checkpoint_file(team[0]["relabel"].folder, 8)).tensors
+    believed = tensors[CLASSES].gather(1, tensors[PROBABILITIES].argmax(1, keepdim=True))[:, 0]
+    assert believed.tolist() == true_labels(prepared).tolist()
+    assert tensors[PROBABILITIES].sum(1).numpy() == pytest.approx(1, abs=1e-3)
 
 
 def test_ranks_share_the_nested_draw_but_not_dropouts_masks(team):

@@ -79,7 +79,7 @@ def test_only_the_demo_turns_flips_off():
     ("assignment", "message"),
     [
         ("stage_one.trails=3", "stage_one.trails: unknown key (did you mean stage_one.trials?)"),
-        ("epochs=3", "did you mean stage_one.epochs or stage_two.epochs?"),
+        ("epochs=3", "or stage_one.epochs or stage_two.epochs?"),
         ("stage_one.space.sigma.top=3", "stage_one.space.sigma.top: unknown key"),
         ("stage_one.trials=0", "stage_one.trials: Input should be greater than or equal to 1 (got 0)"),
         ("stage_one.epochs=many", "stage_one.epochs: Input should be a valid integer"),
@@ -98,7 +98,7 @@ def test_only_the_demo_turns_flips_off():
         ("resources={workers_per_trial: 2, runner: actor}", "need the runner train"),
         ("data.val=b", "need --train"),
         ("data.train=gs://a/b", "must be a path, or start with s3://"),
-        ("format=2", "reads format 1"),
+        ("format=3", "reads formats 1 to 2"),
         ("seed", "--set needs dotted.key=value"),
         ("seed=[1", "not valid YAML"),
     ],

@@ -28,6 +28,12 @@ def test_trials_rank_by_their_best_epoch_and_a_late_divergence_never_does():
     assert [(r.number, r.best.epoch) for r in ranked(records)] == [(2, 1), (0, 2), (3, 1)]
 
 
+@pytest.mark.parametrize(("tolerance", "epoch"), [(0, 2), (0.02, 4), (0.2, 5)])
+def test_a_later_epoch_within_the_tolerance_replaces_the_best(tolerance, epoch):
+    trial = record(0, "finished", 0.5, 0.9, 0.9, 0.89, 0.8).model_copy(update={"tolerance": tolerance})
+    assert trial.best.epoch == epoch
+
+
 def test_records_come_back_in_order_and_a_newer_format_is_refused(tmp_path):
     ledger, records = Ledger(tmp_path), [record(number, "finished", 0.5) for number in (2, 10)]
     for item in records:

@@ -206,6 +206,12 @@ def test_the_deadline_shortens_a_trial_and_starts_no_more(driver, tmp_path, seco
     assert [(len(record.epochs), record.state) for record in records] == [(n, "finished") for n in lengths]
 
 
+def test_trials_that_are_all_needed_share_the_time(driver, tmp_path):
+    with driver(tmp_path, trials=2, seconds=450, needs_every_trial=True) as dispatcher:
+        first, second = play(dispatcher, seconds_an_epoch=100)
+    assert len(first.epochs) < EPOCHS and second.epochs
+
+
 def test_the_wait_for_a_first_node_shortens_no_trial(driver, tmp_path):
     with driver(tmp_path, trials=1, seconds=2) as dispatcher:
         time.sleep(2)

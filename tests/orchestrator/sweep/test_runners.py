@@ -36,7 +36,7 @@ def swept(request, cluster, prepared, tmp_path_factory):
         "resources.runner": request.param,
         "tracking_uri": f"sqlite:///{tmp_path_factory.getbasetemp()}/runners.db",
         "training.batch_size": 32,
-        "stage_two": {"trials": 1, "epochs": 2},
+        "stage_two": {"trials": 1, "epochs": 2, "centre_on_noise": False},
     }
 
     def suggest(trial):

@@ -1,0 +1,106 @@
+"""A finished run, and training more networks as it would, but without Ray."""
+
+import csv
+import tempfile
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+import torch
+from sklearn.metrics import f1_score, roc_auc_score
+
+from orchestrator.config import locations
+from orchestrator.config.loading import load_config
+from orchestrator.ingest.readers.columns import TableOptions
+from orchestrator.ingest.readers.layouts import open_split
+from orchestrator.places import place_of
+from orchestrator.run_folder import STATE_FILE, RunState
+from orchestrator.summary import Summary
+from orchestrator.sweep.ledger import Ledger, TrialRecord, ranked
+from trainables.checkpoints import Checkpoint
+from trainables.devices import claim
+from trainables.loop import TrainingLoop
+from trainables.members import Ensemble
+from trainables.shards import PreparedData
+from trainables.specs import MemberSpec, TrialSpec
+
+T = TypeVar("T")
+
+
+class FinishedRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.config = folder, load_config(folder / "config.yaml")
+        self.summary = Summary.read(folder / "summary.json")
+        self.labels_file = folder / "targets" / "spoiled-labels.npy" if self.config.noise.kind else None
+
+    def trials(self, step: str) -> list[TrialRecord]:
+        """Those that kept their weights, best first."""
+        return [record for record in ranked(Ledger(self.folder / "ledger").trials(step)) if record.checkpoint]
+
+    def checkpoint(self, record: TrialRecord) -> Path:
+        return self.folder / str(record.checkpoint)
+
+    @cached_property
+    def plain_member(self) -> MemberSpec:
+        return Checkpoint.load(self.checkpoint(self.trials("baseline")[0])).header.members[0]
+
+    @cached_property
+    def data(self) -> PreparedData:
+        """What its trials read: images, or a frozen backbone's features."""
+        cache = locations.cache_folder(self.config)
+        fingerprint = RunState.read(self.folder / STATE_FILE).identity["data.fingerprint"]
+        if not self.config.backbone.frozen:
+            return PreparedData(cache / fingerprint)
+        features = map(PreparedData, cache.glob("features-*/"))
+        return next(data for data in features if data.manifest.fingerprint == fingerprint)
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        return self.data.split("train").with_labels(self.labels_file).labels
+
+    @cached_property
+    def is_wrong(self) -> np.ndarray:
+        """Of each training label. Only scoring may read this."""
+        truth = open_split(place_of(str(self.config.data.train)), TableOptions(None, "true_label"))
+        true_names = dict(zip(truth.ids.to_pylist(), truth.labels.to_pylist(), strict=True))
+        return np.array(self.summary.classes)[self.given] != np.array([true_names[id] for id in self._ids])
+
+    def audit(self) -> dict[str, float]:
+        """The scores of its `label_issues.csv`."""
+        with (self.folder / "label_issues.csv").open(encoding="utf-8-sig", newline="") as file:
+            by_id = {row["id"]: row for row in csv.DictReader(file)}
+        rows = [by_id[id] for id in self._ids]
+        return self.score_audit([row["flagged"] == "true" for row in rows], [float(r["score"]) for r in rows])
+
+    def score_audit(self, flagged: Any, suspicion: Any) -> dict[str, float]:
+        if not self.is_wrong.any():
+            return {}
+        return {"f1": f1_score(self.is_wrong, flagged), "auroc": roc_auc_score(self.is_wrong, suspicion)}
+
+    def train(self, *, by_validation: bool = False, **settings: Any) -> Ensemble:
+        """The last epoch of a trial, or its best on validation. `settings` are fields of `TrialSpec`."""
+        shared = self.config.model_dump(include={"seed", "training", "augmentation", "metric", "speed"})
+        with tempfile.TemporaryDirectory() as scratch:
+            shared |= {"data": self.data.folder, "labels": self.labels_file, "folder": Path(scratch)}
+            best, kept = -1.0, None
+            for epoch in TrainingLoop(TrialSpec(**shared | settings), device()).unsaved_epochs():
+                if epoch.result.score > best or not by_validation:
+                    best, kept = epoch.result.score, epoch.checkpoint
+        assert kept
+        return Ensemble(kept.members()).eval()
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        return self.data.split("train").index["id"].to_pylist()
+
+
+def device() -> torch.device:
+    return claim(1, on_gpu=torch.cuda.is_available())
+
+
+def in_parallel(jobs: Iterable[Callable[[], T]]) -> list[T]:
+    """One on each core, or one at a time on a GPU."""
+    return joblib.Parallel(1 if torch.cuda.is_available() else -1)(joblib.delayed(job)() for job in jobs)

@@ -1,0 +1,71 @@
+"""`format-1/` holds files that commit 20ee43a wrote, for `COMMAND` on the tests' own images."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from orchestrator.backbone import Network
+from orchestrator.config import load_config
+from orchestrator.errors import InputError
+from orchestrator.finding import find_run
+from orchestrator.ingest.sizes import Sizes
+from orchestrator.run_folder import RunFolder
+from orchestrator.summary import Summary, show_summary
+from orchestrator.sweep.ledger import Ledger
+from orchestrator.terminal import Terminal
+
+STORED = Path(__file__).with_name("format-1")
+FOLDER_NAME = "colours-44ce4b91d3"
+COMMAND = {
+    "data.train": "/data/colours",
+    "tracking_uri": "sqlite:////data/mlflow.db",
+    "preset": "quick",
+    "stage_one.trials": 2,
+    "stage_two.trials": 1,
+}
+IDENTITY = json.loads((STORED / "run.json").read_text())["identity"]
+
+
+def find(config):
+    fingerprint = IDENTITY["data.fingerprint"]
+    data = SimpleNamespace(folder=Path(fingerprint), manifest=SimpleNamespace(fingerprint=fingerprint))
+    return find_run(config, data, Network("small_cnn", Sizes(12, 12, 12)), None)
+
+
+@pytest.fixture
+def begun(tmp_path, monkeypatch):
+    monkeypatch.setenv("COTEACH_STORAGE", str(tmp_path))
+    return shutil.copytree(STORED, tmp_path / FOLDER_NAME, ignore=shutil.ignore_patterns("summary.json"))
+
+
+@pytest.mark.parametrize("way", ["the same command", "with --out", "its config.yaml"])
+def test_a_run_goes_on_with_the_settings_that_it_began_with(begun, way):
+    overrides = {"the same command": COMMAND, "with --out": COMMAND | {"out": begun}}.get(way, {})
+    config, folder, identity = find(
+        load_config(None if overrides else begun / "config.yaml", overrides.items())
+    )
+    assert (folder, identity) == (begun, IDENTITY)
+    assert (config.stage_one.epochs, config.relabel.rounds, config.stage_two.selection) == (40, 0, "overall")
+    assert list(RunFolder(folder, identity).state.finished_steps) == ["baseline", "stage_one"]
+
+
+def test_asking_for_a_newer_part_makes_another_run(begun):
+    command = COMMAND | {"relabel.rounds": 2}
+    assert find(load_config(None, command.items()))[1] != begun
+    with pytest.raises(InputError, match=r"relabel\.rounds"):
+        RunFolder(begun, find(load_config(None, (command | {"out": begun}).items()))[2])
+
+
+def test_without_an_earlier_run_the_same_command_uses_every_part():
+    config, _, identity = find(load_config(None, COMMAND.items()))
+    assert config.relabel.rounds == identity["relabel.rounds"] == 1
+
+
+def test_its_ledger_and_summary_open(capsys):
+    (record,) = Ledger(STORED / "ledger").trials("stage_two")
+    assert (record.best.epoch, record.best.score, record.members) == (1, 1, 2)
+    show_summary(Summary.read(STORED / "summary.json"), STORED, Terminal(), is_new=False)
+    assert "Stage two (Co-teaching)" in capsys.readouterr().out
