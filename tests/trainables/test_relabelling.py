@@ -74,7 +74,7 @@ def test_a_network_that_memorised_the_labels_does_not_fool_networks_that_never_s
     plain = {"augmentation": {"shift": 0, "flip": False}, "training": Training(batch_size=32)}
     labels = prepared.split("train").labels
     is_wrong = labels != true_labels(prepared)
-    memorised = believe(trained("parrot", Supervised(member=member_spec()), 12), "train")
+    memorised = believe(trained("parrot", Supervised(member=member_spec()), 40), "train")
     assert (judge(memorised, labels, 3).predictions.labels != labels)[is_wrong].mean() < 0.2
 
     memorised.save(tmp_path / "teacher")
