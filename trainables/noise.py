@@ -20,8 +20,7 @@ from trainables.storage import Location
 FORMAT = 1
 MOST_CANDIDATES = 16
 EM_ROUNDS = 30
-# Below a half: people and networks err on the same hard images, which makes a wrong label look likelier.
-DOUBT_THAT_FLAGS = 0.3
+LEAST_DOUBT_THAT_FLAGS = 0.3
 
 Labels = NDArray[np.int64]
 
@@ -84,8 +83,15 @@ def judge(beliefs: Beliefs, labels_N: Labels, classes: int) -> Verdict:
     is_given_NK, posterior_NK = beliefs.classes_NK == labels_N[:, None], noise.posterior.probabilities_NK
     of_given_N = (posterior_NK * is_given_NK).sum(1)
     others_N = beliefs.classes_NK[np.arange(len(beliefs)), np.where(is_given_NK, -1, posterior_NK).argmax(1)]
-    suggested_N = np.where(1 - of_given_N > DOUBT_THAT_FLAGS, others_N, labels_N)
+    suggested_N = np.where(1 - of_given_N > doubt_that_flags(1 - of_given_N), others_N, labels_N)
     return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N))
+
+
+def doubt_that_flags(doubts_N: NDArray[np.floating]) -> float:
+    """The threshold with the best expected F1, which is half of that F1. So a weaker judge flags sooner."""
+    found_N = np.sort(doubts_N)[::-1].cumsum(dtype=np.float64)
+    halves_N = found_N / (np.arange(1, len(found_N) + 1) + found_N[-1])
+    return max(LEAST_DOUBT_THAT_FLAGS, float(halves_N.max()))
 
 
 def fit_noise(beliefs: Beliefs, labels_N: Labels, classes: int) -> NoiseModel:

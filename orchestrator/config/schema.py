@@ -192,7 +192,7 @@ class Relabel(Spec):
 
 
 class Audit(Spec):
-    """Its networks have the settings of stage one's best trial, less Mixup."""
+    """Its networks have stage one's schedule, and the compression of its best trial."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
     epochs: int = Field(default=10, ge=1)

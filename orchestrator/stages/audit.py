@@ -10,6 +10,7 @@ from orchestrator.config.schema import EarlyStopping
 from orchestrator.run import Run
 from orchestrator.stages.beliefs import ask, judge, teach
 from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.relabel import COMPRESSION_KEYS
 from orchestrator.stages.supervised import member_spec
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
@@ -62,7 +63,13 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
     """New networks, each without one fold. They learn the other images' likely true classes."""
     beliefs = teach(run, choice.ensemble, "audit")
-    shared = {k: v for k, v in choice.best_of_step["stage_one"].params.items() if k != "mixup_alpha"}
+    best = choice.best_of_step["stage_one"].params
+    shared = {key: best[key] for key in COMPRESSION_KEYS if key in best}
+    shared["learning_rate"] = run.config.baseline.learning_rate
+    if (
+        run.architecture.frozen_features
+    ):  # With cross-entropy, a head learns what noise the targets still hold.
+        shared |= {key: best[key] for key in ("t1", "t2", "learning_rate")}
 
     def method(params: Params) -> Relabelling:
         member, left_out = member_spec(run, params), (params["fold"], folds)

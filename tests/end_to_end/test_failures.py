@@ -47,7 +47,7 @@ def test_when_every_trial_diverges_nothing_is_registered(machine, data_options, 
 
 def test_stage_one_is_registered_though_the_other_steps_diverge(machine, data_options, tmp_path):
     settings = ["baseline.learning_rate=1e30", "stage_two.space.learning_rate=1e30", "stage_one.trials=2"]
-    settings += ["relabel.learning_rate=1e30"]
+    settings += ["relabel.learning_rate=1e30", "audit={folds: 2, epochs: 1}"]
     result = machine.pipeline(*data_options, *(f"--set={x}" for x in settings), "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     assert "Stage two (Co-teaching) gave no model" in result.stdout

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from trainables.files import FormatError
-from trainables.noise import DOUBT_THAT_FLAGS, Beliefs, fit_noise, judge
+from trainables.noise import Beliefs, doubt_that_flags, fit_noise, judge
 from trainables.shards import UNLABELLED
 
 SEEDS = st.integers(0, 2**31)
@@ -41,7 +41,18 @@ def test_the_suggested_labels_beat_both_the_model_and_the_given_labels(seed, rat
         (labels != truth).mean() for labels in (suggested, given_labels, beliefs.probabilities_NK.argmax(1))
     ]
     assert errors[0] <= min(errors[1:]) + 0.025
-    assert np.array_equal(suggested != given_labels, 1 - of_given > DOUBT_THAT_FLAGS)
+    assert np.array_equal(suggested != given_labels, 1 - of_given > doubt_that_flags(1 - of_given))
+
+
+@given(SEEDS, st.floats(0.1, 3))
+def test_no_other_threshold_has_a_better_expected_f1(seed, shape):
+    doubts = np.random.default_rng(seed).beta(shape, shape, 200)
+
+    def expected_f1(threshold):
+        return 2 * doubts[doubts > threshold].sum() / ((doubts > threshold).sum() + doubts.sum())
+
+    best = max(map(expected_f1, np.linspace(0.3, 1, 50)))
+    assert expected_f1(doubt_that_flags(doubts)) >= best - 1e-9
 
 
 def test_with_many_classes_and_few_images_a_wrong_label_does_not_vouch_for_itself():
