@@ -77,6 +77,7 @@ class Workshop:
                 **{f"data.{split}": data / f"{split}.parquet" for split in ("train", "val", "test")},
                 **({"noise.kind": case.noise[0], "noise.rate": case.noise[1]} if case.noise else {}),
                 "data.label_column": case.column,
+                "data.trusted_label_column": "label",
                 "data.cache": self.folder / "prepared",
                 "tracking_uri": f"sqlite:///{self.folder / 'mlflow.db'}",
                 "name": case.name,

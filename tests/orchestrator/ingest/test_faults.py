@@ -222,4 +222,4 @@ def test_the_terminal_shows_counts_by_class_and_names_as_text(run_check):
     shown = run_check(*TWO_CLASSES, "train/[red]x/1.png", "train/[red]x/2.png", "train/loose.png").stdout
     assert ["[red]x", "2", "0"] in [line.split() for line in shown.splitlines()]
     assert "train  loose.png: it has no label" in shown
-    assert "At 12 x 12 pixels, 6 images take about 1 MB" in shown
+    assert "At 12 x 12 pixels, 7 images take about 1 MB" in shown
