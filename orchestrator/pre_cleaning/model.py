@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import mlflow.artifacts
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ from orchestrator.ingest.source import Source, class_name, read_content
 from orchestrator.pre_cleaning.table import class_numbers
 from orchestrator.run import Run
 from orchestrator.tasks import explaining_failure, on_workers
-from orchestrator.tracking.connection import client_settings, is_server
+from orchestrator.tracking.connection import download_model
 from trainables.files import write_atomically
 from trainables.shards import UNLABELLED, PreparedData
 from trainables.storage import Location
@@ -79,11 +78,8 @@ class OutsideModel:
 
     @cached_property
     def _archive(self) -> bytes:
-        store = locations.without_credentials(self._store) if is_server(self._store) else self._store
-        with tempfile.TemporaryDirectory() as scratch, client_settings(self._store):
-            folder = mlflow.artifacts.download_artifacts(
-                self._uri, dst_path=f"{scratch}/model", tracking_uri=store, registry_uri=store
-            )
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = download_model(self._uri, self._store, Path(scratch, "model"))
             return Path(shutil.make_archive(f"{scratch}/archive", "zip", folder)).read_bytes()
 
 

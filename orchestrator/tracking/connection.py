@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote, urlsplit
 
+import mlflow.artifacts
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -51,6 +52,17 @@ def connect(uri: str, name: str) -> Connection:
     if is_deleted:
         raise InputError(f"The MLflow experiment {name!r} was deleted. Restore it, or choose another --name.")
     return connection
+
+
+def download_model(model_uri: str, uri: str, folder: Path) -> Path:
+    """MLflow looks `models:/` up in its global store, whichever one it is given."""
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    with client_settings(uri):
+        mlflow.set_tracking_uri(without_credentials(uri) if is_server(uri) else uri)
+        try:
+            return Path(mlflow.artifacts.download_artifacts(model_uri, dst_path=str(folder)))
+        finally:
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
 
 
 def _to_server(uri: str, name: str) -> tuple[Connection, bool]:

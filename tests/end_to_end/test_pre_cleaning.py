@@ -50,3 +50,4 @@ def test_the_stages_learn_from_the_model_and_the_baseline_from_the_spoiled_label
     assert summary["noise_rate"] == pytest.approx(0.76, abs=0.08)
     assert f"Pre-Cleaning changed {sum(row['flagged'] == 'true' for row in rows)} of the 150" in result.stdout
     assert set(machine.guard_log.read_text().splitlines()) == {"watching"}
+    assert not list(machine.cwd.iterdir())
