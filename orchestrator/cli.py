@@ -74,11 +74,11 @@ def run(
     tracking_uri: Annotated[str | None, _option("MLflow. Default: SQLite in ~/coteach.", "URI")] = None,
     seed: Annotated[int | None, _option("Of the search and of training. Default: 0.", "N")] = None,
     time_budget: Annotated[str | None, _option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
+    assignments: Assignments = None,
     pre_clean: Annotated[
         str | None, _option("Start from another model's predictions: a table, or an MLflow URI.", "SOURCE")
     ] = None,
     metric: Annotated[str | None, _option("accuracy (the default) or balanced_accuracy.", "NAME")] = None,
-    assignments: Assignments = None,
 ) -> None:
     """Search, train and register a classifier. With no data, run the built-in demo."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` and Slurm send it.

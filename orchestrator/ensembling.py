@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.calibration import (
+    MOST_CLASSES_FOR_A_MATRIX,
     Labels,
     Probabilities,
     calibrate,
@@ -22,6 +23,9 @@ from trainables.calibration import (
     fit_temperature,
     log_losses,
 )
+from trainables.calibration import SMALLEST_PROBABILITY as SMALLEST_PROBABILITY
+from trainables.calibration import TEMPERATURE_BOUNDS as TEMPERATURE_BOUNDS
+from trainables.calibration import VALUES_TO_FIT as VALUES_TO_FIT
 from trainables.metrics import Metric, image_weights, score
 from trainables.specs import Correction, Freedom
 
@@ -118,6 +122,8 @@ def _worthwhile_freedoms(
     """The temperature, and each that beats all simpler ones. With their cross-fitted probabilities."""
     freedoms, weights_N = get_args(Freedom), image_weights(labels_N, metric)
     worthwhile: list[tuple[Freedom, Probabilities]] = [("temperature", probabilities_NC)]
+    if most == "matrix" and probabilities_NC.shape[1] > MOST_CLASSES_FOR_A_MATRIX:
+        most = "biases"
     for freedom in freedoms[1 : freedoms.index(most) + 1]:
         held_out_NC = np.empty_like(probabilities_NC)
         for seen, held_out in _folds(labels_N):

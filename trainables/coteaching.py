@@ -8,6 +8,8 @@ from trainables.capture import side_by_side
 from trainables.members import Member
 from trainables.specs import SelectionRule
 
+SHRINKAGE = 4
+
 
 class CoTeachingStep:
     """Each network trains on the images that the other finds easiest. Batch normalisation is frozen."""
@@ -64,17 +66,20 @@ def select_small_loss(
 ) -> Tensor:
     """Rows with the smallest loss, judged without random masking: Nested Dropout uses k*."""
     losses_B = member.eval().loss(images_BHWC, targets_BC)
-    keys_B = losses_B if rule == "overall" else ranks_by_class(losses_B, targets_BC.argmax(1))
+    labels_B, classes = targets_BC.argmax(1), targets_BC.shape[1]
+    keys_B = losses_B if rule == "overall" else ranks_by_class(losses_B, labels_B, classes)
     return keys_B.topk(kept_count(len(losses_B), forget_rate), largest=False).indices
 
 
-def ranks_by_class(losses_B: Tensor, labels_B: Tensor) -> Tensor:
+def ranks_by_class(losses_B: Tensor, labels_B: Tensor, classes: int) -> Tensor:
     """The share of its class that has a smaller loss than each image, so that all classes forget alike.
 
-    Ties go to the smaller loss. With one image a class, this is the order of the losses.
+    A few classmates say little, and none say nothing. So the share is shrunk toward the image's place in the
+    whole batch, by more imaginary classmates the fewer real ones a class can expect.
     """
     count = len(losses_B)
     ranks_B = losses_B.argsort().argsort()
     is_classmate_BB = labels_B[:, None] == labels_B
     easier_B = (is_classmate_BB & (ranks_B < ranks_B[:, None])).sum(1)
-    return easier_B * count**2 // is_classmate_BB.sum(1) * count + ranks_B
+    imagined = SHRINKAGE * classes / count
+    return (easier_B + imagined * ranks_B / count) / (is_classmate_BB.sum(1) + imagined)

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
 
 from trainables.files import FormatError, write_atomically
 from trainables.shards import UNLABELLED
@@ -64,6 +65,7 @@ class NoiseModel:
     counts_CC: NDArray[np.float64]
     """The expected number of images of each true class (row) with each given label (column)."""
     posterior: Beliefs
+    """What a row lacks to one belongs to the classes that are not held."""
 
 
 @dataclass(frozen=True)
@@ -98,25 +100,47 @@ def fit_noise(beliefs: Beliefs, labels_N: Labels, classes: int) -> NoiseModel:
     """Expectation-maximisation, from beliefs that come from the images alone and favour no class.
 
     Each class's row is shrunk toward symmetric noise by C imaginary images. An image's own share is taken
-    out of the counts that judge it: with many classes, most cells hold nothing else.
+    out of the counts that judge it: with many classes, most cells hold nothing else. The classes that are
+    not held count as one more candidate, or a weak network would seem to bear out every given label.
     """
     true_NK, is_labelled_N1 = beliefs.classes_NK.astype(np.int64), labels_N[:, None] != UNLABELLED
     cells_NK, is_given_NK = true_NK * classes + labels_N[:, None].clip(min=0), true_NK == labels_N[:, None]
     evidence_NK = beliefs.probabilities_NK.astype(np.float64) + 1e-12
 
+    unheld_N1 = (1 - evidence_NK.sum(1, keepdims=True)).clip(min=0) * (true_NK.shape[1] < classes)
+
     def count(posterior_NK: NDArray[np.float64]) -> NDArray[np.float64]:
         weights_NK = posterior_NK * is_labelled_N1
-        sums = np.bincount(cells_NK.ravel(), weights_NK.ravel(), classes**2)
-        return np.asarray(sums, np.float64).reshape(classes, classes)
+        sums_CC = np.bincount(cells_NK.ravel(), weights_NK.ravel(), classes**2).reshape(classes, classes)
+        rest_N = (is_labelled_N1[:, 0] - weights_NK.sum(1)).clip(min=0)
+        rest_C = np.bincount(labels_N.clip(min=0), rest_N, classes) / (classes - 1)
+        return np.asarray(sums_CC + rest_C - np.diag(rest_C), np.float64)
 
-    posterior_NK = evidence_NK / evidence_NK.sum(1, keepdims=True)
+    def update(joint_NK: NDArray[np.float64], of_unheld: float) -> NDArray[np.float64]:
+        weights_NK = evidence_NK * joint_NK
+        unheld_weights_N1 = unheld_N1 * np.where(is_labelled_N1, of_unheld, joint_NK.mean(1, keepdims=True))
+        return weights_NK / (weights_NK.sum(1, keepdims=True) + unheld_weights_N1)
+
+    # The weaker the beliefs, the less each round moves. So the start is the best symmetric noise.
+    right = _share_right((evidence_NK * is_given_NK).sum(1)[is_labelled_N1[:, 0]], classes)
+    wrong = (1 - right) / (classes - 1)
+    posterior_NK = update(np.where(is_given_NK, right, wrong), wrong)
     for _ in range(EM_ROUNDS):
         counts_CC = count(posterior_NK)
         sizes_C = counts_CC.sum(1)
         right = (counts_CC.trace() + 1) / (sizes_C.sum() + 2)
-        imagined_NK = classes * np.where(is_given_NK, right, (1 - right) / (classes - 1))
+        wrong = (1 - right) / (classes - 1)
+        imagined_NK = classes * np.where(is_given_NK, right, wrong)
         others_NK = (counts_CC.ravel()[cells_NK] - posterior_NK).clip(min=0)
         noise_NK = np.where(is_labelled_N1, (others_NK + imagined_NK) / (sizes_C + classes)[true_NK], 1)
-        posterior_NK = evidence_NK * (sizes_C + 1)[true_NK] * noise_NK
-        posterior_NK /= posterior_NK.sum(1, keepdims=True)
+        posterior_NK = update((sizes_C + 1)[true_NK] * noise_NK, (sizes_C.mean() + 1) * wrong)
     return NoiseModel(count(posterior_NK), Beliefs(beliefs.classes_NK, posterior_NK.astype(np.float32)))
+
+
+def _share_right(of_given_N: NDArray[np.float64], classes: int) -> float:
+    """The likeliest under symmetric noise, from each image's belief in its given label."""
+
+    def loss(right: float) -> float:
+        return -float(np.log(right * of_given_N + (1 - right) * (1 - of_given_N) / (classes - 1)).sum())
+
+    return float(minimize_scalar(loss, bounds=(0.01, 0.99), method="bounded").x)

@@ -67,4 +67,5 @@ class Relabeller:
     def _adopt(self, beliefs: Beliefs) -> None:
         self.beliefs = beliefs
         targets = fit_noise(beliefs, self._batches.split.labels, len(self._data.manifest.classes)).posterior
-        self._batches.set_targets(torch.tensor(targets.probabilities_NK), torch.tensor(targets.classes_NK))
+        shares_NK = targets.probabilities_NK / targets.probabilities_NK.sum(1, keepdims=True)
+        self._batches.set_targets(torch.tensor(shares_NK), torch.tensor(targets.classes_NK))

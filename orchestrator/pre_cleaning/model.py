@@ -1,10 +1,12 @@
 """Predictions by an MLflow model, which sees each image's original file. Loading a model runs its code."""
 
+import hashlib
 import io
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -29,11 +31,13 @@ from trainables.shards import UNLABELLED, PreparedData
 from trainables.storage import Location
 
 IMAGES_TO_TRY, IMAGES_A_CALL, IMAGES_A_TASK = 8, 64, 512
+# There each task is a new process, which loads the model again.
+IMAGES_A_GPU_TASK = 4096
 
 
 class OutsideModel:
     def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
-        self.identity = self._uri = str(config.pre_cleaning.source)
+        self._uri = str(config.pre_cleaning.source)
         self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
         # Ids can repeat. Without those of skipped images, the source and the split have the same rows.
         skipped = {
@@ -44,15 +48,17 @@ class OutsideModel:
             [id not in skipped for id in data.split("train").index["id"].to_pylist()]
         )
 
+    @cached_property
+    def identity(self) -> str:
+        """An alias moves, and a folder is overwritten. Each saved model's description has a unique id."""
+        with self._refusing():
+            return hashlib.sha256(zipfile.ZipFile(io.BytesIO(self._archive)).read("MLmodel")).hexdigest()
+
     def try_out(self) -> None:
         """On a few images, before the run begins."""
         images = list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
-        try:
-            with tempfile.TemporaryDirectory() as scratch:
-                names = _predict(_unpack(self._archive, scratch), images)
-        except Exception as error:  # A store, or somebody else's model, can fail in any way.
-            cause = f"Cannot use the model {self._uri} for Pre-Cleaning: {root_cause(error)}"
-            raise InputError(locations.without_credentials(cause)) from None
+        with self._refusing(), tempfile.TemporaryDirectory() as scratch:
+            names = _predict(_unpack(self._archive, scratch), images)
         class_numbers(names, self._classes, self._uri)
 
     def predict(self, run: Run) -> NDArray[np.int64]:
@@ -61,9 +67,10 @@ class OutsideModel:
             np.full(len(self._is_predicted_N), UNLABELLED),
         )
         write_atomically(archive, self._archive)
-        rows_M, starts = np.flatnonzero(self._is_predicted_N), range(0, len(self._images), IMAGES_A_TASK)
+        share = IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_A_TASK
+        rows_M, starts = np.flatnonzero(self._is_predicted_N), range(0, len(self._images), share)
         contents: Iterator[bytes] = map(read_content, self._images.contents())
-        jobs = (partial(_on_worker, archive, list(islice(contents, IMAGES_A_TASK))) for _ in starts)
+        jobs = (partial(_on_worker, archive, list(islice(contents, share))) for _ in starts)
         with (
             run.terminal.progress("Pre-Cleaning", len(rows_M)) as advance,
             explaining_failure(run, "Pre-Cleaning"),
@@ -75,6 +82,14 @@ class OutsideModel:
                 advance(len(names))
         archive.unlink()
         return labels_N
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # A store, or somebody else's model, can fail in any way.
+            cause = f"Cannot use the model {self._uri} for Pre-Cleaning: {root_cause(error)}"
+            raise InputError(locations.without_credentials(cause)) from None
 
     @cached_property
     def _archive(self) -> bytes:

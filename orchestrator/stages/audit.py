@@ -21,6 +21,8 @@ from trainables.ray_adapter import Rows
 from trainables.sampling import fold_rows
 from trainables.specs import EnsembleSpec, Relabelling
 
+# A network that the time budget cut shorter than this is a worse judge than the final model.
+FEWEST_EPOCHS = 3
 IN_SAMPLE = (
     "The labels were judged by the final model, which trained on them, so wrong ones that it memorised "
     "are missed."
@@ -41,7 +43,8 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
     records = _train_folds(run, choice, folds) if folds else []
     questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
     order = np.arange(len(train))
-    if is_out_of_fold := 0 < len(records) == folds:
+    trained = sum(len(record.epochs) >= min(FEWEST_EPOCHS, run.config.audit.epochs) for record in records)
+    if is_out_of_fold := 0 < trained == folds:
         questions = [(EnsembleSpec(checkpoints={run.checkpoint(r): 1}), (r.number, folds)) for r in records]
         order = np.concatenate(
             [fold_rows(train.labels, record.number, folds) for record in records]
@@ -66,9 +69,8 @@ def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
     best = choice.best_of_step["stage_one"].params
     shared = {key: best[key] for key in COMPRESSION_KEYS if key in best}
     shared["learning_rate"] = run.config.baseline.learning_rate
-    if (
-        run.architecture.frozen_features
-    ):  # With cross-entropy, a head learns what noise the targets still hold.
+    # With cross-entropy, a head learns what noise the targets still hold.
+    if run.architecture.frozen_features:
         shared |= {key: best[key] for key in ("t1", "t2", "learning_rate")}
 
     def method(params: Params) -> Relabelling:

@@ -103,6 +103,7 @@ def choose_ensemble(run: Run, steps: Steps, freedom: Freedom = "temperature", fl
         )
         if flip:
             probabilities, selection = flipped, rival
+        del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
     predictions = selection.held_out_NC.argmax(1)
     return Choice(
         best_of_step={step: records[0] for step, records in steps.items() if records},

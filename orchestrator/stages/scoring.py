@@ -64,6 +64,6 @@ def _tests(run: Run, choice: Choice) -> dict[str, Job]:
         for row, ensemble in (rows | {"final": choice.ensemble}).items()
     }
     # With good features, ignoring the unreliable labels altogether is a real rival.
-    if run.architecture.frozen_features and run.data.manifest.trusted_val:
+    if run.architecture.frozen_features and run.data.manifest.trusted_val and not run.budget.overrun:
         jobs[TRUSTED_ONLY] = partial(fit_trusted_only, *inputs)
     return jobs

@@ -33,12 +33,15 @@ def train_baseline(run: Run) -> list[TrialRecord]:
 
 
 def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
-    """For the largest ensemble on the training images, if a forward pass is a third of a training step."""
-    training, images = run.config.training, run.data.manifest.counts["train"]
+    """For the largest ensemble on every image, if a forward pass is a third of a training step."""
+    training, manifest = run.config.training, run.data.manifest
+    images = manifest.counts["train"]
     an_epoch = max(images, training.min_steps_per_epoch * training.batch_size)
     an_epoch = min(an_epoch, (training.max_steps_per_epoch or an_epoch) * training.batch_size)
     an_image = min(result.seconds for result in baseline.epochs) * run.resources.workers_per_trial / an_epoch
-    return an_image / 3 * images * run.config.ensemble.max_members
+    return (
+        an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
+    )
 
 
 def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:

@@ -27,8 +27,8 @@ from trainables.specs import EpochResult
 MOST_LOSSES_AN_EPOCH = 3
 # So many trials in a row that fail before any epoch point to a faulty node, which would take all the rest.
 MOST_FALSE_STARTS = 3
-# Under a time budget, a new trial must have time for this share of its epochs.
-LEAST_USEFUL_SHARE = 0.5
+# Under a time budget, a new trial must have time for this share of its epochs, or for this many.
+LEAST_USEFUL_SHARE, USEFUL_EPOCHS = 0.5, 10
 
 
 @dataclass
@@ -150,7 +150,7 @@ class Dispatcher:
         if len(records) >= plan.trials:
             return False
         an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
-        needed = self._seconds_to_start + LEAST_USEFUL_SHARE * plan.epochs * an_epoch
+        needed = self._seconds_to_start + min(LEAST_USEFUL_SHARE * plan.epochs, USEFUL_EPOCHS) * an_epoch
         if plan.needs_every_trial:  # Time for all of them at the start, and then no more questions.
             needed = -math.inf if records else needed * math.ceil(plan.trials / self.size.at_once)
         if time.monotonic() + needed < self._deadline:

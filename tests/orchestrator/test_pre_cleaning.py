@@ -1,6 +1,7 @@
 """Reading another model's predictions. The end-to-end tests train on them."""
 
 import re
+import shutil
 
 import mlflow.pyfunc
 import pytest
@@ -107,6 +108,16 @@ def test_a_model_is_tried_before_the_run_begins(outside, tmp_path, answer, messa
             outside(tmp_path / "model").try_out()
     else:
         assert outside(tmp_path / "model").try_out() is None
+
+
+def test_another_model_in_the_same_place_makes_another_run(outside, tmp_path):
+    code = "import mlflow\nmlflow.models.set_model(lambda model_input: [])"
+    script, identities = write_files(tmp_path, {"model.py": code}) / "model.py", []
+    for _ in range(2):
+        shutil.rmtree(tmp_path / "model", ignore_errors=True)
+        mlflow.pyfunc.save_model(tmp_path / "model", python_model=str(script), pip_requirements=[])
+        identities += [outside(tmp_path / "model").identity for _ in range(2)]
+    assert identities[0] == identities[1] != identities[2]
 
 
 @pytest.mark.parametrize("source", ["models:/absent/1", "absent.csv"])

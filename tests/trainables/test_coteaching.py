@@ -95,20 +95,30 @@ def test_different_architectures_are_refused():
         CoTeachingStep(Member(member_spec()), Member(member_spec(image_size=16)), 0.2)
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 3), st.floats(0, 5, width=32)), min_size=2, max_size=64),
-    st.floats(0, 0.9),
-)
-def test_selection_by_class_keeps_each_classs_share_and_its_smallest_losses(images, forget_rate):
-    labels, losses = map(torch.tensor, zip(*images, strict=True))
-    losses, count = losses + 10 * labels, kept_count(len(images), forget_rate)  # Class 3 is always hardest.
-    is_kept = torch.zeros(len(images), dtype=torch.bool)
-    is_kept[ranks_by_class(losses, labels).topk(count, largest=False).indices] = True
-    for label in labels.unique():
+def kept_by_class(losses, labels, classes, forget_rate):
+    is_kept = torch.zeros(len(losses), dtype=torch.bool)
+    count = kept_count(len(losses), forget_rate)
+    is_kept[ranks_by_class(losses, labels, classes).topk(count, largest=False).indices] = True
+    return is_kept
+
+
+@given(st.integers(0, 2**31), st.floats(0, 0.6))
+def test_selection_by_class_keeps_each_classs_share_and_its_smallest_losses(seed, forget_rate):
+    random = torch.Generator().manual_seed(seed)
+    labels = torch.tensor([0] * 36 + [1] * 16 + [2] * 8 + [3] * 4)
+    losses = torch.rand(64, generator=random) + 10 * labels  # The rarest class is always the hardest.
+    is_kept = kept_by_class(losses, labels, 4, forget_rate)
+    for label in range(4):
         own = labels == label
-        share = count / len(images)
-        assert is_kept[own].sum() >= math.floor((share - 4 / len(images)) * own.sum())
-        assert count < 4 or is_kept[own].any()
-        assert all(
-            kept <= forgotten for kept in losses[own & is_kept] for forgotten in losses[own & ~is_kept]
-        )
+        assert abs(is_kept[own].sum() - (1 - forget_rate) * own.sum()) < 2
+        assert losses[own & is_kept].max() == losses[own].sort().values[is_kept[own].sum() - 1]
+
+
+@pytest.mark.parametrize("classes", [100, 1000])
+def test_with_more_classes_than_images_selection_by_class_still_forgets_wrong_labels(classes):
+    random, wrong_and_kept = torch.Generator().manual_seed(0), 0
+    for _ in range(50):
+        labels, is_wrong = torch.randint(classes, (64,), generator=random), torch.arange(64) < 26
+        losses = torch.rand(64, generator=random) + is_wrong
+        wrong_and_kept += (kept_by_class(losses, labels, classes, 0.4) & is_wrong).sum()
+    assert wrong_and_kept / (50 * 38) < 0.05

@@ -64,6 +64,20 @@ def test_with_many_classes_and_few_images_a_wrong_label_does_not_vouch_for_itsel
     assert ((suggested != given_labels) == is_wrong).mean() > 0.98
 
 
+@pytest.mark.parametrize(
+    ("classes", "skill", "rate"), [(2, 0.5, 0), (10, 0.8, 0), (10, 0.8, 0.4), (200, 1.5, 0), (200, 1.5, 0.4)]
+)
+def test_a_weak_network_still_finds_the_rate(classes, skill, rate):
+    random = np.random.default_rng(0)
+    truth = np.arange(8000) % classes
+    labels = (truth + (random.random(8000) < rate) * random.integers(1, classes, 8000)) % classes
+    full = beliefs_about(truth, classes, random, skill).probabilities_NK
+    held = np.argsort(-full - 2 * np.eye(classes)[labels], 1)[:, :16].astype(np.int32)
+    verdict = judge(Beliefs(held, np.take_along_axis(full, held, 1)), labels, classes)
+    assert verdict.rate == pytest.approx(rate, abs=0.06)
+    assert verdict.counts_CC.sum(0) == pytest.approx(np.bincount(labels))
+
+
 def test_unlabelled_images_get_targets_and_count_for_nothing():
     random = np.random.default_rng(0)
     truth = np.arange(900) % 3
