@@ -83,6 +83,20 @@ def claiming(folder: Location, say: Callable[[str], None]) -> Iterator[Claim]:
             _lock_file(mine).unlink(missing_ok=True)
 
 
+def live_holder(folder: Location) -> str | None:
+    """The driver at work, if any. One that died on another machine counts until its lease ends."""
+    for file in _claims(folder):
+        with suppress(FileNotFoundError):
+            lease = Lease.read(file)
+            if (
+                _is_locked(file)
+                if _lock_file(file).exists()
+                else time.time() - lease.renewed_at < LEASE_SECONDS
+            ):
+                return lease.holder
+    return None
+
+
 def _claims(folder: Location) -> list[Location]:
     return [file for file in files_in(folder / ".claims") if file.name.endswith(".json")]
 
@@ -91,11 +105,17 @@ def _lock_file(claim: Location) -> Path:
     return Path(tempfile.gettempdir(), f"coteach-{claim.name.removesuffix('.json')}.lock")
 
 
+def _is_locked(claim: Location) -> bool:
+    try:
+        FileLock(_lock_file(claim)).acquire(blocking=False).lock.release()
+    except Timeout:
+        return True
+    return False
+
+
 def _is_alive(file: Location, say: Callable[[str], None]) -> bool:
     if _lock_file(file).exists():
-        try:
-            FileLock(_lock_file(file)).acquire(blocking=False).lock.release()
-        except Timeout:
+        if _is_locked(file):
             return True
         _lock_file(file).unlink(missing_ok=True)
         return False

@@ -1,6 +1,6 @@
 """The whole flow.
 
-prepare -> baseline -> stage one -> stage two -> relabel rounds -> ensemble -> audit -> register
+prepare -> baseline -> stage one -> stage two -> relabel rounds -> ensemble -> audit -> register -> report
 
 Each step stores its result before the next starts. `python -m orchestrator.pipeline` is `coteach run`.
 """
@@ -22,6 +22,7 @@ from orchestrator.stages.audit import audit_labels
 from orchestrator.stages.conclude import conclude
 from orchestrator.stages.distribute import distribute
 from orchestrator.stages.ensemble import choose_final
+from orchestrator.stages.evidence import gather_evidence
 from orchestrator.stages.features import compute_features
 from orchestrator.stages.labels import settle_labels
 from orchestrator.stages.register import register
@@ -53,15 +54,17 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
                 distribute(run, data.folder, run.images)
                 if on_a_cluster:
                     check_nodes(run)
-                settle_labels(run, outside)
+                settle_labels(run, outside, dataset.review)
                 compute_features(run)
                 baseline = train_baseline(run)
                 stage_one = sweep_stage_one(run, baseline)
                 stage_two = sweep_stage_two(run, stage_one, baseline)
                 steps = {"baseline": baseline, "stage_one": stage_one, "stage_two": stage_two}
                 choice = choose_final(run, steps | {"relabel": relabel_rounds(run, steps)})
-                scores = score_and_export(run, choice, audit_labels(run, choice))
+                audit = audit_labels(run, choice)
+                scores = score_and_export(run, choice, audit)
                 model = register(run, choice, scores, dataset.sources["val"])
+                gather_evidence(run, dataset, choice, audit, scores)
                 summary = conclude(
                     run, choice, scores, model, dataset.warnings, time.perf_counter() - started
                 )

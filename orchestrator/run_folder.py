@@ -41,6 +41,9 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.label_issues = path / "label_issues.csv"
         self.noise_matrix = path / "noise_matrix.csv"
+        self.report = path / "report.html"
+        self.evidence = path / "evidence.json"
+        self.studies = path / "optuna.db"
         self.skipped = path / "skipped.csv"
         self.weights = path / "backbone.safetensors"
         self.log = path / "run.log"
@@ -58,7 +61,16 @@ class RunFolder:
                 raise InputError("\n  ".join([heading, *changes]))
             return
         files = self.summary, self.config, self.label_issues, self.noise_matrix, self.skipped, self.weights
-        for ours in *files, self.ledger, self.trials, self.spoiled_labels, self.pre_cleaned_labels:
+        for ours in (
+            *files,
+            self.report,
+            self.evidence,
+            self.studies,
+            self.ledger,
+            self.trials,
+            self.spoiled_labels,
+            self.pre_cleaned_labels,
+        ):
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
         self.state = RunState(identity=identity, config_format=schema.FORMAT)

@@ -1,5 +1,7 @@
 """`summary.json`, and showing it in the terminal."""
 
+import textwrap
+
 from pydantic import BaseModel, Field
 from rich import box
 from rich.table import Table
@@ -10,6 +12,7 @@ from trainables.metrics import Metric
 from trainables.storage import Location
 
 FORMAT = 1
+RIVAL, RIVAL_TITLE = "trusted_only", "Trusted images alone"
 TITLES = {
     "baseline": "Baseline (cross-entropy)",
     "stage_one": "Stage one (best trial)",
@@ -34,6 +37,14 @@ class RegisteredModel(BaseModel):
     tracking_uri: str
     champion: bool = Field(description="Whether this run moved the `champion` alias.")
     champion_reason: str
+
+    def loading_code(self, uri: str) -> str:
+        return (
+            "import mlflow, pandas\n"
+            f"mlflow.set_tracking_uri({self.tracking_uri!r})\n"
+            f"model = mlflow.pyfunc.load_model({uri!r})\n"
+            "model.predict(pandas.DataFrame({'image': [open('picture.png', 'rb').read()]}))"
+        )
 
 
 class Summary(Stored):
@@ -63,7 +74,7 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
     table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")
-    rival = {"Trusted images alone": summary.trusted_only} if summary.trusted_only else {}
+    rival = {RIVAL_TITLE: summary.trusted_only} if summary.trusted_only else {}
     for title, result in (rival | {TITLES[step]: result for step, result in summary.results.items()}).items():
         scores = (getattr(result, f"{split}_{summary.metric}") for split in ("val", "test"))
         cells = ("-" if x is None else f"{x:.1%}" for x in scores)
@@ -81,12 +92,9 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
         f"label_issues.csv flags {summary.flagged:,}."
     )
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
+    if (report := folder / "report.html").exists():
+        terminal.say(f"Open the report: {report}", style="bold")
     reason = f" {model.champion_reason}" if is_new else ""
     terminal.say(f"\nRegistered {model.name}, version {model.version}.{reason} To use it:\n")
     uri = f"models:/{model.name}@champion" if model.champion and is_new else model.uri
-    terminal.say(
-        "    import mlflow, pandas\n"
-        f"    mlflow.set_tracking_uri({model.tracking_uri!r})\n"
-        f"    model = mlflow.pyfunc.load_model({uri!r})\n"
-        "    model.predict(pandas.DataFrame({'image': [open('picture.png', 'rb').read()]}))"
-    )
+    terminal.say(textwrap.indent(model.loading_code(uri), "    "))

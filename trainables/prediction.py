@@ -13,7 +13,7 @@ from trainables.devices import place
 from trainables.members import Encoder, Ensemble, Member
 from trainables.metrics import Metric, image_weights
 from trainables.shards import Split
-from trainables.specs import Architecture, EnsembleSpec, Predictions
+from trainables.specs import Answers, Architecture, EnsembleSpec, Predictions
 from trainables.team import Team
 
 FEATURES_A_BATCH = 4096
@@ -73,6 +73,14 @@ def predict(ensemble: Ensemble, split: Split, device: torch.device) -> Predictio
         predicted.append(probabilities_BC.argmax(1))
         of_given_label.append(probabilities_BC.gather(1, labels_B[:, None])[:, 0])
     return Predictions(torch.cat(predicted).cpu().numpy(), torch.cat(of_given_label).cpu().numpy())
+
+
+@torch.no_grad()
+def classify(ensemble: Ensemble, split: Split, device: torch.device) -> Answers:
+    place(ensemble, device)
+    tops = [ensemble(images_BHWC).max(1) for images_BHWC in in_batches(split, ensemble.architecture, device)]
+    confidence_N, labels_N = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
+    return Answers(labels_N, confidence_N)
 
 
 @torch.no_grad()

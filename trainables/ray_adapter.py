@@ -21,10 +21,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from trainables.cache import fetch
+from trainables.metrics import Metric
 from trainables.noise import Beliefs, Verdict, judge
 from trainables.sampling import fold_rows
 from trainables.shards import PreparedData, SplitName
-from trainables.specs import Architecture, EnsembleSpec, Predictions, TrialSpec
+from trainables.specs import Answers, Architecture, EnsembleSpec, Predictions, SelectionRule, TrialSpec
 from trainables.storage import Location, is_storage_fault
 
 if TYPE_CHECKING:
@@ -169,6 +170,15 @@ def predict_split(
     return predict(load_ensemble(ensemble), images, _claim_device(resources))
 
 
+def classify_split(
+    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
+) -> Answers:
+    from trainables.prediction import classify, load_ensemble
+
+    images = PreparedData(fetch(data, cache)).split(split)
+    return classify(load_ensemble(ensemble), images, _claim_device(resources))
+
+
 def predict_val(
     ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
 ) -> np.ndarray:
@@ -213,6 +223,37 @@ def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, fl
 
     features = PreparedData(fetch(data, cache))
     return predict_from_trusted(features.split("val"), features.split("test"))
+
+
+def score_kept_features(
+    checkpoints: list[Location],
+    data: Location,
+    cache: Path | None,
+    metric: Metric,
+    resources: dict[str, float],
+) -> list[tuple[str, np.ndarray]]:
+    """Of each checkpoint's first member: its compression, and its validation score for every k."""
+    from trainables.checkpoints import Checkpoint
+    from trainables.diagnosis import scores_by_kept_features
+
+    val, device = PreparedData(fetch(data, cache)).split("val"), _claim_device(resources)
+    members = (Checkpoint.load(file).members()[0] for file in checkpoints)
+    return [(m.spec.compression, scores_by_kept_features(m, val, metric, device)) for m in members]
+
+
+def measure_kept_shares(
+    pair: Location,
+    data: Location,
+    cache: Path | None,
+    labels: Location | None,
+    selection: tuple[int, int, float, SelectionRule],
+    resources: dict[str, float],
+) -> np.ndarray:
+    from trainables.checkpoints import Checkpoint
+    from trainables.diagnosis import kept_shares
+
+    train = PreparedData(fetch(data, cache)).split("train").with_labels(labels)
+    return kept_shares(Checkpoint.load(pair).members(), train, *selection, _claim_device(resources))
 
 
 def export_program(

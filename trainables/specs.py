@@ -201,6 +201,11 @@ class Predictions(NamedTuple):
     probability_of_given_label: NDArray[np.float32]
 
 
+class Answers(NamedTuple):
+    labels: NDArray[np.int64]
+    confidence: NDArray[np.float32]
+
+
 def checkpoint_file(folder: Location, epoch: int) -> Location:
     return folder / f"epoch-{epoch:04d}.safetensors"
 

@@ -10,6 +10,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY cluster /src/cluster
+COPY coteach /src/coteach
 COPY orchestrator /src/orchestrator
 COPY search_spaces /src/search_spaces
 COPY trainables /src/trainables

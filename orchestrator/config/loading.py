@@ -23,6 +23,7 @@ PATH_KEYS = (
     "data.val",
     "data.test",
     "data.image_root",
+    "data.corrections",
     "data.cache",
     "backbone.weights",
     "pre_cleaning.source",
@@ -112,6 +113,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
+def unflatten(values: Mapping[str, Any]) -> Tree:
+    return reduce(_merge, (_nest(key, value) for key, value in values.items()), {})
+
+
 def _preset_for_hardware(layers: list[Tree]) -> str:
     from cluster.session import has_gpu  # Imports Ray, which a config with a preset need not wait for.
 
@@ -153,15 +158,16 @@ def _read(file: Path) -> Tree:
     if not isinstance(tree, dict):
         raise InputError(f"{file} must hold settings as `key: value` lines.")
     for key, value in list(flatten(tree)):
-        if (
-            key in PATH_KEYS
-            and isinstance(value, str)
-            and value
-            and "://" not in value
-            and not is_model_uri(value)
-        ):
-            tree = _merge(tree, _nest(key, absolute(value, file.parent)))
+        if key in PATH_KEYS:
+            tree = _merge(tree, _nest(key, _from_folder(value, file.parent)))
     return tree
+
+
+def _from_folder(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_from_folder(item, folder) for item in value]
+    is_path = isinstance(value, str) and value and "://" not in value and not is_model_uri(value)
+    return absolute(value, folder) if is_path else value
 
 
 def _nest(dotted_key: str, value: Any) -> Tree:

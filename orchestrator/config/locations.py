@@ -89,7 +89,7 @@ def run_identity(
 
     `unlabelled` and `predictions` identify the unlabelled images and what Pre-Cleaning reads.
     """
-    data_locations = {"train", "val", "test", "image_root", "cache", "ray_from"}
+    data_locations = {"train", "val", "test", "image_root", "cache", "ray_from", "corrections"}
     free: dict[str, Any] = dict.fromkeys(("out", "preset", "resources", "speed"), True)
     settings = config.model_dump(mode="json", exclude=free | {"data": data_locations})
     shaping = {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS}

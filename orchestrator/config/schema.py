@@ -35,6 +35,7 @@ from trainables.specs import (
 from trainables.storage import S3, Location
 
 FORMAT = 2
+MODEL_NAME = r"\w([\w .-]{0,62}\w)?"
 
 
 def absolute(path: str | Path, start: Path = Path()) -> Path:
@@ -89,6 +90,9 @@ class Data(Spec):
     label_column: str | None = Field(default=None, description="Of the training table.")
     trusted_label_column: str | None = Field(default=None, description="Of the val and test tables.")
     image_column: str | None = Field(default=None, description="Of the tables.")
+    corrections: Annotated[tuple[DataLocation, ...], BeforeValidator(as_choices)] = Field(
+        default=(), description="Files of reviewed labels, applied to train in this order."
+    )
     image_root: DataLocation | None = Field(default=None, description="Where tables' relative paths start.")
     holdout_share: float = Field(default=0.1, gt=0, le=0.5, description="Of train, if there is no val.")
     images_per_class: int | None = Field(default=None, ge=1, description="Use a balanced subset of train.")
@@ -288,6 +292,6 @@ class Config(Spec):
     @field_validator("name")
     @classmethod
     def _fits_a_model_uri_and_a_folder(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
+        if name is not None and not re.fullmatch(MODEL_NAME, name):
             raise ValueError("use up to 64 letters, digits and _, with spaces, dots or hyphens between")
         return name

@@ -48,6 +48,21 @@ def decode_chunk(contents: Sequence[Content | DecodeError], size: int) -> Decode
     )
 
 
+def square_chunk(contents: Sequence[Content | DecodeError], size: int) -> list[bytes | DecodeError]:
+    """Each image's pixels, or why there are none."""
+    return [
+        encoded if isinstance(encoded, DecodeError) else _square(encoded, size)
+        for encoded in _read_all(contents)
+    ]
+
+
+def _square(encoded: bytes, size: int) -> bytes | DecodeError:
+    try:
+        return fit(open_picture(encoded, size), size).tobytes()
+    except DecodeError as error:
+        return type(error)(str(error))
+
+
 def _decode(encoded: bytes, size: int) -> tuple[bytes | DecodeError, bytes | None]:
     """A digest that is the same for one picture in any file, and the picture's square."""
     try:

@@ -1,6 +1,6 @@
 """Opening the user's data: all that can be checked and decided from ids and labels alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import join_classes, label_counts, odd_names, respell, some
+from orchestrator.ingest.corrections import Review, apply_corrections
 from orchestrator.ingest.findings import Skipped
 from orchestrator.ingest.readers.splits import open_sources
 from orchestrator.ingest.sizes import Sides
@@ -31,6 +32,7 @@ class Dataset:
     sides: Sides
     warnings: list[str]
     """About the layout and the labels. Those about the images are in `Findings`."""
+    review: Review = field(default_factory=Review)
 
     @property
     def images(self) -> int:
@@ -47,6 +49,9 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
             warnings.append(text)
 
     found = respell(open_sources(data, terminal.say, warn), warn)
+    found["train"], review = apply_corrections(found["train"], data.corrections, warn)
+    if data.corrections:
+        terminal.say(review.note)
     counts = {split: label_counts(source.labels) for split, source in found.items()}
     if len(counts["train"]) > data.max_classes:
         raise InputError(
@@ -78,7 +83,9 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
         )
     if use_unlabelled and (train := found["train"]).labels.null_count:
         sources["unlabelled"] = train.select(train.labels.is_null().to_numpy(zero_copy_only=False))
-    return Dataset(sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings)
+    return Dataset(
+        sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings, review
+    )
 
 
 def _hold_out(train: Source, share: float) -> tuple[Source, Source]:

@@ -1,5 +1,6 @@
 """The contract of a reader: it returns a `Source`."""
 
+import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -90,6 +91,11 @@ def class_name(label: str | None) -> str | None:
     """One spelling for a name, whether macOS or Linux wrote it. None for what means "unlabelled"."""
     name = unicodedata.normalize("NFC", label or "").strip()
     return None if name in NO_LABEL else name
+
+
+def plain_id(id: str) -> str:
+    """One spelling, whether Windows, macOS or Linux wrote the path."""
+    return posixpath.normpath(unicodedata.normalize("NFC", id.strip()).replace("\\", "/"))
 
 
 def read_content(content: Content) -> bytes:

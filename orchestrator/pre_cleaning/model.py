@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,19 +11,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError, root_cause
-from orchestrator.ingest.findings import FINDINGS_FILE, Findings
+from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.readers.columns import label_text
 from orchestrator.ingest.source import Source, class_name, read_content
 from orchestrator.pre_cleaning.table import class_numbers
 from orchestrator.run import Run
 from orchestrator.tasks import explaining_failure, on_workers
+from orchestrator.tracking.archives import pack, unpack
 from orchestrator.tracking.connection import download_model
 from trainables.files import write_atomically
 from trainables.shards import UNLABELLED, PreparedData
@@ -39,14 +38,8 @@ class OutsideModel:
     def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
         self._uri = str(config.pre_cleaning.source)
         self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
-        # Ids can repeat. Without those of skipped images, the source and the split have the same rows.
-        skipped = {
-            item.id for item in Findings.read(data.folder / FINDINGS_FILE).skipped if item.split == "train"
-        }
-        self._images = train.select(np.array([id not in skipped for id in train.ids.to_pylist()]))
-        self._is_predicted_N = np.array(
-            [id not in skipped for id in data.split("train").index["id"].to_pylist()]
-        )
+        originals = Originals(train, data.split("train"))
+        self._images, self._rows_M = originals.images, originals.rows
 
     @cached_property
     def identity(self) -> str:
@@ -58,17 +51,17 @@ class OutsideModel:
         """On a few images, before the run begins."""
         images = list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
         with self._refusing(), tempfile.TemporaryDirectory() as scratch:
-            names = _predict(_unpack(self._archive, scratch), images)
+            names = _predict(unpack(self._archive, scratch), images)
         class_numbers(names, self._classes, self._uri)
 
     def predict(self, run: Run) -> NDArray[np.int64]:
         archive, labels_N = (
             run.folder.targets / "outside-model.zip",
-            np.full(len(self._is_predicted_N), UNLABELLED),
+            np.full(run.data.manifest.counts["train"], UNLABELLED),
         )
         write_atomically(archive, self._archive)
         share = IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_A_TASK
-        rows_M, starts = np.flatnonzero(self._is_predicted_N), range(0, len(self._images), share)
+        rows_M, starts = self._rows_M, range(0, len(self._images), share)
         contents: Iterator[bytes] = map(read_content, self._images.contents())
         jobs = (partial(_on_worker, archive, list(islice(contents, share))) for _ in starts)
         with (
@@ -94,20 +87,14 @@ class OutsideModel:
     @cached_property
     def _archive(self) -> bytes:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = download_model(self._uri, self._store, Path(scratch, "model"))
-            return Path(shutil.make_archive(f"{scratch}/archive", "zip", folder)).read_bytes()
-
-
-def _unpack(archive: bytes, folder: str) -> Any:
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
-    return mlflow.pyfunc.load_model(folder)
+            return pack(download_model(self._uri, self._store, Path(scratch, "model")))
 
 
 @lru_cache(maxsize=1)
 def _loaded(archive: Location) -> tuple[Any, object]:
     """With its folder, which lasts as long as it is held."""
     scratch = tempfile.TemporaryDirectory()
-    return _unpack(archive.read_bytes(), scratch.name), scratch
+    return unpack(archive.read_bytes(), scratch.name), scratch
 
 
 def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, float]) -> list[str | None]:

@@ -1,8 +1,6 @@
 """Predictions as a table: an image id and a class in each row."""
 
 import hashlib
-import posixpath
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,7 +11,7 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.classes import respell, some
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.ingest.source import Source
+from orchestrator.ingest.source import Source, plain_id
 from orchestrator.places import place_of
 from orchestrator.run import Run
 from trainables.shards import UNLABELLED, PreparedData
@@ -24,9 +22,9 @@ class OutsideTable:
         options = TableOptions(settings.id_column, settings.label_column, of_predictions=True)
         table = open_split(place_of(str(settings.source)), options)
         table = respell({"train": train, "predicted": table}, warn)["predicted"]
-        ids = list(map(_plain, data.split("train").index["id"].to_pylist()))
+        ids = list(map(plain_id, data.split("train").index["id"].to_pylist()))
         wanted, predicted = set(ids), dict[str, str]()
-        for id, name in zip(map(_plain, table.ids.to_pylist()), table.labels.to_pylist(), strict=True):
+        for id, name in zip(map(plain_id, table.ids.to_pylist()), table.labels.to_pylist(), strict=True):
             if name is not None and id in wanted and predicted.setdefault(id, name) != name:
                 raise InputError(f"{table.origin} predicts both {predicted[id]!r} and {name!r} for {id}.")
         if not predicted:
@@ -52,8 +50,3 @@ def class_numbers(names: Sequence[str | None], classes: Sequence[str], origin: s
             f"The train data has: {some(classes)}."
         )
     return np.array([numbers[name] for name in names], np.int64)
-
-
-def _plain(id: str) -> str:
-    """One spelling, whether Windows, macOS or Linux wrote the path."""
-    return posixpath.normpath(unicodedata.normalize("NFC", id.strip()).replace("\\", "/"))

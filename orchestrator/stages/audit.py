@@ -16,9 +16,10 @@ from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
-from trainables.noise import Beliefs
+from trainables.noise import Beliefs, Verdict
 from trainables.ray_adapter import Rows
 from trainables.sampling import fold_rows
+from trainables.shards import Split
 from trainables.specs import EnsembleSpec, Relabelling
 
 # A network that the time budget cut shorter than this is a worse judge than the final model.
@@ -34,6 +35,8 @@ class Audit:
     noise_rate: float
     flagged: int
     is_out_of_fold: bool
+    images: Split | None = None
+    verdict: Verdict | None = None
 
 
 def audit_labels(run: Run, choice: Choice) -> Audit:
@@ -60,7 +63,8 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
     flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
     write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
     # Without trusted labels, the model's own errors cannot be told from wrong labels.
-    return Audit(verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy, flagged, is_out_of_fold)
+    rate = verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy
+    return Audit(rate, flagged, is_out_of_fold, audited, verdict)
 
 
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:

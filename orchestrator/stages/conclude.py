@@ -1,4 +1,4 @@
-"""The last step: the run's summary, which also goes to MLflow."""
+"""The last step: the run's summary and report, which also go to MLflow."""
 
 import tempfile
 from collections.abc import Sequence
@@ -8,11 +8,14 @@ import numpy as np
 
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.readers import demo
+from orchestrator.report.building import write_report
+from orchestrator.report.studies import save_studies
 from orchestrator.run import Run
 from orchestrator.stages.audit import IN_SAMPLE
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.relabel import round_name
 from orchestrator.stages.scoring import TRUSTED_ONLY, Scores
+from orchestrator.stored_run import StoredRun
 from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tracking.tracker import PARENT
@@ -75,10 +78,19 @@ def conclude(
         for step, row in results.items()
         for name, value in row.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
+    save_studies(stored := StoredRun(folder), summary.metric)
+    write_report(stored, summary)
     tracker = run.tracker
     tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
     with tempfile.TemporaryDirectory() as scratch:
-        for file in folder.config, folder.label_issues, folder.noise_matrix, folder.skipped:
+        for file in (
+            folder.config,
+            folder.label_issues,
+            folder.noise_matrix,
+            folder.skipped,
+            folder.report,
+            folder.studies,
+        ):
             Path(scratch, file.name).write_bytes(file.read_bytes())
         summary.save(Path(scratch, folder.summary.name))
         tracker.outbox.insist(lambda: tracker.client.log_artifacts(tracker.run_id, scratch))

@@ -1,7 +1,7 @@
 """Choosing the final model, and each relabel round's teacher, from validation probabilities alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,8 @@ class Choice:
     val_accuracy: float
     cross_fitted_accuracy: float
     """In the run's metric, with the choice of members cross-fitted too."""
+    val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
+    """As the final model gives them, which its registered version must reproduce."""
 
     @property
     def best_step(self) -> str:
@@ -112,6 +114,7 @@ def choose_ensemble(run: Run, steps: Steps, freedom: Freedom = "temperature", fl
         val_predictions=predictions,
         val_accuracy=score(predictions, labels),
         cross_fitted_accuracy=cross_fitted_accuracy(probabilities, *rules),
+        val_probabilities=selection.predict(probabilities),
     )
 
 

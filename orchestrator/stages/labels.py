@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator import synthetic_noise
+from orchestrator.ingest.corrections import Review
 from orchestrator.pre_cleaning import Outside
 from orchestrator.run import Run
 from trainables.shards import UNLABELLED, write_labels
@@ -11,9 +12,11 @@ from trainables.shards import UNLABELLED, write_labels
 IMAGES_A_BATCH = 1024
 
 
-def settle_labels(run: Run, outside: Outside | None = None) -> None:
+def settle_labels(run: Run, outside: Outside | None = None, review: Review | None = None) -> None:
     """Write the files that `run.given_labels` and `run.cleaned_labels` name, unless an earlier driver did."""
     train, state = run.data.split("train"), run.folder.state
+    if review and review.ids:
+        state.notes["corrections"] = review.note
     if run.given_labels and not run.given_labels.exists():
         given_N = _spoil(run)
         state.notes["noise"] = (

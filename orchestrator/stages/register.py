@@ -7,6 +7,7 @@ from orchestrator.config.locations import without_credentials
 from orchestrator.ingest.source import Source
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.reproduce import why_not_reproduced
 from orchestrator.stages.scoring import Scores
 from orchestrator.summary import RegisteredModel
 from orchestrator.tracking.packaging import save_model
@@ -20,8 +21,15 @@ def register(run: Run, choice: Choice, scores: Scores, val: Source) -> Registere
         folder = Path(scratch, "model")
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
         version = tracker.outbox.insist(
-            lambda: registry.add_version(folder, manifest, choice.cross_fitted_accuracy, run.config.metric)
+            lambda: registry.add_version(
+                folder, manifest, choice.cross_fitted_accuracy, run.config.metric, on_probation=True
+            )
         )
+        if problem := why_not_reproduced(run, version, choice.val_probabilities, val):
+            run.folder.state.notes["register"] = f"The registered model failed its check: {problem}."
+        else:
+            run.folder.state.notes.pop("register", None)
+            version = tracker.outbox.insist(lambda: registry.mark_reproduced(version))
         is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, val))
         tracker.log(
             "register", params={"name": version.name, "version": version.version}, tags={"champion": reason}

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from orchestrator.run import Run
 from orchestrator.stages.audit import Audit, audit_labels
 from orchestrator.stages.ensemble import Choice
+from orchestrator.summary import RIVAL
 from orchestrator.tasks import Job, results_of
 from trainables.metrics import score
-from trainables.ray_adapter import export_program, fit_trusted_only, predict_split
+from trainables.ray_adapter import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
 
-TRUSTED_ONLY = "trusted_only"
+TRUSTED_ONLY = RIVAL
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Scores:
     torch_version: str
     test_balanced_accuracy: dict[str, float] = field(default_factory=dict)
     audit_is_out_of_fold: bool = False
+    test_predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    test_confidence: np.ndarray | None = None
+    """The final model's."""
 
 
 def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Scores:
@@ -35,10 +41,11 @@ def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Sc
     with run.step("ensemble"):
         export = partial(export_program, choice.ensemble, manifest.stored_size, run.weights)
         (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
+        answers = dict(zip(tests, predicted, strict=True))
         plain, balanced = (
             {
-                row: score(predictions.labels, run.data.split("test").labels, metric)
-                for row, predictions in zip(tests, predicted, strict=True)
+                row: score(answer.labels, run.data.split("test").labels, metric)
+                for row, answer in answers.items()
             }
             for metric in ("accuracy", "balanced_accuracy")
         )
@@ -52,7 +59,15 @@ def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Sc
             },
         )
     return Scores(
-        plain, audit.noise_rate, audit.flagged, program, torch_version, balanced, audit.is_out_of_fold
+        plain,
+        audit.noise_rate,
+        audit.flagged,
+        program,
+        torch_version,
+        balanced,
+        audit.is_out_of_fold,
+        test_predictions={row: answer.labels for row, answer in answers.items()},
+        test_confidence=answers["final"].confidence if answers else None,
     )
 
 
@@ -60,9 +75,9 @@ def _tests(run: Run, choice: Choice) -> dict[str, Job]:
     inputs = run.inputs, run.config.data.cache
     rows = {step: EnsembleSpec(checkpoints={run.checkpoint(r): 1}) for step, r in choice.best_of_step.items()}
     jobs: dict[str, Job] = {
-        row: partial(predict_split, ensemble, *inputs, "test")
-        for row, ensemble in (rows | {"final": choice.ensemble}).items()
+        row: partial(predict_split, ensemble, *inputs, "test") for row, ensemble in rows.items()
     }
+    jobs["final"] = partial(classify_split, choice.ensemble, *inputs, "test")
     # With good features, ignoring the unreliable labels altogether is a real rival.
     if run.architecture.frozen_features and run.data.manifest.trusted_val and not run.budget.overrun:
         jobs[TRUSTED_ONLY] = partial(fit_trusted_only, *inputs)

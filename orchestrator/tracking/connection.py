@@ -1,7 +1,8 @@
 """Reaching an MLflow store: quickly, or with a clear refusal, and without showing credentials."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -11,6 +12,7 @@ import mlflow.artifacts
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from orchestrator.config.locations import SQLITE, without_credentials
 from orchestrator.errors import InputError, root_cause
@@ -35,7 +37,7 @@ def is_server(uri: str) -> bool:
 def client_settings(uri: str) -> AbstractContextManager[object]:
     """MLflow takes these from the environment alone."""
     # Its own retries would hold the preflight for minutes, and can create a run twice.
-    settings = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    settings = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
     parts = urlsplit(uri)
     if is_server(uri) and parts.username:  # Left in the URI, they would be in MLflow's error messages.
         settings["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
@@ -52,6 +54,21 @@ def connect(uri: str, name: str) -> Connection:
     if is_deleted:
         raise InputError(f"The MLflow experiment {name!r} was deleted. Restore it, or choose another --name.")
     return connection
+
+
+@contextmanager
+def existing_store(uri: str) -> Iterator[MlflowClient]:
+    """For commands that read a store, which must not create one. MLflow's errors become refusals."""
+    if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).is_file():
+        raise InputError(f"There is no MLflow store at {uri}. Name the run's with --tracking-uri.")
+    with client_settings(uri):
+        try:
+            if not is_server(uri):
+                _try_database(uri)
+            plain = without_credentials(uri) if is_server(uri) else uri
+            yield MlflowClient(plain, registry_uri=plain)
+        except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
+            raise InputError(without_credentials(f"MLflow at {uri} says: {root_cause(error)}")) from None
 
 
 def download_model(model_uri: str, uri: str, folder: Path) -> Path:
@@ -74,11 +91,15 @@ def _to_database(uri: str, name: str) -> tuple[Connection, bool]:
     # Without a server to keep them, MLflow would put artifacts in the working directory.
     folder = Path(uri.removeprefix(SQLITE)).parent if uri.startswith(SQLITE) else Path.home() / "coteach"
     folder.mkdir(parents=True, exist_ok=True)
-    # MLflow would try for minutes.
-    sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+    _try_database(uri)
     # Two processes cannot create one database, or one experiment, at the same time.
     with FileLock(folder / ".mlflow.lock"):
         return _open(uri, name, (folder / "mlartifacts" / name).as_uri())
+
+
+def _try_database(uri: str) -> None:
+    """MLflow would try for minutes."""
+    sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
 
 
 def _open(uri: str, name: str, artifacts: str | None) -> tuple[Connection, bool]:

@@ -1,19 +1,23 @@
 """Writing an exported ensemble as an MLflow pyfunc model that stands alone."""
 
-import json
+import base64
+import io
 import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import mlflow.pyfunc
+import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType, Array
+from PIL import Image
 
 from orchestrator.ingest import decoding
+from orchestrator.models.package import FORMAT as FORMAT
+from orchestrator.models.package import Settings
 from trainables.shards import Manifest
 
-FORMAT = 1
 SIGNATURE = ModelSignature(
     # MLflow has no type for "bytes or text".
     inputs=Schema([ColSpec(AnyType(), "image")]),
@@ -27,20 +31,21 @@ SIGNATURE = ModelSignature(
 )
 
 
+def example_image() -> str:
+    """A grey ramp in base64. A model that is handed on holds none of the user's images."""
+    Image.linear_gradient("L").resize((16, 16)).save(png := io.BytesIO(), "PNG")
+    return base64.b64encode(png.getvalue()).decode()
+
+
 def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manifest, batch_size: int) -> None:
-    settings = {
-        "format": FORMAT,
-        "classes": manifest.classes,
-        "stored_size": manifest.stored_size,
-        "batch_size": batch_size,
-    }
+    settings = Settings(classes=manifest.classes, stored_size=manifest.stored_size, batch_size=batch_size)
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
     requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]
     with tempfile.TemporaryDirectory() as scratch:
         ensemble, settings_file = Path(scratch, "ensemble.pt2"), Path(scratch, "settings.json")
         ensemble.write_bytes(program)
-        settings_file.write_text(json.dumps(settings))
+        settings.save(settings_file)
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("served_model.py")),
@@ -51,5 +56,6 @@ def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manif
             },
             signature=SIGNATURE,
             pip_requirements=requirements,
-            metadata=settings,
+            metadata=settings.model_dump(mode="json"),
+            input_example=pd.DataFrame({"image": [example_image()]}),
         )

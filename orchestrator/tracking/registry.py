@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from orchestrator.errors import root_cause
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import Source, read_content
+from orchestrator.tracking.archives import download
 from orchestrator.tracking.tracker import Tracker
 from trainables import metrics
 from trainables.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
-TRUSTED_VAL, METRIC = "trusted_val", "metric"
+TRUSTED_VAL, METRIC, DATA, REPRODUCED = "trusted_val", "metric", "data_fingerprint", "reproduced"
 
 
 class Registry:
@@ -29,9 +29,18 @@ class Registry:
         self.tracker, self.client, self.name = tracker, tracker.client, tracker.name
 
     def add_version(
-        self, folder: Path, manifest: Manifest, score: float, metric: metrics.Metric = "accuracy"
+        self,
+        folder: Path,
+        manifest: Manifest,
+        score: float,
+        metric: metrics.Metric = "accuracy",
+        *,
+        on_probation: bool = False,
     ) -> ModelVersion:
-        """Upload a saved model to the parent run, register it, and point `latest-run` at it."""
+        """Upload a saved model to the parent run, register it, and point `latest-run` at it.
+
+        A version `on_probation` cannot be champion before `mark_reproduced`, wherever the run is killed.
+        """
         run_id = self.tracker.run_id
         # A run that was interrupted may have its version, whose files must then stay as they are.
         earlier = [
@@ -45,18 +54,23 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         tags = {
-            "data_fingerprint": manifest.fingerprint,
+            DATA: manifest.fingerprint,
             VAL_FINGERPRINT: manifest.val_fingerprint,
             # A fingerprint, because a thousand class names do not fit in a tag.
             CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
             SCORE: str(score),
             METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
+            **({REPRODUCED: "False"} if on_probation else {}),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
         version = earlier[0] if earlier else self.client.create_model_version(self.name, source, run_id, tags)
         self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
+
+    def mark_reproduced(self, version: ModelVersion) -> ModelVersion:
+        self.client.set_model_version_tag(self.name, version.version, REPRODUCED, "True")
+        return self.client.get_model_version(self.name, version.version)
 
     def challenge_champion(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
         """Move `champion` to this version if it has earned it. Returns whether it moved, and why."""
@@ -66,6 +80,8 @@ class Registry:
         return wins, reason
 
     def _judge(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
+        if is_reproduced(version) is False:
+            return False, "It is not made champion, as it has not reproduced its validation predictions."
         if version.tags[TRUSTED_VAL] != "True":
             return False, "It is not made champion, as no trusted labels have scored it."
         if CHAMPION not in self.client.get_registered_model(self.name).aliases:
@@ -94,8 +110,7 @@ class Registry:
     def _accuracy(self, version: ModelVersion, val: Source, metric: metrics.Metric) -> float:
         """Score a registered model on the original images, since its preprocessing may differ from ours."""
         with tempfile.TemporaryDirectory() as scratch:
-            repository = get_artifact_repository(str(version.source), tracking_uri=self.tracker.uri)
-            model = mlflow.pyfunc.load_model(repository.download_artifacts("", scratch))
+            model = mlflow.pyfunc.load_model(str(download(version, self.tracker.uri, scratch)))
         pairs = []
         for sample in val:
             try:
@@ -105,6 +120,11 @@ class Registry:
             pairs.append((predicted, sample.label))
         predicted_N, labels_N = np.unique(np.array(pairs), return_inverse=True)[1].reshape(len(pairs), -1).T
         return metrics.score(predicted_N, labels_N, metric)
+
+
+def is_reproduced(version: ModelVersion) -> bool | None:
+    """None for a version that was registered without the check."""
+    return version.tags[REPRODUCED] == "True" if REPRODUCED in version.tags else None
 
 
 def _metric(version: ModelVersion) -> metrics.Metric:

@@ -55,8 +55,13 @@ class CoteachModel(PythonModel):
     def _pixels(self, cell: Any, row: int) -> np.ndarray:
         """Text is base64, and is never opened as a path or a URL."""
         try:
-            encoded = base64.b64decode(cell) if isinstance(cell, str) else bytes(memoryview(cell))
-            return self.decoding.decode(encoded, self.size)
+            if isinstance(cell, str):
+                cell = base64.b64decode(cell.partition(",")[2] if cell.startswith("data:") else cell)
+            return self.decoding.decode(bytes(memoryview(cell)), self.size)
+        except self.decoding.TooLargeError as error:
+            raise MlflowException.invalid_parameter_value(
+                f"Row {row} of `image` is too large: {error}"
+            ) from None
         except (TypeError, ValueError) as error:
             raise MlflowException.invalid_parameter_value(
                 f"Row {row} of `image` must be an image file's content, as bytes or base64 text: {error}"

@@ -32,6 +32,7 @@ SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data_set", "dataset", "
 class Columns(NamedTuple):
     image: str
     label: str
+    """Empty for a table of images to predict."""
     split: str | None
     warnings: tuple[str, ...]
 
@@ -45,24 +46,39 @@ class TableOptions:
     """The two columns were named for the training table, so they serve only if no usual name does."""
     trusted_label_column: str | None = None
     of_predictions: bool = False
+    is_reviewed: bool = False
+    """A table of corrections, whose columns no setting names."""
+    to_predict: bool = False
+    """Only the images are read."""
 
     def folder(self, table: Place) -> Place:
         """What the table's relative paths start from."""
         return self.image_root or table.parent
 
+    def follow(self, folder: Place, path: str) -> Place:
+        """A path that can name no file stops a run. To `predict`, it is one more missing file."""
+        try:
+            return folder.follow(path)
+        except InputError:
+            if not self.to_predict:
+                raise
+            return folder / path.replace("\0", "\\0")
+
     def images(self, names: Sequence[str]) -> list[str]:
         """The columns that may hold the images, the likeliest first."""
-        named = _named(names, [self.image_column]) if self.image_column else []
-        usual = _named(names, ("id", *IMAGE_COLUMNS) if self.of_predictions else IMAGE_COLUMNS)
-        return named if self.image_column and not self.trusted else named + usual
+        chosen = named(names, [self.image_column]) if self.image_column else []
+        usual = named(names, ("id", *IMAGE_COLUMNS) if self.of_predictions else IMAGE_COLUMNS)
+        return chosen if self.image_column and not self.trusted else chosen + usual
 
     def labels(self, names: Sequence[str]) -> list[str]:
+        if self.to_predict:
+            return []
         if exact := self._exact_label_column:
-            return _named(names, [exact])
-        if self.of_predictions and (predicted := _named(names, PREDICTION_COLUMNS)):
+            return named(names, [exact])
+        if self.of_predictions and (predicted := named(names, PREDICTION_COLUMNS)):
             return predicted
-        usual = _named(names, LABEL_COLUMNS[:1]) or _named(names, LABEL_COLUMNS)
-        return usual or _named(names, [self.label_column] if self.label_column else [])
+        usual = named(names, LABEL_COLUMNS[:1]) or named(names, LABEL_COLUMNS)
+        return usual or named(names, [self.label_column] if self.label_column else [])
 
     def find(self, names: Sequence[str], table: Place) -> Columns:
         images, labels = self.images(names), self.labels(names)
@@ -71,9 +87,15 @@ class TableOptions:
         if self.of_predictions:
             flag, image_flag = (f"--set pre_cleaning.{column}_column=NAME" for column in ("label", "id"))
         has = f"Its header names: {', '.join(filter(None, names[:30]))}."
+        if self.is_reviewed and not (images and len(labels) == 1):
+            raise InputError(
+                f"{table} needs the columns id and label, or those of the report's download. {has}"
+            )
         if not images:
             what = f"column {self.image_column!r}" if self.image_column else "column such as image or path"
             raise InputError(f"{table} has no {what}. {has} Name the images' with {image_flag}.")
+        if self.to_predict:
+            return Columns(images[0], "", None, ())
         if not labels:
             exact = self._exact_label_column
             what = f"column {exact!r}" if exact else "column such as label or class"
@@ -84,10 +106,10 @@ class TableOptions:
         warnings = tuple(
             f"The trusted labels are read from the column {labels[0]!r} of {table}, since --label-column "
             f"is for train. For {passed_over!r}, use {flag}."
-            for passed_over in _named(names, [self.label_column] if self.label_column else [])
+            for passed_over in named(names, [self.label_column] if self.label_column else [])
             if passed_over != labels[0] and not self._exact_label_column
         )
-        splits = [name for name in _named(names, SPLIT_COLUMNS) if name != labels[0]]
+        splits = [name for name in named(names, SPLIT_COLUMNS) if name != labels[0]]
         return Columns(images[0], labels[0], splits[0] if splits else None, warnings)
 
     @property
@@ -95,7 +117,7 @@ class TableOptions:
         return self.trusted_label_column if self.trusted else self.label_column
 
 
-def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+def named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [name for key in map(_plain, wanted) for name in names if _plain(name) == key]
 
 

@@ -35,10 +35,14 @@ def read_folder(root: Place, images: list[str]) -> Source:
     def contents() -> Iterator[Content]:
         return (root / image for image in images)
 
-    # Bytes of a file name that are not UTF-8 become escapes such as \xe9, so that the id can be stored.
-    ids = [name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace") for name in images]
+    ids = list(map(file_id, images))
     labels = (id.partition(separator)[0] if separator in id else None for id in ids)
     return Source.of(root, ids, labels, contents).warning(*_doubts(root, images))
+
+
+def file_id(name: str) -> str:
+    """Bytes that are not UTF-8 become escapes such as \\xe9, so that the id can be stored."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def top_folders(files: Iterable[str]) -> set[str]:

@@ -37,11 +37,8 @@ def read_text(file: Place) -> str:
 
 def read_manifest(file: Place, options: TableOptions) -> Source:
     read_table = _json_table if file.name.lower().endswith(JSON_LINES) else _delimited_table
-    text = read_text(file)
-    if "\0" in text:
-        raise InputError(f"{file} holds NUL bytes, so it is UTF-16 or damaged. Save it as UTF-8.")
     paths, labels, splits = [], [], []
-    columns, rows = read_table(text, file, options)
+    columns, rows = read_table(_table_text(file), file, options)
     for path, label, split in rows:
         paths.append(path)
         labels.append(label)
@@ -49,13 +46,28 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
     folder, suffix = _locate(list(islice(filter(None, paths), ROWS_TO_PROBE)), file, options)
 
     def contents() -> Iterator[Content]:
-        return (folder.follow(path + suffix) if path else b"" for path in paths)
+        return (options.follow(folder, path + suffix) if path else b"" for path in paths)
 
     ids = [path or f"{file.name}#{number}" for number, path in enumerate(paths)]
     source = Source.of(file, ids, labels, contents, splits=splits).warning(*columns.warnings)
     if repeats := len(ids) - len(source.ids.unique()):
         return source.warning(f"Rows of {file} that repeat a path count as more images: {repeats:,}.")
     return source
+
+
+def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict[str, str]]]:
+    """Every cell of a delimited table, by its column."""
+    text = _table_text(file)
+    above, delimiter, header = _find_header(text, file, options)
+    columns = options.find(header, file)
+    rows = _delimited_rows(text, file, above, delimiter, header, columns)
+    return columns, [dict(zip(header, map(unescape_cell, cells), strict=False)) for cells in rows]
+
+
+def _table_text(file: Place) -> str:
+    if "\0" in (text := read_text(file)):
+        raise InputError(f"{file} holds NUL bytes, so it is UTF-16 or damaged. Save it as UTF-8.")
+    return text
 
 
 def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[Place, str]:
@@ -66,7 +78,7 @@ def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[P
     home, stem = options.folder(file), posixpath.splitext(file.name)[0]
     beside = [] if options.image_root else [home / name for name in (stem, f"{stem}_images", "images")]
     for folder, suffix in product([home, *beside], ("", ".jpg", ".png", ".jpeg")):
-        if any(folder.follow(path + suffix).exists() for path in paths):
+        if any(options.follow(folder, path + suffix).exists() for path in paths):
             return folder, suffix
     return home, ""
 
@@ -74,14 +86,19 @@ def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[P
 def _delimited_table(text: str, file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
     above, delimiter, header = _find_header(text, file, options)
     columns = options.find(header, file)
-    return columns, _delimited_rows(text, file, above, delimiter, header, columns)
+    image, label, split = (header.index(name) if name else None for name in columns[:3])
+
+    def cell(cells: list[str], column: int | None) -> str:
+        return "" if column is None else unescape_cell(cells[column])
+
+    rows = _delimited_rows(text, file, above, delimiter, header, columns)
+    return columns, ((cell(cells, image), cell(cells, label), cell(cells, split)) for cells in rows)
 
 
 def _delimited_rows(
     text: str, file: Place, above: int, delimiter: str, header: list[str], columns: Columns
-) -> Iterator[Row]:
-    image, label = header.index(columns.image), header.index(columns.label)
-    split = header.index(columns.split) if columns.split else None
+) -> Iterator[list[str]]:
+    image, label = header.index(columns.image), header.index(columns.label or columns.image)
     # The strict reader finds a quote left open, which would swallow rows. It must not trip on `"a" ,`.
     lines = io.StringIO(re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text), newline=None)
     reader = csv.reader(
@@ -98,12 +115,9 @@ def _delimited_rows(
             if above + 1 + reader.line_num > line and _swallows_a_row(cells, delimiter, image):
                 raise csv.Error("a quoted cell holds the rows after it. Is a quote left open?")
             # Files that were joined repeat their header.
-            if (cells[image] or cells[label]) and cells[1:] != header[1:]:
-                yield (
-                    unescape_cell(cells[image]),
-                    unescape_cell(cells[label]),
-                    "" if split is None else cells[split],
-                )
+            is_header = cells[1:] == header[1:] if width > 1 else cells[0].strip('\ufeff"') == header[0]
+            if (cells[image] or cells[label]) and not is_header:
+                yield cells
             line = above + 2 + reader.line_num
     except csv.Error as error:
         raise InputError(f"Cannot read the row on line {line} of {file}: {error}") from None
@@ -129,7 +143,7 @@ def _find_header(text: str, file: Place, options: TableOptions) -> tuple[int, st
 
     def likeness(reading: tuple[int, str, list[str]]) -> tuple[int, int]:
         cells = reading[2]
-        found = bool(options.images(cells)) + bool(options.labels(cells))
+        found = bool(options.images(cells)) + bool(options.to_predict or options.labels(cells))
         return found, 0 if found == 2 else sum(map(bool, cells))
 
     return max(readings, key=likeness)
@@ -160,7 +174,7 @@ def _json_table(text: str, file: Place, options: TableOptions) -> tuple[Columns,
             try:
                 row = (
                     "" if path is None else str(path).strip(),
-                    label_text(record.get(columns.label)),
+                    label_text(record.get(columns.label)) if columns.label else None,
                     str(split or ""),
                 )
                 "".join(filter(None, row)).encode()  # JSON can escape half of a character.

@@ -42,7 +42,7 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
         for shard in shards:
             folder = options.folder(shard.file)
             for encoded, path in shard.read(shard.encoded, shard.paths):
-                yield encoded or (folder.follow(path.strip()) if path else b"")
+                yield encoded or (options.follow(folder, path.strip()) if path else b"")
 
     return Source.of(origin, ids, labels, contents, declared, splits).warning(*shards[0].warnings)
 
@@ -102,7 +102,9 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
         raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
 
     splits = (split,) if split and _value_type(schema.field(split).type) in TEXT else ()
-    return _Shard(file, encoded, paths, (label,), splits, _declared_classes(schema, label), warnings)
+    return _Shard(
+        file, encoded, paths, (label,) if label else (), splits, _declared_classes(schema, label), warnings
+    )
 
 
 def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:

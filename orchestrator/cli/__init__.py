@@ -1,0 +1,24 @@
+"""The `coteach` command. Heavy imports wait until a command needs them, so that `--help` is quick."""
+
+import typer
+
+from orchestrator.cli.models import export, models, predict, promote
+from orchestrator.cli.runs import report, status
+from orchestrator.cli.training import check, run
+from orchestrator.options import CONFIG_KEYS as CONFIG_KEYS
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in run, check, status, report, predict, models, promote, export:
+    app.command()(command)
+
+
+@app.callback()
+def coteach() -> None:
+    """Train image classifiers on unreliable labels."""
+
+
+def run_as_module() -> None:
+    """`python -m orchestrator.pipeline`, which is `coteach run`."""
+    single = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    single.command()(run)
+    single(prog_name="python -m orchestrator.pipeline")

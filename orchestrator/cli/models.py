@@ -1,0 +1,91 @@
+"""The commands that use registered models."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.common import ImageColumn, Json, TrackingUri, exit_statuses, option
+
+ModelUri = Annotated[
+    str, typer.Argument(help="models:/NAME@champion, models:/NAME/VERSION, or a model's folder.")
+]
+
+
+def predict(
+    model_uri: ModelUri,
+    paths: Annotated[
+        list[str], typer.Argument(help="Image files, folders, manifests or Parquet. Also s3://.")
+    ],
+    output: Annotated[str | None, option("Default: stdout.", "FILE.csv")] = None,
+    tracking_uri: TrackingUri = None,
+    top_k: Annotated[int, option("How many classes to give for each image. Default: 1.", "K", least=1)] = 1,
+    batch_size: Annotated[int | None, option("Default: by the image size.", "N", least=1)] = None,
+    device: Annotated[
+        str | None, option("cpu, cuda or cuda:1. Default: a GPU if there is one.", "NAME")
+    ] = None,
+    image_column: ImageColumn = None,
+    image_root: Annotated[
+        str | None, option("Where tables' paths start. Default: beside them.", "DIR")
+    ] = None,
+) -> None:
+    """Label images, as CSV. One that cannot be read gets a row that says why."""
+    with exit_statuses(failure="Prediction failed"):
+        from orchestrator.models.predicting import predict_to_csv
+
+        predict_to_csv(
+            model_uri,
+            paths,
+            output,
+            tracking_uri=tracking_uri,
+            top_k=top_k,
+            batch_size=batch_size,
+            device=device,
+            image_column=image_column,
+            image_root=image_root,
+        )
+
+
+def models(
+    name: Annotated[str | None, typer.Argument(help="Default: every model.", show_default=False)] = None,
+    tracking_uri: TrackingUri = None,
+    json_output: Json = False,
+) -> None:
+    """List registered versions, with their aliases, scores, data and runs."""
+    with exit_statuses():
+        from orchestrator.models.catalogue import list_versions, show_versions
+        from orchestrator.models.package import store_uri
+        from orchestrator.terminal import Terminal
+
+        versions = list_versions(store_uri(tracking_uri), name)
+    if json_output:
+        print(json.dumps([version.model_dump(mode="json") for version in versions], indent=1))
+    else:
+        show_versions(versions, Terminal())
+
+
+def promote(
+    name: Annotated[str, typer.Argument(help="The registered model.")],
+    version: Annotated[str, typer.Argument(help="Its number, or an alias such as latest-run.")],
+    alias: Annotated[str, option("Default: champion.", "NAME")] = "champion",
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Move an alias to a version. That is also how to roll back."""
+    with exit_statuses():
+        from orchestrator.models import catalogue
+        from orchestrator.models.package import store_uri
+
+        print(catalogue.promote(store_uri(tracking_uri), name, version, alias))
+
+
+def export(
+    model_uri: ModelUri,
+    output: Annotated[str, option("Where to write it.", "FILE.onnx")],
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write a model as ONNX, and check it against PyTorch."""
+    with exit_statuses(failure="The export failed"):
+        from orchestrator.models.exporting import export_onnx
+
+        difference = export_onnx(model_uri, output, tracking_uri)
+    print(f"Wrote {output}. In onnxruntime, its probabilities are within {difference:.1g} of PyTorch's.")

@@ -1,0 +1,114 @@
+"""`coteach run` and `coteach check`."""
+
+import json
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.budget import Budget
+from orchestrator.cli.common import ImageColumn, TrackingUri, exit_statuses, option
+from orchestrator.options import as_overrides
+from search_spaces.presets import PRESETS
+
+if TYPE_CHECKING:
+    from orchestrator.config import Config
+
+ConfigFile = Annotated[Path | None, typer.Argument(metavar="CONFIG.yaml", help="Options override it.")]
+Train = Annotated[
+    str | None, option("Unreliable labels: class folders, a table, or a dataset's root. Also s3://.", "PATH")
+]
+Val = Annotated[str | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
+Test = Annotated[str | None, option("Trusted images, scored once at the end.", "PATH")]
+LabelColumn = Annotated[str | None, option("Of the training table. Default: a usual name.", "NAME")]
+Preset = Annotated[
+    str | None, option(f"{', '.join(PRESETS)}. A run's default: balanced with a GPU, else quick.", "PRESET")
+]
+Backbone = Annotated[str | None, option("Built in, timm/NAME, torchvision/NAME or module:function.", "NAME")]
+Pretrained = Annotated[bool, typer.Option("--pretrained", help="Fine-tune the backbone's trained weights.")]
+Frozen = Annotated[bool, typer.Option("--frozen", help="Train only a head on a pretrained backbone.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config field. Repeatable.")
+]
+Corrections = Annotated[
+    list[str] | None, option("Reviewed labels, as the report saves them. Repeatable.", "FILE")
+]
+
+
+def run(
+    context: typer.Context,
+    config_file: ConfigFile = None,
+    train: Train = None,
+    val: Val = None,
+    test: Test = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    preset: Preset = None,
+    backbone: Backbone = None,
+    pretrained: Pretrained = False,
+    frozen: Frozen = False,
+    name: Annotated[str | None, option("Of the MLflow experiment and the registered model.", "TEXT")] = None,
+    out: Annotated[str | None, option("A folder or s3:// URI. Default: in ~/coteach/runs.", "DIR")] = None,
+    tracking_uri: TrackingUri = None,
+    seed: Annotated[int | None, option("Of the search and of training. Default: 0.", "N")] = None,
+    time_budget: Annotated[str | None, option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
+    assignments: Assignments = None,
+    pre_clean: Annotated[
+        str | None, option("Start from another model's predictions: a table, or an MLflow URI.", "SOURCE")
+    ] = None,
+    metric: Annotated[str | None, option("accuracy (the default) or balanced_accuracy.", "NAME")] = None,
+    corrections: Corrections = None,
+) -> None:
+    """Search, train and register a classifier. With no data, run the built-in demo."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` and Slurm send it.
+    with exit_statuses("Stopped. The same command again continues the run."):
+        config = _load_config(config_file, context.params, assignments)
+        budget = Budget(config.time_budget)  # Before the imports, which take seconds.
+
+        from orchestrator.pipeline import run_pipeline
+
+        run_pipeline(config, budget=budget)
+
+
+def check(
+    context: typer.Context,
+    config_file: ConfigFile = None,
+    train: Train = None,
+    val: Val = None,
+    test: Test = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    preset: Preset = None,
+    backbone: Backbone = None,
+    pretrained: Pretrained = False,
+    frozen: Frozen = False,
+    assignments: Assignments = None,
+    json_output: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with every skipped image.")
+    ] = False,
+    corrections: Corrections = None,
+) -> None:
+    """Read every image as a run would, and report the classes, counts and faults. Starts no Ray."""
+    with exit_statuses("Stopped."):
+        config = _load_config(config_file, context.params, assignments, default_preset="quick")
+
+        from orchestrator.check import check_data
+        from orchestrator.terminal import Terminal
+
+        report = check_data(config, Terminal(stderr=json_output))
+    if json_output:
+        print(json.dumps(report, indent=1))
+
+
+def _load_config(
+    file: Path | None,
+    options: dict[str, Any],
+    assignments: list[str] | None,
+    default_preset: str | None = None,
+) -> "Config":
+    from orchestrator.config.loading import load_config, parse_assignment
+
+    return load_config(
+        file, as_overrides(options) + list(map(parse_assignment, assignments or [])), default_preset
+    )

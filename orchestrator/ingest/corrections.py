@@ -1,0 +1,133 @@
+"""`--corrections`: reviewed labels, as the report's CSV file or as a table of ids and labels."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.classes import label_counts, respell, some
+from orchestrator.ingest.readers.columns import TableOptions, named
+from orchestrator.ingest.readers.manifests import read_records
+from orchestrator.ingest.source import Source, class_name, plain_id
+from orchestrator.places import Place, place_of
+
+ACCEPT, REJECT = "accept", "reject"
+COLUMNS = ("id", "given_label", "suggested_label", "decision")
+WORDS = {
+    **dict.fromkeys((ACCEPT, "accepted", "yes", "true"), True),
+    **dict.fromkeys((REJECT, "rejected", "no", "false"), False),
+}
+OPTIONS = TableOptions(of_predictions=True, is_reviewed=True)
+
+
+@dataclass(frozen=True)
+class Review:
+    ids: frozenset[str] = frozenset()
+    """Of the images that have a decision, be it to keep their label."""
+    changed: int = 0
+
+    @property
+    def note(self) -> str:
+        return (
+            f"Corrections changed {self.changed:,} of the training labels, with {len(self.ids):,} reviewed."
+        )
+
+
+class Decision(NamedTuple):
+    id: str
+    given: str | None
+    """The label that was reviewed, if the file says."""
+    label: str | None
+    """None keeps the given one."""
+
+
+def apply_corrections(
+    train: Source, files: Sequence[str], warn: Callable[[str], None]
+) -> tuple[Source, Review]:
+    if not files:
+        return train, Review()
+    ids, before = train.ids.to_pylist(), train.labels.to_pylist()
+    rows_by_id, labels, reviewed = defaultdict[str, list[int]](list), list(before), set[str]()
+    for row, id in enumerate(ids):
+        rows_by_id[plain_id(id)].append(row)
+    for file in map(place_of, files):
+        decisions = _read(file, train, warn)
+        known = [decision for decision in decisions if decision.id in rows_by_id]
+        if decisions and not known:
+            raise InputError(
+                f"{file} names no training image. Its ids are like {decisions[0].id!r}, "
+                f"and the training images' are like {ids[0]!r}."
+            )
+        if unknown := [decision.id for decision in decisions if decision.id not in rows_by_id]:
+            warn(f"{file} names images that are not in the train data: {some(unknown)}.")
+        matches = {d: [r for r in rows_by_id[d.id] if d.given in (None, labels[r])] for d in known}
+        _refuse_ambiguous(train, matches, file)
+        # A label that is already the accepted one was corrected at the source.
+        is_done = {d for d in known if d.label and any(labels[row] == d.label for row in rows_by_id[d.id])}
+        if stale := [d.id for d, rows in matches.items() if not rows and d not in is_done]:
+            warn(f"These labels have changed since {file} was made, so they stay: {some(stale)}.")
+        for decision, rows in matches.items():
+            for row in rows:
+                labels[row] = decision.label or labels[row]
+                reviewed.add(ids[row])
+    changed = sum(old != new for old, new in zip(before, labels, strict=True))
+    return replace(train, labels=pa.array(labels, pa.string())), Review(frozenset(reviewed), changed)
+
+
+def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decision]:
+    if not file.exists() or file.is_folder():
+        raise InputError(f"There is no file {file}, which --corrections names.")
+    columns, records = read_records(file, OPTIONS)
+    header = list(records[0]) if records else []
+    given, verdict = ([*named(header, [name]), None][0] for name in ("given_label", "decision"))
+    if named(header, ["flagged"]) and not verdict:
+        raise InputError(
+            f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
+        )
+    records = [record for record in records if record[verdict or columns.label]]
+    if odd := [r[verdict] for r in records if verdict and r[verdict].lower() not in WORDS]:
+        raise InputError(
+            f"{file} has the decision {odd[0]!r}. Write {ACCEPT} or {REJECT}, or leave it blank."
+        )
+    is_accepted = [not verdict or WORDS[record[verdict].lower()] for record in records]
+    ids = [plain_id(record[columns.image]) for record in records]
+
+    def classes_in(cells: Iterator[str | None]) -> list[str | None]:
+        labels = respell({"train": train, "corrected": Source.of(file, ids, cells, list)}, warn)[
+            "corrected"
+        ].labels
+        if unknown := sorted(label_counts(labels).keys() - (classes := label_counts(train.labels).keys())):
+            raise InputError(
+                f"{file} has classes that the train data does not have: {some(unknown)}. "
+                f"The train data has: {some(sorted(classes))}."
+            )
+        return labels.to_pylist()
+
+    pairs = list(zip(records, is_accepted, strict=True))
+    if blank := [r[columns.image] for r, accepted in pairs if accepted and not class_name(r[columns.label])]:
+        raise InputError(f"{file} accepts no label for {blank[0]}: its {columns.label} is blank or -1.")
+    labels = classes_in(record[columns.label] if accepted else None for record, accepted in pairs)
+    reviewed = classes_in(record[given] if given and given != columns.label else None for record in records)
+    return list(dict.fromkeys(map(Decision, ids, reviewed, labels)))
+
+
+def _refuse_ambiguous(train: Source, matches: dict[Decision, list[int]], file: Place) -> None:
+    decided: dict[int, str | None] = {}
+    for decision, rows in matches.items():
+        if any(decided.setdefault(row, decision.label) != decision.label for row in rows):
+            raise InputError(f"{file} has two different decisions about {decision.id}.")
+    shared = {
+        row: decision
+        for decision, rows in matches.items()
+        if len(rows) > 1 and decision.label
+        for row in rows
+    }
+    contents = train.select(np.isin(np.arange(len(train)), list(shared))).contents() if shared else ()
+    first: dict[Decision, object] = {}
+    for row, content in zip(sorted(shared), contents, strict=True):
+        if first.setdefault(shared[row], content) != content:
+            raise InputError(f"{file} corrects {shared[row].id}, but different training images have that id.")

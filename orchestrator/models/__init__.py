@@ -1,0 +1,1 @@
+"""Using registered models after a run: loading, predicting, listing, promoting and exporting."""

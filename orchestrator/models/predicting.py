@@ -1,0 +1,60 @@
+"""`coteach predict`: a CSV file of a model's answers."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+from orchestrator.models.inputs import open_images
+from orchestrator.models.package import open_package
+from orchestrator.output import output_file
+from orchestrator.spreadsheet import write_csv, write_rows
+from orchestrator.terminal import Terminal
+
+ROWS_AN_UPDATE = 16
+
+
+def predict_to_csv(
+    model_uri: str,
+    paths: Sequence[str],
+    output: str | None,
+    *,
+    tracking_uri: str | None = None,
+    top_k: int = 1,
+    batch_size: int | None = None,
+    device: str | None = None,
+    image_column: str | None = None,
+    image_root: str | None = None,
+) -> None:
+    """Without `output`, to stdout. All else goes to stderr."""
+    file = output_file(output, inputs=paths) if output else None
+    images = open_images(paths, image_column, image_root)
+    package = open_package(model_uri, tracking_uri)
+
+    from orchestrator.models.model import Model, columns  # Bad input is refused without waiting for torch.
+
+    model, failures = Model(package, device), 0
+    model.batch_size, top_k = batch_size or model.batch_size, min(top_k, len(model.classes))
+    terminal = Terminal(stderr=True)
+    # Rows on the screen show the progress themselves, and a bar would garble them.
+    bar = terminal if file or not os.isatty(1) else Terminal(quiet=True)
+
+    with bar.progress(f"Predicting on {model.device}", len(images)) as advance:
+
+        def rows() -> Iterator[list[str]]:
+            nonlocal failures
+            for number, answer in enumerate(model.answers(images, top_k), 1):
+                failures += bool(answer.error)
+                yield [f"{x:.6f}" if isinstance(x, float) else x or "" for x in answer.cells(top_k)]
+                if not number % ROWS_AN_UPDATE:
+                    advance(ROWS_AN_UPDATE)
+
+        if file:
+            write_csv(file, columns(top_k), rows())
+        else:
+            write_rows(sys.stdout, columns(top_k), rows())
+    if file:
+        terminal.say(
+            f"Predicted {len(images) - failures:,} of {len(images):,} images, on {model.device}: {file}"
+        )
+    if failures:
+        terminal.warn(f"{failures:,} of the images could not be read. The error column says why.")

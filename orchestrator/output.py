@@ -1,0 +1,31 @@
+"""The file that a command's `--output` names."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from orchestrator.config.schema import disk_or_s3
+from orchestrator.errors import InputError
+from trainables.storage import Location, location_of
+
+
+def output_file(name: str, inputs: Iterable[str] = ()) -> Location:
+    """Refuses it before the work, if writing would fail or destroy an input."""
+    try:
+        file = location_of(disk_or_s3(name))
+    except ValueError as error:
+        raise InputError(f"--output {error}.") from None
+    if not isinstance(file, Path):
+        if file in map(location_of, inputs):
+            raise InputError(f"--output would overwrite the input {name}.")
+        return file
+    if file.exists() and not file.is_file():
+        raise InputError(f"--output must be a plain file, and {file} is none.")
+    if file.exists() and any(Path(item).exists() and file.samefile(item) for item in inputs):
+        raise InputError(f"--output would overwrite the input {name}.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=file.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    return file

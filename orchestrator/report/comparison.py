@@ -1,0 +1,51 @@
+"""Did it help? Each step's score and gains, with their intervals."""
+
+from dataclasses import dataclass
+
+from orchestrator.report.evidence import Evidence, Scored
+from orchestrator.report.intervals import Interval, of_gain, of_score
+from orchestrator.summary import RIVAL, RIVAL_TITLE, TITLES, Summary
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    scores: dict[Scored, Interval]
+    over_baseline: Interval | None
+    over_previous: Interval | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    split: Scored
+    """On which the gains are measured."""
+    rows: dict[str, Row]
+    over_rival: Interval | None
+    """The final model's gain over the trusted images alone."""
+
+
+def compare(summary: Summary, evidence: Evidence) -> Comparison:
+    results = ({RIVAL: summary.trusted_only} if summary.trusted_only else {}) | summary.results
+    scores = {
+        step: {
+            split: of_score(score, agreement.images)
+            for split, agreement in evidence.agreement.items()
+            if (score := getattr(result, f"{split}_{summary.metric}")) is not None
+        }
+        for step, result in results.items()
+    }
+    split: Scored = "test" if "test" in evidence.agreement else "val"
+    agreement, steps = evidence.agreement[split], [step for step in summary.results if scores[step]]
+
+    def gain(new: str, old: str | None) -> Interval | None:
+        if old is None or new == old or not (scores[new] and scores.get(old)):
+            return None
+        disagreement = agreement.disagreement.get(new, {}).get(old)
+        return of_gain(scores[new][split].value, scores[old][split].value, agreement.images, disagreement)
+
+    previous, titles = dict(zip(steps[1:], steps, strict=False)), TITLES | {RIVAL: RIVAL_TITLE}
+    rows = {
+        step: Row(titles[step], scores[step], gain(step, "baseline"), gain(step, previous.get(step)))
+        for step in results
+    }
+    return Comparison(split, rows, gain("final", RIVAL))

@@ -1,0 +1,55 @@
+"""Which suspect images the report shows, and their thumbnails."""
+
+import base64
+import io
+import json
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.ingest.decoding import DecodeError, open_picture
+from orchestrator.ingest.source import Content, read_content
+from orchestrator.report.evidence import Suspect
+
+MOST_SUSPECTS, MOST_BYTES = 1200, 6_000_000
+SIDE, LARGEST_LOSSLESS_SIDE = 128, 40
+# A card's markup, and how many times its id is in the page.
+BYTES_A_CARD, COPIES_OF_AN_ID = 1200, 3
+
+
+def choose(
+    given_N: NDArray[np.int64], scores_N: np.ndarray, is_open_N: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Rows by priority. The most suspect of all alternate with those of each class, for the filter."""
+    by_score = np.flatnonzero(is_open_N)[np.argsort(-scores_N[is_open_N], kind="stable")]
+    labels, places = given_N[by_score], np.arange(len(by_score))
+    by_class = np.argsort(labels, kind="stable")
+    in_class = np.empty_like(places)
+    in_class[by_class] = places - np.searchsorted(labels[by_class], labels[by_class])
+    in_turns = np.argsort(np.argsort(in_class, kind="stable"))
+    return by_score[np.argsort(np.minimum(places, in_turns), kind="stable")[:MOST_SUSPECTS]]
+
+
+def within_budget(by_priority: Iterable[Suspect]) -> list[Suspect]:
+    """As many as the page has room for, most suspect first."""
+    room, kept = MOST_BYTES, []
+    for suspect in by_priority:
+        room -= BYTES_A_CARD + COPIES_OF_AN_ID * len(json.dumps(suspect.id)) + len(suspect.picture or "")
+        if room < 0:
+            break
+        kept.append(suspect)
+    return sorted(kept, key=lambda suspect: -suspect.score)
+
+
+def thumbnail(content: Content) -> str | None:
+    """The whole picture, without its metadata. None if the file has gone since it was prepared."""
+    try:
+        picture = open_picture(read_content(content))
+    except DecodeError:
+        return None
+    picture.thumbnail((SIDE, SIDE))
+    picture.info.clear()
+    kind = "png" if max(picture.size) <= LARGEST_LOSSLESS_SIDE else "jpeg"
+    picture.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

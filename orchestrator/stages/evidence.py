@@ -1,0 +1,114 @@
+"""Measuring what the report shows, while the images and the workers are at hand."""
+
+from functools import partial
+
+import numpy as np
+
+from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.originals import Originals
+from orchestrator.report import gallery, tallies
+from orchestrator.report.evidence import Agreement, Curve, Evidence, Scored, Suspect
+from orchestrator.report.intervals import measure_agreement
+from orchestrator.run import Run
+from orchestrator.stages.audit import Audit
+from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.scoring import Scores
+from orchestrator.sweep.ledger import ranked
+from orchestrator.tasks import Job, results_of
+from trainables.ray_adapter import measure_kept_shares, score_kept_features
+from trainables.shards import SplitName
+
+MOST_POINTS_A_CURVE = 200
+MOST_IMAGES_TO_SELECT_FROM = 100_000
+
+
+def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, scores: Scores) -> None:
+    """Writes `evidence.json`."""
+    classes, metric = len(run.data.manifest.classes), run.config.metric
+    val_N = run.data.split("val").labels
+    on_val = {step: run.val_probabilities(record).argmax(1) for step, record in choice.best_of_step.items()}
+    agreement: dict[Scored, Agreement] = {
+        "val": measure_agreement(on_val | {"final": choice.val_predictions}, val_N, metric)
+    }
+    if scores.test_confidence is None:
+        failures = tallies.failures(
+            "val", val_N, choice.val_predictions, choice.val_probabilities.max(1), classes
+        )
+    else:
+        test_N = run.data.split("test").labels
+        agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric)
+        failures = tallies.failures(
+            "test", test_N, scores.test_predictions["final"], scores.test_confidence, classes
+        )
+
+    assert audit.images and audit.verdict
+    given_N, ids = audit.images.labels, audit.images.index["id"].to_pylist()
+    suggested_N, of_given_N = audit.verdict.predictions
+    is_flagged_N, is_reviewed_N = suggested_N != given_N, np.array([id in dataset.review.ids for id in ids])
+    rows = gallery.choose(given_N, -of_given_N, is_flagged_N & ~is_reviewed_N)
+    pictures = _pictures(run, dataset, rows)
+    suspects = (
+        Suspect(
+            id=ids[r],
+            given=given_N[r],
+            suggested=suggested_N[r],
+            score=1 - of_given_N[r],
+            picture=pictures.get(r),
+        )
+        for r in rows
+    )
+    curves, kept_shares = ([], None) if run.budget.overrun else _diagnose(run, choice)
+    Evidence(
+        agreement=agreement,
+        given=np.bincount(given_N, minlength=classes).tolist(),
+        flagged=np.bincount(given_N[is_flagged_N], minlength=classes).tolist(),
+        suspects=gallery.within_budget(suspects),
+        reviewed=(is_flagged_N & is_reviewed_N).sum(),
+        corrections=list(run.config.data.corrections),
+        noise=tallies.confusions(audit.verdict.counts_CC),
+        failures=failures,
+        kept_shares=kept_shares,
+        curves=curves,
+    ).save(run.folder.evidence)
+
+
+def _pictures(run: Run, dataset: Dataset, rows: np.ndarray) -> dict[int, str | None]:
+    """From the originals, which show more than the prepared squares. Held-out rows follow train's."""
+    starts: dict[SplitName, int] = {"train": 0, "val": run.data.manifest.counts["train"]}
+    with run.terminal.progress("Fetching the suspect images", None):
+        return {
+            start + row: gallery.thumbnail(content)
+            for split, start in starts.items()
+            for row, content in Originals(dataset.sources[split], run.data.split(split)).at(rows - start)
+        }
+
+
+def _diagnose(run: Run, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:
+    """Of each step's best trial, and of stage one's best with Nested Dropout."""
+    config, inputs = run.config, (run.inputs, run.config.data.cache)
+    nested = [
+        r
+        for r in ranked(run.ledger.trials("stage_one"))
+        if r.checkpoint and r.params["compression"] == "nested"
+    ]
+    records = {record.id: record for record in [*choice.best_of_step.values(), *nested[:1]]}
+    jobs: list[Job] = [
+        partial(score_kept_features, list(map(run.checkpoint, records.values())), *inputs, config.metric)
+    ]
+    if pair := choice.best_of_step.get("stage_two"):
+        batch, steps = config.training.batch_size, config.training.max_steps_per_epoch
+        images = min(MOST_IMAGES_TO_SELECT_FROM, batch * steps) if steps else MOST_IMAGES_TO_SELECT_FROM
+        selection = images, batch // 2, pair.params["forget_rate"], config.stage_two.selection
+        jobs.append(
+            partial(measure_kept_shares, run.checkpoint(pair), *inputs, run.cleaned_labels, selection)
+        )
+    of_members, *shares = results_of(run, jobs, "examining the networks")
+    curves = []
+    for record, (compression, scores_K) in zip(records.values(), of_members, strict=True):
+        kept = record.best.kept_features[0]
+        counts = sorted(
+            {kept, *np.geomspace(1, len(scores_K), MOST_POINTS_A_CURVE).round().astype(int).tolist()}
+        )
+        scores = {k: round(float(scores_K[k - 1]), 4) for k in counts}
+        curves.append(Curve(trial=record.id, compression=compression, kept=kept, scores=scores))
+    return curves, [None if np.isnan(share) else share for share in shares[0].tolist()] if shares else None

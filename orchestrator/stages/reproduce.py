@@ -1,0 +1,56 @@
+"""The check before a version can be champion: loaded from the store, it must answer as it did in training."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from mlflow.entities.model_registry import ModelVersion
+
+from orchestrator.errors import root_cause
+from orchestrator.ingest.chunks import try_reading
+from orchestrator.ingest.originals import Originals
+from orchestrator.ingest.source import Source
+from orchestrator.run import Run
+from orchestrator.tasks import results_of
+from orchestrator.tracking.archives import answer_of, archive_of
+
+# The model runs on a CPU, so it gets a sample of a large validation split.
+MOST_BATCHES, MOST_BYTES = 4, 128 << 20
+# A GPU's convolutions round otherwise, and a sharp calibration magnifies that on a few images.
+TOLERANCE, MOST_SHARE_BEYOND = 0.05, 0.01
+
+
+def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray, val: Source) -> str | None:
+    """It is given the original files, so its decoding and preprocessing are checked too."""
+    originals, images = Originals(val, run.data.split("val")), dict[int, bytes]()
+    sample = np.random.default_rng(0).permutation(originals.rows)[
+        : MOST_BATCHES * run.architecture.images_a_batch
+    ]
+    room = MOST_BYTES
+    for row, content in originals.at(sample):
+        if room > 0 and isinstance(encoded := try_reading(content), bytes):
+            images[row], room = encoded, room - len(encoded)
+    if not images:
+        return "none of the validation images can be read any more"
+    archive = run.tracker.outbox.insist(lambda: archive_of(version, run.tracker.uri))
+    job = partial(_reload_and_predict, archive, list(images.values()))
+    (found,) = results_of(run, [job], "reloading the registered model")
+    return found if isinstance(found, str) else difference(found, expected_NC[list(images)])
+
+
+def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:
+    if found_NC.shape != expected_NC.shape:
+        return f"it gives {found_NC.shape[1]} classes, not {expected_NC.shape[1]}"
+    is_off_N = ~(np.abs(found_NC - expected_NC).max(1) <= TOLERANCE)
+    if is_off_N.mean() > MOST_SHARE_BEYOND:
+        return f"its probabilities differ on {is_off_N.sum():,} of {len(is_off_N):,} validation images"
+    return None
+
+
+def _reload_and_predict(
+    archive: bytes, images: Sequence[bytes], resources: dict[str, float]
+) -> np.ndarray | str:
+    try:
+        return np.array(answer_of(archive, images)["probabilities"].tolist(), np.float32)
+    except Exception as error:  # That is the finding. The version stays registered, for the user to look at.
+        return f"it does not load and predict ({root_cause(error)})"
