@@ -98,3 +98,28 @@ def on_s3(to_s3, tmp_path):
 @pytest.fixture(params=["disk", "s3"])
 def anywhere(request, tmp_path):
     return tmp_path / "disk" if request.param == "disk" else request.getfixturevalue("on_s3")
+
+
+@pytest.fixture(scope="module")
+def visit():
+    """Opens a file in headless Chromium. Any request by a page, script error or dialog fails the module."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    faults = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+
+        def open_page(file, width=1120):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            for event in "console", "pageerror", "dialog":
+                page.on(event, lambda fault: faults.append(fault))
+            page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+            page.goto(file.as_uri())
+            return page
+
+        yield open_page
+    assert faults == []

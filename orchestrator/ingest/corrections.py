@@ -111,7 +111,7 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     if blank := [r[columns.image] for r, accepted in pairs if accepted and not class_name(r[columns.label])]:
         raise InputError(f"{file} accepts no label for {blank[0]}: its {columns.label} is blank or -1.")
     labels = classes_in(record[columns.label] if accepted else None for record, accepted in pairs)
-    reviewed = classes_in(record[given] if given and given != columns.label else None for record in records)
+    reviewed = classes_in(record[given] if given else None for record in records)
     return list(dict.fromkeys(map(Decision, ids, reviewed, labels)))
 
 

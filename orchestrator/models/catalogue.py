@@ -54,11 +54,9 @@ def show_versions(versions: Sequence[Version], terminal: Terminal) -> None:
         terminal.say("No model is registered here yet.")
     for name in dict.fromkeys(version.name for version in versions):
         table = Table(
-            "Version", "Aliases", "Validation", "Test", "Data", "Created", box=box.SIMPLE_HEAD, pad_edge=False
+            "Version", "Aliases", "Validation", "Test", "Created", box=box.SIMPLE_HEAD, pad_edge=False
         )
         own = [version for version in versions if version.name == name]
-        for column in table.columns:
-            column.overflow = "fold"
         for v in own:
             remarks = ["balanced"] * (v.metric != "accuracy") + ["noisy labels"] * (not v.trusted_val)
             table.add_row(
@@ -66,13 +64,14 @@ def show_versions(versions: Sequence[Version], terminal: Terminal) -> None:
                 "\n".join([*v.aliases, *["(not reproduced)"] * (v.reproduced is False)]),
                 "\n".join([f"{v.val_score:.1%}", *remarks]),
                 "-" if v.test_score is None else f"{v.test_score:.1%}",
-                v.data_fingerprint,
-                f"{v.created.astimezone():%Y-%m-%d}",
+                f"{v.created.astimezone():%Y-%m-%d %H:%M}",
             )
         terminal.say(name, style="bold")
         terminal.show(table)
         for v in own:
-            terminal.say(f" {v.version} is from MLflow run {v.run_id}" + (f", in {v.out}" if v.out else ""))
+            terminal.say(f" {v.version}: data {v.data_fingerprint}, MLflow run {v.run_id}")
+            if v.out:
+                terminal.say(f" {' ' * len(str(v.version))}  {v.out}")
         terminal.say()
 
 

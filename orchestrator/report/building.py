@@ -145,8 +145,8 @@ def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
             for step in studies.SEARCHES
             if step in trials
         ],
-        "curves": figures.learning_curves(trials, chosen),
-        "lineage": figures.lineage(trials, chosen, leaders),
+        "curves": trials and figures.learning_curves(trials, chosen),
+        "lineage": trials and figures.lineage(trials, chosen, leaders),
     }
 
 

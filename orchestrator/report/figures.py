@@ -83,6 +83,8 @@ def slices(records: Sequence[TrialRecord]) -> str | None:
                 axes.plot(
                     values, [r.best.score for r in own], "o", color=BLUE, markerfacecolor=face, alpha=0.8
                 )
+        if name == "pair":
+            axes.tick_params("x", labelrotation=45)
         if name in LOGARITHMIC:
             axes.set_xscale("log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -109,6 +111,14 @@ def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collect
             )
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         _in_percent(axes).set(title=title(step), xlabel="Epoch")
+    # The first epochs would flatten all the rest.
+    late = [
+        e.score
+        for records in trials.values()
+        for r in ranked(records)[:MOST_CURVES]
+        for e in r.epochs[r.best.epoch // 2 :]
+    ]
+    panels[0].set_ylim(min(late) - 0.02, max(late) + 0.02)
     return _uri(panels[0])
 
 

@@ -17,7 +17,7 @@ from orchestrator.tracking.archives import answer_of, archive_of
 # The model runs on a CPU, so it gets a sample of a large validation split.
 MOST_BATCHES, MOST_BYTES = 4, 128 << 20
 # A GPU's convolutions round otherwise, and a sharp calibration magnifies that on a few images.
-TOLERANCE, MOST_SHARE_BEYOND = 0.05, 0.01
+TOLERANCE, ROUNDING, MOST_SHARE_BEYOND = 0.05, 1e-4, 0.01
 
 
 def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray, val: Source) -> str | None:
@@ -41,7 +41,8 @@ def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray,
 def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:
     if found_NC.shape != expected_NC.shape:
         return f"it gives {found_NC.shape[1]} classes, not {expected_NC.shape[1]}"
-    is_off_N = ~(np.abs(found_NC - expected_NC).max(1) <= TOLERANCE)
+    # As a share of an image's range, or an unsure model would pass with any answers.
+    is_off_N = ~(np.abs(found_NC - expected_NC).max(1) <= TOLERANCE * np.ptp(expected_NC, axis=1) + ROUNDING)
     if is_off_N.mean() > MOST_SHARE_BEYOND:
         return f"its probabilities differ on {is_off_N.sum():,} of {len(is_off_N):,} validation images"
     return None

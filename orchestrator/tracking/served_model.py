@@ -36,6 +36,9 @@ class CoteachModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         import torch
 
+        # MLflow turns {"image": [a, b]} into one row that holds a list.
+        if len(model_input) == 1 and isinstance(model_input["image"].iloc[0], list):
+            model_input = model_input.explode("image", ignore_index=True)
         cells = list(model_input["image"])
         probabilities = np.empty((len(cells), len(self.classes)))
         for start in range(0, len(cells), self.batch_size):

@@ -44,6 +44,9 @@ class Machine:
                 process.kill()
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
+    def coteach(self, *words):
+        return self.run(Path(sys.executable).with_name("coteach"), *words)
+
     def pipeline(self, *options):
         return self.run(sys.executable, "-m", "orchestrator.pipeline", *options)
 

@@ -7,6 +7,8 @@ from mlflow import MlflowClient
 
 from benchmarks.integrity import epochs_of, find_damage, trials_of
 from benchmarks.loopback import family, survivors, wait_until
+from orchestrator.status import status_of
+from orchestrator.stored_run import open_run
 
 
 def statuses(machine, name):
@@ -55,6 +57,7 @@ def test_stage_one_is_registered_though_the_other_steps_diverge(machine, data_op
     empty = [step for step, row in summary["results"].items() if row["val_accuracy"] is None]
     assert (empty, summary["best_step"]) == (["baseline", "stage_two", "relabel"], "stage_one")
     assert not summary["audit_is_out_of_fold"] and "judged by the final model" in result.stdout
+    assert "There is no telling" in (tmp_path / "report.html").read_text()
 
 
 def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, data_options, tmp_path):
@@ -66,8 +69,12 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
         with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as driver:
             wait_until(lambda: epochs_of(out, trial) or driver.poll() is not None)  # noqa: B023
             processes[how] = family(driver.pid)
+            assert status_of(open_run(str(out))).driver.startswith(f"process {driver.pid} ")
             driver.send_signal(how)
             assert driver.wait(120) == status
+        stopped = status_of(open_run(str(out)))
+        (step,) = (step for step in stopped.steps if step.state == "stopped")
+        assert (stopped.state, list(step.under_way)) == ("stopped", [trial])
     wait_until(lambda: not survivors(processes[signal.SIGINT]), 30)
     assert "RUNNING" not in dict(statuses(machine, "paused")).values()
 

@@ -48,6 +48,13 @@ def test_the_outputs_say_that_choices_were_made_on_noisy_labels(run, machine):
     assert list(MlflowClient(machine.tracking_uri).get_registered_model("colours").aliases) == ["latest-run"]
 
 
+def test_the_report_says_so_too_and_pictures_the_held_out_images(run):
+    evidence = json.loads((run.out / "evidence.json").read_text())
+    assert len(evidence["suspects"]) == run.summary["flagged"]
+    assert all(suspect["picture"] for suspect in evidence["suspects"])
+    assert "Noisy hold-out" in (run.out / "report.html").read_text()
+
+
 def test_every_training_image_is_audited_or_listed_as_skipped(run):
     audited, skipped = (
         [row["id"] for row in csv.DictReader((run.out / name).read_text().splitlines())]

@@ -2,14 +2,21 @@
 
 import csv
 import json
+import re
+import shlex
+import shutil
 import sys
 from collections import Counter
 from types import SimpleNamespace
+from urllib.request import urlopen
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
+from PIL import Image
 
-from tests.support import COLOURS
+from orchestrator.report.evidence import Evidence
+from tests.support import COLOURS, REPOSITORY
 
 LOAD_WITHOUT_US = """
 import pathlib, sys
@@ -109,6 +116,8 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
         "label_issues.csv",
         "noise_matrix.csv",
         "model",
+        "optuna.db",
+        "report.html",
         "skipped.csv",
         "summary.json",
     }
@@ -118,6 +127,79 @@ def test_the_champion_loads_without_this_package_or_ray(run, machine, folders):
     result = machine.run(sys.executable, "-c", LOAD_WITHOUT_US, machine.tracking_uri, folders / "test")
     assert result.returncode == 0, result.stderr
     assert float(result.stdout) == run.summary["results"]["final"]["test_accuracy"]
+
+
+def test_the_champion_has_reproduced_its_validation_predictions(run, machine):
+    (version,) = json.loads(machine.coteach("models", "--json").stdout)
+    assert (version["aliases"], version["reproduced"]) == (["champion", "latest-run"], True)
+    assert (version["out"], version["test_score"]) == (
+        str(run.out),
+        run.summary["results"]["final"]["test_accuracy"],
+    )
+
+
+def test_predict_agrees_with_the_test_score(run, machine, folders):
+    result = machine.coteach("predict", "models:/colours@champion", folders / "test")
+    assert (result.returncode, result.stderr) == (0, "")
+    rows = list(csv.DictReader(result.stdout.splitlines()))
+    right = sum(row["id"].partition("/")[0] == row["label"] for row in rows)
+    assert right / 30 == run.summary["results"]["final"]["test_accuracy"]
+
+
+def test_decisions_made_in_the_report_are_applied_by_the_command_that_it_gives(run, machine, visit):
+    page = visit(run.out / "report.html")
+    assert page.locator("section h2").count() == 5
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    cards = page.locator("figure")
+    assert cards.locator("img").count() == run.summary["flagged"]
+    page.select_option("#class-filter", str(list(COLOURS).index("=red")))
+    red = page.locator("figure:visible", has_text="Given =red")
+    red.nth(0).get_by_text("Accept").click()
+    red.nth(1).get_by_text("Reject").click()
+    with page.expect_download() as download:
+        page.click("#download")
+    file = machine.cwd / download.value.suggested_filename
+    download.value.save_as(file)
+    _, _, *arguments = shlex.split(page.locator("#labels > pre").inner_text())
+    result = machine.coteach("check", *arguments, "--json")
+    file.unlink()
+    assert json.loads(result.stdout)["class_counts"]["train"] == {"007": 51, "=red": 49, "[blue]": 50}
+    assert "changed 1 of the training labels, with 2 reviewed" in result.stderr
+
+
+def test_the_evidence_is_of_the_final_model_and_the_best_pair(run):
+    evidence, results = Evidence.read(run.out / "evidence.json"), run.summary["results"]
+    assert sum(evidence.failures.correct) / 30 == results["final"]["test_accuracy"]
+    curve = next(curve for curve in evidence.curves if [curve.trial] == results["stage_one"]["trials"])
+    assert curve.scores[curve.kept] == pytest.approx(results["stage_one"]["val_accuracy"], abs=1e-4)
+    pair = json.loads((run.out / f"ledger/{results['stage_two']['trials'][0]}.json").read_text())
+    assert evidence.kept_shares == pytest.approx([1 - pair["params"]["forget_rate"]] * 3, abs=0.08)
+    for suspect in (suspect for suspect in evidence.suspects if "wrong" in suspect.id):
+        with urlopen(suspect.picture) as picture:
+            colour = np.asarray(Image.open(picture)).mean((0, 1))
+        assert colour == pytest.approx(list(COLOURS.values())[suspect.suggested], abs=20)
+
+
+def test_the_report_is_rebuilt_from_a_copy_of_the_folder(run, machine, tmp_path):
+    copy = shutil.copytree(run.out, tmp_path / "copy", ignore=shutil.ignore_patterns("report.html", "trials"))
+    assert machine.coteach("report", copy).returncode == 0
+    answers = [(out / "report.html").read_text().partition("<h2>4.")[0] for out in (copy, run.out)]
+    assert answers[0].replace(str(copy), str(run.out)) == answers[1]
+
+
+def test_the_python_api_finds_the_same_run_and_loads_its_model(run, machine, folders):
+    example = re.search(
+        r"```python\n(import coteach.*?)```", (REPOSITORY / "docs/models.md").read_text(), re.S
+    )[1]
+    settings = (
+        f"test={str(folders / 'test')!r}, preset='smoke', settings={{'audit': {{'folds': 2, 'epochs': 2}}}}"
+    )
+    for old, new in ("noisy/", "train"), ("trusted/", "val"), ("new-images/", "test"):
+        example = example.replace(f'"{old}"', repr(str(folders / new)))
+    result = machine.run(sys.executable, "-c", example.replace('preset="quick"', settings))
+    assert result.returncode == 0, result.stderr
+    assert "already finished" in result.stdout and "007/right-0.png" in result.stdout
+    assert set(machine.guard_log.read_text().splitlines()) == {"watching"}
 
 
 def test_the_resolved_config_is_the_same_run(run, machine):

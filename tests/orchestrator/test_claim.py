@@ -33,13 +33,21 @@ def claim_from_elsewhere(folder, age=0):
     Lease(holder="process 7 on far-away", renewed_at=time.time() - age).save(folder / ".claims/other.json")
 
 
+@pytest.mark.parametrize(("age", "holder"), [(10, "process 7 on far-away"), (70, None)])
+def test_a_driver_elsewhere_counts_as_running_until_its_lease_ends(tmp_path, age, holder):
+    claim_from_elsewhere(tmp_path, age)
+    assert claim.live_holder(tmp_path) == holder
+
+
 def test_a_driver_on_this_machine_is_refused_while_it_lives_and_replaced_at_once_when_killed(anywhere):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLD, str(anywhere)], cwd=REPOSITORY, **pipes) as holder:
         holder.stdout.readline()
         with pytest.raises(InputError, match=f"process {holder.pid} on"):
             claiming(anywhere, pytest.fail).__enter__()
+        assert f"process {holder.pid} on" in claim.live_holder(anywhere)
         holder.kill()
+    assert claim.live_holder(anywhere) is None
     with claiming(anywhere, pytest.fail) as mine:
         assert files_in(anywhere / ".claims") == [mine.file]
     assert files_in(anywhere / ".claims") == []

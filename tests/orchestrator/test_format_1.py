@@ -69,3 +69,22 @@ def test_its_ledger_and_summary_open(capsys):
     assert (record.best.epoch, record.best.score, record.members) == (1, 1, 2)
     show_summary(Summary.read(STORED / "summary.json"), STORED, Terminal(), is_new=False)
     assert "Stage two (Co-teaching)" in capsys.readouterr().out
+
+
+def test_its_status_and_report_open(coteach, tmp_path):
+    out = shutil.copytree(STORED, tmp_path / "out")
+    rows = "id,given_label,suggested_label,score,flagged\n"
+    rows += "'=red/1.png,'=red,007,0.9,true\n007/2.png,007,007,0,false\n"
+    (out / "label_issues.csv").write_text(rows)
+    status = json.loads(coteach("status", out, "--json").stdout)
+    assert (status["state"], status["model"]["uri"]) == ("finished", "models:/colours/1")
+    assert not {"relabel_1", "audit"} & {step["name"] for step in status["steps"]}
+    coteach("report", out)
+    page = (out / "report.html").read_text()
+    assert "Not measurably" in page and page.count("<figure") == 1 and "did not record" in page
+
+
+def test_an_unfinished_run_has_a_status_and_no_report(coteach, begun):
+    assert "The same command again continues it" in coteach("status", begun).stdout
+    assert "has not finished" in coteach("report", begun, status=2).stderr
+    assert "holds no run" in coteach("status", begun.parent, status=2).stderr

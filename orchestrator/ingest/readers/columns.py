@@ -87,7 +87,7 @@ class TableOptions:
         if self.of_predictions:
             flag, image_flag = (f"--set pre_cleaning.{column}_column=NAME" for column in ("label", "id"))
         has = f"Its header names: {', '.join(filter(None, names[:30]))}."
-        if self.is_reviewed and not (images and len(labels) == 1):
+        if self.is_reviewed and not (images and len(labels) == 1 and not named(labels, ["given_label"])):
             raise InputError(
                 f"{table} needs the columns id and label, or those of the report's download. {has}"
             )

@@ -1,63 +1,20 @@
 """The packaged model and its aliases, in a real MLflow store."""
 
 import base64
-import uuid
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from mlflow.exceptions import MlflowException
 
-from orchestrator.run_folder import claim_run_folder
-from orchestrator.tracking.connection import connect
-from orchestrator.tracking.packaging import save_model
-from orchestrator.tracking.registry import Registry
-from orchestrator.tracking.tracker import Tracker
-from tests.support import COLOURS, open_source, picture, trial_spec
-from trainables.loop import TrainingLoop
-from trainables.ray_adapter import export_program
-from trainables.specs import EnsembleSpec, checkpoint_file, val_probabilities_file
-
-
-@pytest.fixture(scope="module")
-def trial(prepared, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trial")
-    assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
-    ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
-    save_model(folder / "model", *export_program(ensemble, 12, None, {"CPU": 1}), prepared.manifest, 2)
-    return folder
+from tests.support import COLOURS, open_source, picture
+from trainables.specs import val_probabilities_file
 
 
 @pytest.fixture(scope="module")
 def model(trial):
     return mlflow.pyfunc.load_model(str(trial / "model"))
-
-
-@pytest.fixture(scope="module")
-def uri(tmp_path_factory):
-    return f"sqlite:///{tmp_path_factory.mktemp('store')}/new folder/mlflow.db"
-
-
-@pytest.fixture
-def add_version(uri, trial, prepared, folders, tmp_path):
-    """Registers the model with a claimed score. Returns the aliases, and the reason given."""
-    tracker = Tracker(connect(uri, tmp_path.name))
-    registry = Registry(tracker)
-
-    def add(score, out=None, **changes):
-        manifest = prepared.manifest.model_copy(update=changes)
-        with (
-            claim_run_folder(tmp_path / (out or uuid.uuid4().hex), {}) as folder,
-            tracker.parent_run(folder, {}, manifest),
-        ):
-            version = registry.add_version(trial / "model", manifest, score)
-            _, reason = registry.challenge_champion(version, open_source(folders / "val"))
-        aliases = tracker.client.get_registered_model(tracker.name).aliases
-        return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason
-
-    return add
 
 
 def test_original_files_give_the_probabilities_of_validation(model, trial, folders):
@@ -114,3 +71,7 @@ def test_on_other_validation_images_the_champion_is_scored_again(add_version):
 def test_a_run_that_registers_again_keeps_its_one_version(add_version):
     add_version(0.5, out="same")
     assert add_version(0.5, out="same") == (1, 1, "It is the champion.")
+
+
+def test_a_version_that_has_not_reproduced_its_predictions_is_not_champion(add_version):
+    assert add_version(0.9, on_probation=True)[:2] == (1, 0)

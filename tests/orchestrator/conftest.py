@@ -1,0 +1,63 @@
+import uuid
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from orchestrator.cli import app
+from orchestrator.run_folder import claim_run_folder
+from orchestrator.tracking.connection import connect
+from orchestrator.tracking.packaging import save_model
+from orchestrator.tracking.registry import Registry
+from orchestrator.tracking.tracker import Tracker
+from tests.support import open_source, trial_spec
+from trainables.loop import TrainingLoop
+from trainables.ray_adapter import export_program
+from trainables.specs import EnsembleSpec, checkpoint_file
+
+
+@pytest.fixture
+def coteach():
+    """Runs a command in this process. Unless a `status` is expected, it must succeed."""
+
+    def invoke(*words, status=0):
+        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == status, result.stderr
+        return result
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def trial(prepared, tmp_path_factory):
+    """A trained trial's folder, with its saved model in `model`."""
+    folder = tmp_path_factory.mktemp("trial")
+    assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
+    ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
+    save_model(folder / "model", *export_program(ensemble, 12, None, {"CPU": 1}), prepared.manifest, 2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def uri(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store')}/new folder/mlflow.db"
+
+
+@pytest.fixture
+def add_version(uri, trial, prepared, folders, tmp_path):
+    """Registers the model with a claimed score. Returns the aliases, and the reason given."""
+    tracker = Tracker(connect(uri, tmp_path.name))
+    registry = Registry(tracker)
+
+    def add(score, out=None, on_probation=False, **changes):
+        manifest = prepared.manifest.model_copy(update=changes)
+        with (
+            claim_run_folder(tmp_path / (out or uuid.uuid4().hex), {}) as folder,
+            tracker.parent_run(folder, {}, manifest),
+        ):
+            version = registry.add_version(trial / "model", manifest, score, on_probation=on_probation)
+            _, reason = registry.challenge_champion(version, open_source(folders / "val"))
+        aliases = tracker.client.get_registered_model(tracker.name).aliases
+        return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason
+
+    return add

@@ -1,0 +1,66 @@
+import json
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from mlflow import MlflowClient
+
+
+@pytest.fixture
+def in_store(coteach, uri, tmp_path):
+    """Runs a command on this test's model."""
+    return lambda command, *words, **how: coteach(
+        command, tmp_path.name, *words, "--tracking-uri", uri, **how
+    )
+
+
+def aliases(in_store):
+    return {
+        version["version"]: version["aliases"] for version in json.loads(in_store("models", "--json").stdout)
+    }
+
+
+def test_versions_are_listed_newest_first_with_their_data_and_run(add_version, in_store, prepared, tmp_path):
+    add_version(0.8, out="first")
+    add_version(0.7, trusted_val=False)
+    second, first = json.loads(in_store("models", "--json").stdout)
+    assert (first["version"], first["aliases"], first["val_score"]) == (1, ["champion"], 0.8)
+    assert (first["data_fingerprint"], first["out"]) == (
+        prepared.manifest.fingerprint,
+        str(tmp_path / "first"),
+    )
+    assert (second["aliases"], second["trusted_val"]) == (["latest-run"], False)
+    shown = in_store("models").stdout
+    assert all(
+        text in shown for text in ("80.0%", "noisy labels", first["run_id"], first["data_fingerprint"])
+    )
+
+
+def test_promoting_and_rolling_back(add_version, in_store):
+    add_version(0.8)
+    add_version(0.7, classes=("a", "b", "c"))
+    moved = in_store("promote", "latest-run").stdout
+    assert "To roll back, promote version 1" in moved and "classes differ" in moved
+    assert aliases(in_store) == {2: ["champion", "latest-run"], 1: []}
+    in_store("promote", 1)
+    in_store("promote", 2, "--alias", "staging")
+    assert aliases(in_store) == {2: ["latest-run", "staging"], 1: ["champion"]}
+
+
+def test_what_cannot_be_champion_is_refused_with_the_reason(add_version, in_store, coteach, uri, tmp_path):
+    add_version(0.8)
+    add_version(0.9, on_probation=True)
+    add_version(0.1)
+    folder = Path(unquote(urlsplit(MlflowClient(uri).get_model_version(tmp_path.name, 3).source).path))
+    (folder / "artifacts/ensemble.pt2").write_bytes(b"damaged")
+    for words, reason in {
+        (2,): "has not reproduced",
+        (3,): "does not load",
+        (4,): "has no version 4",
+        (1, "--alias", "latest"): "reserved",
+    }.items():
+        assert reason in in_store("promote", *words, status=2).stderr
+    assert aliases(in_store)[1] == ["champion"]
+    assert "No model is named" in coteach("models", "x' OR '1'='1", "--tracking-uri", uri, status=2).stderr
+    missing = coteach("predict", f"models:/{tmp_path.name}@absent", __file__, "--tracking-uri", uri, status=2)
+    assert "absent" in missing.stderr
