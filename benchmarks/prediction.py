@@ -6,13 +6,14 @@ The images are Fashion-MNIST's, as PNG files in the page cache. The weights are 
 The ways take turns, and the medians are compared. Starting Python and loading the model are not counted.
 """
 
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 import torch
 import typer
@@ -28,6 +29,12 @@ from trainables.shards import Manifest
 from trainables.specs import Architecture, MemberSpec
 
 BATCH, SIDE = 256, 28
+WAYS = (
+    "The members' bare forward pass",
+    "The model, on pixels",
+    "predict, on a folder",
+    "MLflow's pyfunc, on files' bytes",
+)
 
 
 def save(folder: Path, members: list[Member]) -> None:
@@ -36,9 +43,9 @@ def save(folder: Path, members: list[Member]) -> None:
     save_model(folder, program, str(torch.__version__), manifest, BATCH)
 
 
-def seconds_of(work: Callable[[], object]) -> float:
+def seconds_of(work: Callable[[Any], object], argument: object) -> float:
     started = time.perf_counter()
-    work()
+    work(argument)
     return time.perf_counter() - started
 
 
@@ -71,19 +78,19 @@ def main(
         model.batch_size = BATCH
         table = pd.DataFrame({"image": [file.read_bytes() for file in folder.iterdir()]})
         placed = [place(network, model.device) for network in networks]
-        ways: dict[str, Callable[[], object]] = {
-            "The members' bare forward pass": lambda: [
-                m(b.to(model.device)).cpu() for b in batches for m in placed
-            ],
-            "The model, on pixels": lambda: [model.probabilities(batch.numpy()) for batch in batches],
-            "predict, on a folder": lambda: model.predict(folder),
-            "MLflow's pyfunc, on files' bytes": lambda: pyfunc.predict(table),
-        }
-        rounds = [[seconds_of(work) for work in ways.values()] for _ in range(repeats)]
-    medians = [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+
+        def bare(batch: torch.Tensor) -> object:
+            return [member(batch.to(model.device)).cpu() for member in placed]
+
+        turns, whole = [], []
+        for _ in range(repeats):
+            turns += [(seconds_of(bare, x), seconds_of(model.probabilities, x.numpy())) for x in batches]
+            whole.append((seconds_of(model.predict, folder), seconds_of(pyfunc.predict, table)))
+    a_batch, all_images = np.median(turns, 0), np.median(whole, 0)
+    speeds = [*(BATCH / a_batch), *(len(grey) / all_images)]
     print(f"{members} × {backbone} on {model.device}")
-    for name, seconds in zip(ways, medians, strict=True):
-        print(f"  {name:36}{len(grey) / seconds:9,.0f} images a second{seconds / medians[0]:7.2f} × the time")
+    for name, speed in zip(WAYS, speeds, strict=True):
+        print(f"  {name:36}{speed:9,.0f} images a second{speeds[0] / speed:7.2f} × the time")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Turning an ensemble into a program that runs with PyTorch alone."""
 
+import copy
 import io
 
 import torch
 from torch import nn
 
+from trainables.backbones.built_in import SmallCNN
 from trainables.members import Encoder, Ensemble
 from trainables.storage import Location
 
@@ -18,10 +20,13 @@ def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Location | No
     network = (
         nn.Sequential(Encoder(architecture, weights), ensemble) if architecture.frozen_features else ensemble
     )
+    network = copy.deepcopy(network).cpu().eval()
+    for backbone in [module for module in network.modules() if isinstance(module, SmallCNN)]:
+        backbone.fold_batch_norms()
     # An example batch of one would fix the batch size.
     example_BHWC = torch.zeros(2, stored_size, stored_size, 3, dtype=torch.uint8)
     program = torch.export.export(
-        network.cpu().eval().requires_grad_(False),
+        network.requires_grad_(False),
         (example_BHWC,),
         dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
     )

@@ -1,5 +1,6 @@
 """Spreading a split's images over this process, this machine's cores, or a Ray cluster."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -70,9 +71,12 @@ class Helpers:
 
 @contextmanager
 def start_helpers(
-    images: int, side: int, ray_from: int | None, say: Callable[[str], None] = print
+    images: int, side: int, ray_from: int | None, say: Callable[[str], None] = print, give_way: bool = False
 ) -> Iterator[Helpers]:
-    """Enough help for this many images of about this side. A cluster helps with `ray_from` or more."""
+    """Enough help for this many images of about this side. A cluster helps with `ray_from` or more.
+
+    Helpers that `give_way` leave the cores to this process's threads, which stall if one of them is held up.
+    """
     processes = min(cpu_count(), images * (side**2 + PIXELS_AN_IMAGE) // PIXELS_A_PROCESS)
     if ray_from and images >= ray_from and has_cluster():
         with _on_ray(say) as helpers:
@@ -81,7 +85,9 @@ def start_helpers(
         yield Helpers()
     else:
         # Unlike the standard library's, this pool neither forks nor runs the user's script again.
-        pool = ProcessPoolExecutor(processes, env=HELPER_SETTINGS)
+        pool = ProcessPoolExecutor(
+            processes, initializer=os.nice, initargs=(10 * give_way,), env=HELPER_SETTINGS
+        )
         try:
             yield Helpers(pool.submit, processes)
         finally:

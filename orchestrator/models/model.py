@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.export.passes import move_to_device_pass
 
+from cluster.allocator import keep_freed_memory
 from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import square_chunk
 from orchestrator.ingest.decoding import DecodeError
@@ -52,7 +53,10 @@ class Model:
         self.classes, self.image_size = package.settings.classes, package.settings.stored_size
         self.device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
-        self._network = move_to_device_pass(package.program(), self.device).module()
+        # `_forward` checks the input, and in much less time.
+        self._network: Any = move_to_device_pass(package.program(), self.device).module(check_guards=False)
+        self._network.validate_inputs = False
+        keep_freed_memory()
 
     def predict(
         self,
@@ -82,7 +86,7 @@ class Model:
         if len(images) >= FEWEST_TO_MEASURE:
             with suppress(InputError):
                 side = Sides.measure(images).typical
-        with start_helpers(len(images), side, ray_from=None) as helpers:
+        with start_helpers(len(images), side, ray_from=None, give_way=self.device.type == "cpu") as helpers:
             chunks = helpers.map(
                 partial(square_chunk, size=self.image_size), images.contents(), self.image_size
             )
@@ -102,7 +106,7 @@ class Model:
         for numbers, confidences in zip(top.indices.tolist(), top.values.tolist(), strict=True):
             yield [self.classes[number] for number in numbers], confidences
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _forward(self, pixels_BHWC: NDArray[np.uint8]) -> torch.Tensor:
         expected = self.image_size, self.image_size, 3
         if pixels_BHWC.shape[1:] != expected or pixels_BHWC.dtype != np.uint8:

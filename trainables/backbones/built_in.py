@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 
 class SmallCNN(nn.Module):
@@ -30,6 +31,12 @@ class SmallCNN(nn.Module):
     def forward(self, images_BCHW: Tensor) -> Tensor:
         # Flattening in channels-last order needs no copy, forward or backward.
         return self.dense(self.convolutions(images_BCHW).permute(0, 2, 3, 1).flatten(1))
+
+    def fold_batch_norms(self) -> None:
+        """For a model that will not train again. In so small a network they take a tenth of the time."""
+        for layers, fold in (self.convolutions, fuse_conv_bn_eval), (self.dense, fuse_linear_bn_eval):
+            for at in range(0, len(layers), 3):
+                layers[at], layers[at + 1] = fold(layers[at], layers[at + 1]), nn.Identity()
 
 
 def _convolution(channels: int, width: int, stride: int) -> list[nn.Module]:
