@@ -17,8 +17,10 @@ TRAIN, TRUSTED = 10_000, 1_000
 
 
 def read_idx(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
-    images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
-    labels = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
+    files = (folder / f"{part}-{kind}-ubyte" for kind in ("images-idx3", "labels-idx1"))
+    images, labels = (
+        f.read_bytes() if f.exists() else gzip.decompress(f.with_suffix(".gz").read_bytes()) for f in files
+    )
     return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(
         labels, np.uint8, offset=8
     )

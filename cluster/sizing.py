@@ -26,16 +26,42 @@ class Resources(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """What is left unset is worked out from the cluster."""
 
     runner: Literal["auto", "train", "actor"] = Field(
-        default="auto", description="Ray Train workers (auto: on GPUs) or reused Tune actors (on CPUs)."
+        default="auto",
+        description="Ray Train workers (`auto` on GPUs, and with several workers), or reused Tune actors,"
+        " which start far sooner.",
     )
-    workers_per_trial: int = Field(default=1, ge=1, description="They share each batch, by DDP.")
-    cpus_per_worker: int | None = Field(default=None, ge=1)
-    gpus_per_worker: float | None = Field(default=None, ge=0, le=1, description="0 trains on CPUs.")
+    workers_per_trial: int = Field(
+        default=1, ge=1, description="More share each batch by DDP, and take a whole GPU each."
+    )
+    cpus_per_worker: int | None = Field(
+        default=None, ge=1, description="By default 1 with a GPU, else an even share, up to 8."
+    )
+    gpus_per_worker: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="By default 0.5, so that one trial starts while another trains, or 1 if there are "
+        "enough for all at once. 0 trains on CPUs.",
+    )
     accelerator_type: str | None = Field(default=None, description="Ray's name, such as A100.")
     max_gpus: int | None = Field(default=None, ge=1, description="Most GPUs in use at once.")
-    max_concurrent_trials: int | None = Field(default=None, ge=1)
-    autoscaling: bool | None = Field(default=None, description="Whether more nodes come when trials wait.")
-    max_wait_minutes: float = Field(default=60, gt=0, description="Stop if no trial can start for so long.")
+    max_concurrent_trials: int | None = Field(
+        default=None,
+        ge=1,
+        description="By default a third of the trials, and at least 2. Never more than fit when the step "
+        "starts, unless the cluster autoscales.",
+    )
+    autoscaling: bool | None = Field(
+        default=None,
+        description="Whether trials may ask for nodes that are not there yet. By default, on under "
+        "KubeRay and Ray's VM launcher.",
+    )
+    max_wait_minutes: float = Field(
+        default=60,
+        gt=0,
+        description="The run stops, and can be continued, if nothing runs and no trial can start for so "
+        "long.",
+    )
 
     @model_validator(mode="after")
     def _suit_a_team(self) -> Self:

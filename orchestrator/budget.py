@@ -13,8 +13,8 @@ SHARES_WITH_RELABELLING = {
     **{"baseline": 0.12, "stage_one": 0.4, "subset": 0.25, "refit": 0.25, "stage_two": 0.15},
     **{"relabel": 0.55, "last_relabel": 0.65},
 }
-# For the last steps: starting their tasks, the export and the registry. Scoring comes on top.
-SECONDS_TO_FINISH = 20
+# For the last steps: starting their tasks, the export, the registry and the report. Scoring comes on top.
+SECONDS_TO_FINISH = 30
 MOST_RESERVED = 0.4
 RECENT_EPOCHS = 5
 

@@ -11,6 +11,10 @@ class RunError(RuntimeError):
     """The run could not finish. Exit status 1."""
 
 
+class NoModelError(RunError):
+    """Every trial of a step that the run needs diverged or failed."""
+
+
 def storage_advice(fault: object) -> str:
     return (
         f"the storage is full or out of reach ({fault}). "

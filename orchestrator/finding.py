@@ -15,14 +15,15 @@ Identify = Callable[[Config], dict[str, Any]]
 
 
 def find_run(
-    config: Config, data: PreparedData, network: Network, outside: Outside | None
+    config: Config, data: PreparedData, network: Network, outside: Outside | None, review: str | None = None
 ) -> tuple[Config, Location, dict[str, Any]]:
     """The run's config, folder and identity."""
 
     def identify(config: Config) -> dict[str, Any]:
         unlabelled, predictions = data.folder.name.partition("-")[2], outside.identity if outside else None
         fingerprints = data.manifest.fingerprint, network.fingerprint, network.code
-        return locations.run_identity(config, *fingerprints, unlabelled, predictions)
+        identity = locations.run_identity(config, *fingerprints, unlabelled, predictions)
+        return identity | ({"data.corrections": review} if review else {})
 
     config, folder = _as_it_began(config, identify)
     if outside and not (folder / STATE_FILE).exists():

@@ -6,9 +6,11 @@ Each step stores its result before the next starts. `python -m orchestrator.pipe
 """
 
 import time
+from collections.abc import Sequence
 
 from cluster.address import has_cluster
 from orchestrator.backbone import choose_network
+from orchestrator.borrowing import borrow_stage_one
 from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
 from orchestrator.finding import find_run
@@ -19,7 +21,7 @@ from orchestrator.preflight import check_before_decoding, check_nodes
 from orchestrator.run import start_run
 from orchestrator.run_folder import claim_run_folder, differences
 from orchestrator.stages.audit import audit_labels
-from orchestrator.stages.conclude import conclude
+from orchestrator.stages.conclude import conclude, without_failing
 from orchestrator.stages.distribute import distribute
 from orchestrator.stages.ensemble import choose_final
 from orchestrator.stages.evidence import gather_evidence
@@ -32,10 +34,20 @@ from orchestrator.stages.stage_two import sweep_stage_two
 from orchestrator.stages.supervised import sweep_stage_one, train_baseline
 from orchestrator.summary import Summary, show_summary
 from orchestrator.terminal import Terminal
+from trainables.storage import Location
 
 
-def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budget | None = None) -> Summary:
-    """Train and register a model, or continue doing so. A finished run only shows its result."""
+def run_pipeline(
+    config: Config,
+    terminal: Terminal | None = None,
+    budget: Budget | None = None,
+    *,
+    earlier: Sequence[Location] = (),
+) -> Summary:
+    """Train and register a model, or continue doing so. A finished run only shows its result.
+
+    `earlier` are finished runs. One that has the same baseline and stage one lends them.
+    """
     started, terminal = time.perf_counter(), terminal or Terminal()
     budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
@@ -44,12 +56,13 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
     size, cache = network.sizes.stored, locations.cache_folder(config)
     data = prepare(dataset, size, config.data, cache, terminal, lambda: check_before_decoding(config))
     outside = open_outside(config, dataset, data, terminal)
-    config, out, identity = find_run(config, data, network, outside)
+    config, out, identity = find_run(config, data, network, outside, dataset.review.fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
         started -= sum(folder.state.finished_steps.values())
         is_new = not folder.summary.exists()
         if is_new:
+            borrow_stage_one(folder, earlier, locations.run_effort(config), terminal.say)
             with start_run(config, data, network, folder, terminal, budget) as run:
                 distribute(run, data.folder, run.images)
                 if on_a_cluster:
@@ -64,7 +77,8 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
                 audit = audit_labels(run, choice)
                 scores = score_and_export(run, choice, audit)
                 model = register(run, choice, scores, dataset.sources["val"])
-                gather_evidence(run, dataset, choice, audit, scores)
+                with without_failing(run, "evidence", "The report lacks its pictures and some figures"):
+                    gather_evidence(run, dataset, choice, audit, scores)
                 summary = conclude(
                     run, choice, scores, model, dataset.warnings, time.perf_counter() - started
                 )
@@ -76,7 +90,7 @@ def run_pipeline(config: Config, terminal: Terminal | None = None, budget: Budge
 
     summary = Summary.read(folder.summary)
     show_summary(summary, folder.path, terminal, is_new)
-    return summary
+    return summary.model_copy(update={"out": folder.path})
 
 
 if __name__ == "__main__":

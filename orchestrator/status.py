@@ -69,7 +69,7 @@ def status_of(run: StoredRun) -> Status:
             trials_ended=sum(record.state != "running" for record in records),
             under_way={record.id: len(record.epochs) for record in records if record.state == "running"},
             errors={record.id: record.error for record in records if record.error},
-            epochs_planned=planned[step][1],
+            epochs_planned=(records[-1].planned_epochs if records else None) or planned[step][1],
             best_val_score=max((r.best.score for r in records if r.epochs and not r.error), default=None),
             seconds=done.get(step),
         )

@@ -67,6 +67,7 @@ class Summary(Stored):
     unlabelled: int = Field(default=0, description="Images without a label that those rounds used.")
     audit_is_out_of_fold: bool = False
     trusted_only: Result | None = Field(default=None, description="A frozen backbone's rival.")
+    out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
 
 
 def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -51,14 +51,13 @@ class Terminal:
         """
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         size, before = self.console.size, self.console.file
+        ours = originals[2 if self.console.stderr else 1]
         with (
             log.open("ab") as file,
-            open(
-                originals[1], "w", encoding=self.console.encoding, errors="replace", closefd=False
-            ) as screen,
+            open(ours, "w", encoding=self.console.encoding, errors="replace", closefd=False) as screen,
         ):
             _point({1: file.fileno(), 2: file.fileno()})
-            if before is sys.__stdout__:
+            if before in (sys.__stdout__, sys.__stderr__):
                 self.console.file, self.console.size = screen, size
             try:
                 yield
@@ -67,6 +66,14 @@ class Terminal:
                 self.console.file = before
         for original in originals.values():
             os.close(original)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table that is never wrapped, so that it can be pasted. Its first column is text, the rest figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for first, *rest in rows
+    )
 
 
 def _point(targets: dict[int, int]) -> None:

@@ -58,17 +58,32 @@ class Space(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 class StageOneSpace(Space):
     """Conditional: σ is searched only with Nested Dropout, and p only with Dropout."""
 
-    compression: Annotated[tuple[Compression, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
-        "nested",
-        "dropout",
-        "none",
+    compression: Annotated[tuple[Compression, ...], Field(min_length=1), BeforeValidator(as_choices)] = Field(
+        default=(
+            "nested",
+            "dropout",
+            "none",
+        ),
+        description="The mask below the head.",
     )
-    sigma: Annotated[Dimension, _within("(0, inf)")] = Range(low=15, high=250, log=True)
-    p: Annotated[Dimension, _within("[0, 1)")] = Range(low=0.1, high=0.6)
-    t1: Annotated[Dimension, _within("(0, 4]")] = Range(low=0.1, high=1)
-    t2: Annotated[Dimension, _within("[1, 4]")] = Range(low=1, high=1.5)
-    mixup_alpha: Annotated[Dimension, _within("[0, inf)")] = (0.0, 0.4, 1.0)
-    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=0.03, high=0.4, log=True)
+    sigma: Annotated[Dimension, _within("(0, inf)")] = Field(
+        default=Range(low=15, high=250, log=True), description="Nested Dropout's σ. Only with `nested`."
+    )
+    p: Annotated[Dimension, _within("[0, 1)")] = Field(
+        default=Range(low=0.1, high=0.6), description="Dropout's rate. Only with `dropout`."
+    )
+    t1: Annotated[Dimension, _within("(0, 4]")] = Field(
+        default=Range(low=0.1, high=1), description="Below 1, it bounds the loss. No t1 may exceed any t2."
+    )
+    t2: Annotated[Dimension, _within("[1, 4]")] = Field(
+        default=Range(low=1, high=1.5), description="Above 1, it makes the tail heavy."
+    )
+    mixup_alpha: Annotated[Dimension, _within("[0, inf)")] = Field(
+        default=(0.0, 0.4, 1.0), description="0 turns Mixup off."
+    )
+    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Field(
+        default=Range(low=0.03, high=0.4, log=True), description="The peak."
+    )
 
     @model_validator(mode="after")
     def _t1_is_at_most_t2(self) -> Self:
@@ -90,8 +105,12 @@ class StageOneSpace(Space):
 class StageTwoSpace(Space):
     """`pairs` names the pairs of checkpoints that a trial may start from, the most promising first."""
 
-    forget_rate: Annotated[Dimension, _within("[0, 1)")] = Range(low=0, high=0.9)
-    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Range(low=5e-4, high=1.5e-2, log=True)
+    forget_rate: Annotated[Dimension, _within("[0, 1)")] = Field(
+        default=Range(low=0, high=0.9), description="λ: the share of each batch that is left out."
+    )
+    learning_rate: Annotated[Dimension, _within("(0, inf)")] = Field(
+        default=Range(low=5e-4, high=1.5e-2, log=True), description="The peak."
+    )
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
         pair = trial.suggest_categorical("pair", pairs)

@@ -65,6 +65,21 @@ def to_s3():
     server.stop()
 
 
+@pytest.fixture
+def coteach():
+    """Runs a command in this process. Unless a `status` is expected, it must succeed."""
+    from typer.testing import CliRunner
+
+    from orchestrator.cli import app
+
+    def invoke(*words, status=0):
+        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == status, result.stderr
+        return result
+
+    return invoke
+
+
 @pytest.fixture(scope="module")
 def cluster():
     """A real Ray with two CPUs."""

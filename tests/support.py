@@ -22,6 +22,10 @@ REPOSITORY = Path(__file__).parent.parent
 SHARED = REPOSITORY.parent / "shared"
 # In model order. The names are awkward on purpose: a formula, a number, and terminal markup.
 COLOURS = {"007": (40, 200, 40), "=red": (200, 40, 40), "[blue]": (40, 40, 200)}
+TINY_RUN = [
+    *("--set=stage_one={trials: 2, epochs: 1}", "--set=stage_two.trials=1", "--set=relabel.rounds=0"),
+    "--set=training.max_steps_per_epoch=3",
+]
 
 
 def encode(pixels, format="PNG", **options):

@@ -85,8 +85,7 @@ class Batches:
         self._part = slice(rank, None, workers)
         # A worker's part is even, so that Co-teaching can halve it, and two or more for batch normalisation.
         self.batch_size = max(1, min(training.batch_size, len(self._rows)) // (2 * workers)) * 2 * workers
-        steps = max(math.ceil(len(self._rows) / self.batch_size), training.min_steps_per_epoch)
-        self.steps = min(steps, training.max_steps_per_epoch or steps)
+        self.steps = training.steps_an_epoch(len(self._rows), self.batch_size)
         self._labels_N = torch.tensor(split.labels, device=device)
         self._classes_C = torch.arange(classes, device=device)
         self._targets_NC: Tensor | None = None

@@ -1,5 +1,6 @@
 """Plain descriptions of what to train and of what came out."""
 
+import math
 import time
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
@@ -60,23 +61,33 @@ class Augmentation(Spec):
 class Schedule(Spec):
     """The course of the learning rate. Times are shares of the trial's steps."""
 
-    kind: Literal["cosine", "step"] = "cosine"
-    warmup: float = Field(default=0, ge=0, lt=1, description="Length of the linear warm-up.")
+    kind: Literal["cosine", "step"] = Field(default="cosine", description="The learning rate's course.")
+    warmup: float = Field(
+        default=0, ge=0, lt=1, description="Length of the linear warm-up, as a share of the trial."
+    )
     final: Share = Field(default=0, description="Cosine: the last rate, as a share of the peak.")
-    milestones: tuple[Share, ...] = Field(default=(0.5, 0.75), description="Step: when the rate drops.")
+    milestones: tuple[Share, ...] = Field(
+        default=(0.5, 0.75), description="Step: when the rate drops, as shares of the trial."
+    )
     factor: float = Field(default=0.1, gt=0, le=1, description="Step: what each drop multiplies by.")
 
 
 class Training(Spec):
     """Settings that every trial of a run shares."""
 
-    batch_size: int = Field(default=128, ge=2)
-    momentum: float = Field(default=0.9, ge=0, lt=1)
-    weight_decay: float = Field(default=5e-4, ge=0)
+    batch_size: int = Field(default=128, ge=2, description="The whole trial's.")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's.")
+    weight_decay: float = Field(default=5e-4, ge=0, description="SGD's.")
     min_steps_per_epoch: int = Field(default=10, ge=1, description="A small dataset repeats to fill these.")
     max_steps_per_epoch: int | None = Field(
-        default=None, ge=1, description="Each epoch of a larger dataset is a new random subset."
+        default=None,
+        ge=1,
+        description="Each epoch of a larger dataset is a new random subset. It outranks the minimum.",
     )
+
+    def steps_an_epoch(self, images: int, batch_size: int | None = None) -> int:
+        steps = max(math.ceil(images / (batch_size or self.batch_size)), self.min_steps_per_epoch)
+        return min(steps, self.max_steps_per_epoch or steps)
 
 
 class Speed(Spec):

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.accuracy.finished import FinishedRun, device, in_parallel
+from benchmarks.accuracy.finished import FinishedRun
+from benchmarks.parallel import device, in_parallel
 from orchestrator.ensembling import select
 from orchestrator.sweep.ledger import TrialRecord
 from trainables.checkpoints import Checkpoint

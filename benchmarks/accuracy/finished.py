@@ -2,16 +2,14 @@
 
 import csv
 import tempfile
-from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import joblib
 import numpy as np
-import torch
 from sklearn.metrics import f1_score, roc_auc_score
 
+from benchmarks.parallel import device
 from orchestrator.config import locations
 from orchestrator.config.loading import load_config
 from orchestrator.ingest.readers.columns import TableOptions
@@ -21,13 +19,10 @@ from orchestrator.run_folder import STATE_FILE, RunState
 from orchestrator.summary import Summary
 from orchestrator.sweep.ledger import Ledger, TrialRecord, ranked
 from trainables.checkpoints import Checkpoint
-from trainables.devices import claim
 from trainables.loop import TrainingLoop
 from trainables.members import Ensemble
 from trainables.shards import PreparedData
 from trainables.specs import MemberSpec, TrialSpec
-
-T = TypeVar("T")
 
 
 class FinishedRun:
@@ -95,12 +90,3 @@ class FinishedRun:
     @cached_property
     def _ids(self) -> list[str]:
         return self.data.split("train").index["id"].to_pylist()
-
-
-def device() -> torch.device:
-    return claim(1, on_gpu=torch.cuda.is_available())
-
-
-def in_parallel(jobs: Iterable[Callable[[], T]]) -> list[T]:
-    """One on each core, or one at a time on a GPU."""
-    return joblib.Parallel(1 if torch.cuda.is_available() else -1)(joblib.delayed(job)() for job in jobs)

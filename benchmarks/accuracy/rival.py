@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy.finished import FinishedRun, device, in_parallel
+from benchmarks.accuracy.finished import FinishedRun
+from benchmarks.parallel import device, in_parallel
 from trainables.members import Ensemble
 from trainables.metrics import score
 from trainables.prediction import all_probabilities, predict

@@ -1,4 +1,4 @@
-"""`coteach run` and `coteach check`."""
+"""`coteach run`, `coteach grid` and `coteach check`."""
 
 import json
 import signal
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from orchestrator.budget import Budget
-from orchestrator.cli.common import ImageColumn, TrackingUri, exit_statuses, option
+from orchestrator.cli.common import ImageColumn, Json, TrackingUri, exit_statuses, option
+from orchestrator.errors import RunError
 from orchestrator.options import as_overrides
-from search_spaces.presets import PRESETS
+from search_spaces.presets import PAPER, PRESETS
 
 if TYPE_CHECKING:
     from orchestrator.config import Config
@@ -22,9 +23,12 @@ Train = Annotated[
 Val = Annotated[str | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
 Test = Annotated[str | None, option("Trusted images, scored once at the end.", "PATH")]
 LabelColumn = Annotated[str | None, option("Of the training table. Default: a usual name.", "NAME")]
+OWN_PRESETS = ", ".join(name for name in PRESETS if not name.startswith(PAPER))
 Preset = Annotated[
-    str | None, option(f"{', '.join(PRESETS)}. A run's default: balanced with a GPU, else quick.", "PRESET")
+    str | None,
+    option(f"{OWN_PRESETS} or {PAPER}*. A run's default: balanced with a GPU, else quick.", "PRESET"),
 ]
+Name = Annotated[str | None, option("Of the MLflow experiment and the registered model.", "TEXT")]
 Backbone = Annotated[str | None, option("Built in, timm/NAME, torchvision/NAME or module:function.", "NAME")]
 Pretrained = Annotated[bool, typer.Option("--pretrained", help="Fine-tune the backbone's trained weights.")]
 Frozen = Annotated[bool, typer.Option("--frozen", help="Train only a head on a pretrained backbone.")]
@@ -48,7 +52,7 @@ def run(
     backbone: Backbone = None,
     pretrained: Pretrained = False,
     frozen: Frozen = False,
-    name: Annotated[str | None, option("Of the MLflow experiment and the registered model.", "TEXT")] = None,
+    name: Name = None,
     out: Annotated[str | None, option("A folder or s3:// URI. Default: in ~/coteach/runs.", "DIR")] = None,
     tracking_uri: TrackingUri = None,
     seed: Annotated[int | None, option("Of the search and of training. Default: 0.", "N")] = None,
@@ -69,6 +73,44 @@ def run(
         from orchestrator.pipeline import run_pipeline
 
         run_pipeline(config, budget=budget)
+
+
+def grid(
+    context: typer.Context,
+    vary: Annotated[list[str], option("A config field and its values. Repeatable.", "KEY=A,B,C")],
+    config_file: ConfigFile = None,
+    seeds: Annotated[int, option("Runs of each combination. Default: 3.", "N", least=1)] = 3,
+    train: Train = None,
+    val: Val = None,
+    test: Test = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    preset: Preset = None,
+    backbone: Backbone = None,
+    pretrained: Pretrained = False,
+    frozen: Frozen = False,
+    name: Name = None,
+    out: Annotated[str | None, option("For the runs' folders. Default: ~/coteach/runs.", "DIR")] = None,
+    tracking_uri: TrackingUri = None,
+    assignments: Assignments = None,
+    json_output: Json = False,
+) -> None:
+    """Run every combination of some settings with several seeds, and print their means and deviations."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with exit_statuses("Stopped. The same command again continues the grid."):
+        from orchestrator.grid import parse_axis, plan_grid, run_grid, show_grid
+        from orchestrator.terminal import Terminal
+
+        axes, terminal = list(map(parse_axis, vary)), Terminal(stderr=json_output)
+        cells = run_grid(
+            plan_grid(config_file, _overrides(context.params, assignments), axes, seeds), terminal
+        )
+        if json_output:
+            print(json.dumps([cell.model_dump(mode="json") for cell in cells], indent=1))
+        else:
+            show_grid(cells, terminal)
+        if not any(cell.runs for cell in cells):
+            raise RunError("no run of the grid gave a model.")
 
 
 def check(
@@ -107,8 +149,12 @@ def _load_config(
     assignments: list[str] | None,
     default_preset: str | None = None,
 ) -> "Config":
-    from orchestrator.config.loading import load_config, parse_assignment
+    from orchestrator.config.loading import load_config
 
-    return load_config(
-        file, as_overrides(options) + list(map(parse_assignment, assignments or [])), default_preset
-    )
+    return load_config(file, _overrides(options, assignments), default_preset)
+
+
+def _overrides(options: dict[str, Any], assignments: list[str] | None) -> list[tuple[str, Any]]:
+    from orchestrator.config.loading import parse_assignment
+
+    return as_overrides(options) + list(map(parse_assignment, assignments or []))

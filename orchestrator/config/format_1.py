@@ -10,6 +10,8 @@ OFF: dict[str, Any] = {
     "ensemble.calibration": "temperature",
     "ensemble.flip": False,
     "metric": "accuracy",
+    "data.trust_holdout": False,
+    "stage_one.warmup_steps": 0,
     "noise.kind": None,
     "pre_cleaning.source": None,
 }

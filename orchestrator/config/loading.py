@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from orchestrator.config import format_1
 from orchestrator.config.schema import Config, absolute, is_model_uri
 from orchestrator.errors import InputError
-from search_spaces.presets import ADJUSTMENTS, PRESETS
+from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
 
 Tree = dict[str, Any]
@@ -43,13 +43,18 @@ def load_config(
     preset = given.get("preset") or default_preset or ("demo" if is_demo else _preset_for_hardware(layers))
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    under, over = [_expand_shorthand(_read(PRESETS[preset]))], [*layers, {"preset": preset}]
+    under, over = _preset_layers(PRESETS[preset]), [*layers, {"preset": preset}]
     if str(given.get("format")) == "1":
         under += [_nest(key, value) for key, value in format_1.defaults(preset).items()]
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone
-    cases = {"demo": is_demo, "fine-tuning": backbone.is_fine_tuned, "frozen": backbone.frozen}
+    is_a_recipe = preset.startswith(PAPER)  # Its learning rates are the published ones.
+    cases = {
+        "demo": is_demo,
+        "fine-tuning": backbone.is_fine_tuned and not is_a_recipe,
+        "frozen": backbone.frozen,
+    }
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])
     return _validate(under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over)
@@ -57,8 +62,13 @@ def load_config(
 
 def preset_defaults(preset: str) -> dict[str, Any]:
     """By dotted key, and without adjustments."""
-    layers = [_expand_shorthand(_read(PRESETS[preset]))] if preset in PRESETS else []
+    layers = _preset_layers(PRESETS[preset]) if preset in PRESETS else []
     return dict(flatten(_validate(layers).model_dump()))
+
+
+def _preset_layers(file: Path) -> list[Tree]:
+    layer = _expand_shorthand(_read(file))
+    return [*(_preset_layers(file.parent / layer.pop("extends")) if "extends" in layer else []), layer]
 
 
 def changed(config: Config, values: Mapping[str, Any]) -> Config:

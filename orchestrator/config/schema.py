@@ -95,15 +95,23 @@ class Data(Spec):
     )
     image_root: DataLocation | None = Field(default=None, description="Where tables' relative paths start.")
     holdout_share: float = Field(default=0.1, gt=0, le=0.5, description="Of train, if there is no val.")
+    trust_holdout: bool = Field(
+        default=False,
+        description="Take the held-out labels as right, as they are when the only noise is synthetic.",
+    )
     images_per_class: int | None = Field(default=None, ge=1, description="Use a balanced subset of train.")
     image_size: int | None = Field(default=None, ge=4, le=1024, description="Side that the backbone sees.")
     max_image_size: int = Field(
         default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
     )
     max_skipped_share: float = Field(default=0.05, ge=0, le=1, description="Of unreadable images a split.")
-    max_classes: int = Field(default=5000, ge=2)
+    max_classes: int = Field(default=5000, ge=2, description="More are refused, as a sign of a wrong column.")
     ray_from: int = Field(default=100_000, ge=1, description="This many images are decoded on the cluster.")
-    cache: LocalPath | None = Field(default=None, description="Where prepared data is kept.")
+    cache: LocalPath | None = Field(
+        default=None,
+        description="Where prepared data is kept. By default, `prepared` in `~/coteach` or in "
+        "`COTEACH_STORAGE`.",
+    )
 
     @model_validator(mode="after")
     def _has_train(self) -> Self:
@@ -118,14 +126,18 @@ Scale = Annotated[float, Field(gt=0, le=1)]
 class Backbone(Spec):
     """`backbone: NAME` is short for `backbone: {name: NAME}`."""
 
-    name: str = Field(default="small_cnn", min_length=1)
+    name: str = Field(
+        default="small_cnn",
+        min_length=1,
+        description="Built in, `timm/NAME`, `torchvision/NAME` or `module:function`.",
+    )
     pretrained: bool = Field(
         default=False, description="Start from the library's, or the factory's, weights."
     )
     weights: LocalPath | None = Field(default=None, description="Start from this file's instead.")
     frozen: bool = Field(default=False, description="Train only a small head. Implies pretrained.")
     mean: tuple[Share, Share, Share] | None = Field(default=None, description="Of R, G and B, from 0 to 1.")
-    std: tuple[Scale, Scale, Scale] | None = None
+    std: tuple[Scale, Scale, Scale] | None = Field(default=None, description="Likewise.")
 
     @property
     def is_pretrained(self) -> bool:
@@ -147,31 +159,37 @@ class Backbone(Spec):
 class Baseline(Spec):
     """Plain cross-entropy, with stage one's network, augmentation, epochs and schedule."""
 
-    learning_rate: float = Field(default=0.1, gt=0)
+    learning_rate: float = Field(default=0.1, gt=0, description="The peak.")
 
 
 class EarlyStopping(Spec):
     """ASHA, on each trial's best validation accuracy so far."""
 
-    enabled: bool = True
+    enabled: bool = Field(default=True, description="Stop weak trials early, by ASHA.")
     grace: float = Field(default=0.5, gt=0, le=1, description="Share of the epochs that every trial gets.")
     reduction_factor: float = Field(default=2, gt=1, description="One trial in this many passes a rung.")
 
 
 class StageOne(Spec):
-    trials: int = Field(default=8, ge=1)
-    epochs: int = Field(default=40, ge=1)
+    trials: int = Field(default=8, ge=1, description="Settings to try.")
+    epochs: int = Field(default=40, ge=1, description="Of each trial, and of the baseline.")
     subset: int | None = Field(
         default=None, ge=2, description="Search on this many images, then train the best settings on all."
     )
     schedule: Schedule = Schedule(warmup=0.1)
+    warmup_steps: int = Field(
+        default=0,
+        ge=0,
+        description="A warm-up that comes before those epochs, rounded up to whole ones. It replaces "
+        "`schedule.warmup`.",
+    )
     early_stopping: EarlyStopping = EarlyStopping()
     space: StageOneSpace = StageOneSpace()
 
 
 class StageTwo(Spec):
-    trials: int = Field(default=4, ge=1)
-    epochs: int = Field(default=8, ge=1)
+    trials: int = Field(default=4, ge=1, description="Pairs and settings to try.")
+    epochs: int = Field(default=8, ge=1, description="Of each trial.")
     schedule: Schedule = Schedule()
     early_stopping: EarlyStopping = EarlyStopping(enabled=False)
     pair_from_top: int = Field(default=3, ge=2, description="How many stage-one trials may be paired.")
@@ -183,8 +201,8 @@ class StageTwo(Spec):
 class Relabel(Spec):
     rounds: int = Field(default=1, ge=0, description="At most. They end when validation stops improving.")
     trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
-    epochs: int = Field(default=40, ge=1)
-    learning_rate: float = Field(default=0.1, gt=0)
+    epochs: int = Field(default=40, ge=1, description="Of each trial.")
+    learning_rate: float = Field(default=0.1, gt=0, description="The peak.")
     schedule: Schedule = Schedule(warmup=0.1)
     mixup_alpha: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
         Field(default=(0.4, 0), description="The trials take these in turn.")
@@ -199,7 +217,7 @@ class Audit(Spec):
     """Its networks have stage one's schedule, and the compression of its best trial."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
-    epochs: int = Field(default=10, ge=1)
+    epochs: int = Field(default=10, ge=1, description="Of each fold's network.")
 
     @field_validator("folds")
     @classmethod
@@ -220,15 +238,17 @@ class PreCleaning(Spec):
         Annotated[str, BeforeValidator(lambda text: text if is_model_uri(str(text)) else disk_or_s3(text))]
         | None
     ) = Field(default=None, description="A table of ids and classes, or an MLflow model.")
-    id_column: str | None = None
-    label_column: str | None = None
+    id_column: str | None = Field(default=None, description="Of that table. By default, a usual name.")
+    label_column: str | None = Field(default=None, description="Likewise.")
 
 
 class Noise(Spec):
     """Spoils the training labels on purpose, for experiments."""
 
-    kind: Literal["symmetric", "redrawn", "class_map", "instance"] | None = None
-    rate: Share = 0
+    kind: Literal["symmetric", "redrawn", "class_map", "instance"] | None = Field(
+        default=None, description="How labels are changed."
+    )
+    rate: Share = Field(default=0, description="The share of them.")
     # Pairs, since class names cannot be parts of dotted keys.
     class_map: Annotated[
         tuple[tuple[str, str], ...], BeforeValidator(lambda x: list(x.items()) if isinstance(x, dict) else x)
@@ -253,20 +273,45 @@ class Noise(Spec):
 class Ensemble(Spec):
     max_members: int = Field(default=6, ge=2, description="Networks in the final model. A pair counts two.")
     calibration: Freedom = Field(default="matrix", description="The freest that may be used, if it helps.")
-    flip: bool = Field(default=True, description="Average over mirror images, if that helps.")
+    flip: bool = Field(
+        default=True,
+        description="Average over mirror images, if that helps and `augmentation.flip` is on. It doubles "
+        "the cost of a prediction.",
+    )
 
 
 class Config(Spec):
     format: int = Field(default=FORMAT, description="Version of the config's layout.")
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
-    name: str | None = Field(default=None, description="Of the MLflow experiment and the registered model.")
-    out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
-        default=None, description="The run's folder, on a disk or on S3."
+    name: str | None = Field(
+        default=None,
+        description="Of the MLflow experiment and the registered model. By default, from the training "
+        "data's path.",
     )
-    tracking_uri: str | None = None
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    time_budget: Seconds | None = Field(default=None, description="For this command, from its start.")
-    metric: Metric = Field(default="accuracy", description="What every choice maximises.")
+    out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
+        default=None,
+        description="The run's folder, on a disk or on S3. By default, one for this name, data and config"
+        " under `COTEACH_STORAGE`, else `~/coteach/runs`.",
+    )
+    tracking_uri: str | None = Field(
+        default=None,
+        description="A database or a server. By default `MLFLOW_TRACKING_URI`, else SQLite in `~/coteach`.",
+    )
+    seed: int = Field(
+        default=0,
+        ge=0,
+        lt=2**32,
+        description="Of the search and of each trial. The order in which parallel trials finish can still"
+        " change what Optuna tries.",
+    )
+    time_budget: Seconds | None = Field(
+        default=None, description="For this command, from its start: `90s`, `30m` or `1h30m`."
+    )
+    metric: Metric = Field(
+        default="accuracy",
+        description="What every choice maximises. Balanced accuracy suits a trusted set with rare classes"
+        " that matter as much as common ones.",
+    )
     data: Data = Data()
     noise: Noise = Noise()
     pre_cleaning: PreCleaning = PreCleaning()
@@ -281,6 +326,12 @@ class Config(Spec):
     ensemble: Ensemble = Ensemble()
     audit: Audit = Audit()
     resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _keeps_corrections(self) -> Self:
+        if self.noise.kind and self.data.corrections:
+            raise ValueError("noise.kind would spoil the labels again after --corrections. Use one of them")
+        return self
 
     @field_validator("format")
     @classmethod

@@ -1,5 +1,6 @@
 """`--corrections`: reviewed labels, as the report's CSV file or as a table of ids and labels."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,11 @@ class Review:
     ids: frozenset[str] = frozenset()
     """Of the images that have a decision, be it to keep their label."""
     changed: int = 0
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Rejections leave the data as it is, but change which suspects the report shows."""
+        return hashlib.sha256(repr(sorted(self.ids)).encode()).hexdigest()[:20] if self.ids else None
 
     @property
     def note(self) -> str:
@@ -62,6 +68,7 @@ def apply_corrections(
                 f"{file} names no training image. Its ids are like {decisions[0].id!r}, "
                 f"and the training images' are like {ids[0]!r}."
             )
+        _refuse_unknown_classes(train, known, file)
         if unknown := [decision.id for decision in decisions if decision.id not in rows_by_id]:
             warn(f"{file} names images that are not in the train data: {some(unknown)}.")
         matches = {d: [r for r in rows_by_id[d.id] if d.given in (None, labels[r])] for d in known}
@@ -84,10 +91,12 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     columns, records = read_records(file, OPTIONS)
     header = list(records[0]) if records else []
     given, verdict = ([*named(header, [name]), None][0] for name in ("given_label", "decision"))
-    if named(header, ["flagged"]) and not verdict:
+    if not verdict and (named(header, ["flagged"]) or named([columns.label], ["suggested_label"])):
         raise InputError(
             f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
         )
+    if unread := [name for name in header if "label" in name.lower() and name not in (columns.label, given)]:
+        warn(f"The labels in {file} are read from its column {columns.label!r}, and not from {some(unread)}.")
     records = [record for record in records if record[verdict or columns.label]]
     if odd := [r[verdict] for r in records if verdict and r[verdict].lower() not in WORDS]:
         raise InputError(
@@ -97,15 +106,8 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     ids = [plain_id(record[columns.image]) for record in records]
 
     def classes_in(cells: Iterator[str | None]) -> list[str | None]:
-        labels = respell({"train": train, "corrected": Source.of(file, ids, cells, list)}, warn)[
-            "corrected"
-        ].labels
-        if unknown := sorted(label_counts(labels).keys() - (classes := label_counts(train.labels).keys())):
-            raise InputError(
-                f"{file} has classes that the train data does not have: {some(unknown)}. "
-                f"The train data has: {some(sorted(classes))}."
-            )
-        return labels.to_pylist()
+        sources = {"train": train, "corrected": Source.of(file, ids, cells, list)}
+        return respell(sources, warn)["corrected"].labels.to_pylist()
 
     pairs = list(zip(records, is_accepted, strict=True))
     if blank := [r[columns.image] for r, accepted in pairs if accepted and not class_name(r[columns.label])]:
@@ -113,6 +115,15 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     labels = classes_in(record[columns.label] if accepted else None for record, accepted in pairs)
     reviewed = classes_in(record[given] if given else None for record in records)
     return list(dict.fromkeys(map(Decision, ids, reviewed, labels)))
+
+
+def _refuse_unknown_classes(train: Source, decisions: Sequence[Decision], file: Place) -> None:
+    classes = label_counts(train.labels).keys()
+    if unknown := sorted({decision.label for decision in decisions if decision.label} - classes):
+        raise InputError(
+            f"{file} has classes that the train data does not have: {some(unknown)}. "
+            f"The train data has: {some(sorted(classes))}."
+        )
 
 
 def _refuse_ambiguous(train: Source, matches: dict[Decision, list[int]], file: Place) -> None:

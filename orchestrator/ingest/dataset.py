@@ -27,7 +27,7 @@ class Dataset:
     """There is always a val split. All images have labels, but for those of `unlabelled`."""
     classes: tuple[str, ...]
     trusted_val: bool
-    """False if val was held out of the training data."""
+    """False if val was held out of training data with unreliable labels."""
     unlabelled: list[Skipped]
     sides: Sides
     warnings: list[str]
@@ -75,6 +75,8 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
     trusted_val = "val" in sources
     if not trusted_val:
         sources["train"], sources["val"] = _hold_out(sources["train"], data.holdout_share)
+        if trusted_val := data.trust_holdout:
+            terminal.say(f"Held out {len(sources['val']):,} train images, whose labels are taken as right.")
     if data.images_per_class:
         train = sources["train"]
         sources["train"] = train.select(first_of_each_class(_numbers(train.labels), data.images_per_class))

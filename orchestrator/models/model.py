@@ -54,8 +54,8 @@ class Model:
         self.device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
         # `_forward` checks the input, and in much less time.
-        self._network: Any = move_to_device_pass(package.program(), self.device).module(check_guards=False)
-        self._network.validate_inputs = False
+        self._network = move_to_device_pass(package.program(), self.device).module(check_guards=False)
+        vars(self._network)["validate_inputs"] = False
         keep_freed_memory()
 
     def predict(
@@ -69,7 +69,8 @@ class Model:
         """The table of `coteach predict`, for paths as it takes them, or for image files' bytes."""
         import pandas as pd
 
-        inputs = [images] if isinstance(images, str | bytes | os.PathLike) else list(images)
+        is_one = isinstance(images, str | bytes | bytearray | os.PathLike | pd.DataFrame)
+        inputs: list[Any] = [images] if is_one or not isinstance(images, Iterable) else list(images)
         top_k = min(top_k, len(self.classes))
         answers = self.answers(open_images(inputs, image_column, image_root), top_k)
         return pd.DataFrame((answer.cells(top_k) for answer in answers), columns=columns(top_k))

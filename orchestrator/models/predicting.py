@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from orchestrator.models.inputs import open_images
+from orchestrator.models.inputs import open_images, tables_within
 from orchestrator.models.package import open_package
 from orchestrator.output import output_file
 from orchestrator.spreadsheet import write_csv, write_rows
@@ -26,7 +27,7 @@ def predict_to_csv(
     image_root: str | None = None,
 ) -> None:
     """Without `output`, to stdout. All else goes to stderr."""
-    file = output_file(output, inputs=paths) if output else None
+    file = output_file(output, inputs=chain(paths, tables_within(paths))) if output else None
     images = open_images(paths, image_column, image_root)
     package = open_package(model_uri, tracking_uri)
 

@@ -40,7 +40,7 @@ def rebuild_report(out: str, file: Location | None = None) -> Location:
             f"The run in {run.folder.path} has not finished. `coteach status` shows where it stands."
         )
     summary = Summary.read(run.folder.summary)
-    if not file:
+    if not file and not run.folder.studies.exists():  # It can hold notes from optuna-dashboard.
         studies.save_studies(run, summary.metric)
     return write_report(run, summary, file)
 
@@ -87,6 +87,7 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
         review=_review(run, summary, evidence),
         class_rows=_class_rows(evidence),
         calibration_error=failures and tallies.calibration_error(failures.calibration),
+        is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity,
         search=search,
         times=_times(run, summary),
         commands=_commands(run, summary, evidence),

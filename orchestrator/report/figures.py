@@ -144,8 +144,11 @@ def lineage(
 ) -> str:
     """The final model's trials and each step's best, with all that they started from."""
     by_id, wanted = {r.id: r for records in trials.values() for r in records}, {*chosen, *leaders}
-    for record in reversed(by_id.values()):
-        wanted |= set(record.parents) if record.id in wanted else set()
+    parents = {id: list(record.parents) for id, record in by_id.items()}
+    for refit in trials.get("refit", ()):  # It takes a trial's settings, and none of its weights.
+        parents[refit.id] = [r.id for r in trials.get("stage_one", ()) if r.params == refit.params][:1]
+    for id in reversed(by_id):
+        wanted |= set(parents[id]) if id in wanted else set()
     columns = [ids for records in trials.values() if (ids := [r.id for r in records if r.id in wanted])]
     # Each column lies lower than the last, so that a line that skips one does not run through its boxes.
     places = {id: (x, y + 0.5 * (x % 2)) for x, ids in enumerate(columns) for y, id in enumerate(ids)}
@@ -153,7 +156,7 @@ def lineage(
     places["Final"] = len(columns), (rows - 1) / 2
     (axes,) = _panels(1, height=0.3 + 0.62 * rows)
     for id, place in places.items():
-        for parent in by_id[id].parents if id in by_id else chosen:
+        for parent in parents.get(id, chosen):
             if parent in places:
                 axes.plot(
                     *zip(places[parent], place, strict=True), color=GREY if id in by_id else BLUE, linewidth=1

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from orchestrator.ingest.decoding import DecodeError, open_picture
 from orchestrator.ingest.source import Content, read_content
@@ -45,9 +46,12 @@ def within_budget(by_priority: Iterable[Suspect]) -> list[Suspect]:
 def thumbnail(content: Content) -> str | None:
     """The whole picture, without its metadata. None if the file has gone since it was prepared."""
     try:
-        picture = open_picture(read_content(content))
+        return data_uri(open_picture(read_content(content)))
     except DecodeError:
         return None
+
+
+def data_uri(picture: Image.Image) -> str:
     picture.thumbnail((SIDE, SIDE))
     picture.info.clear()
     kind = "png" if max(picture.size) <= LARGEST_LOSSLESS_SIDE else "jpeg"

@@ -1,11 +1,14 @@
 """The last step: the run's summary and report, which also go to MLflow."""
 
 import tempfile
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from orchestrator.errors import root_cause
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.readers import demo
 from orchestrator.report.building import write_report
@@ -20,6 +23,20 @@ from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tracking.tracker import PARENT
 from trainables.metrics import score
+
+
+@contextmanager
+def without_failing(run: Run, part: str, loss: str) -> Iterator[None]:
+    """A fault in the report would recur in every resume, and keep a run with a model from ever finishing."""
+    run.folder.state.notes.pop(part, None)
+    try:
+        yield
+    except OSError:  # Once the storage is mended, a resume loses nothing.
+        raise
+    except Exception as error:
+        run.folder.check_claim()
+        traceback.print_exc()
+        run.folder.state.notes[part] = f"{loss}: {root_cause(error)}. The run's log has the details."
 
 
 def conclude(
@@ -78,8 +95,11 @@ def conclude(
         for step, row in results.items()
         for name, value in row.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
-    save_studies(stored := StoredRun(folder), summary.metric)
-    write_report(stored, summary)
+    with without_failing(run, "report", "There is no report"):
+        save_studies(stored := StoredRun(folder), summary.metric)
+        write_report(stored, summary)
+    if fault := folder.state.notes.get("report"):
+        summary.notes.append(fault)
     tracker = run.tracker
     tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
     with tempfile.TemporaryDirectory() as scratch:
@@ -91,7 +111,8 @@ def conclude(
             folder.report,
             folder.studies,
         ):
-            Path(scratch, file.name).write_bytes(file.read_bytes())
+            if file.exists():
+                Path(scratch, file.name).write_bytes(file.read_bytes())
         summary.save(Path(scratch, folder.summary.name))
         tracker.outbox.insist(lambda: tracker.client.log_artifacts(tracker.run_id, scratch))
     return summary

@@ -1,8 +1,10 @@
 """Measuring what the report shows, while the images and the workers are at hand."""
 
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
+from PIL import Image
 
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.originals import Originals
@@ -31,9 +33,8 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
         "val": measure_agreement(on_val | {"final": choice.val_predictions}, val_N, metric)
     }
     if scores.test_confidence is None:
-        failures = tallies.failures(
-            "val", val_N, choice.val_predictions, choice.val_probabilities.max(1), classes
-        )
+        found_NC = choice.val_probabilities
+        failures = tallies.failures("val", val_N, found_NC.argmax(1), found_NC.max(1), classes)
     else:
         test_N = run.data.split("test").labels
         agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric)
@@ -46,6 +47,7 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
     suggested_N, of_given_N = audit.verdict.predictions
     is_flagged_N, is_reviewed_N = suggested_N != given_N, np.array([id in dataset.review.ids for id in ids])
     rows = gallery.choose(given_N, -of_given_N, is_flagged_N & ~is_reviewed_N)
+    curves, kept_shares = ([], None) if run.budget.overrun else _diagnose(run, choice)
     pictures = _pictures(run, dataset, rows)
     suspects = (
         Suspect(
@@ -57,7 +59,6 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
         )
         for r in rows
     )
-    curves, kept_shares = ([], None) if run.budget.overrun else _diagnose(run, choice)
     Evidence(
         agreement=agreement,
         given=np.bincount(given_N, minlength=classes).tolist(),
@@ -73,14 +74,25 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
 
 
 def _pictures(run: Run, dataset: Dataset, rows: np.ndarray) -> dict[int, str | None]:
-    """From the originals, which show more than the prepared squares. Held-out rows follow train's."""
+    """From the originals while there is time, and then from the prepared squares, which show less.
+
+    Held-out rows follow train's.
+    """
     starts: dict[SplitName, int] = {"train": 0, "val": run.data.manifest.counts["train"]}
+    pictures: dict[int, str | None] = {}
     with run.terminal.progress("Fetching the suspect images", None):
-        return {
-            start + row: gallery.thumbnail(content)
-            for split, start in starts.items()
-            for row, content in Originals(dataset.sources[split], run.data.split(split)).at(rows - start)
-        }
+        for name, start in starts.items():
+            split = run.data.split(name)
+            own = rows[(start <= rows) & (rows < start + len(split))] - start
+            originals = () if run.budget.overrun else Originals(dataset.sources[name], split).at(own)
+            for row, content in takewhile(lambda _: not run.budget.overrun, originals):
+                pictures[start + row] = gallery.thumbnail(content)
+            for row in own.tolist():
+                if not pictures.get(start + row):
+                    pictures[start + row] = gallery.data_uri(
+                        Image.fromarray(split.gather(np.array([row]))[0])
+                    )
+    return pictures
 
 
 def _diagnose(run: Run, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:

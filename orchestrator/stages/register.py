@@ -29,7 +29,7 @@ def register(run: Run, choice: Choice, scores: Scores, val: Source) -> Registere
             run.folder.state.notes["register"] = f"The registered model failed its check: {problem}."
         else:
             run.folder.state.notes.pop("register", None)
-            version = tracker.outbox.insist(lambda: registry.mark_reproduced(version))
+        version = tracker.outbox.insist(lambda: registry.mark_reproduced(version, not problem))
         is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, val))
         tracker.log(
             "register", params={"name": version.name, "version": version.version}, tags={"champion": reason}

@@ -1,24 +1,37 @@
 """The two steps that train new networks: the baseline and stage one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.config.schema import EarlyStopping
+from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
-from trainables.specs import MemberSpec, Supervised
+from trainables.specs import MemberSpec, Schedule, Supervised
+
+
+def course(config: Config, images: int) -> tuple[int, Schedule]:
+    """Stage one's epochs and schedule, with those of `warmup_steps` put before them."""
+    stage = config.stage_one
+    if not stage.warmup_steps:
+        return stage.epochs, stage.schedule
+    extra = math.ceil(stage.warmup_steps / config.training.steps_an_epoch(images))
+    epochs = extra + stage.epochs
+    milestones = tuple((extra + share * stage.epochs) / epochs for share in stage.schedule.milestones)
+    return epochs, stage.schedule.model_copy(update={"warmup": extra / epochs, "milestones": milestones})
 
 
 def train_baseline(run: Run) -> list[TrialRecord]:
     """Plain cross-entropy with stage one's network and schedule: the figure to beat."""
+    epochs, schedule = course(run.config, run.data.manifest.counts["train"])
     plan = SweepPlan(
         step="baseline",
         trials=1,
-        epochs=run.config.stage_one.epochs,
-        schedule=run.config.stage_one.schedule,
+        epochs=epochs,
+        schedule=schedule,
         early_stopping=EarlyStopping(enabled=False),
         suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
         method=lambda params: _method(run, params),
@@ -35,9 +48,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
 def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
     """For the largest ensemble on every image, if a forward pass is a third of a training step."""
     training, manifest = run.config.training, run.data.manifest
-    images = manifest.counts["train"]
-    an_epoch = max(images, training.min_steps_per_epoch * training.batch_size)
-    an_epoch = min(an_epoch, (training.max_steps_per_epoch or an_epoch) * training.batch_size)
+    an_epoch = training.steps_an_epoch(manifest.counts["train"]) * training.batch_size
     an_image = min(result.seconds for result in baseline.epochs) * run.resources.workers_per_trial / an_epoch
     return (
         an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
@@ -50,13 +61,14 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     After a search on a subset, its best settings are trained again on all images, and those are returned.
     If the time budget shortened the baseline, these trials are as short, which keeps the comparison fair.
     """
-    stage = run.config.stage_one
-    subset = stage.subset if stage.subset and stage.subset < run.data.manifest.counts["train"] else None
+    stage, images = run.config.stage_one, run.data.manifest.counts["train"]
+    subset = stage.subset if stage.subset and stage.subset < images else None
+    epochs, schedule = course(run.config, images)
     plan = SweepPlan(
         step="stage_one",
         trials=stage.trials,
-        epochs=(baseline[0].shortened_to if baseline else None) or stage.epochs,
-        schedule=stage.schedule,
+        epochs=(baseline[0].shortened_to if baseline else None) or epochs,
+        schedule=schedule,
         early_stopping=stage.early_stopping,
         suggest=stage.space.suggest,
         starting_points=stage.space.starting_points(),

@@ -30,6 +30,7 @@ class TrialRecord(Stored):
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
     tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
+    planned_epochs: int | None = None
     state: TrialState = "running"
     attempts: list[Start] = Field(default=[], description="More than one if it was interrupted.")
     epochs: list[EpochResult] = Field(default=[])

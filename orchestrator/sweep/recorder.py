@@ -66,6 +66,7 @@ class Recorder:
             number=number,
             params=params,
             seed=self.seed(number),
+            planned_epochs=self.plan.epochs,
             tolerance=self._standard_error() if self.plan.prefers_late_epochs else 0,
             parents={parent.id: parent.checkpoint for parent in self.plan.parents(params)},
         )

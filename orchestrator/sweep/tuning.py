@@ -7,7 +7,7 @@ from unittest import mock
 from ray import tune
 
 from cluster.sizing import TrialSize
-from orchestrator.errors import RunError
+from orchestrator.errors import NoModelError
 from orchestrator.run import Run
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
@@ -86,7 +86,7 @@ def _conclude(recorder: Recorder) -> list[TrialRecord]:
         return []
     causes = dict.fromkeys(f"{record.state}: {record.error}" for record in records)
     heading = f"no trial of {plan.title.lower()} gave a usable model, so nothing was registered."
-    raise RunError("\n  ".join([heading, *list(causes)[:3], f"Details are in {run.folder.log}."]))
+    raise NoModelError("\n  ".join([heading, *list(causes)[:3], f"Details are in {run.folder.log}."]))
 
 
 def _tune(dispatcher: Dispatcher) -> None:

@@ -62,10 +62,16 @@ def existing_store(uri: str) -> Iterator[MlflowClient]:
     if uri.startswith(SQLITE) and not Path(uri.removeprefix(SQLITE)).is_file():
         raise InputError(f"There is no MLflow store at {uri}. Name the run's with --tracking-uri.")
     with client_settings(uri):
+        plain = without_credentials(uri) if is_server(uri) else uri
         try:
-            if not is_server(uri):
-                _try_database(uri)
-            plain = without_credentials(uri) if is_server(uri) else uri
+            tables = None if is_server(uri) else _tables_of(uri)
+        except Exception as error:  # Each database's driver raises its own, and may not be installed.
+            raise InputError(
+                without_credentials(f"Cannot use MLflow at {uri}: {root_cause(error)}")
+            ) from None
+        if tables is not None and "registered_models" not in tables:  # MLflow would add its own.
+            raise InputError(without_credentials(f"The database at {uri} is no MLflow store."))
+        try:
             yield MlflowClient(plain, registry_uri=plain)
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError) as error:
             raise InputError(without_credentials(f"MLflow at {uri} says: {root_cause(error)}")) from None
@@ -91,15 +97,15 @@ def _to_database(uri: str, name: str) -> tuple[Connection, bool]:
     # Without a server to keep them, MLflow would put artifacts in the working directory.
     folder = Path(uri.removeprefix(SQLITE)).parent if uri.startswith(SQLITE) else Path.home() / "coteach"
     folder.mkdir(parents=True, exist_ok=True)
-    _try_database(uri)
+    _tables_of(uri)
     # Two processes cannot create one database, or one experiment, at the same time.
     with FileLock(folder / ".mlflow.lock"):
         return _open(uri, name, (folder / "mlartifacts" / name).as_uri())
 
 
-def _try_database(uri: str) -> None:
-    """MLflow would try for minutes."""
-    sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+def _tables_of(uri: str) -> list[str]:
+    """Fails at once for a database that is out of reach. MLflow would try for minutes."""
+    return sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).get_table_names()
 
 
 def _open(uri: str, name: str, artifacts: str | None) -> tuple[Connection, bool]:

@@ -68,8 +68,8 @@ class Registry:
         self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
 
-    def mark_reproduced(self, version: ModelVersion) -> ModelVersion:
-        self.client.set_model_version_tag(self.name, version.version, REPRODUCED, "True")
+    def mark_reproduced(self, version: ModelVersion, reproduced: bool = True) -> ModelVersion:
+        self.client.set_model_version_tag(self.name, version.version, REPRODUCED, str(reproduced))
         return self.client.get_model_version(self.name, version.version)
 
     def challenge_champion(self, version: ModelVersion, val: Source) -> tuple[bool, str]:

@@ -2,9 +2,7 @@ import uuid
 
 import pytest
 import torch
-from typer.testing import CliRunner
 
-from orchestrator.cli import app
 from orchestrator.run_folder import claim_run_folder
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.packaging import save_model
@@ -14,18 +12,6 @@ from tests.support import open_source, trial_spec
 from trainables.loop import TrainingLoop
 from trainables.ray_adapter import export_program
 from trainables.specs import EnsembleSpec, checkpoint_file
-
-
-@pytest.fixture
-def coteach():
-    """Runs a command in this process. Unless a `status` is expected, it must succeed."""
-
-    def invoke(*words, status=0):
-        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-        assert result.exit_code == status, result.stderr
-        return result
-
-    return invoke
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,8 @@ class SmallCNN(nn.Module):
 
     def fold_batch_norms(self) -> None:
         """For a model that will not train again. In so small a network they take a tenth of the time."""
-        for layers, fold in (self.convolutions, fuse_conv_bn_eval), (self.dense, fuse_linear_bn_eval):
+        folds: list[Callable[..., nn.Module]] = [fuse_conv_bn_eval, fuse_linear_bn_eval]
+        for layers, fold in zip((self.convolutions, self.dense), folds, strict=True):
             for at in range(0, len(layers), 3):
                 layers[at], layers[at + 1] = fold(layers[at], layers[at + 1]), nn.Identity()
 

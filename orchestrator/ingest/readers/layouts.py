@@ -69,9 +69,13 @@ def _is_table(name: str) -> bool:
 def _read_shards(folder: Place, shards: list[str], options: TableOptions) -> Source:
     kinds = {frozenset(splits_mentioned(shard)): shard for shard in shards}
     if len(kinds) > 1:
+        advice = (
+            "the files to predict"
+            if options.to_predict
+            else "each split's path, with --train, --val and --test"
+        )
         raise InputError(
-            f"{folder} holds files of different splits, such as {some(list(kinds.values()))}. "
-            "Name each split's path, with --train, --val and --test."
+            f"{folder} holds files of different splits, such as {some(list(kinds.values()))}. Name {advice}."
         )
     return parquet.read_parquet(folder, [folder / shard for shard in shards], options)
 

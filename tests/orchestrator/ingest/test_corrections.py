@@ -50,7 +50,7 @@ def test_files_apply_in_order_and_can_label_an_unlabelled_image(tmp_path):
 
 def test_a_decision_about_another_label_or_image_is_left_out_with_a_warning(tmp_path):
     train = source(labels=["a", "c", "=b", "a"])
-    rows = ["a/1.png,=b,c,accept", "a/2.png,a,c,accept", "gone.png,a,c,accept"]
+    rows = ["a/1.png,renamed,c,accept", "a/2.png,a,c,accept", "gone.png,a,also gone,accept"]
     labels, _, (unknown, stale) = corrected(tmp_path, "\n".join([HEADER, *rows]), train=train)
     assert labels == ["a", "c", "=b", "a"]
     assert "'gone.png'" in unknown and stale.endswith(": 'a/1.png'.")
@@ -65,6 +65,7 @@ def test_a_decision_about_another_label_or_image_is_left_out_with_a_warning(tmp_
         (f"{HEADER}\na/1.png,a,=b,accept\na/1.png,a,=b,reject", "two different decisions"),
         (f"{HEADER}\n1.png,a,=b,accept", "names no training image"),
         ("id,given_label,suggested_label,score,flagged\na/1.png,a,=b,1,true", "no decisions"),
+        ("id,given_label,suggested_label\na/1.png,a,=b", "no decisions"),
         ("id,decision\na/1.png,accept", "needs the columns"),
         ("id,given_label,decision\na/1.png,a,accept", "needs the columns"),
         ("id,label".encode("utf-16"), "UTF-8"),
@@ -74,6 +75,22 @@ def test_a_decision_about_another_label_or_image_is_left_out_with_a_warning(tmp_
 def test_a_file_that_is_wrong_or_ambiguous_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         corrected(tmp_path, text)
+
+
+def test_a_second_column_of_labels_is_not_passed_over_in_silence(tmp_path):
+    (warning,) = corrected(tmp_path, "id,label,new label\na/1.png,a,=b")[2]
+    assert "not from 'new label'" in warning
+
+
+def test_rejections_alone_tell_two_reviews_apart(tmp_path):
+    texts = HEADER, f"{HEADER}\na/1.png,a,=b,reject", f"{HEADER}\na/2.png,a,=b,reject"
+    none, first, second = (corrected(tmp_path, text)[1].fingerprint for text in texts)
+    assert none is None and first and second != first
+
+
+def test_synthetic_noise_may_not_undo_corrections():
+    with pytest.raises(InputError, match="would spoil the labels again"):
+        load_config(None, [("data.corrections", "fix.csv"), ("noise.kind", "redrawn")])
 
 
 def test_a_repeated_id_is_corrected_only_where_it_means_one_image(tmp_path):

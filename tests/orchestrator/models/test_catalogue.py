@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -64,3 +66,15 @@ def test_what_cannot_be_champion_is_refused_with_the_reason(add_version, in_stor
     assert "No model is named" in coteach("models", "x' OR '1'='1", "--tracking-uri", uri, status=2).stderr
     missing = coteach("predict", f"models:/{tmp_path.name}@absent", __file__, "--tracking-uri", uri, status=2)
     assert "absent" in missing.stderr
+
+
+def test_what_is_no_store_is_refused_and_left_as_it_was(coteach, tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / "optuna.db")) as database:
+        database.execute("create table studies (id)")
+    before = file.read_bytes()
+    assert "no MLflow store" in coteach("models", "--tracking-uri", f"sqlite:///{file}", status=2).stderr
+    assert file.read_bytes() == before
+    no_driver = coteach(
+        "models", "--tracking-uri", "mssql+pymssql://me:secret@127.0.0.1:9/x", status=2
+    ).stderr
+    assert "pymssql" in no_driver and "secret" not in no_driver

@@ -4,9 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from PIL import Image
 
 from coteach import InputError, load_model
 from tests.support import COLOURS, open_source, picture, write_files, write_parquet
@@ -83,7 +85,13 @@ def test_several_inputs_keep_their_order_and_distinct_ids(coteach, trial, tmp_pa
     rows = table(
         coteach("predict", trial / "model", "b", "a/", "photo", "shards", to_s3(tmp_path / "a")).stdout
     )
-    assert [row["id"] for row in rows[:5]] == ["b/1.png", "a/1.png", "photo", "p.png", "0.parquet#1"]
+    assert [row["id"] for row in rows[:5]] == [
+        "b/1.png",
+        "a/1.png",
+        "photo",
+        "shards/p.png",
+        "shards/0.parquet#1",
+    ]
     assert [row["label"] for row in rows] == ["[blue]", "'=red", "'=red", "[blue]", "", "'=red"]
 
 
@@ -93,6 +101,8 @@ def test_several_inputs_keep_their_order_and_distinct_ids(coteach, trial, tmp_pa
         ("model absent.png", "absent.png does not exist"),
         ("model empty", "holds no images"),
         ("model list.csv --output ./list.csv", "would overwrite the input"),
+        ("model listed --output listed/list.csv", "would overwrite the input"),
+        ("model mixed", "and Parquet, such as 0.parquet"),
         ("model list.csv --output empty", "must be a plain file"),
         ("model list.csv --output list.csv/out.csv", "Cannot write"),
         ("model list.csv --device cuda:99", "Cannot use the device"),
@@ -107,6 +117,7 @@ def test_bad_input_is_refused_and_nothing_is_written(coteach, trial, tmp_path, m
     for name in "model", "later", "damaged":
         shutil.copytree(trial / "model", tmp_path / name)
     changed = {"later/artifacts/settings.json": '{"format": 2}', "damaged/artifacts/ensemble.pt2": "x"}
+    changed |= {"listed/list.csv": "path\n../1.png", "mixed/preview.png": "", "mixed/0.parquet": ""}
     write_files(
         tmp_path, changed | {"list.csv": "path\n1.png", "empty/.keep": "", "foreign/MLmodel": "flavors: {}"}
     )
@@ -114,6 +125,13 @@ def test_bad_input_is_refused_and_nothing_is_written(coteach, trial, tmp_path, m
     before = set(tmp_path.iterdir())
     assert message in coteach("predict", *words.split(), status=2).stderr
     assert set(tmp_path.iterdir()) == before and (tmp_path / "list.csv").read_text() == "path\n1.png"
+
+
+def test_what_is_neither_a_path_nor_bytes_is_refused(model):
+    assert list(model.predict(bytearray(RED))["label"]) == ["=red"]
+    for images in Image.new("RGB", (12, 12)), pd.DataFrame({"image": [RED]}), [np.zeros((12, 12, 3))]:
+        with pytest.raises(InputError, match="a path or an image file's bytes, not"):
+            model.predict(images)
 
 
 def test_pixels_of_another_size_or_type_are_refused(model):

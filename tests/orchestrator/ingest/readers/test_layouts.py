@@ -1,7 +1,6 @@
 """Folders, whole datasets, and the papers' datasets as they are distributed."""
 
 import gzip
-import hashlib
 import os
 import pickle
 import struct
@@ -17,6 +16,7 @@ from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.demo import demo_sources
 from orchestrator.ingest.readers.layouts import find_splits
 from orchestrator.places import place_of
+from tests.published import pixels, write_cifar
 from tests.support import open_source, write_files, write_parquet
 
 
@@ -152,29 +152,15 @@ def test_clothing1m(tmp_path):
         listing(write_files(tmp_path, {"clean_label_kv.txt": "x.jpg 2"}))
 
 
-@pytest.mark.parametrize(("name", "labels_key"), [("CIFAR10", "labels"), ("CIFAR100", "fine_labels")])
-def test_cifar(tmp_path, monkeypatch, name, labels_key):
-    """Tiny files in the published layout, with torchvision told their checksums."""
-    from torchvision import datasets
-
-    kind, planes = getattr(datasets, name), np.repeat(np.uint8([[10, 20, 30]]), 1024, axis=1)
-
-    def publish(file, content):
-        write_files(tmp_path / kind.base_folder, {file: pickle.dumps(content)})
-        return hashlib.md5(pickle.dumps(content)).hexdigest()
-
-    for attribute, label in ("train_list", 1), ("test_list", 0):
-        batch = {"data": planes, labels_key: [label]}
-        monkeypatch.setattr(
-            kind, attribute, [[file, publish(file, batch)] for file, _ in getattr(kind, attribute)]
-        )
-    monkeypatch.setitem(kind.meta, "md5", publish(kind.meta["filename"], {kind.meta["key"]: ["ship", "cat"]}))
-    for root in tmp_path, tmp_path / kind.base_folder:
+@pytest.mark.parametrize(("name", "files"), [("CIFAR10", 5), ("CIFAR100", 1)])
+def test_cifar(tmp_path, monkeypatch, name, files):
+    (inside,) = write_cifar(tmp_path, name, monkeypatch, ["ship", "cat"], images=2).iterdir()
+    for root in tmp_path, inside:
         found = sources(root)
         assert list(found) == ["train", "test"]
-        assert found["train"].labels.to_pylist() == ["cat"] * len(kind.train_list)
-        ((_, label, content),) = found["test"]
-        assert (label, decode(content, 32)[5, 7].tolist()) == ("ship", [10, 20, 30])
+        assert found["train"].labels.to_pylist() == ["ship", "cat"] * files
+        (_, label, content), _ = found["test"]
+        assert label == "ship" and np.array_equal(decode(content, 32), pixels(0, seed=2 * files))
 
 
 def test_a_pickle_that_is_not_the_published_one_is_never_opened(tmp_path):

@@ -1,0 +1,1 @@
+"""The effects that the two papers report, measured with the product's own components."""

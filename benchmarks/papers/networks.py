@@ -1,0 +1,61 @@
+"""Training the small CNN on Fashion-MNIST with the product's loop, and no Ray."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.accuracy.datasets import write_fashion
+from benchmarks.papers.study import Bench
+from benchmarks.parallel import device
+from orchestrator.backbone import Network
+from orchestrator.config.schema import Data
+from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.prepare import prepare
+from orchestrator.ingest.sizes import Sizes
+from orchestrator.terminal import Terminal
+from trainables.checkpoints import Checkpoint
+from trainables.loop import TrainingLoop
+from trainables.members import Member
+from trainables.prediction import in_batches
+from trainables.shards import PreparedData, Split
+from trainables.specs import Augmentation, MemberSpec, Schedule, Supervised, TrialSpec
+
+SIDE = 28
+
+
+@contextmanager
+def prepared_fashion(bench: Bench) -> Iterator[PreparedData]:
+    """10,000 training images, 1,000 for validation and the test set, in a temporary folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_fashion(bench.fashion, Path(scratch, "tables"), seed=0, long_tail=False)
+        data, quiet = (
+            Data(train=f"{scratch}/tables", images_per_class=bench.scaled(1000, 50)),
+            Terminal(quiet=True),
+        )
+        yield prepare(open_dataset(data, quiet), SIDE, data, Path(scratch, "cache"), quiet)
+
+
+def supervised(data: PreparedData, **mask: Any) -> dict[str, Any]:
+    """Settings for `train`: cross-entropy, with no Mixup."""
+    architecture = Network("small_cnn", Sizes(SIDE, SIDE, SIDE)).architecture(data.manifest)
+    method = Supervised(member=MemberSpec(architecture=architecture, **mask))
+    return {"method": method, "learning_rate": 0.1, "schedule": Schedule(warmup=0.1)}
+
+
+def train(data: PreparedData, **settings: Any) -> Checkpoint:
+    """The last epoch. `settings` are fields of `TrialSpec`."""
+    spec = TrialSpec(data=data.folder, folder=data.folder, augmentation=Augmentation(shift=0.04), **settings)
+    for epoch in TrainingLoop(spec, device()).unsaved_epochs():
+        last = epoch.checkpoint
+    return last
+
+
+@torch.no_grad()
+def features_of(member: Member, split: Split, rows: np.ndarray | None = None) -> torch.Tensor:
+    batches = in_batches(split, member.spec.architecture, torch.device("cpu"), rows)
+    return torch.cat(list(map(member.eval().encoder, batches)))

@@ -1,0 +1,20 @@
+"""Training several small networks at once, without Ray."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import joblib
+import torch
+
+from trainables.devices import claim
+
+T = TypeVar("T")
+
+
+def device() -> torch.device:
+    return claim(1, on_gpu=torch.cuda.is_available())
+
+
+def in_parallel(jobs: Iterable[Callable[[], T]]) -> list[T]:
+    """One on each core, or one at a time on a GPU."""
+    return joblib.Parallel(1 if torch.cuda.is_available() else -1)(joblib.delayed(job)() for job in jobs)

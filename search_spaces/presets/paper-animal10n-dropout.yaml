@@ -1,0 +1,3 @@
+extends: paper-animal10n.yaml
+stage_one:
+  space: {compression: dropout}

@@ -1,0 +1,3 @@
+extends: paper-cifar10.yaml
+stage_one:
+  space: {compression: dropout}

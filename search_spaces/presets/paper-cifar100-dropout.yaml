@@ -1,0 +1,3 @@
+extends: paper-cifar100.yaml
+stage_one:
+  space: {compression: dropout}

@@ -1,0 +1,3 @@
+extends: paper-cifar10.yaml
+stage_one:
+  space: {sigma: 100, p: 0.3}

@@ -1,0 +1,3 @@
+extends: paper-clothing1m.yaml
+stage_one:
+  space: {compression: dropout}

@@ -1,0 +1,119 @@
+"""The README's and the manual's commands, examples and links.
+
+Commands run in the pages' order, with training cut to a few steps. Those that need a cluster, a server or
+hours are only parsed here: `end_to_end/test_cluster.py`, `test_serving.py` and `papers/` run their like.
+"""
+
+import re
+import shlex
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import typer
+
+from orchestrator import cli
+from orchestrator.config import load_config
+from orchestrator.config.reference import regenerated
+from orchestrator.grid import parse_axis, plan_grid
+from tests.support import REPOSITORY, TINY_RUN, picture, write_files, write_parquet
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    pattern = rf"```{language}\n(.*?)```"
+    return [block for page in pages for block in re.findall(pattern, page.read_text(), re.S)]
+
+
+def commands(*start, pages=PAGES):
+    lines = "".join(blocks("sh", pages)).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))[: len(start)] == [*start]]
+
+
+def parse(app, words):
+    return typer.main.get_command(app).make_context("manual", list(words)).params
+
+
+def alone(function):
+    app = typer.Typer()
+    app.command()(function)
+    return app
+
+
+def test_the_generated_page_is_up_to_date():
+    page = (REPOSITORY / "docs/configuration.md").read_text()
+    assert page == regenerated(page), "Run: python -m orchestrator.config.reference docs/configuration.md"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], path
+
+
+def test_config_files_load(tmp_path):
+    for text in blocks("yaml"):
+        assert load_config(write_files(tmp_path, {"run.yaml": text}) / "run.yaml").data.train
+
+
+@pytest.mark.parametrize("words", commands("python", "-m"), ids=" ".join)
+def test_a_benchmarks_options_exist(words):
+    module = import_module(words[2])
+    module = import_module(f"{words[2]}.__main__") if hasattr(module, "__path__") else module
+    if words[2] == "benchmarks.cost":  # It hands its options to the pipeline.
+        assert parse(alone(cli.run), words[3:])
+    else:
+        assert parse(getattr(module, "app", None) or alone(module.main), words[3:])
+
+
+def test_jobs_recipes_and_grids_are_valid():
+    for words in commands("ray", "job", "submit"):
+        assert parse(alone(cli.run), words[words.index("orchestrator.pipeline") + 1 :])["train"]
+    for words in commands("coteach", "run", "--preset"):
+        options = parse(alone(cli.run), words[2:])
+        assert cli.training._load_config(None, options, list(options["assignments"])).preset == words[3]
+    for words in commands("coteach", "grid"):
+        options = parse(alone(cli.grid), words[2:])
+        axes = list(map(parse_axis, options["vary"]))
+        assert len(plan_grid(None, [("preset", options["preset"] or "quick")], axes, 1)) > 2
+
+
+def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_s3, tmp_path, monkeypatch):
+    for name, split in {"noisy": "train", "trusted": "val", "test": "test", "photos": "test"}.items():
+        shutil.copytree(folders / split, tmp_path / name)
+    decisions = "id,label\n=red/wrong-0.png,007"
+    write_files(tmp_path, dict.fromkeys(["predictions.csv", "corrections-1a2b3c4d.csv"], decisions))
+    write_files(tmp_path, dict.fromkeys(["one-more.jpg", "picture.png"], picture()))
+    write_parquet(tmp_path / "bucket/images.parquet", image=[picture()])
+    stand_ins = {
+        "timm/resnet18.a1_in1k": "tests.factories:maps",  # The tests download nothing.
+        "models:/other-model/3": "models:/pets/1",
+        "s3://bucket/images.parquet": to_s3(tmp_path / "bucket", "images.parquet"),
+    }
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    pages = [page for page in PAGES if page.name != "papers.md"]
+    for words in commands("coteach", pages=pages):
+        if words[1] == "grid":
+            continue
+        if words[1] == "run":
+            words += ["--preset", "smoke", "--name", "pets", *TINY_RUN]
+        first_run = next(
+            iter(sorted(Path("coteach/runs").glob("*"), key=lambda run: run.stat().st_ctime)), ""
+        )
+        words = [stand_ins.get(word, word).replace("RUN_FOLDER", str(first_run)) for word in words]
+        coteach(*(word.replace("digits-demo", "pets") for word in words[1:]))
+    assert (tmp_path / "pets.onnx").exists() and len(list(tmp_path.glob("coteach/runs/*/report.html"))) == 5
+
+    import mlflow
+
+    for example in blocks("python", PAGES[:1]):
+        try:
+            exec(example.replace("digits-demo", "pets"), {})
+        finally:
+            mlflow.set_tracking_uri(None)
