@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.config.schema import disk_or_s3
+from orchestrator.config.values import disk_or_s3
 from orchestrator.errors import InputError
 from trainables.storage import Location, location_of
 

@@ -5,7 +5,8 @@ from functools import cached_property
 from pydantic import BaseModel
 
 from orchestrator.config.loading import unflatten
-from orchestrator.config.schema import Audit, Relabel, StageOne, StageTwo, disk_or_s3
+from orchestrator.config.schema import Audit, Relabel, StageOne, StageTwo
+from orchestrator.config.values import disk_or_s3
 from orchestrator.errors import InputError
 from orchestrator.run_folder import STATE_FILE, RunFolder, RunState
 from orchestrator.sweep.ledger import Ledger, TrialRecord

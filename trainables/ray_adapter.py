@@ -1,7 +1,6 @@
-"""Entry points for Ray: the two runners of a trial, and the tasks that use trained networks.
+"""Entry points for Ray: the two runners of a trial.
 
-Each imports what it needs when it is called: torch and Tune take seconds to load, the driver needs no
-torch, and a task needs no Tune.
+Each imports what it needs when it is called: torch takes seconds to load, and the driver needs none.
 
 A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": of one worker, "workers": count}`.
 It reports `STARTED` with its host and process id, an `EpochResult` after each epoch, and perhaps one of the
@@ -15,21 +14,16 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from trainables.cache import fetch
-from trainables.metrics import Metric
-from trainables.noise import Beliefs, Verdict, judge
-from trainables.sampling import fold_rows
-from trainables.shards import PreparedData, SplitName
-from trainables.specs import Answers, Architecture, EnsembleSpec, Predictions, SelectionRule, TrialSpec
-from trainables.storage import Location, is_storage_fault
+from trainables.jobs import claim_device
+from trainables.jobs import encode_rows as encode_rows
+from trainables.jobs import export_program as export_program
+from trainables.jobs import predict_split as predict_split
+from trainables.specs import TrialSpec
+from trainables.storage import is_storage_fault
 
 if TYPE_CHECKING:
-    import torch
     from ray.train.torch import TorchTrainer
 
 SCORE = "best_val_accuracy"
@@ -37,15 +31,6 @@ STARTED = "started"
 DIVERGED, FAILED, STORAGE_FAULT = "diverged", "failed", "storage_fault"
 # A Ray Train worker waits when the driver is this far behind, which bounds what a crash can lose.
 MOST_RESULTS_UNRECORDED = 1
-
-Rows = Literal["train", "val"] | tuple[int, int]
-"""A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
-
-
-def _claim_device(resources: dict[str, float]) -> "torch.device":
-    from trainables.devices import claim
-
-    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")))
 
 
 def _train(
@@ -58,7 +43,7 @@ def _train(
     from trainables.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
-    team = Team.of_this_process(_claim_device(config["resources"]))
+    team = Team.of_this_process(claim_device(config["resources"]))
     tell = report if team.leads else lambda result: None
     try:
         tell({STARTED: (socket.gethostname(), os.getpid())})
@@ -140,130 +125,3 @@ def _lean_trainer() -> "type[TorchTrainer]":
             return [c for c in super()._create_default_callbacks() if type(c).__name__ not in unused]  # type: ignore[misc]
 
     return LeanTrainer
-
-
-def encode_rows(
-    architecture: Architecture,
-    weights: Location,
-    data: Location,
-    cache: Path | None,
-    split: SplitName,
-    rows: range,
-    resources: dict[str, float],
-) -> np.ndarray:
-    """A frozen backbone's features of these rows."""
-    from trainables.members import Encoder
-    from trainables.prediction import encode
-
-    images = PreparedData(fetch(data, cache)).split(split)
-    return np.concatenate(
-        list(encode(Encoder(architecture, weights), images, rows, _claim_device(resources)))
-    )
-
-
-def predict_split(
-    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
-) -> Predictions:
-    from trainables.prediction import load_ensemble, predict
-
-    images = PreparedData(fetch(data, cache)).split(split)
-    return predict(load_ensemble(ensemble), images, _claim_device(resources))
-
-
-def classify_split(
-    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
-) -> Answers:
-    from trainables.prediction import classify, load_ensemble
-
-    images = PreparedData(fetch(data, cache)).split(split)
-    return classify(load_ensemble(ensemble), images, _claim_device(resources))
-
-
-def predict_val(
-    ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
-) -> np.ndarray:
-    """Each ensemble's probabilities of every validation image."""
-    from trainables.prediction import all_probabilities, load_ensemble
-
-    val, device = PreparedData(fetch(data, cache)).split("val"), _claim_device(resources)
-    return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
-
-
-def form_beliefs(
-    ensemble: EnsembleSpec,
-    data: Location,
-    cache: Path | None,
-    labels: Location | None,
-    about: Rows,
-    resources: dict[str, float],
-) -> Beliefs:
-    from trainables.believing import Believer
-    from trainables.prediction import all_probabilities, load_ensemble
-
-    prepared, network, device = (
-        PreparedData(fetch(data, cache)),
-        load_ensemble(ensemble),
-        _claim_device(resources),
-    )
-    believer = Believer(network, all_probabilities(network, prepared.split("val"), device), prepared, device)
-    split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
-    return believer.believe(
-        split, np.arange(len(split)) if isinstance(about, str) else fold_rows(split.labels, *about)
-    )
-
-
-def judge_labels(
-    beliefs: Beliefs, labels_N: np.ndarray, classes: int, resources: dict[str, float]
-) -> Verdict:
-    return judge(beliefs, labels_N, classes)
-
-
-def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:
-    from trainables.trusted_only import predict_from_trusted
-
-    features = PreparedData(fetch(data, cache))
-    return predict_from_trusted(features.split("val"), features.split("test"))
-
-
-def score_kept_features(
-    checkpoints: list[Location],
-    data: Location,
-    cache: Path | None,
-    metric: Metric,
-    resources: dict[str, float],
-) -> list[tuple[str, np.ndarray]]:
-    """Of each checkpoint's first member: its compression, and its validation score for every k."""
-    from trainables.checkpoints import Checkpoint
-    from trainables.diagnosis import scores_by_kept_features
-
-    val, device = PreparedData(fetch(data, cache)).split("val"), _claim_device(resources)
-    members = (Checkpoint.load(file).members()[0] for file in checkpoints)
-    return [(m.spec.compression, scores_by_kept_features(m, val, metric, device)) for m in members]
-
-
-def measure_kept_shares(
-    pair: Location,
-    data: Location,
-    cache: Path | None,
-    labels: Location | None,
-    selection: tuple[int, int, float, SelectionRule],
-    resources: dict[str, float],
-) -> np.ndarray:
-    from trainables.checkpoints import Checkpoint
-    from trainables.diagnosis import kept_shares
-
-    train = PreparedData(fetch(data, cache)).split("train").with_labels(labels)
-    return kept_shares(Checkpoint.load(pair).members(), train, *selection, _claim_device(resources))
-
-
-def export_program(
-    ensemble: EnsembleSpec, stored_size: int, weights: Location | None, resources: dict[str, float]
-) -> tuple[bytes, str]:
-    """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
-    import torch
-
-    from trainables.export import export_ensemble
-    from trainables.prediction import load_ensemble
-
-    torch.set_num_threads(int(resources["CPU"]))
-    return export_ensemble(load_ensemble(ensemble), stored_size, weights), str(torch.__version__)

@@ -17,10 +17,10 @@ from benchmarks.parallel import device, in_parallel
 from orchestrator.ensembling import select
 from orchestrator.sweep.ledger import TrialRecord
 from trainables.checkpoints import Checkpoint
+from trainables.jobs import form_beliefs
 from trainables.members import Ensemble
 from trainables.noise import Beliefs, judge
 from trainables.prediction import all_probabilities
-from trainables.ray_adapter import form_beliefs
 from trainables.specs import CoTeaching, Distortion, EnsembleSpec, Freedom, Relabelling
 
 Spare = tuple[np.ndarray, np.ndarray]

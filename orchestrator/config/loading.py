@@ -10,7 +10,8 @@ import yaml
 from pydantic import ValidationError
 
 from orchestrator.config import format_1
-from orchestrator.config.schema import Config, absolute, is_model_uri
+from orchestrator.config.schema import Config, is_model_uri
+from orchestrator.config.values import absolute
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from orchestrator.config import format_1
 from orchestrator.config.loading import flatten
-from orchestrator.config.schema import Config, absolute, disk_or_s3
+from orchestrator.config.schema import Config
+from orchestrator.config.values import absolute, disk_or_s3
 from orchestrator.errors import InputError
 from orchestrator.places import place_of
 from trainables.cache import default_cache

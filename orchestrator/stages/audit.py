@@ -16,8 +16,8 @@ from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
+from trainables.jobs import Rows
 from trainables.noise import Beliefs, Verdict
-from trainables.ray_adapter import Rows
 from trainables.sampling import fold_rows
 from trainables.shards import Split
 from trainables.specs import EnsembleSpec, Relabelling

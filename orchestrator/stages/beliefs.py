@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from orchestrator.run import Run
 from orchestrator.tasks import results_of
+from trainables.jobs import Rows, form_beliefs, judge_labels
 from trainables.noise import Beliefs, Verdict
-from trainables.ray_adapter import Rows, form_beliefs, judge_labels
 from trainables.specs import EnsembleSpec
 from trainables.storage import Location
 

@@ -11,8 +11,8 @@ from orchestrator.ensembling import Selection, cross_fitted_accuracy, is_clearly
 from orchestrator.run import Run
 from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tasks import results_of
+from trainables.jobs import predict_val
 from trainables.metrics import score
-from trainables.ray_adapter import predict_val
 from trainables.specs import EnsembleSpec, Freedom
 
 Steps = Mapping[str, Sequence[TrialRecord]]

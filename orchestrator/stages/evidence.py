@@ -17,7 +17,7 @@ from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
 from orchestrator.sweep.ledger import ranked
 from orchestrator.tasks import Job, results_of
-from trainables.ray_adapter import measure_kept_shares, score_kept_features
+from trainables.jobs import measure_kept_shares, score_kept_features
 from trainables.shards import SplitName
 
 MOST_POINTS_A_CURVE = 200

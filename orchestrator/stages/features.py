@@ -10,7 +10,7 @@ from orchestrator.run import Run
 from orchestrator.stages.distribute import distribute
 from orchestrator.tasks import explaining_failure, on_workers
 from trainables.cache import drafting, is_complete
-from trainables.ray_adapter import encode_rows
+from trainables.jobs import encode_rows
 from trainables.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
 from trainables.storage import Location
 

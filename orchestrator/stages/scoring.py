@@ -10,8 +10,8 @@ from orchestrator.stages.audit import Audit, audit_labels
 from orchestrator.stages.ensemble import Choice
 from orchestrator.summary import RIVAL
 from orchestrator.tasks import Job, results_of
+from trainables.jobs import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.metrics import score
-from trainables.ray_adapter import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
 
 TRUSTED_ONLY = RIVAL

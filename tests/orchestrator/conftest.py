@@ -9,8 +9,8 @@ from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from tests.support import open_source, trial_spec
+from trainables.jobs import export_program
 from trainables.loop import TrainingLoop
-from trainables.ray_adapter import export_program
 from trainables.specs import EnsembleSpec, checkpoint_file
 
 

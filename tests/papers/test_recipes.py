@@ -1,4 +1,4 @@
-"""Each `paper-*` preset, end to end, with its own network and few steps."""
+"""Each `paper-*` preset, end to end, with few steps."""
 
 import json
 
@@ -30,6 +30,8 @@ def test_a_recipe_runs_on_its_dataset_with_none_of_our_additions(
     else:
         getattr(published, f"write_{dataset}")(root)
     settings = [f"--set={setting}" for setting in SHORT]
+    if preset.endswith("dropout") or dataset == "cifar100":  # Another preset has tried the same network.
+        settings += ["--backbone", "small_cnn"]
     coteach("run", "--preset", preset, "--train", root, "--out", tmp_path / "out", *settings)
 
     summary, trials = (

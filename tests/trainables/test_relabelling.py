@@ -6,11 +6,11 @@ from tests.support import COLOURS, member_spec, picture, prepare_paths, trial_sp
 from tests.trainables.test_loop import CPU, relabelling
 from trainables.believing import Believer
 from trainables.checkpoints import Checkpoint
+from trainables.jobs import form_beliefs
 from trainables.loop import TrainingLoop
 from trainables.members import Ensemble, Member
 from trainables.noise import MOST_CANDIDATES, Beliefs, judge
 from trainables.prediction import all_probabilities
-from trainables.ray_adapter import form_beliefs
 from trainables.sampling import fold_rows
 from trainables.shards import write_labels
 from trainables.specs import EnsembleSpec, Relabelling, Supervised, Training, checkpoint_file
