@@ -10,17 +10,17 @@ from trainables.files import write_atomically
 from trainables.storage import Location
 
 STEPS = ("baseline", "stage_one", "refit")
-LATER_SECTIONS = ("stage_two.", "relabel.", "audit.")
-# It also decides which of stage one's weights are kept.
-PAIRING = "stage_two.pair_from_top"
+LATER_SECTIONS = ("stage_two.", "relabel.", "audit.", "ensemble.")
+# These also decide which of stage one's weights are kept.
+KEEPING = ("stage_two.pair_from_top", "ensemble.max_members")
 
 
 def borrow_stage_one(
     folder: RunFolder, earlier: Sequence[Location], effort: dict[str, Any], say: Callable[[str], None]
 ) -> None:
     """Into a run that has not begun to train. If this is cut short, the next driver does it again."""
-    ledger = Ledger(folder.ledger)
-    if not earlier or folder.state.effort:
+    # Under a time budget, the borrower's later steps would get more time than the lender's.
+    if not earlier or folder.state.effort or effort["time_budget"]:
         return
     for run in (open_run(str(path)) for path in earlier):
         state = run.folder.state
@@ -28,7 +28,7 @@ def borrow_stage_one(
             for record in (record for step in STEPS for record in run.trials.get(step, [])):
                 for name in filter(None, (record.checkpoint, record.val_probabilities)):
                     write_atomically(folder.path / name, (run.folder.path / name).read_bytes())
-                ledger.save(record)
+                Ledger(folder.ledger).save(record)
             folder.state.finished_steps = {k: v for k, v in state.finished_steps.items() if k in STEPS}
             folder.save_state()
             say(f"The baseline and stage one are those of {run.folder.path}.")
@@ -37,5 +37,5 @@ def borrow_stage_one(
 
 def _shaping(settings: dict[str, Any]) -> dict[str, Any]:
     return {
-        key: value for key, value in settings.items() if key == PAIRING or not key.startswith(LATER_SECTIONS)
+        key: value for key, value in settings.items() if key in KEEPING or not key.startswith(LATER_SECTIONS)
     }

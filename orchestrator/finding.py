@@ -38,8 +38,9 @@ def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
     folder = _folder(config, identify)
     if not config.out and not (folder / STATE_FILE).exists():
         as_before = changed(config, unset)
-        if (_folder(as_before, identify) / STATE_FILE).exists():
-            return as_before, _folder(as_before, identify)
+        state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
+        if state_file.exists() and RunState.read(state_file).config_format == 1:
+            return as_before, earlier
     elif (folder / STATE_FILE).exists():
         state = RunState.read(folder / STATE_FILE)
         stored = format_1.OFF | state.identity | state.effort

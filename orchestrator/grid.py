@@ -14,7 +14,7 @@ from orchestrator.config import Config, load_config, locations
 from orchestrator.config.loading import changed, parse_assignment
 from orchestrator.errors import InputError, NoModelError
 from orchestrator.stored_run import open_run
-from orchestrator.summary import Summary
+from orchestrator.summary import TITLES, Summary
 from orchestrator.terminal import Terminal, aligned
 from trainables.storage import Location
 
@@ -63,8 +63,11 @@ def parse_axis(text: str) -> Axis:
     key, parsed = parse_assignment(
         f"{key}=[{values.removeprefix('[').removesuffix(']') if values.count('[') == 1 else values}]"
     )
-    if key in ("seed", "out") or len(set(map(repr, parsed))) < len(parsed):
-        raise InputError(f"--vary {text}: values must differ, and --seeds and --out cannot be varied.")
+    if key.partition(".")[0] in ("seed", "out", "speed", "resources"):
+        reason = "use --seeds" if key == "seed" else "runs that differ only in it are the same run"
+        raise InputError(f"{key} cannot be varied: {reason}.")
+    if len(set(map(repr, parsed))) < len(parsed):
+        raise InputError(f"The values of --vary {text} must differ.")
     return key, parsed
 
 
@@ -76,9 +79,9 @@ def plan_grid(
     if len(set(keys)) < len(keys):
         raise InputError("Give each setting one --vary, with all of its values.")
     cells = [Cell(settings=dict(zip(keys, values, strict=True))) for values in product(*(v for _, v in axes))]
-    return [
-        (c, list(_configs(load_config(file, [*overrides, *c.settings.items()]), c, seeds))) for c in cells
-    ]
+    is_named = "name" in [*dict(overrides), *keys]  # A config file's name can be that of a model in use.
+    configs = [load_config(file, [*overrides, *cell.settings.items()]) for cell in cells]
+    return [(c, list(_configs(config, c, seeds, is_named))) for c, config in zip(cells, configs, strict=True)]
 
 
 def run_grid(plan: Sequence[tuple[Cell, Sequence[Config]]], terminal: Terminal) -> list[Cell]:
@@ -92,13 +95,20 @@ def run_grid(plan: Sequence[tuple[Cell, Sequence[Config]]], terminal: Terminal) 
             terminal.say(f"\nGrid: {_describe(cell)}, seed {config.seed}", style="bold")
             try:
                 summary = run_pipeline(config, terminal, earlier=finished)
-            except NoModelError as error:
+            except (NoModelError, InputError) as error:
+                if isinstance(error, InputError) and not finished:  # Then every run may have it.
+                    raise
                 cell.failures.append(f"seed {config.seed}: {error}")
                 continue
             assert summary.out
             finished.append(summary.out)
             cell.runs.append(str(summary.out))
             cell.score = f"{'test' if summary.counts['test'] else 'val'}_{summary.metric}"
+            cell.failures += [
+                f"seed {config.seed}: {TITLES[step]} gave no model"
+                for step, result in summary.results.items()
+                if step in HEADINGS and not result.trials
+            ]
             for name, value in _figures(summary, cell.score):
                 found[name].append(value)
         cell.results = {name: Spread.of(values) for name, values in found.items()}
@@ -123,9 +133,9 @@ def show_grid(cells: Sequence[Cell], terminal: Terminal) -> None:
             terminal.warn(f"Left out of {_describe(cell)}: {failure}")
 
 
-def _configs(config: Config, cell: Cell, seeds: int) -> Iterator[Config]:
+def _configs(config: Config, cell: Cell, seeds: int, is_named: bool) -> Iterator[Config]:
     """Under a name of their own, so that an ablation never becomes the champion of the user's model."""
-    name = config.name or f"{locations.model_name(config)[:59]}-grid"
+    name = config.name if is_named else f"{locations.model_name(config)[:59]}-grid"
     digest = hashlib.sha256(repr(sorted(cell.settings.items())).encode()).hexdigest()[:10]
     for seed in range(config.seed, config.seed + seeds):
         out = config.out and config.out / f"{digest}-seed-{seed}"

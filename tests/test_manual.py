@@ -67,8 +67,10 @@ def test_a_benchmarks_options_exist(words):
     module = import_module(f"{words[2]}.__main__") if hasattr(module, "__path__") else module
     if words[2] == "benchmarks.cost":  # It hands its options to the pipeline.
         assert parse(alone(cli.run), words[3:])
+    elif hasattr(module, "app"):
+        assert words[3] in typer.main.get_command(module.app).commands
     else:
-        assert parse(getattr(module, "app", None) or alone(module.main), words[3:])
+        assert parse(alone(module.main), words[3:])
 
 
 def test_jobs_recipes_and_grids_are_valid():

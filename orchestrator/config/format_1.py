@@ -17,6 +17,9 @@ OFF: dict[str, Any] = {
 }
 """The keys that format 1 lacks, with the values that turn their parts off."""
 
+_SWITCHES = {"relabel.rounds", "audit.folds", "noise.kind", "pre_cleaning.source"}
+"""Each turns its whole section off."""
+
 _DEFAULTS = {"stage_two.space.forget_rate.high": 0.7}
 _PRESETS = {"quick": {"stage_one.trials": 8, "stage_one.epochs": 40, "stage_two.epochs": 8}}
 
@@ -29,6 +32,6 @@ def defaults(preset: str) -> dict[str, Any]:
 def without_unused(settings: dict[str, Any]) -> dict[str, Any]:
     """A part that is off leaves no trace in a run's identity, which is then what format 1 stored."""
     off = {key for key, value in OFF.items() if settings[key] == value}
-    sections = {key.partition(".")[0] for key in off} & {"relabel", "audit", "noise", "pre_cleaning"}
+    sections = {key.partition(".")[0] for key in off & _SWITCHES}
     kept = {k: v for k, v in settings.items() if k not in off and k.partition(".")[0] not in sections}
     return kept | {"format": 1}

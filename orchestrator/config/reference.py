@@ -24,7 +24,7 @@ def regenerated(page: str) -> str:
     spaces = [row for row in settings if ".space." in row[0]]
     parts = [
         "## Presets",
-        "Steps are given as trials × epochs.",
+        "Steps are given as trials × epochs. The `paper-*` presets warm up before those of stage one.",
         _table(
             (
                 "Preset",

@@ -108,7 +108,10 @@ class Backbone(Spec):
         if self.weights and not self.weights.is_file():
             raise ValueError(f"there is no file {self.weights}")
         if self.name in BUILT_IN and self.is_pretrained and not self.weights:
-            raise ValueError(f"{self.name} has no pretrained weights. Try --backbone timm/resnet18.a1_in1k")
+            raise ValueError(
+                f"{self.name} has no pretrained weights. "
+                "Try --backbone timm/resnet18.a1_in1k, or --set backbone.pretrained=false"
+            )
         return self
 
 

@@ -91,7 +91,7 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     columns, records = read_records(file, OPTIONS)
     header = list(records[0]) if records else []
     given, verdict = ([*named(header, [name]), None][0] for name in ("given_label", "decision"))
-    if not verdict and (named(header, ["flagged"]) or named([columns.label], ["suggested_label"])):
+    if not verdict and named(header, ["flagged", "suggested_label"]):
         raise InputError(
             f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
         )

@@ -59,6 +59,15 @@ def test_asking_for_a_newer_part_makes_another_run(begun):
         RunFolder(begun, find(load_config(None, (command | {"out": begun}).items()))[2])
 
 
+def test_a_new_run_with_a_part_turned_off_is_not_taken_for_an_old_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("COTEACH_STORAGE", str(tmp_path))
+    recipe = COMMAND | {"preset": "paper-animal10n"}
+    _, folder, identity = find(load_config(None, (recipe | {"stage_one.warmup_steps": 0}).items()))
+    RunFolder(folder, identity)
+    config, other, _ = find(load_config(None, recipe.items()))
+    assert other != folder and config.stage_one.warmup_steps == 6000
+
+
 def test_without_an_earlier_run_the_same_command_uses_every_part():
     config, _, identity = find(load_config(None, COMMAND.items()))
     assert config.relabel.rounds == identity["relabel.rounds"] == 1

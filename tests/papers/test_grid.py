@@ -32,6 +32,16 @@ def test_a_grid_gives_the_means_of_its_runs_which_share_stage_one(coteach, clust
     assert [trials["stage_two"][0].params["forget_rate"] for trials in (first, borrower)] == [0.1, 0.3]
 
 
+@pytest.mark.parametrize(("overrides", "name"), [([], "pets-grid"), ([("name", "mine")], "mine")])
+def test_a_grid_from_a_runs_config_leaves_that_runs_model_alone(tmp_path, overrides, name):
+    (tmp_path / "config.yaml").write_text("{name: pets, preset: smoke}")
+    plan = plan_grid(tmp_path / "config.yaml", overrides, [parse_axis("audit.folds=0,2")], 2)
+    assert [(config.name, config.seed) for _, configs in plan for config in configs] == [
+        (name, 0),
+        (name, 1),
+    ] * 2
+
+
 @pytest.mark.parametrize(
     ("text", "values"),
     [("a.b=1, 2", ["1", "2"]), ("a.b=[1,2]", ["1", "2"]), ("a.b=[1,2],[3]", [["1", "2"], ["3"]])],
@@ -44,6 +54,7 @@ def test_values_are_separated_by_commas(text, values):
     ("texts", "message"),
     [
         (["seed=1,2"], "cannot be varied"),
+        (["speed.capture=true,false"], "the same run"),
         (["metric"], "needs dotted.key"),
         (["audit.folds=2,2"], "must differ"),
         (["audit.folds=2", "audit.folds=3"], "one --vary"),
