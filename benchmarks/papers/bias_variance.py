@@ -26,6 +26,14 @@ MASKS: dict[str, dict[str, Any]] = {
     "nested": {"compression": "nested", "sigma": 25},
 }
 STAGES = ("stage_one", "taught", "co_teaching")
+COLUMNS = {
+    "bias": "Bias",
+    "variance": "Variance",
+    "kept_bias": "Bias where kept",
+    "kept_variance": "Variance where kept",
+    "test_accuracy": "Test accuracy",
+    "mean_normaliser": "C₁",
+}
 NOISE, EPOCHS, CO_TEACHING_EPOCHS, DRAWS, IMAGES = 0.4, 20, 3, 64, 2000
 
 
@@ -83,19 +91,26 @@ def measure(data: PreparedData, name: str, seed: int, bench: Bench) -> dict[str,
     noisy, test = data.split("train").with_labels(labels), data.split("test")
     rows = np.random.default_rng(0).permutation(len(noisy))[:IMAGES]
     p_NC, log_q_SNC = torch.eye(classes).double()[noisy.labels[rows]], draw(student, noisy, rows)
-    log_taught_SNC, normalisers_SN = taught(
-        log_q_SNC, teacher.probabilities(features_of(teacher, noisy, rows))
-    )
+    teacher_NC = teacher.probabilities(features_of(teacher, noisy, rows))
+    log_taught_SNC, normalisers_SN = taught(log_q_SNC, teacher_NC)
+    kept = (teacher_NC * p_NC).sum(1).topk(round((1 - NOISE) * len(rows))).indices
+
+    def terms(log_SNC: Tensor) -> dict[str, float]:
+        """Theorem 3 is about the images that the teacher would keep."""
+        of_kept = decompose(p_NC[kept], log_SNC[:, kept])
+        return decompose(p_NC, log_SNC)._asdict() | {
+            "kept_bias": of_kept.bias,
+            "kept_variance": of_kept.variance,
+        }
 
     def accuracy(member: Member) -> dict[str, float]:
         predicted_N = member.probabilities(features_of(member, test)).argmax(1).numpy()
         return {"test_accuracy": float((predicted_N == test.labels).mean())}
 
     return {
-        "stage_one": decompose(p_NC, log_q_SNC)._asdict() | accuracy(student),
-        "taught": decompose(p_NC, log_taught_SNC)._asdict()
-        | {"mean_normaliser": float(normalisers_SN.mean())},
-        "co_teaching": decompose(p_NC, draw(tuned, noisy, rows))._asdict() | accuracy(tuned),
+        "stage_one": terms(log_q_SNC) | accuracy(student),
+        "taught": terms(log_taught_SNC) | {"mean_normaliser": float(normalisers_SN.mean())},
+        "co_teaching": terms(draw(tuned, noisy, rows)) | accuracy(tuned),
     }
 
 
@@ -119,16 +134,16 @@ def run(bench: Bench) -> Outcome:
         }
         for name in MASKS
     }
-    table = [["", "Bias", "Variance", "Risk", "Test accuracy", "C₁"]]
+    table = [["", *COLUMNS.values()]]
     for name, stage in product(MASKS, STAGES):
-        own, keys = figures[name][stage], ("bias", "variance", "risk", "test_accuracy", "mean_normaliser")
-        table.append([f"{name}, {stage}", *(f"{own[key]:.3f}" if key in own else "" for key in keys)])
-    plot = Figure((10, 3.4), layout="constrained")
-    for term, axes in zip(("bias", "variance"), plot.subplots(1, 2), strict=True):
+        own = figures[name][stage]
+        table.append([f"{name}, {stage}", *(f"{own[key]:z.3f}" if key in own else "" for key in COLUMNS)])
+    plot = Figure((10, 6), layout="constrained")
+    for term, axes in zip(COLUMNS, plot.subplots(2, 2).flat, strict=False):
         for place, stage in enumerate(STAGES):
             heights = [figures[name][stage][term] for name in MASKS]
             axes.bar(np.arange(len(MASKS)) + 0.27 * (place - 1), heights, 0.25, label=stage)
-        axes.set(title=f"{term.capitalize()}, nats", xticks=range(len(MASKS)), xticklabels=list(MASKS))
+        axes.set(title=f"{COLUMNS[term]}, nats", xticks=range(len(MASKS)), xticklabels=list(MASKS))
     axes.legend()
     note = "Against the training images' given labels. `taught` is Theorem 3's formula. None is published."
     return Outcome(figures, table, note, plot)

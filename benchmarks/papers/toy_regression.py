@@ -11,11 +11,14 @@ from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
 from trainables.compression import NestedDropout
 from trainables.devices import claim
+from trainables.optimiser import rate_share
+from trainables.specs import Schedule
 
 POINTS, FEATURES, SIGMA = 64, 128, 200
 KEPT, DROP_RATES = (1, 10, 100), (0.9, 0.7, 0.5, 0.3)
-# The paper trains for 100,000 epochs, and names no optimiser.
-EPOCHS, LEARNING_RATE = 100_000, 1e-3
+# The paper trains for 100,000 epochs, and names no optimiser. The rate decays, because k = 1 is drawn in one
+# step of 120, and at a constant rate its curve drifts in between.
+EPOCHS, LEARNING_RATE = 20_000, 1e-3
 TITLES = {
     "plain": "No mask",
     **{f"nested_k{k}": f"Nested Dropout, k = {k}" for k in KEPT},
@@ -23,21 +26,29 @@ TITLES = {
 }
 
 
-def sample() -> tuple[np.ndarray, np.ndarray]:
+def sample(seed: int) -> tuple[np.ndarray, np.ndarray]:
     x_N = np.linspace(0, 10, POINTS)
-    return x_N, x_N + np.random.default_rng(0).normal(size=POINTS)
+    return x_N, x_N + np.random.default_rng(seed).normal(size=POINTS)
 
 
-def fit(mask: nn.Module, epochs: int) -> list[np.ndarray]:
+def fit(mask: nn.Module, seed: int, epochs: int) -> list[np.ndarray]:
     """Its predictions at the 64 points: for each of `KEPT` with Nested Dropout, and else just one."""
     claim(1, on_gpu=False)
-    torch.manual_seed(0)
-    x_N1, y_N1 = (torch.tensor(values, dtype=torch.float32)[:, None] for values in sample())
+    torch.manual_seed(seed)
+    x_N1, y_N1 = (torch.tensor(values, dtype=torch.float32)[:, None] for values in sample(seed))
     network = nn.Sequential(
         nn.Linear(1, 64), nn.ReLU(), nn.Linear(64, FEATURES), nn.ReLU(), mask, nn.Linear(FEATURES, 1)
     )
+    # A first channel that starts dead stays so, and one with a negative output weight soon dies. k = 1 is
+    # then a constant. So every model starts with live channels and positive output weights.
+    with torch.no_grad():
+        signs_K = network[:3](x_N1).mean(0).sign()
+        network[2].weight *= signs_K[:, None]
+        network[2].bias *= signs_K
+        network[5].weight.abs_()
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
-    for _ in range(epochs):
+    for epoch in range(epochs):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * rate_share(Schedule(), epoch, epochs)
         optimiser.zero_grad()
         nn.functional.mse_loss(network(x_N1), y_N1).backward()
         optimiser.step()
@@ -53,20 +64,24 @@ def fit(mask: nn.Module, epochs: int) -> list[np.ndarray]:
 
 def run(bench: Bench) -> Outcome:
     masks = [nn.Identity(), NestedDropout(FEATURES, SIGMA), *map(nn.Dropout, DROP_RATES)]
-    fits = in_parallel(partial(fit, mask, bench.scaled(EPOCHS)) for mask in masks)
-    curves, (x_N, y_N) = dict(zip(TITLES, (curve for own in fits for curve in own), strict=True)), sample()
-    errors = {name: float(np.mean((curve - x_N) ** 2)) for name, curve in curves.items()}
+    seeds, epochs = range(bench.seeds), bench.scaled(EPOCHS)
+    fits = in_parallel(partial(fit, mask, seed, epochs) for seed in seeds for mask in masks)
+    curves_SMN, (x_N, y_N) = np.concatenate(fits).reshape(bench.seeds, len(TITLES), POINTS), sample(0)
+    errors_MS = ((curves_SMN - x_N) ** 2).mean(2).T
 
     plot = Figure((11, 5), layout="constrained")
-    for axes, (name, curve) in zip(
-        plot.subplots(2, 4, sharex=True, sharey=True).flat, curves.items(), strict=True
-    ):
+    panels = plot.subplots(2, 4, sharex=True, sharey=True).flat
+    for axes, title, curve, errors_S in zip(panels, TITLES.values(), curves_SMN[0], errors_MS, strict=True):
         axes.plot(x_N, y_N, ".", x_N, x_N, "--", color="grey")
         axes.plot(x_N, curve)
-        axes.set_title(f"{TITLES[name]}: {errors[name]:.2f}", fontsize=10)
+        axes.set_title(f"{title}: {errors_S[0]:.2f}", fontsize=10)
+    errors = dict(zip(TITLES, errors_MS, strict=True))
     return Outcome(
-        {f"{name}_mse": error for name, error in errors.items()},
-        [["Model", "MSE"], *([TITLES[name], f"{error:.3f}"] for name, error in errors.items())],
-        f"Against the true line. The labels' own is {np.mean((y_N - x_N) ** 2):.2f}. None is published.",
+        {f"{name}_mse": float(own.mean()) for name, own in errors.items()},
+        [
+            ["Model", "MSE"],
+            *([TITLES[name], f"{x.mean():.2f} ± {x.std():.2f}"] for name, x in errors.items()),
+        ],
+        "Against the true line. The figure shows the first seed. The paper has only curves.",
         plot,
     )
