@@ -151,9 +151,7 @@ class Servers:
             self._wait_until_started(name)
 
     def node_of(self, pid: int) -> str:
-        return next(
-            name for name, server in self.running.items() if pid in [p.pid for p in family(server.pid)]
-        )
+        return Path(psutil.Process(pid).environ()["HOME"]).name
 
     def ray_job(self, command: str, *arguments: object) -> "subprocess.Popen[str]":
         """`ray job COMMAND`, as a user runs it. All of its output is in `stdout`."""

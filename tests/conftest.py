@@ -86,9 +86,11 @@ def cluster():
     import ray
 
     from cluster.session import ray_session
+    from tests.support import STARTUP
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 0}')
+        patch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
         with ray_session():
             assert ray.cluster_resources()["CPU"] == 2
             yield

@@ -19,6 +19,7 @@ from orchestrator.terminal import Terminal
 from trainables.specs import Architecture, MemberSpec, Supervised, Training, TrialSpec
 
 REPOSITORY = Path(__file__).parent.parent
+STARTUP = REPOSITORY / "tests/startup"
 SHARED = REPOSITORY.parent / "shared"
 # In model order. The names are awkward on purpose: a formula, a number, and terminal markup.
 COLOURS = {"007": (40, 200, 40), "=red": (200, 40, 40), "[blue]": (40, 40, 200)}

@@ -19,7 +19,7 @@ def test_the_ray_job_asks_for_its_gpu_workers_before_any_exists():
     spec = yaml.safe_load((DEPLOY / "rayjob.yaml").read_text())["spec"]
     command = typer.main.get_command(cli.app).commands["run"]
     options = command.make_context("run", shlex.split(spec["entrypoint"])[3:]).params
-    config = cli._load_config(None, options, options["assignments"])
+    config = cli.training._load_config(None, options, options["assignments"])
     size = size_trials(config.resources.model_copy(update={"autoscaling": True}), [{}], trials=100)
     (workers,) = spec["rayClusterSpec"]["workerGroupSpecs"]
     assert size.at_once * size.worker["GPU"] == workers["maxReplicas"]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import STARTUP
+
 
 class Machine:
     """A user's new machine: an empty home, an empty working directory, and none of our settings.
@@ -23,7 +25,7 @@ class Machine:
         self.env = {name: os.environ[name] for name in ("PATH", "LANG", "RAY_TMPDIR") if name in os.environ}
         self.env |= {
             "HOME": str(self.home),
-            "PYTHONPATH": str(Path(__file__).with_name("guard")),
+            "PYTHONPATH": str(STARTUP),
             "GUARD_LOG": str(self.guard_log),
         }
 

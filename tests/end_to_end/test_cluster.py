@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from mlflow import MlflowClient
 from benchmarks.integrity import epochs_of, find_damage, trials_of, worker_of
 from benchmarks.loopback import Servers, family, postgres_folder, survivors, wait_until
 from orchestrator.summary import Summary
-from tests.support import REPOSITORY, write_files
+from tests.support import REPOSITORY, STARTUP, write_files
 from trainables.storage import files_in, location_of
 
 pytestmark = pytest.mark.skipif(not postgres_folder(), reason="PostgreSQL is not installed")
@@ -24,7 +23,7 @@ EPOCHS = 24
 def servers(tmp_path_factory):
     guard_log = tmp_path_factory.mktemp("guard") / "log"
     with Servers(
-        {"PYTHONPATH": str(Path(__file__).with_name("guard")), "GUARD_LOG": str(guard_log)}
+        {"PYTHONPATH": str(STARTUP), "GUARD_LOG": str(guard_log)}
     ) as servers:
         servers.s3_options, servers.guard_log = servers.start_s3("runs"), guard_log
         servers.start_mlflow()
@@ -112,7 +111,7 @@ def test_each_node_fetches_the_data_into_its_own_cache_once(story, servers):
 
 def test_the_password_is_in_no_output_and_no_other_host_is_contacted(story, servers):
     client = MlflowClient(servers.tracking_uri)
-    texts = [file.read_bytes().decode() for file in files_in(story.out)]
+    texts = [file.read_bytes().decode(errors="replace") for file in files_in(story.out)]
     texts += [str(client.search_runs([client.get_experiment_by_name("colours").experiment_id]))]
     texts += [line for line in story.output.splitlines() if "Running entrypoint" not in line]  # Ray's own.
     assert "Registered colours" in story.output and PASSWORD not in "".join(texts)

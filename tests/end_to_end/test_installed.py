@@ -12,6 +12,7 @@ def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(ma
     site = tmp_path / "site"
     subprocess.run([*pip, "install", *alone, "--target", site, *tmp_path.glob("*.whl")], check=True)
     machine.env["PYTHONPATH"] += f"{os.pathsep}{site}"
+    machine.env["COLD_WORKERS"] = "1"  # Each starts from nothing, as a user's do.
 
     packages = "orchestrator, trainables, cluster, search_spaces"
     found = machine.run(

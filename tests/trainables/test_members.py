@@ -53,6 +53,7 @@ def test_the_export_gives_the_same_probabilities_at_any_batch_size(backbone):
     nested.mask.kept.fill_(5)
     ensemble = Ensemble([Ensemble([nested], 2), Member(member_spec(compression="dropout"))], temperature=0.3)
     exported = torch.export.load(io.BytesIO(export_ensemble(ensemble, stored_size=14))).module()
+    ensemble.eval()
     for count in 1, 2, 37:
         images = torch.randint(256, (count, 14, 14, 3), dtype=torch.uint8)
         assert_close(exported(images), ensemble(images))

@@ -1,4 +1,4 @@
-"""Loaded by every Python process of a test run: blocks and records any attempt to leave this machine."""
+"""Blocks and records any attempt by this Python process to leave this machine."""
 
 import ipaddress
 import os
