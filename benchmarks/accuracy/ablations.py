@@ -140,7 +140,7 @@ def _beliefs(run: FinishedRun, ensemble: EnsembleSpec) -> Beliefs:
 
 @torch.no_grad()
 def _on_spare(network: Ensemble, spare: Spare) -> np.ndarray:
-    return torch.cat(list(map(network.cpu(), torch.from_numpy(spare[0]).split(256)))).numpy()
+    return torch.cat(list(map(network.cpu(), torch.tensor(spare[0]).split(256)))).numpy()
 
 
 def _accuracy(run: FinishedRun, spare: Spare, probabilities_NC: np.ndarray) -> float:
