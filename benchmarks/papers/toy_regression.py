@@ -36,16 +36,15 @@ def fit(mask: nn.Module, seed: int, epochs: int) -> list[np.ndarray]:
     claim(1, on_gpu=False)
     torch.manual_seed(seed)
     x_N1, y_N1 = (torch.tensor(values, dtype=torch.float32)[:, None] for values in sample(seed))
-    network = nn.Sequential(
-        nn.Linear(1, 64), nn.ReLU(), nn.Linear(64, FEATURES), nn.ReLU(), mask, nn.Linear(FEATURES, 1)
-    )
+    first, channels, output = nn.Linear(1, 64), nn.Linear(64, FEATURES), nn.Linear(FEATURES, 1)
+    network = nn.Sequential(first, nn.ReLU(), channels, nn.ReLU(), mask, output)
     # A first channel that starts dead stays so, and one with a negative output weight soon dies. k = 1 is
     # then a constant. So every model starts with live channels and positive output weights.
     with torch.no_grad():
         signs_K = network[:3](x_N1).mean(0).sign()
-        network[2].weight *= signs_K[:, None]
-        network[2].bias *= signs_K
-        network[5].weight.abs_()
+        channels.weight.mul_(signs_K[:, None])
+        channels.bias.mul_(signs_K)
+        output.weight.abs_()
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
     for epoch in range(epochs):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * rate_share(Schedule(), epoch, epochs)

@@ -22,9 +22,7 @@ EPOCHS = 24
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     guard_log = tmp_path_factory.mktemp("guard") / "log"
-    with Servers(
-        {"PYTHONPATH": str(STARTUP), "GUARD_LOG": str(guard_log)}
-    ) as servers:
+    with Servers({"PYTHONPATH": str(STARTUP), "GUARD_LOG": str(guard_log)}) as servers:
         servers.s3_options, servers.guard_log = servers.start_s3("runs"), guard_log
         servers.start_mlflow()
         servers.start_head()
