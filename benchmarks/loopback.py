@@ -112,6 +112,11 @@ class Servers:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         server.wait()
+        # What it started meanwhile is no longer in its family, but still has its home.
+        for process in psutil.process_iter(["environ"], ad_value={}):
+            if process.info["environ"].get("HOME") == str(self.root / name):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     def start_s3(self, bucket: str) -> str:
         """Returns the options that an s3:// URI needs to reach it."""
