@@ -59,6 +59,12 @@ def family(pid: int) -> list[psutil.Process]:
     return []
 
 
+def kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def survivors(processes: list[psutil.Process]) -> list[psutil.Process]:
     alive = []
     for process in processes:
@@ -108,15 +114,11 @@ class Servers:
     def kill(self, name: str) -> None:
         """With no warning, as when a machine loses power."""
         server = self.running.pop(name)
-        for process in family(server.pid):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_all(family(server.pid))
         server.wait()
         # What it started meanwhile is no longer in its family, but still has its home.
-        for process in psutil.process_iter(["environ"], ad_value={}):
-            if process.info["environ"].get("HOME") == str(self.root / name):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        home, processes = str(self.root / name), psutil.process_iter(["environ"], ad_value={})
+        kill_all([process for process in processes if process.info["environ"].get("HOME") == home])
 
     def start_s3(self, bucket: str) -> str:
         """Returns the options that an s3:// URI needs to reach it."""

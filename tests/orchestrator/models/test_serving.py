@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 import pytest
 from PIL import Image
 
-from benchmarks.loopback import family, free_port, is_listening, wait_until
+from benchmarks.loopback import family, free_port, is_listening, kill_all, wait_until
 from tests.support import COLOURS, encode, picture
 
 BIN = Path(sys.executable).parent
@@ -46,8 +46,7 @@ def post(trial, tmp_path_factory):
             wait_until(lambda: is_listening(port) or server.poll() is not None)
             yield send
         finally:
-            for process in family(server.pid):
-                process.kill()
+            kill_all(family(server.pid))
 
 
 @pytest.mark.parametrize(
