@@ -2,6 +2,7 @@
 
 import os
 
-# MLflow reads these when it is imported. Left alone, it contacts its makers' servers.
+# MLflow and onnxruntime read these when they are imported. Left alone, they contact their makers' servers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

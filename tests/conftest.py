@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Before anything imports Ray or MLflow: a temporary home, and no contact with other hosts."""
+    """Before anything imports Ray, MLflow or onnxruntime: a temporary home, and no contact with other hosts."""
     home = Path(tempfile.mkdtemp(prefix="coteach-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     # Without this file, a Ray head probes the clouds' metadata addresses.
@@ -32,6 +32,7 @@ def pytest_configure(config):
         AWS_DEFAULT_REGION="us-east-1",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",  # A test names its own server.
         HF_HUB_DISABLE_TELEMETRY="1",
+        ORT_DISABLE_TELEMETRY="1",
     )
 
 

@@ -17,7 +17,8 @@ COPY trainables /src/trainables
 # boto3 is for the autoscaler on AWS and for MLflow's artifacts on S3, and psycopg2 for its database.
 RUN pip install --no-cache-dir /src boto3 psycopg2-binary ray==2.61.0
 
-ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true ORT_DISABLE_TELEMETRY=1
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
