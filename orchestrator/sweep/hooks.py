@@ -10,11 +10,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import optuna
 from optuna.samplers import TPESampler
-from ray.tune import Callback
+from optuna.trial import TrialState
+from ray.tune import Callback, search
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search.optuna import OptunaSearch
 
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.errors import root_cause
@@ -31,17 +32,17 @@ class _Unsaved:
         return {}
 
 
-class Searcher(_Unsaved, OptunaSearch):
-    """Draws new trials from Optuna, and tells it truly how each one ended. It knows them by number."""
+class Searcher(_Unsaved, search.Searcher):
+    """Asks Optuna for new trials, and tells it how each one ended. Both know a trial by its number."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__(SCORE, "max")
         self._dispatcher, self._recorder = dispatcher, dispatcher.recorder
-        plan, records = self._recorder.plan, self._recorder.records
-        points = [*(record.params for record in records), *plan.starting_points[len(records) :]]
-        super().__init__(plan.suggest, SCORE, "max", points_to_evaluate=points, study_name=plan.step)
-        self._untold: set[int] = set()
-        for record in records:
-            self._draw(record.number)
+        plan = self._recorder.plan
+        self._study = optuna.create_study(study_name=plan.step, direction="maximize")
+        self._untold: dict[int, optuna.Trial] = {}
+        for record in self._recorder.records:
+            self._draw(record.number, record.params)
 
     def suggest(self, trial_id: str) -> Any:
         records = self._recorder.records
@@ -51,34 +52,32 @@ class Searcher(_Unsaved, OptunaSearch):
         attempt = self._dispatcher.next_attempt(trial_id, lambda: self._draw(len(records)))
         return attempt or (None if self._dispatcher.attempts else self.FINISHED)
 
-    def _draw(self, number: int) -> Params:
+    def _draw(self, number: int, recorded: Params | None = None) -> Params:
+        plan = self._recorder.plan
+        for fixed in [recorded] if recorded else plan.starting_points[number : number + 1]:
+            self._study.enqueue_trial(fixed)
         # A sampler for each trial: after a resume, one for the whole study would repeat its first draws.
         # Optuna's default, ten random trials before any modelling, would use up a small sweep.
-        random_trials = min(10, max(3, self._recorder.plan.trials // 3))
-        study: Any = self._ot_study
-        study.sampler = TPESampler(n_startup_trials=random_trials, seed=self._recorder.seed(number))
-        self._untold.add(number)
-        return super().suggest(str(number)) or {}
+        random_trials = min(10, max(3, plan.trials // 3))
+        self._study.sampler = TPESampler(n_startup_trials=random_trials, seed=self._recorder.seed(number))
+        trial = self._untold[number] = self._study.ask()
+        params = plan.suggest(trial)
+        return trial.params | params
 
     def _tell(self, record: TrialRecord) -> None:
-        self._untold.remove(record.number)
-        score = {SCORE: record.best.score} if record.epochs else {}
-        if record.state == "stopped":
-            super().on_trial_result(str(record.number), score | {"training_iteration": len(record.epochs)})
-        # Given no result, OptunaSearch tells Optuna PRUNED, or FAIL if there was an error.
-        result = score if record.state == "finished" else None
-        super().on_trial_complete(str(record.number), result, error=bool(record.error))
-
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        """Optuna learns from the ledger instead, as an attempt is not a whole trial."""
+        trial = self._untold.pop(record.number)
+        if record.state == "finished":
+            self._study.tell(trial, record.best.score)
+        elif record.state == "stopped":
+            trial.report(record.best.score, len(record.epochs))
+            self._study.tell(trial, state=TrialState.PRUNED)
+        else:
+            self._study.tell(trial, state=TrialState.FAIL)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        """Likewise."""
-
-    def save(self, checkpoint_path: str) -> None:
-        raise NotImplementedError  # Tune's sign that a searcher has no snapshot.
+        """Optuna learns from the ledger instead, as an attempt is not a whole trial."""
 
 
 def asha_settings(settings: EarlyStopping, epochs: int) -> dict[str, Any]:
