@@ -4,6 +4,10 @@ import os
 import sys
 
 
+class RayStartError(RuntimeError):
+    """Ray did not start, or the cluster did not answer."""
+
+
 def has_cluster() -> bool:
     ray = sys.modules.get("ray")
     return bool(ray and ray.is_initialized()) or os.environ.get("RAY_ADDRESS", "") not in ("", "local")

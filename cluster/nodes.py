@@ -1,35 +1,82 @@
 """Asking the cluster's nodes, and freeing what a lost trial has left on them."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.gpus import why_gpus_fail
+
 Result = TypeVar("Result")
 
 
+SECONDS_TO_ANSWER = 120
+
+_gpu_faults: dict[str, str | None] = {}
+"""By node id, for each node whose GPUs have been tried: why PyTorch cannot use them."""
+
+
 def node_resources() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    """Of each live node, without the GPUs that `unusable_gpus` has found."""
+    return [
+        {
+            name: amount
+            for name, amount in node["Resources"].items()
+            if not (_gpu_faults.get(node["NodeID"]) and name.partition(":")[0] in ("GPU", "accelerator_type"))
+        }
+        for node in _live_nodes()
+    ]
 
 
-def on_each_node(function: Callable[[], Result], seconds: float) -> dict[str, Result | Exception]:
-    """The result or the error on each node, by the node's name. It waits for no free CPU."""
+def unusable_gpus() -> dict[str, str]:
+    """The cause, by the name of each node on which Ray counts GPUs that cannot train. A node is tried once."""
+    nodes = [node for node in _live_nodes() if node["Resources"].get("GPU")]
+    untried = [node for node in nodes if node["NodeID"] not in _gpu_faults]
+    answers = on_each_node(why_gpus_fail, SECONDS_TO_ANSWER, untried)
+    for node in untried:
+        if not isinstance(
+            answer := answers.get(_name(node)), Exception
+        ):  # The preflight reports a silent node.
+            _gpu_faults[node["NodeID"]] = answer
+    return {_name(node): fault for node in nodes if (fault := _gpu_faults.get(node["NodeID"]))}
+
+
+def try_own_gpus() -> None:
+    """`unusable_gpus` for a private cluster, whose one node is this machine, without starting a worker."""
+    for node in _live_nodes():
+        if node["Resources"].get("GPU"):
+            _gpu_faults[node["NodeID"]] = why_gpus_fail()
+
+
+def _live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _name(node: dict[str, Any]) -> str:
+    return f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+
+
+def on_each_node(
+    function: Callable[[], Result], seconds: float, nodes: Sequence[dict[str, Any]] | None = None
+) -> dict[str, Result | Exception]:
+    """The result or the error on each node, or on these, by the node's name. It waits for no free CPU."""
     task: Any = ray.remote(num_cpus=0, max_retries=0)(function)
     calls = {
         node["NodeID"]: (
-            f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})",
+            _name(node),
             task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)).remote(),
         )
-        for node in ray.nodes()
-        if node["Alive"]
+        for node in (_live_nodes() if nodes is None else nodes)
     }
+    if not calls:
+        return {}
     _, late = ray.wait([call for _, call in calls.values()], num_returns=len(calls), timeout=seconds)
     answers: dict[str, Result | Exception] = {}
-    for node in ray.nodes():
-        if node["Alive"] and node["NodeID"] in calls:  # One that has left in the meantime is no fault.
+    for node in _live_nodes():
+        if node["NodeID"] in calls:  # One that has left in the meantime is no fault.
             name, call = calls[node["NodeID"]]
             try:
                 answers[name] = TimeoutError(f"no answer in {seconds:g} s") if call in late else ray.get(call)

@@ -10,12 +10,21 @@ from unittest import mock
 
 import ray
 
-from cluster.address import has_cluster
+from cluster.address import RayStartError, has_cluster
 from cluster.allocator import KEEP_FREED_MEMORY
-from cluster.nodes import node_resources
+from cluster.gpus import why_gpus_fail
+from cluster.nodes import node_resources, try_own_gpus, unusable_gpus
+from cluster.private_api import starting_private_ray
 
 # Images travel by memory map, so Ray's store holds little more than one exported model.
 OBJECT_STORE_BYTES = 1 << 30
+# On a busy machine, Ray gives up on its own processes after 30 s, and no setting covers all of those waits.
+MOST_STARTS = 4
+PATIENT_START = {
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_raylet_start_wait_time_s": "120",
+    "RAY_worker_register_timeout_seconds": "300",
+}
 
 
 @contextmanager
@@ -25,51 +34,73 @@ def ray_session(quiet: bool = False) -> Iterator[None]:
         yield
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
+
+    def keep_handler() -> None:
+        """Ray puts in its own when it connects, and the default one when it leaves."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
+
     try:
         if has_cluster():
-            ray.init(logging_level=logging.WARNING, log_to_driver=not quiet)
+            _join_cluster(quiet)
         else:
             _start_private_cluster()
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in its own.
+        keep_handler()
         yield
     finally:
         ray.shutdown()
+        keep_handler()
 
 
 def has_gpu() -> bool:
-    """Whether a run would find a GPU. Starts no cluster."""
+    """Whether a run would find a GPU that it can train on. Starts no cluster."""
     if has_cluster():
         with ray_session(quiet=True):
+            unusable_gpus()
             return any("GPU" in node for node in node_resources())
     import torch
 
-    return torch.cuda.is_available()
+    return torch.cuda.is_available() and not why_gpus_fail()
+
+
+def _join_cluster(quiet: bool) -> None:
+    try:
+        ray.init(logging_level=logging.WARNING, log_to_driver=not quiet)
+    except ConnectionError as error:
+        raise RayStartError(f"cannot join the Ray cluster at {os.environ['RAY_ADDRESS']}: {error}") from None
 
 
 def _start_private_cluster() -> None:
     """Start Ray on the loopback interface, with nothing that contacts another host."""
-    settings = KEEP_FREED_MEMORY | {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # One more process a Ray Train trial, to watch for a loss of the node that would end the run anyway.
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        # Under `uv run`, workers would otherwise build their own environment, which can lack Ray.
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    }
-    with (
-        mock.patch.dict(os.environ, settings),
-        # This process read the last two settings when it imported Ray.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # With the dashboard off, its process still starts, only to probe the clouds' metadata addresses.
-        # Ray has no setting for that, short of a file in the user's home folder.
-        mock.patch("ray._private.node.Node.start_api_server"),
-    ):
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            object_store_memory=OBJECT_STORE_BYTES,
-            logging_level=logging.WARNING,
-        )
+    settings = (
+        KEEP_FREED_MEMORY
+        | PATIENT_START
+        | {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # One more process a Ray Train trial, to watch for a loss of the node that would end the run anyway.
+            "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+            "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Under `uv run`, workers would otherwise build their own environment, which can lack Ray.
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        }
+    )
+    for _ in range(MOST_STARTS):
+        try:
+            with mock.patch.dict(os.environ, settings), starting_private_ray():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    logging_level=logging.WARNING,
+                )
+        except Exception as error:  # Ray raises the base class when it times out.
+            cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+            logging.getLogger(__name__).warning("Ray did not start.", exc_info=True)
+            ray.shutdown()
+        else:
+            return try_own_gpus()
+    raise RayStartError(
+        f"Ray did not start in {MOST_STARTS} tries ({cause}). "
+        "If the machine is busy, run the same command again when it is less so."
+    )

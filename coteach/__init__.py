@@ -25,22 +25,18 @@ def run(
 
     `options` are the command's, such as `train="noisy/"` or `time_budget="30m"`. `settings` are those of
     `--set`, by dotted key. Raises `InputError` for bad data or settings, and `RunError` if the run fails.
+
+    The run's driver is a process of its own, so yours stays as it is, and may call this from any thread.
     """
-    from orchestrator.budget import Budget
-    from orchestrator.config.loading import load_config
+    from coteach.driver import Request, run_in_new_process
+    from orchestrator.machines import check_system
     from orchestrator.options import CONFIG_KEYS, as_overrides
 
+    check_system()
     if unknown := options.keys() - CONFIG_KEYS.keys():
         raise InputError(f"There is no option {min(unknown)!r}. Choose from: {', '.join(CONFIG_KEYS)}.")
-    resolved = load_config(
-        Path(config) if config else None, [*as_overrides(options), *(settings or {}).items()]
-    )
-    budget = Budget(resolved.time_budget)
-
-    from orchestrator.pipeline import run_pipeline
-    from orchestrator.terminal import Terminal
-
-    return run_pipeline(resolved, Terminal(quiet), budget)
+    overrides = [*as_overrides(options), *(settings or {}).items()]
+    return run_in_new_process(Request(Path(config) if config else None, overrides, quiet))
 
 
 def load_model(

@@ -1,20 +1,17 @@
 """Before any long work: does MLflow answer, and can every node of a cluster do a trial's work?"""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 from cluster.address import has_cluster
-from cluster.nodes import node_resources, on_each_node
+from cluster.nodes import SECONDS_TO_ANSWER, node_resources, on_each_node
 from cluster.session import ray_session
 from orchestrator.config import Config, locations
-from orchestrator.errors import InputError, root_cause
+from orchestrator.errors import root_cause
+from orchestrator.machines import check_gpus, refuse_cluster
 from orchestrator.run import Run, resources_of, size_or_refuse
 from orchestrator.tracking.connection import client_settings, connect
 from trainables.backbones import is_factory
 from trainables.node_check import Needs, find_problems, other_versions, versions
-
-SECONDS_TO_ANSWER = 120
-MOST_NODES_NAMED = 3
 
 
 def check_before_decoding(config: Config) -> None:
@@ -25,6 +22,8 @@ def check_before_decoding(config: Config) -> None:
             connect(uri, locations.model_name(config))
     if has_cluster():
         with ray_session(quiet=True):
+            if config.resources.gpus_per_worker != 0:
+                check_gpus(is_joined=True, warn=lambda text: None)  # The run says so when it starts.
             size_or_refuse(resources_of(config), node_resources(), 1)
             ours = versions()
             _ask_nodes(lambda: other_versions(ours))
@@ -49,17 +48,13 @@ def check_nodes(run: Run) -> None:
 def _ask_nodes(for_problems: Callable[[], list[str]]) -> int:
     """Returns how many nodes there are, if none has a problem."""
     answers = on_each_node(for_problems, SECONDS_TO_ANSWER)
-    nodes_with: dict[str, list[str]] = defaultdict(list)
-    for node, answer in answers.items():
-        problems = [f"cannot run coteach ({root_cause(answer)})"] if isinstance(answer, Exception) else answer
-        for problem in problems:
-            nodes_with[problem].append(node)
-    if nodes_with:
-        lines = [f"{_some(nodes)} {problem}." for problem, nodes in nodes_with.items()]
-        raise InputError("\n  ".join(["The cluster is not ready, and nothing was trained.", *lines]))
+    problems = [
+        (node, problem)
+        for node, answer in answers.items()
+        for problem in (
+            [f"cannot run coteach ({root_cause(answer)})"] if isinstance(answer, Exception) else answer
+        )
+    ]
+    if problems:
+        refuse_cluster(problems)
     return len(answers)
-
-
-def _some(nodes: list[str]) -> str:
-    others = f" and {len(nodes) - MOST_NODES_NAMED} more" if len(nodes) > MOST_NODES_NAMED else ""
-    return f"{'Node' if len(nodes) == 1 else 'Each of'} {', '.join(nodes[:MOST_NODES_NAMED])}{others}"

@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from cluster.address import may_autoscale
+from cluster.address import has_cluster, may_autoscale
 from cluster.nodes import node_resources
 from cluster.session import ray_session
 from cluster.sizing import Node, ResourceError, Resources, TrialSize, size_trials
@@ -23,6 +23,7 @@ from orchestrator.budget import Budget, time_share
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
+from orchestrator.machines import check_gpus
 from orchestrator.run_folder import RunFolder
 from orchestrator.sweep.ledger import Ledger, TrialRecord
 from orchestrator.terminal import Terminal
@@ -175,7 +176,10 @@ def start_run(
         connecting = thread.submit(connect, uri, name)
         if is_server(uri):
             connecting.result()
+        is_joined = has_cluster()
         with ray_session():
+            if config.resources.gpus_per_worker != 0:
+                check_gpus(is_joined, terminal.warn)
             tracker, ledger = Tracker(connecting.result(), terminal.warn), Ledger(folder.ledger)
             budget = budget or Budget()
             run = Run(config, data, network, folder, ledger, tracker, terminal, budget, node_resources())

@@ -40,7 +40,10 @@ class Watch:
         if self._size.fits(nodes):
             cause = "the nodes that can hold it are in use, or are still starting it"
         elif self._run.resources.autoscaling:
-            cause = "the autoscaler has not added a node that can hold it (`ray status` may say why)"
+            cause = (
+                "the autoscaler has not added a node that can hold it (`ray status` may say why). "
+                "If the cluster has a fixed size, --set resources.autoscaling=false"
+            )
         else:
             cause = "the nodes that could hold it have left"
         return f"{cause}. {self._size.beside(nodes)}"

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from cluster.private_api import allow_any_batch_size
+
 # For PreAct ResNet-18 in a prototype on an H200: what compiling took, and saved of a captured step.
 SECONDS_TO_COMPILE, SHARE_SAVED = 25, 0.15
 # An estimate. A new process must still trace the network before it finds the kernels in the cache.
@@ -22,7 +24,7 @@ def compiled(backbone: nn.Module, any_batch_size: bool) -> Callable[[Tensor], Te
 
     def run(images_BCHW: Tensor) -> Tensor:
         if any_batch_size:
-            torch._dynamo.maybe_mark_dynamic(images_BCHW, 0)
+            allow_any_batch_size(images_BCHW)
         return features(backbone, images_BCHW)
 
     return run

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from cluster.private_api import is_batch_norm
 from trainables.capture import side_by_side
 from trainables.members import Member
 from trainables.specs import SelectionRule
@@ -21,7 +21,7 @@ class CoTeachingStep:
             raise ValueError("Co-teaching needs two networks of the same architecture.")
         self.members = (first, second)
         self.forget_rate, self.rule = forget_rate, rule
-        self._batch_norms = [m for net in self.members for m in net.modules() if isinstance(m, _BatchNorm)]
+        self._batch_norms = [m for net in self.members for m in net.modules() if is_batch_norm(m)]
         for layer in self._batch_norms:
             layer.requires_grad_(False)
 

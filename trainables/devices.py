@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from cluster.private_api import cpu_has_bfloat16
 from trainables.backbones.libraries import Foreign
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -32,7 +33,7 @@ def place(network: Module, device: torch.device) -> Module:
 def half_type(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that the hardware computes in, if any. Emulated bfloat16 is slow and has crashed."""
     if device.type == "cpu":
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+        return torch.bfloat16 if cpu_has_bfloat16() else None
     if torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
     has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)

@@ -14,17 +14,15 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from cluster.private_api import lean_torch_trainer
 from trainables.jobs import claim_device
 from trainables.jobs import encode_rows as encode_rows
 from trainables.jobs import export_program as export_program
 from trainables.jobs import predict_split as predict_split
 from trainables.specs import TrialSpec
 from trainables.storage import is_storage_fault
-
-if TYPE_CHECKING:
-    from ray.train.torch import TorchTrainer
 
 SCORE = "best_val_accuracy"
 STARTED = "started"
@@ -83,7 +81,7 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
     # Ray would start a preempted trial again by itself, from the epoch in its first config.
     no_restarts = FailureConfig(max_preemption_failures=0)  # type: ignore[call-arg]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as thread:
-        trainer = _lean_trainer()(
+        trainer = lean_torch_trainer()(
             lambda: _train_on_worker(config, results.put),
             scaling_config=ScalingConfig(
                 num_workers=config["workers"], use_gpu="GPU" in resources, resources_per_worker=resources
@@ -108,20 +106,3 @@ def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], 
         torch.cuda.set_device(get_device())
     turn = head_start(str(torch.cuda.get_device_properties(get_device()).uuid)) if 0 < share < 1 else None
     _train(config, report, turn)
-
-
-def _lean_trainer() -> "type[TorchTrainer]":
-    """`TorchTrainer` without the helper processes that a trial has no use for."""
-    from ray.train.torch import TorchTrainer
-
-    unused = {
-        "DatasetsCallback",  # Batches come from the prepared shards, not from Ray Data.
-        # It takes a process on the head, and needs the dashboard. The driver frees what a trial leaves.
-        "PlacementGroupCleanerCallback",
-    }
-
-    class LeanTrainer(TorchTrainer):
-        def _create_default_callbacks(self) -> list[Any]:
-            return [c for c in super()._create_default_callbacks() if type(c).__name__ not in unused]  # type: ignore[misc]
-
-    return LeanTrainer

@@ -21,4 +21,6 @@ ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true ORT_DISABLE_TELEMETR
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN useradd --create-home --uid 1000 ray
 USER 1000
+# Ray's VM launcher reads this, to mount the token in the right home folder.
+ENV HOME=/home/ray
 WORKDIR /home/ray

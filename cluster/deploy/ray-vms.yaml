@@ -1,4 +1,6 @@
 # A cluster of AWS machines, with spot GPU workers. Replace the image, the bucket and the MLflow address.
+# Fill in the ImageId too: an Ubuntu AMI of your region with Docker, NVIDIA's container toolkit and a driver
+# of 580 or later. Ray's default AMI has a driver that is too old for torch.
 # Both instance profiles must be able to read the data and to write to the bucket. The head's must also be
 # able to start and end instances, with iam:PassRole on the workers' role.
 #   ray get-auth-token --generate
@@ -30,6 +32,7 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      ImageId: &machine-image ami-FILL-IN
       IamInstanceProfile: {Name: my-coteach-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300}}
@@ -39,6 +42,7 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge
+      ImageId: *machine-image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: my-coteach-workers}
       BlockDeviceMappings: *disk

@@ -7,7 +7,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from cluster.address import RayStartError
 from orchestrator.errors import InputError, RunError, storage_advice
+from orchestrator.machines import check_system
 
 
 def option(help: str, metavar: str, least: int | None = None) -> typer.models.OptionInfo:
@@ -25,6 +27,7 @@ def exit_statuses(when_stopped: str = "Stopped.", failure: str = "The run failed
     from trainables.storage import is_storage_fault
 
     try:
+        check_system()
         yield
     except (InputError, FormatError) as error:
         _exit(2, f"Error: {error}")
@@ -34,7 +37,7 @@ def exit_statuses(when_stopped: str = "Stopped.", failure: str = "The run failed
         if error.filename is None:
             raise
         _exit(2, f"Error: Cannot use {error.filename}: {error.strerror}.")
-    except RunError as error:
+    except (RunError, RayStartError) as error:
         _exit(1, f"{failure}: {error}")
     except KeyboardInterrupt:
         _exit(130, when_stopped)

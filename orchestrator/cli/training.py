@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from orchestrator.config import Config
 
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="CONFIG.yaml", help="Options override it.")]
+# These are lists so that a second path is refused, and does not replace the first.
 Train = Annotated[
-    str | None, option("Unreliable labels: class folders, a table, or a dataset's root. Also s3://.", "PATH")
+    list[str] | None,
+    option("Unreliable labels: class folders, a table, or a dataset's root. Also s3://.", "PATH"),
 ]
-Val = Annotated[str | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
-Test = Annotated[str | None, option("Trusted images, scored once at the end.", "PATH")]
+Val = Annotated[list[str] | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
+Test = Annotated[list[str] | None, option("Trusted images, scored once at the end.", "PATH")]
 LabelColumn = Annotated[str | None, option("Of the training table. Default: a usual name.", "NAME")]
 OWN_PRESETS = ", ".join(name for name in PRESETS if not name.startswith(PAPER))
 Preset = Annotated[
@@ -30,8 +32,18 @@ Preset = Annotated[
 ]
 Name = Annotated[str | None, option("Of the MLflow experiment and the registered model.", "TEXT")]
 Backbone = Annotated[str | None, option("Built in, timm/NAME, torchvision/NAME or module:function.", "NAME")]
-Pretrained = Annotated[bool, typer.Option("--pretrained", help="Fine-tune the backbone's trained weights.")]
-Frozen = Annotated[bool, typer.Option("--frozen", help="Train only a head on a pretrained backbone.")]
+Pretrained = Annotated[
+    bool | None,
+    typer.Option(
+        "--pretrained/--no-pretrained", show_default=False, help="Fine-tune the backbone's trained weights."
+    ),
+]
+Frozen = Annotated[
+    bool | None,
+    typer.Option(
+        "--frozen/--no-frozen", show_default=False, help="Train only a head on a pretrained backbone."
+    ),
+]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any config field. Repeatable.")
 ]
@@ -50,8 +62,8 @@ def run(
     image_column: ImageColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
-    pretrained: Pretrained = False,
-    frozen: Frozen = False,
+    pretrained: Pretrained = None,
+    frozen: Frozen = None,
     name: Name = None,
     out: Annotated[str | None, option("A folder or s3:// URI. Default: in ~/coteach/runs.", "DIR")] = None,
     tracking_uri: TrackingUri = None,
@@ -59,7 +71,8 @@ def run(
     time_budget: Annotated[str | None, option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
     assignments: Assignments = None,
     pre_clean: Annotated[
-        str | None, option("Start from another model's predictions: a table, or an MLflow URI.", "SOURCE")
+        list[str] | None,
+        option("Start from another model's predictions: a table, or an MLflow URI.", "SOURCE"),
     ] = None,
     metric: Annotated[str | None, option("accuracy (the default) or balanced_accuracy.", "NAME")] = None,
     corrections: Corrections = None,
@@ -87,8 +100,8 @@ def grid(
     image_column: ImageColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
-    pretrained: Pretrained = False,
-    frozen: Frozen = False,
+    pretrained: Pretrained = None,
+    frozen: Frozen = None,
     name: Name = None,
     out: Annotated[str | None, option("For the runs' folders. Default: ~/coteach/runs.", "DIR")] = None,
     tracking_uri: TrackingUri = None,
@@ -123,8 +136,8 @@ def check(
     image_column: ImageColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
-    pretrained: Pretrained = False,
-    frozen: Frozen = False,
+    pretrained: Pretrained = None,
+    frozen: Frozen = None,
     assignments: Assignments = None,
     json_output: Annotated[
         bool, typer.Option("--json", help="Print JSON, with every skipped image.")

@@ -85,9 +85,8 @@ def start_helpers(
         yield Helpers()
     else:
         # Unlike the standard library's, this pool neither forks nor runs the user's script again.
-        pool = ProcessPoolExecutor(
-            processes, initializer=os.nice, initargs=(10 * give_way,), env=HELPER_SETTINGS
-        )
+        lower_priority = partial(os.nice, 10) if give_way and hasattr(os, "nice") else None
+        pool = ProcessPoolExecutor(processes, initializer=lower_priority, env=HELPER_SETTINGS)
         try:
             yield Helpers(pool.submit, processes)
         finally:

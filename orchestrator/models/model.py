@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.export.passes import move_to_device_pass
 
 from cluster.allocator import keep_freed_memory
+from cluster.gpus import run_a_kernel
 from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import square_chunk
 from orchestrator.ingest.decoding import DecodeError
@@ -21,6 +22,7 @@ from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Source
 from orchestrator.models.inputs import Input, open_images
 from orchestrator.models.package import Package
+from orchestrator.terminal import Terminal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +53,7 @@ def columns(top_k: int) -> list[str]:
 class Model:
     def __init__(self, package: Package, device: str | None = None) -> None:
         self.classes, self.image_size = package.settings.classes, package.settings.stored_size
-        self.device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = _usable(device) if device else _default_device()
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
         # `_forward` checks the input, and in much less time.
         self._network = move_to_device_pass(package.program(), self.device).module(check_guards=False)
@@ -120,8 +122,18 @@ class Model:
         )
 
 
+def _default_device() -> torch.device:
+    if torch.cuda.is_available():
+        try:
+            return _usable("cuda")
+        except InputError as error:
+            Terminal(stderr=True).warn(f"Predicting on the CPU. {error}")
+    return torch.device("cpu")
+
+
 def _usable(name: str) -> torch.device:
     try:
+        run_a_kernel(name)
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None

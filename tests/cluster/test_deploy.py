@@ -42,3 +42,10 @@ def test_the_image_gets_every_package_and_the_ray_that_the_job_names():
 
 def test_the_slurm_script_parses():
     assert subprocess.run(["bash", "-n", DEPLOY / "slurm.sh"]).returncode == 0
+
+
+def test_the_launcher_gets_the_users_home_and_a_machine_image_for_every_node():
+    dockerfile = (DEPLOY / "Dockerfile").read_text()
+    assert "--create-home --uid 1000 ray" in dockerfile and "\nENV HOME=/home/ray\n" in dockerfile
+    kinds = yaml.safe_load((DEPLOY / "ray-vms.yaml").read_text())["available_node_types"]
+    assert all(kind["node_config"]["ImageId"].startswith("ami-") for kind in kinds.values())

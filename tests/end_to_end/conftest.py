@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +29,11 @@ class Machine:
             "PYTHONPATH": str(STARTUP),
             "GUARD_LOG": str(self.guard_log),
         }
+        self.native_guard_log = root / "native-guard.log"
+        if sys.platform == "linux" and shutil.which("cc"):
+            library = root / "guard.so"
+            subprocess.run(["cc", "-shared", "-fPIC", "-o", library, STARTUP / "native_guard.c"], check=True)
+            self.env |= {"LD_PRELOAD": str(library), "NATIVE_GUARD_LOG": str(self.native_guard_log)}
 
     def start(self, *command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -1,4 +1,4 @@
-"""One run on class folders with every default, looked at as a user would."""
+"""One run on class folders with every default, where Ray sees an Apple GPU, looked at as a user would."""
 
 import csv
 import json
@@ -33,6 +33,7 @@ print((labels == [file.parent.name for file in files]).mean())
 @pytest.fixture(scope="module")
 def run(machine, data_options, folders):
     options = [*data_options, "--test", folders / "test", "--set", "audit={folds: 2, epochs: 2}"]
+    machine.env["APPLE_GPU"] = "1"
     result = machine.pipeline(*options)
     assert result.returncode == 0, result.stderr
     (out,) = (machine.home / "coteach/runs").iterdir()
@@ -77,6 +78,7 @@ def test_the_terminal_shows_results_and_none_of_rays_noise(run):
     assert run.result.stderr == ""
     assert "Stage two (Co-teaching)" in shown and "models:/colours@champion" in shown
     assert len(shown.splitlines()) < 50
+    assert "trains on the CPU" in shown and "Apple's GPU" in shown
     assert "A new study created" in (run.out / "run.log").read_text()
 
 
@@ -85,6 +87,16 @@ def test_nothing_leaves_the_machine_or_lands_in_the_working_directory(run, machi
     assert list(events) == ["watching"] and events["watching"] > 8
     assert not list(machine.cwd.iterdir())
     assert not (machine.home / "ray_bootstrap_config.yaml").exists()
+
+
+def test_compiled_code_contacts_no_other_host_in_a_run_or_an_export(run, machine, tmp_path):
+    if "LD_PRELOAD" not in machine.env:
+        pytest.skip("needs Linux and a C compiler")
+    result = machine.coteach("export", "models:/colours@champion", "--output", tmp_path / "model.onnx")
+    assert result.returncode == 0, result.stderr
+    contacts = set(machine.native_guard_log.read_text().splitlines())
+    assert [contact for contact in contacts if not contact.startswith("local")] == []
+    assert any(contact.endswith("from raylet") for contact in contacts)
 
 
 def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):

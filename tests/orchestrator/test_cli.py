@@ -24,3 +24,25 @@ def test_the_python_api_refuses_what_the_command_refuses(tmp_path):
         coteach.run(trian=tmp_path)
     with pytest.raises(coteach.InputError, match="absent does not exist"):
         coteach.run(train=tmp_path / "absent", preset="smoke", seed=0, quiet=True)
+
+
+@pytest.mark.parametrize("flag", ["--train", "--val", "--test", "--pre-clean"])
+def test_a_second_dataset_does_not_replace_the_first_in_silence(coteach, flag):
+    refusal = coteach("run", flag, "a.csv", flag, "b.csv", status=2).stderr
+    assert f"{flag} takes one path, but got a.csv and b.csv" in refusal
+
+
+def test_a_switch_that_is_turned_off_overrules_the_config_file(tmp_path):
+    (file := tmp_path / "run.yaml").write_text(
+        "backbone: {pretrained: true, frozen: true}\ndata: {train: absent}"
+    )
+    with pytest.raises(coteach.InputError, match="no pretrained weights"):
+        coteach.run(file, preset="smoke", frozen=False)
+    with pytest.raises(coteach.InputError, match="absent does not exist"):
+        coteach.run(file, preset="smoke", frozen=False, pretrained=False)
+
+
+def test_a_switch_that_is_not_given_leaves_the_config_file_alone(coteach, tmp_path):
+    (file := tmp_path / "run.yaml").write_text("backbone: {pretrained: true}\ndata: {train: absent}")
+    assert "no pretrained weights" in coteach("check", file, status=2).stderr
+    assert "absent does not exist" in coteach("check", file, "--no-pretrained", status=2).stderr

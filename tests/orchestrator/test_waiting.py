@@ -44,7 +44,9 @@ def test_a_trial_that_fits_no_node_is_refused_at_once(train):
 def test_with_an_autoscaler_it_waits_says_why_and_gives_up(train, capsys):
     with pytest.raises(RunError, match=r"baseline-000 could not start in 0\.02 minutes"):
         train(cpus_per_worker=3, autoscaling=True, max_wait_minutes=0.02)
-    assert capsys.readouterr().out.count("baseline-000 is waiting: the autoscaler has not added") == 1
+    said = capsys.readouterr().out
+    assert said.count("baseline-000 is waiting: the autoscaler has not added") == 1
+    assert "fixed size, --set resources.autoscaling=false" in said
 
 
 @pytest.fixture
