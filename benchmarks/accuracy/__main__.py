@@ -31,7 +31,7 @@ def measure(workshop: Workshop, case: Case, seed: int) -> Row:
         row["gap_closed"] = (row["final"] - row["baseline"]) / (row["ceiling"] - row["baseline"])
     row |= {"true_noise": float(run.is_wrong.mean()), "estimated_noise": summary.noise_rate}
     row |= {f"audit_{name}": value for name, value in run.audit().items()}
-    rival = _kept(run.folder.with_name(f"{run.folder.name}-cleanlab.json"), lambda: run_cleanlab(run))
+    rival = _kept(run.folder.with_name(f"{run.folder.name}-tuned-cleanlab.json"), lambda: run_cleanlab(run))
     return row | {f"cleanlab_{name}": value for name, value in rival.items()} | {"seconds": summary.seconds}
 
 

@@ -1,6 +1,7 @@
 """cleanlab on a run's data: its default filter on cross-validated probabilities, then training without them.
 
-Every network is the run's baseline, at its best epoch on the trusted split.
+Its classifier is tuned on the trusted split, as its users would. That is the run's baseline network, at its
+best epoch of a short or a long schedule, or on a frozen backbone's features logistic regression.
 """
 
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy.finished import FinishedRun
+from benchmarks.accuracy.linear_rival import LinearRival
 from benchmarks.parallel import device, in_parallel
 from trainables.members import Ensemble
 from trainables.metrics import score
@@ -23,26 +25,47 @@ FOLDS = 5
 
 
 def run_cleanlab(run: FinishedRun) -> dict[str, float]:
+    """`plain_accuracy` is that of the same tuned classifier on the given labels."""
     from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
 
+    rival = LinearRival(run) if run.config.backbone.frozen else NetworkRival(run)
     folds = [fold_rows(run.given, fold, FOLDS) for fold in range(FOLDS)]
     probabilities_NC = np.empty((len(run.given), len(run.summary.classes)))
     probabilities_NC[np.concatenate(folds)] = np.concatenate(
-        in_parallel(partial(_out_of_fold, run, rows) for rows in folds)
+        in_parallel(partial(rival.out_of_fold, rows) for rows in folds)
     )
     flagged_N = find_label_issues(run.given, probabilities_NC, n_jobs=1)
-    test = run.data.split("test")
-    predicted_N = predict(_train_without(run, np.flatnonzero(flagged_N)), test, device()).labels
-    audit = run.score_audit(flagged_N, -get_label_quality_scores(run.given, probabilities_NC))
-    return {"accuracy": score(predicted_N, test.labels)} | audit
+    test_N = run.data.split("test").labels
+    return {
+        "plain_accuracy": score(rival.plain_predictions, test_N),
+        "accuracy": score(rival.predict_without(np.flatnonzero(flagged_N)), test_N),
+    } | run.score_audit(flagged_N, -get_label_quality_scores(run.given, probabilities_NC))
 
 
-def _out_of_fold(run: FinishedRun, rows: np.ndarray) -> np.ndarray:
-    return all_probabilities(_train_without(run, rows), run.data.split("train"), device())[rows]
+class NetworkRival:
+    def __init__(self, run: FinishedRun) -> None:
+        self._run = run
+        self._epochs, self.plain_predictions = self._best_length(np.array([], np.int64))
+
+    def out_of_fold(self, rows: np.ndarray) -> np.ndarray:
+        network = _train_without(self._run, rows, self._epochs)
+        return all_probabilities(network, self._run.data.split("train"), device())[rows]
+
+    def predict_without(self, left_out: np.ndarray) -> np.ndarray:
+        return self._best_length(left_out)[1]
+
+    def _best_length(self, left_out: np.ndarray) -> tuple[int, np.ndarray]:
+        """Stage one's epochs, or all that a final member can have had. Also the test predictions."""
+        config, val, test = self._run.config, self._run.data.split("val"), self._run.data.split("test")
+        later = config.stage_two.epochs + config.relabel.rounds * config.relabel.epochs
+        lengths = config.stage_one.epochs, config.stage_one.epochs + later
+        networks = in_parallel(partial(_train_without, self._run, left_out, epochs) for epochs in lengths)
+        best = np.argmax([score(predict(network, val, device()).labels, val.labels) for network in networks])
+        return lengths[best], predict(networks[best], test, device()).labels
 
 
-def _train_without(run: FinishedRun, left_out: np.ndarray) -> Ensemble:
+def _train_without(run: FinishedRun, left_out: np.ndarray, epochs: int) -> Ensemble:
     train, stage = run.data.split("train").with_labels(run.labels_file), run.config.stage_one
     rows = np.setdiff1d(np.arange(len(train)), left_out)
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,7 +79,7 @@ def _train_without(run: FinishedRun, left_out: np.ndarray) -> Ensemble:
             data=data,
             labels=None,
             method=Supervised(member=run.plain_member),
-            epochs=stage.epochs,
+            epochs=epochs,
             schedule=stage.schedule,
             learning_rate=run.config.baseline.learning_rate,
         )
