@@ -4,6 +4,8 @@ A temperature comes first, and changes no prediction. A `Correction` may follow,
 Suffixes give shapes: N trusted images, C classes.
 """
 
+import zlib
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq, minimize, minimize_scalar
@@ -15,7 +17,7 @@ Probabilities = NDArray[np.floating]
 Labels = NDArray[np.int64]
 
 TEMPERATURE_BOUNDS = (0.05, 20)
-# A fit reads about this many probabilities, however large the trusted set is.
+# A fit reads about this many probabilities, however large the trusted set is, or one image of each class.
 VALUES_TO_FIT = 2**21
 SMALLEST_PROBABILITY = 1e-30
 # Standard deviations of the Gaussian priors around a plain temperature. They decide when images are few.
@@ -51,18 +53,19 @@ def fit_temperature(probabilities_NC: Probabilities, labels_N: Labels) -> float:
 
     Networks trained on noisy labels learn the noise too, and so are too unsure about clean ones.
     """
-    rows = _sample(probabilities_NC)
+    rows, weights_N = _sample(probabilities_NC, labels_N)
     log_p_NC = _log(probabilities_NC[rows].astype(np.float64))
 
     def loss(log_temperature: float) -> float:
-        return float(_losses(log_softmax(log_p_NC / np.exp(log_temperature), axis=1), labels_N[rows]).mean())
+        losses_N = _losses(log_softmax(log_p_NC / np.exp(log_temperature), axis=1), labels_N[rows])
+        return float((weights_N * losses_N).mean())
 
     return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_BOUNDS), method="bounded").x))
 
 
 def assume_temperature(probabilities_NC: Probabilities) -> float:
     """For want of trusted labels: a fit to noisy ones would take their noise for the model's own doubt."""
-    sample_NC = probabilities_NC[_sample(probabilities_NC)]
+    sample_NC = probabilities_NC[_sample(probabilities_NC, np.zeros(len(probabilities_NC), np.int64))[0]]
 
     def excess(temperature: float) -> float:
         return float(calibrate(sample_NC, temperature).max(1).mean()) - ASSUMED_CONFIDENCE
@@ -81,12 +84,12 @@ def fit_correction(
 
     A class with no trusted image takes no part in the fit, which would otherwise rule it out.
     """
-    rows, classes = _sample(probabilities_NC), probabilities_NC.shape[1]
+    (rows, of_sample_N), classes = _sample(probabilities_NC, labels_N), probabilities_NC.shape[1]
     present_P, labels_N = np.unique(labels_N[rows], return_inverse=True)
     if freedom == "temperature" or len(present_P) < 2:
         return None
     log_p_NC = _log(probabilities_NC[rows].astype(np.float64))
-    weights_N1 = np.ones((len(labels_N), 1)) if weights_N is None else weights_N[rows, None]
+    weights_N1 = (of_sample_N if weights_N is None else of_sample_N * weights_N[rows])[:, None]
     # The parameters are in units of their priors' spreads. The first row of inputs is for the biases.
     inputs_NI = np.full((len(labels_N), 1), BIAS_SPREAD)
     if freedom == "matrix" and classes <= MOST_CLASSES_FOR_A_MATRIX:
@@ -120,8 +123,20 @@ def fit_correction(
     )
 
 
-def _sample(probabilities_NC: Probabilities) -> slice:
-    return slice(None, None, 1 + probabilities_NC.size // VALUES_TO_FIT)
+def _sample(probabilities_NC: Probabilities, labels_N: Labels) -> tuple[Labels, NDArray[np.float64]]:
+    """The rows to fit on, and weights with a mean of 1 that give each class its share back.
+
+    Every class is in it. Rows are taken by a checksum of their content, so their order does not matter.
+    """
+    stride = 1 + probabilities_NC.size // VALUES_TO_FIT
+    if stride == 1:
+        return np.arange(len(labels_N)), np.ones(len(labels_N))
+    order_N = np.lexsort(([zlib.crc32(row.tobytes()) for row in probabilities_NC], labels_N))
+    counts_C, sorted_N = np.bincount(labels_N), labels_N[order_N]
+    ranks_N = np.arange(len(labels_N)) - (counts_C.cumsum() - counts_C)[sorted_N]
+    rows = order_N[ranks_N % stride == 0]
+    weights = counts_C[labels_N[rows]] / np.bincount(labels_N[rows])[labels_N[rows]]
+    return rows, weights / weights.mean()
 
 
 def _losses(log_p_NC: Probabilities, labels_N: Labels) -> NDArray[np.floating]:

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import recall_score
 
-from trainables.calibration import assume_temperature, calibrate, correct, fit_correction
+from trainables import calibration
+from trainables.calibration import assume_temperature, calibrate, correct, fit_correction, fit_temperature
 from trainables.members import Corrector
 from trainables.metrics import score
 
@@ -76,3 +77,22 @@ def test_balanced_accuracy_is_the_mean_recall_of_the_classes_that_have_images(pa
     predicted, labels = np.array(pairs).T
     expected = recall_score(labels, predicted, labels=np.unique(labels), average="macro")
     assert score(predicted, labels, "balanced_accuracy") == pytest.approx(expected)
+
+
+def test_a_large_trusted_set_is_fitted_alike_in_any_order_and_on_every_class(monkeypatch):
+    monkeypatch.setattr(calibration, "VALUES_TO_FIT", 2**15)
+    random, classes = np.random.default_rng(0), 100
+    labels = np.r_[np.arange(3000) % (classes - 1), classes - 1]  # Round-robin, and one class with one image.
+    logits = random.normal(size=(len(labels), classes)) + 1.5 * random.normal(size=classes)
+    logits[np.arange(len(labels)), labels] += 3
+    probabilities = softmax(logits, axis=1)
+    orders = np.arange(len(labels)), np.argsort(labels, kind="stable"), random.permutation(len(labels))
+    fits = [
+        (fit_temperature(probabilities[o], labels[o]), fit_correction(probabilities[o], labels[o]))
+        for o in orders
+    ]
+    assert fits[0] == fits[1] == fits[2] and all(fits[0][1].biases)
+    before, after = (
+        (p.argmax(1) == labels).mean() for p in (probabilities, correct(probabilities, fits[0][1]))
+    )
+    assert after > before + 0.15
