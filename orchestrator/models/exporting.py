@@ -15,6 +15,8 @@ from trainables.files import write_atomically
 FORMAT = 1
 TOLERANCE = 1e-3
 IMAGES_TO_CHECK = 12
+# Beyond this, PyTorch puts the weights in a second file.
+MOST_BYTES_OF_WEIGHTS = 1536 << 20
 
 
 def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) -> float:
@@ -24,18 +26,22 @@ def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) ->
     from orchestrator.models.model import Model
     from trainables.onnx_export import run_onnx, to_onnx
 
+    too_large = f"{model_uri} is too large for one ONNX file, which holds {MOST_BYTES_OF_WEIGHTS / 2**30:g} GiB of weights."
+    program = package.program()
+    if sum(tensor.nbytes for tensor in program.state_dict.values()) > MOST_BYTES_OF_WEIGHTS:
+        raise RunError(too_large)
     size, model = package.settings.stored_size, Model(package, "cpu")
     batches = np.split(_test_cards(size), [1])  # Two sizes, neither of which the conversion saw.
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "model.onnx")
         try:
-            to_onnx(package.program(), size, _metadata(package)).save(draft, external_data=False)
+            to_onnx(program, size, _metadata(package)).save(draft, external_data=False)
             answers = run_onnx(str(draft), batches)
         except Exception as error:  # A user's backbone can hold any operation.
             cause = root_cause(error.__cause__ or error)
             raise RunError(f"{model_uri} cannot be turned into ONNX ({cause}).") from error
         if len(list(Path(scratch).iterdir())) > 1:
-            raise RunError(f"{model_uri} is too large for one ONNX file.")
+            raise RunError(too_large)
         difference = float(
             np.abs(np.concatenate(answers) - np.concatenate(list(map(model.probabilities, batches)))).max()
         )

@@ -14,6 +14,7 @@ from orchestrator.config import load_config
 from orchestrator.errors import InputError
 from orchestrator.ingest.sizes import Sides, Sizes
 from tests.support import trial_spec
+from trainables.backbones.libraries import Habits, build_backbone, count_features, habits_of
 from trainables.checkpoints import Checkpoint
 from trainables.loop import TrainingLoop
 from trainables.members import Encoder
@@ -146,3 +147,18 @@ def test_an_edited_factory_is_another_network(tmp_path, monkeypatch):
         (tmp_path / "edited.py").write_text(f"import torch\nbuild = torch.nn.{layer}\n")
         codes.append(choose("edited:build").code)
     assert codes[0] == codes[2] != codes[1]
+
+
+def test_timms_old_names_have_the_habits_of_the_new_ones():
+    known = {*timm.list_models(), *timm.list_pretrained()}  # A few old names lead to weights that are gone.
+    renamed = {old: new for old, new in timm.models.get_deprecated_models().items() if new in known}
+    assert len(renamed) > 100 and all(
+        habits_of(f"timm/{old}") == habits_of(new) for old, new in renamed.items()
+    )
+    assert habits_of("xception") == Habits(299, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+
+
+def test_torchvisions_transformers_are_built_for_the_size_of_their_weights():
+    size = habits_of("torchvision/vit_h_14").size
+    with torch.device("meta"):
+        assert (size, count_features(build_backbone("torchvision/vit_h_14", size), size)) == (518, 1280)

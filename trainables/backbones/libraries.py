@@ -47,11 +47,11 @@ def habits_of(name: str) -> Habits:
         feeding = models.get_model_weights(name).DEFAULT.transforms()
         if name in ("googlenet", "inception_v3"):  # What their `transform_input`, which is left off, undoes.
             return Habits(feeding.crop_size[0], (0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
-        return Habits(feeding.crop_size[0], feeding.mean, feeding.std)
+        return Habits(feeding.crop_size[0], feeding.mean, feeding.std, fixed_size=name.startswith("vit_"))
 
     import timm
 
-    name = name.removeprefix("timm/")
+    name = current_timm_name(name)
     if not timm.is_model(name):
         raise _unknown("timm", name, [*BUILT_IN, *timm.list_models()])
     try:
@@ -59,6 +59,15 @@ def habits_of(name: str) -> Habits:
     except RuntimeError:
         raise _unknown("timm", name, timm.list_pretrained()) from None
     return Habits(found.input_size[-1], found.mean, found.std, found.fixed_input_size)  # type: ignore[arg-type]
+
+
+def current_timm_name(name: str) -> str:
+    """timm still builds a model by an old name, such as `xception`, but knows its habits only by the new one."""
+    import timm
+
+    architecture, dot, tag = name.removeprefix("timm/").partition(".")
+    current = timm.models.get_deprecated_models().get(architecture, architecture)
+    return current if "." in current else f"{current}{dot}{tag}"
 
 
 def _unknown(library: str, name: str, known: Sequence[str]) -> BackboneError:
@@ -80,7 +89,7 @@ def build_backbone(name: str, size: int, download: bool = False) -> nn.Module:
     if is_factory(name):
         return Foreign(_from_factory(name), channels_last=False)
     if name.startswith(TORCHVISION):
-        return Foreign(*_from_torchvision(name.removeprefix(TORCHVISION), download))
+        return Foreign(*_from_torchvision(name.removeprefix(TORCHVISION), size, download))
     return Foreign(*_from_timm(name.removeprefix("timm/"), size, download))
 
 
@@ -110,11 +119,13 @@ def _from_timm(name: str, size: int, download: bool) -> tuple[nn.Module, Sequenc
     return network, [classifier] if isinstance(classifier, str) else classifier
 
 
-def _from_torchvision(name: str, download: bool) -> tuple[nn.Module, Sequence[str]]:
+def _from_torchvision(name: str, size: int, download: bool) -> tuple[nn.Module, Sequence[str]]:
     from torchvision import models
 
     has_side_heads = name in ("googlenet", "inception_v3")
-    options = {"transform_input": False, "init_weights": False} if has_side_heads else {}
+    options: dict[str, int] = {"transform_input": False, "init_weights": False} if has_side_heads else {}
+    if name.startswith("vit_"):  # Without weights it would be built for 224, whatever theirs is.
+        options["image_size"] = size
     network = models.get_model(name, weights="DEFAULT" if download else None, **options)
     if name.startswith("squeezenet"):  # Its classifier is a convolution.
         network.classifier = nn.AdaptiveAvgPool2d(1)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from orchestrator.ingest.decoding import DecodeError, decode
-from tests.support import encode, picture
+from tests.support import REPOSITORY, encode, picture
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,8 @@ def test_a_large_rotated_jpeg_gives_the_same_square_as_its_lossless_copy():
         decode(encode(photo, format, exif=exif), 64).astype(int) for format in ("JPEG", "TIFF")
     )
     assert np.abs(lossy - lossless).mean() < 1.5
+
+
+def test_the_oldest_pillow_allowed_reads_avif():
+    assert '"pillow>=11.3"' in (REPOSITORY / "pyproject.toml").read_text()  # Its wheels have it from then on.
+    assert np.abs(decode(encode(np.full((8, 8, 3), 100), "AVIF"), 8).astype(int) - 100).max() <= 2

@@ -58,3 +58,16 @@ def test_a_conversion_that_fails_its_check_is_not_written(coteach, trial, tmp_pa
     monkeypatch.setattr(exporting, "TOLERANCE", -1)
     result = coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1)
     assert "nothing was written" in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_a_model_beyond_pytorchs_limit_for_one_file_is_refused_before_converting(
+    coteach, trial, tmp_path, monkeypatch
+):
+    from torch.onnx._internal.exporter._onnx_program import _LARGE_MODEL_THRESHOLD
+
+    assert exporting.MOST_BYTES_OF_WEIGHTS == _LARGE_MODEL_THRESHOLD == 1.5 * 2**30
+    assert "1.5 GiB" in (REPOSITORY / "docs/models.md").read_text()
+    monkeypatch.setattr(exporting, "MOST_BYTES_OF_WEIGHTS", 1000)
+    assert (
+        "too large" in coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1).stderr
+    )
