@@ -132,11 +132,12 @@ class Servers:
         boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys).create_bucket(Bucket=bucket)
         return f"endpoint_override={self.s3_address}&scheme=http"
 
-    def start_mlflow(self) -> None:
+    def start_mlflow(self, on_postgres: bool = True) -> None:
         """Also starts it again, on the same database and port. See `wait_for_mlflow`."""
-        if "postgres" not in self.running:
+        if on_postgres and "postgres" not in self.running:
             self._start_postgres()
         store = f"postgresql+psycopg2://mlflow@127.0.0.1:{self._ports['postgres']}/postgres"
+        store = store if on_postgres else "sqlite:///mlflow.db"
         options = ["--backend-store-uri", store, "--artifacts-destination", self.home("mlflow") / "artifacts"]
         options += ["--host", "127.0.0.1", "--port", self._ports["mlflow"], "--workers", 1]
         self._start("mlflow", "mlflow", "server", *options, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")

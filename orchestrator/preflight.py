@@ -19,7 +19,7 @@ def check_before_decoding(config: Config) -> None:
     uri = locations.tracking_uri(config)
     if not uri.startswith(locations.SQLITE):
         with client_settings(uri):
-            connect(uri, locations.model_name(config))
+            connect(uri, locations.model_name(config), config.experiment)
     if has_cluster():
         with ray_session(quiet=True):
             if config.resources.gpus_per_worker != 0:

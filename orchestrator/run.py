@@ -28,6 +28,7 @@ from orchestrator.run_folder import RunFolder
 from orchestrator.sweep.ledger import Ledger, TrialRecord
 from orchestrator.terminal import Terminal
 from orchestrator.tracking.connection import client_settings, connect, is_server
+from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
 from trainables.files import write_atomically
 from trainables.shards import PreparedData
@@ -173,7 +174,7 @@ def start_run(
         ThreadPoolExecutor(1) as thread,
     ):
         # Creating MLflow's database and starting Ray take seconds each, so they are done together.
-        connecting = thread.submit(connect, uri, name)
+        connecting = thread.submit(connect, uri, name, config.experiment)
         if is_server(uri):
             connecting.result()
         is_joined = has_cluster()
@@ -185,4 +186,5 @@ def start_run(
             run = Run(config, data, network, folder, ledger, tracker, terminal, budget, node_resources())
             run.size_trials(1)
             with tracker.parent_run(folder, resolved, data.manifest):
+                check_store(tracker, folder.config, is_joined, terminal.warn)
                 yield run

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from rich import box
 from rich.table import Table
 
+from orchestrator.config.locations import tracking_and_registry
 from orchestrator.terminal import Terminal
 from trainables.files import Stored
 from trainables.metrics import Metric
@@ -39,9 +40,11 @@ class RegisteredModel(BaseModel):
     champion_reason: str
 
     def loading_code(self, uri: str) -> str:
+        tracking, registry = tracking_and_registry(self.tracking_uri)
         return (
             "import mlflow, pandas\n"
-            f"mlflow.set_tracking_uri({self.tracking_uri!r})\n"
+            f"mlflow.set_tracking_uri({tracking!r})\n"
+            f"mlflow.set_registry_uri({registry!r})\n"
             f"model = mlflow.pyfunc.load_model({uri!r})\n"
             "model.predict(pandas.DataFrame({'image': [open('picture.png', 'rb').read()]}))"
         )

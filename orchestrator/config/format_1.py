@@ -14,6 +14,7 @@ OFF: dict[str, Any] = {
     "stage_one.warmup_steps": 0,
     "noise.kind": None,
     "pre_cleaning.source": None,
+    "experiment": None,
 }
 """The keys that format 1 lacks, with the values that turn their parts off."""
 

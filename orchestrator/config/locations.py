@@ -18,6 +18,7 @@ from trainables.cache import default_cache
 from trainables.storage import Location, S3Path, location_of
 
 SQLITE = "sqlite:///"
+DATABRICKS, UNITY_CATALOG, SAGEMAKER = "databricks", "databricks-uc", "arn:"
 DEMO_NAME = "digits-demo"
 # These name a split, so the data's name is that of the folder above.
 SPLIT_WORDS = ("train", "training", "data", "images", "labels", "manifest", "metadata")
@@ -41,14 +42,22 @@ def tracking_uri(config: Config) -> str:
         return f"{SQLITE}{absolute(uri.removeprefix(SQLITE))}"
     if uri.startswith("http") and "@" in uri and "@" not in urlsplit(uri).netloc:
         raise InputError("In the tracking URI's password, write / as %2F, ? as %3F and # as %23.")
+    if uri.startswith("http") and "" in (urlsplit(uri).username, urlsplit(uri).password):
+        raise InputError("Write the tracking URI's credentials as USER:PASSWORD@HOST, or as TOKEN@HOST.")
     if "@" in uri and "://" not in uri:
         raise InputError("The tracking URI must begin with its scheme, such as http:// or postgresql://.")
-    if uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+    is_service = uri in (DATABRICKS, UNITY_CATALOG) or uri.startswith(SAGEMAKER)
+    if uri.startswith("file:") or not ("://" in uri or is_service):
         raise InputError(
             f"The tracking URI {uri} names a folder, where MLflow cannot register models. "
             "Give a database, such as sqlite:////path/to/mlflow.db, or a server, such as http://host:5000."
         )
     return uri
+
+
+def tracking_and_registry(uri: str) -> tuple[str, str]:
+    """MLflow's two URIs for one of ours. Unity Catalog is only a registry, whose runs are in the workspace."""
+    return DATABRICKS + uri.removeprefix(UNITY_CATALOG) if uri.startswith(UNITY_CATALOG) else uri, uri
 
 
 def without_credentials(text: str) -> str:

@@ -244,7 +244,7 @@ class Config(Spec):
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
     name: str | None = Field(
         default=None,
-        description="Of the MLflow experiment and the registered model. By default, from the training "
+        description="Of the registered model and the MLflow experiment. By default, from the training "
         "data's path.",
     )
     out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
@@ -255,6 +255,11 @@ class Config(Spec):
     tracking_uri: str | None = Field(
         default=None,
         description="A database or a server. By default `MLFLOW_TRACKING_URI`, else SQLite in `~/coteach`.",
+    )
+    experiment: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The MLflow experiment. By default `name`. Databricks needs a path, such as `/Shared/pets`.",
     )
     seed: int = Field(
         default=0,

@@ -2,10 +2,9 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -20,7 +19,7 @@ from orchestrator.ingest.classes import some
 from orchestrator.terminal import Terminal
 from orchestrator.tracking import registry
 from orchestrator.tracking.archives import answer_of, archive_of
-from orchestrator.tracking.connection import existing_store
+from orchestrator.tracking.connection import all_pages, existing_store
 from orchestrator.tracking.packaging import example_image
 
 
@@ -112,7 +111,9 @@ def _check_fit_for_champion(version: ModelVersion, uri: str) -> None:
 
 def _our_models(client: MlflowClient) -> list[RegisteredModel]:
     """Only names that we could have given. Those hold no quote, so they are safe in a query."""
-    return [model for model in _all(client.search_registered_models) if re.fullmatch(MODEL_NAME, model.name)]
+    return [
+        model for model in all_pages(client.search_registered_models) if re.fullmatch(MODEL_NAME, model.name)
+    ]
 
 
 def _find(client: MlflowClient, name: str) -> RegisteredModel:
@@ -123,14 +124,8 @@ def _find(client: MlflowClient, name: str) -> RegisteredModel:
 
 
 def _versions(client: MlflowClient, model: RegisteredModel) -> list[ModelVersion]:
-    found = _all(partial(client.search_model_versions, f"name = '{model.name}'"))
+    found = all_pages(partial(client.search_model_versions, f"name = '{model.name}'"))
     return sorted((v for v in found if registry.SCORE in v.tags), key=lambda v: -int(v.version))
-
-
-def _all(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
-    while page.token:
-        yield from (page := search(page_token=page.token))
 
 
 def _describe(client: MlflowClient, model: RegisteredModel, version: ModelVersion) -> Version:

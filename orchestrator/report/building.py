@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from orchestrator.config.locations import tracking_and_registry
 from orchestrator.errors import InputError
 from orchestrator.ingest import corrections
 from orchestrator.report import figures, studies, tallies
@@ -158,7 +159,10 @@ def _times(run: StoredRun, summary: Summary) -> dict[str, float]:
 
 def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str, str]:
     model, folder = summary.model, run.folder
-    store = ["--tracking-uri", model.tracking_uri]
+    store, (tracking, registry) = (
+        ["--tracking-uri", model.tracking_uri],
+        tracking_and_registry(model.tracking_uri),
+    )
     config, database = (str(f) if isinstance(f, Path) else f.name for f in (folder.config, folder.studies))
     reviewed = [
         word for file in [*evidence.corrections, _decisions_file(run)] for word in ("--corrections", file)
@@ -168,7 +172,8 @@ def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str,
         "export": ["coteach", "export", model.uri, *store, "--output", "model.onnx"],
         "serve": [
             "env",
-            f"MLFLOW_TRACKING_URI={model.tracking_uri}",
+            f"MLFLOW_TRACKING_URI={tracking}",
+            f"MLFLOW_REGISTRY_URI={registry}",
             "mlflow",
             "models",
             "serve",

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.config.locations import without_credentials
+from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.source import Source
 from orchestrator.run import Run
 from orchestrator.stages.ensemble import Choice
@@ -30,7 +31,8 @@ def register(run: Run, choice: Choice, scores: Scores, val: Source) -> Registere
         else:
             run.folder.state.notes.pop("register", None)
         version = tracker.outbox.insist(lambda: registry.mark_reproduced(version, not problem))
-        is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, val))
+        scored = Originals(val, run.data.split("val")).images
+        is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, scored))
         tracker.log(
             "register", params={"name": version.name, "version": version.version}, tags={"champion": reason}
         )

@@ -13,6 +13,8 @@ import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from orchestrator.tracking.connection import mlflow_uris
+
 
 def pack(folder: Path) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
@@ -25,7 +27,7 @@ def unpack(archive: bytes, folder: str) -> Any:
 
 
 def download(version: ModelVersion, uri: str, folder: str) -> Path:
-    repository = get_artifact_repository(str(version.source), tracking_uri=uri)
+    repository = get_artifact_repository(str(version.source), *mlflow_uris(uri))
     return Path(repository.download_artifacts("", folder))
 
 

@@ -1,6 +1,7 @@
 """Sending to MLflow from a thread, in order: training never waits for it, and an outage loses nothing."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -27,14 +28,44 @@ REFUSALS = {
     "RESOURCE_DOES_NOT_EXIST",
     "UNAUTHENTICATED",
 }
+# Of the statuses that blame the request, these are the two that a later try can outlive.
+REQUEST_TIMEOUT, TOO_MANY_REQUESTS = 408, 429
+# Whose errors are the store's, and no fault of ours. MLflow loads the cloud clients on demand.
+STORE_PACKAGES = ("azure", "boto3", "botocore", "databricks", "google", "mlflow", "sqlalchemy")
+UNREACHABLE = ("ConnectionError", "HTTPClientError")  # botocore's, which are no OSError.
 
 
 def may_pass(error: Exception) -> bool:
     """Whether the same request could succeed later."""
+    if isinstance(error.__cause__, SQLAlchemyError):  # MLflow calls a full disk, say, a bad request.
+        return True
+    if status := _http_status(error):
+        return status >= 500 or status in (REQUEST_TIMEOUT, TOO_MANY_REQUESTS)
     if isinstance(error, MlflowException):
-        # MLflow calls a fault of its database, such as a full disk, a bad request.
-        return error.error_code not in REFUSALS or isinstance(error.__cause__, SQLAlchemyError)
-    return isinstance(error, OSError | SQLAlchemyError)
+        return error.error_code not in REFUSALS
+    is_unreachable = any(kind.__name__ in UNREACHABLE for kind in type(error).__mro__)
+    return is_unreachable or isinstance(error, OSError | SQLAlchemyError)
+
+
+def _http_status(error: BaseException | None) -> int | None:
+    """That of the answer which caused this error, if it is known."""
+    while error:
+        response = getattr(error, "response", None)
+        if isinstance(response, dict):  # botocore's
+            return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if status := getattr(response, "status_code", None):
+            return status
+        # MLflow keeps it only in the text.
+        if found := re.search(
+            r"(?:failed with error code|too many) (\d{3})\b|\b(\d{3}) Client Error", str(error)
+        ):
+            return int(found[1] or found[2])
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _is_the_stores(error: Exception) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in STORE_PACKAGES
 
 
 class Outbox:
@@ -75,9 +106,14 @@ class Outbox:
         while time.monotonic() < gives_up and self.flush(gives_up - time.monotonic()):
             try:
                 result = request()
-            except (MlflowException, SQLAlchemyError, OSError) as error:
+            except Exception as error:
+                if not _is_the_stores(error):
+                    raise
                 if not may_pass(error):
-                    raise RunError(f"MLflow refused a request ({_cause(error)}).") from None
+                    raise RunError(
+                        f"MLflow refused a request ({_cause(error)}). "
+                        "Nothing is lost: once that is mended, the same command continues the run."
+                    ) from None
                 self._note_outage(error)
                 time.sleep(SECONDS_BETWEEN_SENDS)
             else:

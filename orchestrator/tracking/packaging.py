@@ -2,9 +2,11 @@
 
 import base64
 import io
+import os
 import tempfile
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import mlflow.pyfunc
 import pandas as pd
@@ -42,7 +44,8 @@ def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manif
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
     requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]
-    with tempfile.TemporaryDirectory() as scratch:
+    # Beside a uv.lock, MLflow would copy the files of the user's own project into the model.
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"):
         ensemble, settings_file = Path(scratch, "ensemble.pt2"), Path(scratch, "settings.json")
         ensemble.write_bytes(program)
         settings.save(settings_file)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -14,7 +15,9 @@ from mlflow.exceptions import MlflowException
 from orchestrator.errors import root_cause
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import Source, read_content
+from orchestrator.tracking.alias_lock import alias_lock
 from orchestrator.tracking.archives import download
+from orchestrator.tracking.connection import all_pages
 from orchestrator.tracking.tracker import Tracker
 from trainables import metrics
 from trainables.shards import Manifest
@@ -42,17 +45,16 @@ class Registry:
         A version `on_probation` cannot be champion before `mark_reproduced`, wherever the run is killed.
         """
         run_id = self.tracker.run_id
-        # A run that was interrupted may have its version, whose files must then stay as they are.
-        earlier = [
-            v for v in self.client.search_model_versions(f"run_id = '{run_id}'") if v.name == self.name
-        ]
-        if not earlier:
-            self.client.log_artifacts(run_id, str(folder), "model")
         try:
             self.client.create_registered_model(self.name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
+        # A run that was interrupted may have its version, whose files must then stay as they are.
+        versions = all_pages(partial(self.client.search_model_versions, f"name = '{self.name}'"))
+        earlier = [version for version in versions if version.run_id == run_id]
+        if not earlier:
+            self.client.log_artifacts(run_id, str(folder), "model")
         tags = {
             DATA: manifest.fingerprint,
             VAL_FINGERPRINT: manifest.val_fingerprint,
@@ -65,7 +67,9 @@ class Registry:
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
         version = earlier[0] if earlier else self.client.create_model_version(self.name, source, run_id, tags)
-        self.client.set_registered_model_alias(self.name, LATEST, version.version)
+        with alias_lock(self.client, self.name, int(version.version)):
+            if int(self._holder(LATEST) or 0) < int(version.version):
+                self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
 
     def mark_reproduced(self, version: ModelVersion, reproduced: bool = True) -> ModelVersion:
@@ -74,41 +78,57 @@ class Registry:
 
     def challenge_champion(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
         """Move `champion` to this version if it has earned it. Returns whether it moved, and why."""
-        wins, reason = self._judge(version, val)
-        if wins:
-            self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
-        return wins, reason
+        while True:
+            holder = self._holder(CHAMPION)
+            wins, reason = self._judge(version, holder, val)  # It can take minutes, so the lock comes after.
+            if not wins:
+                return False, reason
+            with alias_lock(self.client, self.name, int(version.version)):
+                if self._holder(CHAMPION) == holder:
+                    self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+                    return True, reason
 
-    def _judge(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
+    def _holder(self, alias: str) -> str | None:
+        number = self.client.get_registered_model(self.name).aliases.get(alias)
+        return None if number is None else str(number)
+
+    def _judge(self, version: ModelVersion, holder: str | None, val: Source) -> tuple[bool, str]:
         if is_reproduced(version) is False:
             return False, "It is not made champion, as it has not reproduced its validation predictions."
         if version.tags[TRUSTED_VAL] != "True":
             return False, "It is not made champion, as no trusted labels have scored it."
-        if CHAMPION not in self.client.get_registered_model(self.name).aliases:
+        if holder is None:
             return True, "It is the champion, as there was none."
-        champion = self.client.get_model_version_by_alias(self.name, CHAMPION)
+        champion = self.client.get_model_version(self.name, holder)
         if champion.version == version.version:
             return True, "It is the champion."
         stays = f"Version {champion.version} stays champion"
         if champion.tags.get(CLASSES) != version.tags[CLASSES]:
             return False, f"{stays}: the two have different classes."
 
-        metric = _metric(version)
-        if (champion.tags.get(VAL_FINGERPRINT), _metric(champion)) == (version.tags[VAL_FINGERPRINT], metric):
+        metric, score, allowance = _metric(version), float(version.tags[SCORE]), 0.0
+        has_same_val = champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]
+        if has_same_val and _metric(champion) == metric:
             to_beat = float(champion.tags[SCORE])
         else:
             try:
-                to_beat = self._accuracy(champion, val, metric)
+                predicted_N, labels_N = self._answers(champion, val)
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
-        score = float(version.tags[SCORE])
-        figures = f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%}"
-        if score > to_beat:
-            return True, f"It is the new champion, with {figures} on the same validation images."
-        return False, f"{stays}: this one has {figures} on the same validation images."
+            to_beat = metrics.score(predicted_N, labels_N, metric)
+            allowance = 0 if has_same_val else metrics.selection_allowance(to_beat, labels_N, metric)
+        figures = (
+            f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%} "
+            "on the same validation images."
+        )
+        if allowance:
+            figures += f" Only this one was chosen on them, so it must lead by {100 * allowance:.1f} points."
+        if score - allowance > to_beat:
+            return True, f"It is the new champion, with {figures}"
+        return False, f"{stays}: this one has {figures}"
 
-    def _accuracy(self, version: ModelVersion, val: Source, metric: metrics.Metric) -> float:
-        """Score a registered model on the original images, since its preprocessing may differ from ours."""
+    def _answers(self, version: ModelVersion, val: Source) -> tuple[np.ndarray, np.ndarray]:
+        """Predicted and trusted classes, from the original images: its preprocessing may differ from ours."""
         with tempfile.TemporaryDirectory() as scratch:
             model = mlflow.pyfunc.load_model(str(download(version, self.tracker.uri, scratch)))
         pairs = []
@@ -119,7 +139,7 @@ class Registry:
                 continue
             pairs.append((predicted, sample.label))
         predicted_N, labels_N = np.unique(np.array(pairs), return_inverse=True)[1].reshape(len(pairs), -1).T
-        return metrics.score(predicted_N, labels_N, metric)
+        return predicted_N, labels_N
 
 
 def is_reproduced(version: ModelVersion) -> bool | None:

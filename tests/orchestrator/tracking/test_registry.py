@@ -1,14 +1,23 @@
 """The packaged model and its aliases, in a real MLflow store."""
 
 import base64
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from orchestrator.run_folder import RunFolder
+from orchestrator.tracking import alias_lock
+from orchestrator.tracking.connection import connect
+from orchestrator.tracking.registry import Registry
+from orchestrator.tracking.tracker import Tracker
 from tests.support import COLOURS, open_source, picture
+from trainables.metrics import selection_allowance
 from trainables.specs import val_probabilities_file
 
 
@@ -66,6 +75,58 @@ def test_on_other_validation_images_the_champion_is_scored_again(add_version):
     latest, champion, reason = add_version(0.9, val_fingerprint="other")
     assert (latest, champion) == (2, 1)
     assert "90.0% (cross-fitted) against version 1's 100.0%" in reason
+
+
+def test_a_challenger_that_alone_was_chosen_on_the_images_needs_more_than_that_luck(add_version):
+    add_version(0.5)
+    *aliases, reason = add_version(1.02, val_fingerprint="other")  # The champion is right on all 30.
+    assert aliases == [2, 1] and "must lead by 3.2 points" in reason
+    assert add_version(1.04, val_fingerprint="other")[:2] == (3, 3)
+
+
+@pytest.mark.parametrize("images", [100, 2000])
+def test_with_that_allowance_an_equal_challenger_wins_half_of_the_time(images):
+    random, wins = np.random.default_rng(0), []
+    for _ in range(1000):
+        # Thirteen models of 85% that differ on a tenth of the images. The challenger is the best of twelve.
+        chances = random.choice([0.05, 0.5, 1], images, p=[0.0526, 0.2, 0.7474])
+        champion, *candidates = (random.random((13, images)) < chances).mean(1)
+        lead = max(candidates) - champion
+        wins.append([lead > 0, lead > selection_allowance(champion, np.zeros(images, np.int64))])
+    without, with_allowance = np.mean(wins, 0)
+    assert without > 0.85 and with_allowance == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize("scores", [(0.9, 0.5, 0.7), (0.5, 0.7, 0.9)])
+def test_of_runs_that_register_at_once_the_best_is_champion(
+    uri, trial, prepared, tmp_path, monkeypatch, scores
+):
+    registries, versions = [Registry(Tracker(connect(uri, tmp_path.name))) for _ in scores], []
+    for number, registry in enumerate(registries):
+        with registry.tracker.parent_run(RunFolder(tmp_path / str(number), {}), {}, prepared.manifest):
+            versions.append(registry.add_version(trial / "model", prepared.manifest, scores[number]))
+    set_alias = MlflowClient.set_registered_model_alias
+
+    def slowly(client, name, alias, version):
+        """All have found no champion before the first write lands, and the best one's lands first."""
+        time.sleep(1.1 - scores[int(version) - 1])
+        set_alias(client, name, alias, version)
+
+    monkeypatch.setattr(MlflowClient, "set_registered_model_alias", slowly)
+    with ThreadPoolExecutor(len(scores)) as threads:
+        outcomes = list(
+            threads.map(lambda r, version: r.challenge_champion(version, None), registries, versions)
+        )
+    model = registries[0].client.get_registered_model(tmp_path.name)
+    assert (int(model.aliases["champion"]), model.tags) == (1 + scores.index(0.9), {})
+    assert sum("there was none" in reason for _, reason in outcomes) == 1
+
+
+def test_the_lock_of_a_killed_driver_is_taken_over(add_version, uri, tmp_path, monkeypatch):
+    monkeypatch.setattr(alias_lock, "SECONDS_UNTIL_ABANDONED", 0.3)
+    add_version(0.5)
+    MlflowClient(uri, uri).set_registered_model_tag(tmp_path.name, f"{alias_lock.TAG}1", "left behind")
+    assert add_version(0.6)[:2] == (2, 2)
 
 
 def test_a_run_that_registers_again_keeps_its_one_version(add_version):

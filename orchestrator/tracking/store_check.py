@@ -1,0 +1,43 @@
+"""Before any training: can the MLflow store take a model's files, and give them back?"""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from orchestrator.config.locations import without_credentials
+from orchestrator.errors import InputError, root_cause
+from orchestrator.tracking.connection import is_server, mlflow_uris
+from orchestrator.tracking.tracker import Tracker
+from trainables.storage import Location, on_disk
+
+ADVICE_FOR_S3 = (
+    " MLflow has this machine write to S3 itself, which takes the package boto3 and AWS credentials, "
+    "and MLFLOW_S3_ENDPOINT_URL for another provider."
+)
+
+
+def check_store(tracker: Tracker, small_file: Location, is_joined: bool, warn: Callable[[str], None]) -> None:
+    """Uploads the file to the parent run, and downloads it. `is_joined` is whether the run is on a cluster."""
+    client, run_id = tracker.client, tracker.run_id
+    artifacts = str(tracker.outbox.insist(lambda: client.get_run(run_id)).info.artifact_uri)
+    with on_disk(small_file) as file, tempfile.TemporaryDirectory() as scratch:
+        try:
+            client.log_artifact(run_id, str(file))
+            if Path(client.download_artifacts(run_id, file.name, scratch)).read_bytes() != file.read_bytes():
+                raise ValueError("a file came back changed")
+        except Exception as error:  # Each kind of artifact store has its own client, which may be missing.
+            cause = f"MLflow cannot keep files at {artifacts}, so nothing was trained ({root_cause(error)})."
+            raise InputError(
+                without_credentials(cause) + ADVICE_FOR_S3 * artifacts.startswith("s3:")
+            ) from None
+
+    if urlsplit(artifacts).scheme in ("", "file") and (is_joined or is_server(tracker.uri)):
+        warn(
+            f"MLflow will keep the model's files on this machine, in {artifacts}. "
+            "If other machines cannot reach that, use an MLflow server that keeps artifacts."
+        )
+    elsewhere = os.environ.get("MLFLOW_REGISTRY_URI")
+    if elsewhere and without_credentials(elsewhere) != without_credentials(mlflow_uris(tracker.uri)[1]):
+        warn(f"MLFLOW_REGISTRY_URI is not used. Models are registered in {without_credentials(tracker.uri)}.")
