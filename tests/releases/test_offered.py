@@ -1,0 +1,39 @@
+"""The first promise: a program written against a release keeps working."""
+
+from importlib import import_module
+
+from orchestrator.config import load_config
+from orchestrator.options import CONFIG_KEYS
+from tests.releases import offered as today
+
+
+def test_every_call_that_a_release_took_is_taken(offered):
+    for name, before in offered["signatures"].items():
+        now = today.parameters(name)
+        if before is None:
+            continue
+        positional = [[p[0] for p in found if p[1].startswith("POSITIONAL")] for found in (before, now)]
+        assert positional[1][: len(positional[0])] == positional[0], name
+        assert {p[0] for p in before} <= {p[0] for p in now}, name
+        assert {p[0] for p in now if p[2]} <= {p[0] for p in before if p[2]}, name
+
+
+def test_every_command_flag_and_option_stays_and_none_becomes_required(offered):
+    commands = today.flags()
+    for command, before in offered["flags"].items():
+        now = commands[command]
+        assert before.keys() <= now.keys(), command
+        assert all(before.get(flag) for flag, is_required in now.items() if is_required), command
+        arguments = [[name for name in found if not name.startswith("-")] for found in (before, now)]
+        assert arguments[1][: len(arguments[0])] == arguments[0], command
+    assert offered["options"].items() <= CONFIG_KEYS.items()
+
+
+def test_every_config_key_and_preset_stays(offered):
+    assert set(offered["config_keys"]) <= set(today.config_keys())
+    assert all(load_config(None, [("preset", name)]).preset == name for name in offered["presets"])
+
+
+def test_every_module_stays_importable(offered):
+    # The served model's code is a script for MLflow, which declares its model when it is run.
+    assert all(import_module(name) for name in offered["modules"] if not name.endswith("served_model"))

@@ -1,0 +1,123 @@
+"""The second promise: what a release stored opens whole. `freeze.py` says what the archives hold."""
+
+import csv
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import coteach as api
+from benchmarks.integrity import find_damage, trials_of
+from orchestrator.config import load_config, locations
+from orchestrator.report.evidence import Evidence
+from orchestrator.run_folder import RunState
+from orchestrator.stored_run import open_run
+from orchestrator.summary import Summary
+from tests.releases import offered as today
+from tests.releases.freeze import ROOT
+from tests.support import prepare_paths
+from trainables.checkpoints import Checkpoint
+from trainables.members import Ensemble
+from trainables.prediction import all_probabilities
+from trainables.shards import PreparedData
+
+
+def run_of(home, name):
+    (out,) = home.glob(f"coteach/runs/{name}-*")
+    return SimpleNamespace(
+        out=out, command=["run", *json.loads((home / "commands.json").read_text())[name], "--out", out]
+    )
+
+
+def holds(found, stored):
+    """Whether everything that was stored is in what was found. Later releases may add keys."""
+    if isinstance(stored, dict):
+        return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
+    return found == stored
+
+
+def test_a_finished_run_opens_whole(home, coteach):
+    run = run_of(home, "finished")
+    for kind, name in (Summary, "summary.json"), (RunState, "run.json"), (Evidence, "evidence.json"):
+        stored = json.loads((run.out / name).read_text())
+        assert holds(kind.read(run.out / name).model_dump(mode="json") | {"format": stored["format"]}, stored)
+    for command, file in (["status", run.out], "status.json"), (["models"], "models.json"):
+        assert holds(json.loads(coteach(*command, "--json").stdout), json.loads((home / file).read_text()))
+    figures = (run.out / "report.html").read_text().count("<figure")
+    (run.out / "report.html").unlink()
+    coteach("report", run.out)
+    assert (run.out / "report.html").read_text().count("<figure") == figures > 0
+
+
+def test_its_command_and_its_config_find_it_with_its_corrections_and_prepared_data(home, coteach):
+    run = run_of(home, "finished")
+    for command in run.command, ["run", run.out / "config.yaml", "--out", run.out]:
+        said = coteach(*command).stdout
+        assert "already finished" in said and "Corrections changed 1" in said and "take about" not in said
+
+
+@pytest.mark.parametrize("name", ["finished", "stopped"])
+def test_its_default_folder_keeps_its_name(home, name):
+    out = run_of(home, name).out
+    identity = RunState.read(out / "run.json").identity | {
+        "tracking_uri": f"sqlite:///{ROOT}/coteach/mlflow.db"
+    }
+    assert locations.out_folder(load_config(out / "config.yaml"), identity) == out
+
+
+def test_its_checkpoints_give_their_probabilities_on_its_features(home):
+    run, (features,) = open_run(str(run_of(home, "finished").out)), home.glob("coteach/prepared/features-*")
+    records = [record for records in run.trials.values() for record in records]
+    assert len(records) == 7
+    for record in records:
+        ensemble = Ensemble(Checkpoint.load(run.folder.path / record.checkpoint).members()).eval()
+        found = all_probabilities(ensemble, PreparedData(features).split("val"), torch.device("cpu"))
+        assert found == pytest.approx(np.load(run.folder.path / record.val_probabilities), abs=1e-4)
+
+
+def test_checkpoints_of_the_built_in_backbones_still_fit(offered):
+    assert holds(today.built_in_tensors(), offered["built_in_tensors"])
+
+
+def test_its_registered_model_predicts_as_it_did(home):
+    stored = list(csv.DictReader((home / "predictions.csv").read_text().splitlines()))
+    table = api.load_model("models:/finished@champion").predict("data/test")
+    assert [[row[key].lstrip("'") for key in ("id", "label")] for row in stored] == table[
+        ["id", "label"]
+    ].values.tolist()
+    assert list(table["confidence"]) == pytest.approx([float(row["confidence"]) for row in stored], abs=1e-4)
+
+
+def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, private_ray):
+    """Without its cache, too. Its val split keeps the picture that a new run would remove."""
+    run = run_of(home, "stopped")
+    before = trials_of(run.out)
+    assert [(record.id, record.state) for record in before[-2:]] == [
+        ("stage_two-000", "finished"),
+        ("stage_two-001", "running"),
+    ]
+    shutil.rmtree(home / "coteach/prepared")
+    said = coteach(*run.command).stdout
+    after = trials_of(run.out)
+    assert after[: len(before) - 1] == before[:-1] and "starts again" not in said
+    done, continued = len(before[-1].epochs), after[len(before) - 1]
+    assert continued.epochs[:done] == before[-1].epochs and len(continued.epochs) == 12
+    assert [start.after_epoch for start in continued.attempts] == [0, done]
+    summary = Summary.read(run.out / "summary.json")
+    assert (summary.counts["val"], summary.model.champion, summary.trials["stage_two"]) == (12, True, 2)
+    assert list(find_damage(run.out, summary.model.tracking_uri)) == []
+
+
+def test_a_new_run_on_its_cache_removes_the_val_picture_that_is_in_test(home):
+    data = prepare_paths(
+        home / "coteach/prepared", 8, train="data/train", val="data/val", test="data/overlapping"
+    )
+    before = RunState.read(run_of(home, "stopped").out / "run.json").identity["data.fingerprint"]
+    old = PreparedData(home / "coteach/prepared" / before).manifest
+    assert (old.counts["val"], data.manifest.counts["val"]) == (12, 11)
+    assert old.val_fingerprint != data.manifest.val_fingerprint
