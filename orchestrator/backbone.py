@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from orchestrator.config import Config
 from orchestrator.errors import InputError, root_cause
 from orchestrator.ingest.sizes import Sides, Sizes
-from trainables.backbones import BackboneError, is_factory
+from orchestrator.run_folder import READING_RULES
+from trainables.backbones import BUILT_IN, BackboneError, is_factory
 from trainables.shards import Manifest
 from trainables.specs import Architecture, Channels
 
@@ -45,7 +46,15 @@ class Network:
         )
 
 
-def choose_network(config: Config, sides: Sides) -> Network:
+def has_old_timm_name(name: str) -> bool:
+    if name in BUILT_IN or is_factory(name) or name.startswith("torchvision/"):
+        return False
+    from trainables.backbones.libraries import current_timm_name
+
+    return current_timm_name(name) != name.removeprefix("timm/")
+
+
+def choose_network(config: Config, sides: Sides, reading_rules: int = READING_RULES) -> Network:
     backbone, data = config.backbone, config.data
     of_the_data = min(sides.typical, data.max_image_size)
     if backbone.name in ALWAYS_FIT and not backbone.is_pretrained:
@@ -53,11 +62,15 @@ def choose_network(config: Config, sides: Sides) -> Network:
         return Network(backbone.name, sizes, mean=backbone.mean, std=backbone.std)
 
     from trainables.backbones.inspection import inspect_backbone, takes_size
-    from trainables.backbones.libraries import factory_source, habits_of
+    from trainables.backbones.libraries import Habits, factory_source, habits_of
 
     size = data.image_size
     try:
-        habits = habits_of(backbone.name)
+        habits = (
+            Habits(224)
+            if reading_rules == 1 and has_old_timm_name(backbone.name)
+            else habits_of(backbone.name)
+        )
         if not size and habits.size and (backbone.is_pretrained or habits.fixed_size):
             size = habits.size
         elif not size:

@@ -31,6 +31,8 @@ MOST_CLOCK_SKEW = 600
 
 
 class Lease(Stored):
+    remedy = "Delete it, if no driver is at work on that run."
+
     format: int = FORMAT
     holder: str
     renewed_at: float

@@ -18,17 +18,38 @@ def find_run(
     config: Config, data: PreparedData, network: Network, outside: Outside | None, review: str | None = None
 ) -> tuple[Config, Location, dict[str, Any]]:
     """The run's config, folder and identity."""
-
-    def identify(config: Config) -> dict[str, Any]:
-        unlabelled, predictions = data.folder.name.partition("-")[2], outside.identity if outside else None
-        fingerprints = data.manifest.fingerprint, network.fingerprint, network.code
-        identity = locations.run_identity(config, *fingerprints, unlabelled, predictions)
-        return identity | ({"data.corrections": review} if review else {})
-
+    identify = _identifier(data.folder.name, network, outside, review)
     config, folder = _as_it_began(config, identify)
     if outside and not (folder / STATE_FILE).exists():
         outside.try_out()  # Once the run has begun, its folder would refuse another model.
     return config, folder, identify(config)
+
+
+def began_under_reading_rules_1(
+    config: Config, entry: str, network: Network, outside: Outside | None, review: str | None
+) -> bool:
+    """Whether the command means such a run. `entry` and `network` are what those rules give."""
+    identify = _identifier(entry, network, outside, review)
+    config, folder = _as_it_began(config, identify)
+    if not (folder / STATE_FILE).exists():
+        return False
+    state = RunState.read(folder / STATE_FILE)
+    return state.reading_rules == 1 and state.identity == identify(config)
+
+
+def _identifier(entry: str, network: Network, outside: Outside | None, review: str | None) -> Identify:
+    """`entry` is the name of the prepared data."""
+    fingerprint, _, unlabelled = entry.partition("-")
+
+    def identify(config: Config) -> dict[str, Any]:
+        fingerprints, predictions = (
+            (fingerprint, network.fingerprint, network.code),
+            outside.identity if outside else None,
+        )
+        identity = locations.run_identity(config, *fingerprints, unlabelled, predictions)
+        return identity | ({"data.corrections": review} if review else {})
+
+    return identify
 
 
 def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:

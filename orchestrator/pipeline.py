@@ -9,15 +9,13 @@ import time
 from collections.abc import Sequence
 
 from cluster.address import has_cluster
-from orchestrator.backbone import choose_network
 from orchestrator.borrowing import borrow_stage_one
 from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
 from orchestrator.finding import find_run
 from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.prepare import prepare
-from orchestrator.pre_cleaning import open_outside
-from orchestrator.preflight import check_before_decoding, check_nodes
+from orchestrator.inputs import prepare_inputs
+from orchestrator.preflight import check_nodes
 from orchestrator.run import start_run
 from orchestrator.run_folder import claim_run_folder, differences
 from orchestrator.stages.audit import audit_labels
@@ -33,6 +31,7 @@ from orchestrator.stages.scoring import score_and_export
 from orchestrator.stages.stage_two import sweep_stage_two
 from orchestrator.stages.supervised import sweep_stage_one, train_baseline
 from orchestrator.summary import Summary, show_summary
+from orchestrator.sweep.damage import mend_run
 from orchestrator.terminal import Terminal
 from trainables.storage import Location
 
@@ -52,10 +51,7 @@ def run_pipeline(
     budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     config.noise.numbered_map(dataset.classes)
-    network = choose_network(config, dataset.sides)
-    size, cache = network.sizes.stored, locations.cache_folder(config)
-    data = prepare(dataset, size, config.data, cache, terminal, lambda: check_before_decoding(config))
-    outside = open_outside(config, dataset, data, terminal)
+    network, data, outside = prepare_inputs(config, dataset, terminal)
     config, out, identity = find_run(config, data, network, outside, dataset.review.fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
@@ -64,6 +60,7 @@ def run_pipeline(
         if is_new:
             borrow_stage_one(folder, earlier, locations.run_effort(config), terminal.say)
             with start_run(config, data, network, folder, terminal, budget) as run:
+                mend_run(run)
                 distribute(run, data.folder, run.images)
                 if on_a_cluster:
                     check_nodes(run)

@@ -1,11 +1,12 @@
 """Where users' data lies: a file or folder on a disk, or on S3, behind one small interface."""
 
+import heapq
 import os
 import posixpath
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,13 @@ def place_of(location: str | Path) -> "Place":
 def is_visible(name: str) -> bool:
     """False for hidden files, and for what macOS, Windows, Synology and Spark leave beside the real ones."""
     return not name.startswith(".") and name not in LITTER
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself, say. It is then reported as a file that cannot be read.
+        return False
 
 
 @dataclass(frozen=True)
@@ -87,8 +95,11 @@ class Place(ABC):
         """The visible names in this folder, each with whether it is a folder."""
 
     @abstractmethod
-    def files(self) -> Iterator[str]:
-        """The relative path of every visible file below this folder, in no particular order."""
+    def files(self, passed_over: Callable[[str], None] = lambda link: None) -> Iterator[str]:
+        """The relative path of every visible file below this folder, in no particular order.
+
+        `passed_over` is told of each link that is not followed.
+        """
 
     @abstractmethod
     def open(self) -> BinaryIO: ...
@@ -110,18 +121,30 @@ class LocalPlace(Place):
 
     def children(self) -> dict[str, bool]:
         with os.scandir(self.path) as entries:
-            return {entry.name: entry.is_dir() for entry in entries if is_visible(entry.name)}
+            return {entry.name: _is_folder(entry) for entry in entries if is_visible(entry.name)}
 
-    def files(self, above: tuple[str, ...] = ()) -> Iterator[str]:
-        """Follows links, but not back into a folder that is being read."""
-        real = os.path.realpath(self.path)
-        if real in above:
-            return
-        for name, is_folder in self.children().items():
-            if is_folder:
-                yield from (f"{name}/{file}" for file in LocalPlace(f"{self}/{name}").files((*above, real)))
-            else:
-                yield name
+    def files(self, passed_over: Callable[[str], None] = lambda link: None) -> Iterator[str]:
+        """Each folder is read once, under the path with the fewest links. No link is followed upwards."""
+        top = Path(self.path).absolute()
+        done = {folder.resolve() for folder in Path(os.path.normpath(top)).parents} | set(
+            top.resolve().parents
+        )
+        done.discard(top.resolve())
+        waiting = [(0, 0, "")]  # The links on the way to a folder, its depth, and its relative path.
+        while waiting:
+            links, depth, prefix = heapq.heappop(waiting)
+            folder = top / prefix
+            if (real := folder.resolve()) in done or (prefix and real in folder.parent.resolve().parents):
+                passed_over(prefix.rstrip("/"))
+                continue
+            done.add(real)
+            for name, is_folder in LocalPlace(str(folder)).children().items():
+                if is_folder:
+                    heapq.heappush(
+                        waiting, (links + (folder / name).is_symlink(), depth + 1, f"{prefix}{name}/")
+                    )
+                else:
+                    yield prefix + name
 
     def open(self) -> BinaryIO:
         return open(self.path, "rb", buffering=0)  # noqa: PTH123
@@ -150,7 +173,7 @@ class S3Place(Place):
     def children(self) -> dict[str, bool]:
         return {name: not is_file for name, is_file in self._list(recursive=False)}
 
-    def files(self) -> Iterator[str]:
+    def files(self, passed_over: Callable[[str], None] = lambda link: None) -> Iterator[str]:
         return (name for name, is_file in self._list(recursive=True) if is_file)
 
     def open(self) -> BinaryIO:

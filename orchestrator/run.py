@@ -1,7 +1,6 @@
 """What the steps of one run share, and its beginning and end."""
 
 import hashlib
-import io
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +29,7 @@ from orchestrator.terminal import Terminal
 from orchestrator.tracking.connection import client_settings, connect, is_server
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
-from trainables.files import write_atomically
+from trainables.files import read_array, write_atomically
 from trainables.shards import PreparedData
 from trainables.specs import Architecture, val_probabilities_file
 from trainables.storage import Location
@@ -115,7 +114,7 @@ class Run:
 
     def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
         file = val_probabilities_file(self.folder.trials / record.id, record.best.epoch)
-        return np.load(io.BytesIO(file.read_bytes()))
+        return read_array(file)
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -157,7 +156,7 @@ def start_run(
     resolved |= {"name": name, "tracking_uri": locations.without_credentials(uri)}
     write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
     write_skipped(folder.skipped, Findings.read(data.folder / FINDINGS_FILE).skipped)
-    if network.weights and not folder.weights.exists():
+    if network.weights and not (folder.weights.exists() and folder.weights.read_bytes() == network.weights):
         write_atomically(folder.weights, network.weights)
     folder.state.effort = locations.run_effort(config)
     folder.save_state()

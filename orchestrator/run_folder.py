@@ -18,11 +18,16 @@ from trainables.files import Stored
 from trainables.storage import Location, S3Path, location_of
 
 FORMAT = 1
+READING_RULES = 2
+"""How images become a run's inputs. Under 1, a val picture that is also in test stays in val, and a timm
+model under an old name is fed 224 pixels with ImageNet's mean. A run keeps the rules that it began with."""
 STATE_FILE, SUMMARY_FILE = "run.json", "summary.json"
 SECONDS_BETWEEN_LOG_UPLOADS = 60
 
 
 class RunState(Stored):
+    remedy = "Restore it from a copy, or start a new run with another --out."
+
     format: int = FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex, description="Also a tag of its MLflow run.")
     identity: dict[str, Any] = Field(description="The data's fingerprint, and settings by dotted key.")
@@ -30,6 +35,7 @@ class RunState(Stored):
     finished_steps: dict[str, float] = Field(default={}, description="The seconds that each took.")
     notes: dict[str, str] = Field(default={}, description="By step, what the user should know.")
     config_format: int = Field(default=1, description="Of the release that began the run.")
+    reading_rules: int = Field(default=1, description="See `READING_RULES`.")
     noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")
 
 
@@ -73,7 +79,7 @@ class RunFolder:
         ):
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
-        self.state = RunState(identity=identity, config_format=schema.FORMAT)
+        self.state = RunState(identity=identity, config_format=schema.FORMAT, reading_rules=READING_RULES)
         self.save_state()
 
     @property

@@ -51,6 +51,8 @@ class RegisteredModel(BaseModel):
 
 
 class Summary(Stored):
+    remedy = "Delete it, and the run's command writes it again without training."
+
     format: int = FORMAT
     classes: list[str]
     counts: dict[str, int]

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from orchestrator.errors import shortened
+
 
 class Terminal:
     def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
@@ -20,7 +22,7 @@ class Terminal:
         self.console.print(text, style=style, soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.say(f"Warning: {text}", style="yellow")
+        self.say(f"Warning: {shortened(text)}", style="yellow")
 
     def show(self, table: Table) -> None:
         self.console.print(table)

@@ -97,6 +97,14 @@ def cluster():
             yield
 
 
+@pytest.fixture
+def private_ray(monkeypatch):
+    """For a command that starts its own Ray: its workers are warm, as `cluster`'s are."""
+    from tests.support import STARTUP
+
+    monkeypatch.setenv("PYTHONPATH", str(STARTUP), prepend=os.pathsep)
+
+
 @pytest.fixture(scope="session")
 def prepared(folders, tmp_path_factory):
     from tests.support import prepare_paths

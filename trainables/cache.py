@@ -4,13 +4,14 @@ No interruption leaves a half-made entry: on a disk it appears by a rename, and 
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trainables.shards import MANIFEST_FILE
+from trainables.files import DamagedError
+from trainables.shards import MANIFEST_FILE, PREPARE_AGAIN, PreparedData
 from trainables.storage import Location, S3Path
 
 DRAFT = ".partial-"
@@ -45,6 +46,25 @@ def is_complete(entry: Location) -> bool:
     return (entry / MANIFEST_FILE).exists()
 
 
+def is_whole(folder: Path, say: Callable[[str], None] = print, also: Callable[[], object] = tuple) -> bool:
+    """Whether a local entry is there and opens. A damaged one is deleted, so hold the lock of `drafting`.
+
+    `also` reads any further files of the entry.
+    """
+    if not folder.exists():
+        return False
+    try:
+        data = PreparedData(folder)
+        for split in data.manifest.all_counts:
+            data.split(split)
+        also()
+    except (DamagedError, FileNotFoundError) as error:
+        say(f"{folder} is made again, as it is damaged: {str(error).removesuffix(PREPARE_AGAIN)}")
+        shutil.rmtree(folder)
+        return False
+    return True
+
+
 def publish(folder: Path, entry: S3Path) -> None:
     """Upload an entry, but for the files that an interrupted upload has finished."""
     from pyarrow.fs import LocalFileSystem, copy_files
@@ -63,11 +83,10 @@ def fetch(entry: Location, cache: Path | None = None) -> Path:
     if isinstance(entry, Path):
         return entry
     folder = (cache or default_cache()) / entry.name
-    if not folder.exists():
-        with drafting(folder.parent, folder.name) as draft:
-            if not folder.exists():
-                _download(entry, draft)
-                draft.rename(folder)
+    with drafting(folder.parent, folder.name) as draft:
+        if not is_whole(folder):
+            _download(entry, draft)
+            draft.rename(folder)
     return folder
 
 

@@ -131,7 +131,7 @@ def _sample(probabilities_NC: Probabilities, labels_N: Labels) -> tuple[Labels, 
     stride = 1 + probabilities_NC.size // VALUES_TO_FIT
     if stride == 1:
         return np.arange(len(labels_N)), np.ones(len(labels_N))
-    order_N = np.lexsort(([zlib.crc32(row.tobytes()) for row in probabilities_NC], labels_N))
+    order_N = np.lexsort((np.array([zlib.crc32(row.tobytes()) for row in probabilities_NC]), labels_N))
     counts_C, sorted_N = np.bincount(labels_N), labels_N[order_N]
     ranks_N = np.arange(len(labels_N)) - (counts_C.cumsum() - counts_C)[sorted_N]
     rows = order_N[ranks_N % stride == 0]

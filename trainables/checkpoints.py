@@ -15,7 +15,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from trainables.files import FormatError, Stored, write_atomically
+from trainables.files import RUN_AGAIN, DamagedError, Stored, write_atomically
 from trainables.members import Member
 from trainables.optimiser import Optimiser
 from trainables.specs import MemberSpec, Schedule
@@ -25,6 +25,8 @@ FORMAT = 1
 
 
 class Header(Stored):
+    remedy = RUN_AGAIN
+
     format: int = FORMAT
     members: tuple[MemberSpec, ...]
     epoch: int = Field(description="Epochs done.")
@@ -56,7 +58,9 @@ class Checkpoint:
                 header = Header.parse((file.metadata() or {})["coteach"], path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, KeyError) as error:
-            raise FormatError(f"{path} is not a coteach checkpoint, or is damaged ({error}).") from error
+            raise DamagedError(
+                f"{path} is not a coteach checkpoint, or is damaged ({error}). {RUN_AGAIN}"
+            ) from error
         return cls(header, tensors)
 
     def members(self) -> list[Member]:

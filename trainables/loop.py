@@ -1,6 +1,5 @@
 """The one training loop. Methods differ only in their `Step`, and in the targets that it is given."""
 
-import io
 import math
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from trainables.compression import NestedDropout
 from trainables.coteaching import CoTeachingStep
 from trainables.devices import half_type, mixed_precision, place
 from trainables.fast_step import FastStep
-from trainables.files import write_atomically
+from trainables.files import write_array
 from trainables.members import Member
 from trainables.metrics import score
 from trainables.optimiser import Optimiser, rate_share
@@ -55,9 +54,7 @@ class Unsaved:
 
     def save(self) -> None:
         self.checkpoint.save(checkpoint_file(self.folder, self.result.epoch))
-        array = io.BytesIO()
-        np.save(array, self.probabilities_NC)
-        write_atomically(val_probabilities_file(self.folder, self.result.epoch), array.getvalue())
+        write_array(val_probabilities_file(self.folder, self.result.epoch), self.probabilities_NC)
 
 
 def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:

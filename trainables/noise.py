@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 from scipy.optimize import minimize_scalar
 
-from trainables.files import FormatError, write_atomically
+from trainables.files import RUN_AGAIN, DamagedError, migrated, write_atomically
 from trainables.shards import UNLABELLED
 from trainables.specs import Predictions
 from trainables.storage import Location
@@ -54,9 +55,11 @@ class Beliefs:
 
     @classmethod
     def load(cls, path: Location) -> Self:
-        arrays = safetensors.numpy.load(path.read_bytes())
-        if arrays["format"][0] != FORMAT:
-            raise FormatError(f"{path} has format {arrays['format'][0]}. Upgrade coteach.")
+        try:
+            arrays = safetensors.numpy.load(path.read_bytes())
+        except SafetensorError as error:
+            raise DamagedError.of(path, error, RUN_AGAIN) from None
+        arrays = migrated(arrays, int(arrays["format"][0]), FORMAT, {}, path)
         return cls(arrays["classes"], arrays["probabilities"])
 
 

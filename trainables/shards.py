@@ -6,7 +6,6 @@ SPLIT/shard-NNNNN.npy   uint8 images [count, side, side, RGB], or a frozen backb
 """
 
 import copy
-import io
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -19,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from trainables.files import Stored, write_atomically
+from trainables.files import DamagedError, Stored, read_array, write_array
 from trainables.storage import Location
 
 FORMAT = 1
@@ -29,14 +28,17 @@ INDEX_SCHEMA = pa.schema([("id", pa.string()), ("label", pa.int32())])
 # Each mapped shard holds a file descriptor. A million 256-pixel images take about 200.
 SHARD_BYTES = 1 << 30
 UNLABELLED = -1
+PREPARE_AGAIN = "The same command makes it again. If there is a copy on S3, delete that too."
 
 SplitName = Literal["train", "val", "test", "unlabelled"]
 
 
 class Manifest(Stored):
+    remedy = PREPARE_AGAIN
+
     format: int = FORMAT
     fingerprint: str = Field(description="Of every labelled image, id and label, and of the stored size.")
-    val_fingerprint: str = Field(description="Of the validation images and labels alone, as given.")
+    val_fingerprint: str = Field(description="Of the validation images and labels alone.")
     classes: tuple[str, ...]
     counts: dict[SplitName, int] = Field(description="Of the labelled splits.")
     unlabelled: int = Field(default=0, description="Images in the split of that name.")
@@ -54,9 +56,16 @@ class Split:
     """One split, memory-mapped, so that the trials on a node share one copy."""
 
     def __init__(self, folder: Path) -> None:
-        self.index = pa.ipc.open_file(pa.memory_map(str(folder / INDEX_FILE))).read_all()
-        self.shards = [np.load(file, mmap_mode="r") for file in sorted(folder.glob("shard-*.npy"))]
+        file, self.shards = folder / INDEX_FILE, list[NDArray[Any]]()
+        try:
+            self.index = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+            for file in sorted(folder.glob("shard-*.npy")):
+                self.shards.append(np.load(file, mmap_mode="r"))
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise DamagedError.of(file, "it is missing or cut short", PREPARE_AGAIN) from error
         self._starts = np.cumsum([0, *map(len, self.shards)])
+        if self._starts[-1] != len(self):
+            raise DamagedError.of(folder, "a shard is missing", PREPARE_AGAIN)
 
     def __len__(self) -> int:
         return self.index.num_rows
@@ -73,7 +82,7 @@ class Split:
         """The same images, with the labels that `write_labels` put in this file."""
         if file is None:
             return self
-        labels = pa.array(np.load(io.BytesIO(file.read_bytes())), pa.int32())
+        labels = pa.array(read_array(file), pa.int32())
         return self._changed(self.index.set_column(1, "label", labels), self.shards)
 
     def followed_by(self, other: "Split") -> Self:
@@ -110,9 +119,7 @@ class PreparedData:
 
 
 def write_labels(file: Location, labels_N: NDArray[np.int64]) -> None:
-    array = io.BytesIO()
-    np.save(array, labels_N.astype(np.int32))
-    write_atomically(file, array.getvalue())
+    write_array(file, labels_N.astype(np.int32))
 
 
 def shard_file(split_folder: Path, number: int) -> Path:

@@ -12,6 +12,8 @@ from pydantic import BaseModel, Field, model_validator
 from trainables.metrics import Metric
 from trainables.storage import Location
 
+LIMIT_FILE = "limit"
+
 Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
 SelectionRule = Literal["overall", "by_class"]
@@ -167,7 +169,7 @@ class TrialSpec(Spec):
     @property
     def limit_file(self) -> Location:
         """Once it exists, the trial ends after the epoch whose number it holds, or else at once."""
-        return self.folder / "limit"
+        return self.folder / LIMIT_FILE
 
 
 class Correction(Spec):

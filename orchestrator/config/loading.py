@@ -6,17 +6,19 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from orchestrator.config import format_1
 from orchestrator.config.schema import Config, is_model_uri
 from orchestrator.config.values import absolute
+from orchestrator.config.yaml_text import MOST_BYTES, MOST_LEVELS, parse_yaml
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
 
 Tree = dict[str, Any]
+
+MOST_PROBLEMS_SHOWN = 20
 
 PATH_KEYS = (
     "out",
@@ -103,7 +105,9 @@ def _validate(layers: list[Tree]) -> Config:
     try:
         return Config.model_validate(reduce(_merge, layers, defaults))
     except ValidationError as error:
-        problems = [_explain(problem, defaults) for problem in error.errors()]
+        problems = [_explain(problem, defaults) for problem in error.errors()[:MOST_PROBLEMS_SHOWN]]
+        if more := error.error_count() - len(problems):
+            problems.append(f"and {more:,} more")
         raise InputError("\n  ".join(["The config is not valid:", *problems])) from None
 
 
@@ -112,7 +116,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, value = assignment.partition("=")
     if not (key.strip() and equals):
         raise InputError(f"--set needs dotted.key=value, but got {assignment!r}.")
-    return key.strip(), _parse(value, f"The value of --set {key}")
+    return key.strip(), parse_yaml(value, f"The value of --set {key}")
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -138,32 +142,11 @@ def _preset_for_hardware(layers: list[Tree]) -> str:
     return "balanced" if resources.names_a_gpu or has_gpu() else "quick"
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the config's types to convert, so that `name: 007` is not 7."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "float", "int", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
-
-
-def _parse(text: str | bytes, what: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{what} is not valid YAML: {error}") from None
-
-
 def _read(file: Path) -> Tree:
     """A YAML file, with its relative paths taken from the file's own folder."""
     try:
-        tree = _parse(file.read_bytes(), str(file)) or {}
+        with file.open("rb") as stream:
+            tree = parse_yaml(stream.read(MOST_BYTES + 1), str(file)) or {}
     except OSError as error:
         raise InputError(f"Cannot read the config {file}: {error.strerror}.") from None
     if not isinstance(tree, dict):
@@ -182,6 +165,8 @@ def _from_folder(value: Any, folder: Path) -> Any:
 
 
 def _nest(dotted_key: str, value: Any) -> Tree:
+    if dotted_key.count(".") >= MOST_LEVELS:
+        raise InputError(f"The key {dotted_key} is nested deeper than the limit of {MOST_LEVELS} levels.")
     key, _, rest = dotted_key.partition(".")
     return {key: _nest(rest, value) if rest else value}
 
@@ -200,7 +185,7 @@ def _explain(problem: Mapping[str, Any], defaults: Tree) -> str:
     if problem["type"] == "extra_forbidden":
         known = {name for leaf, _ in flatten(defaults) for name in _with_parents(leaf)}
         guesses = [name for name in sorted(known) if name.split(".")[-1] == parts[-1]]
-        guesses = guesses or difflib.get_close_matches(key, known, n=1)
+        guesses = guesses or difflib.get_close_matches(key[:200], known, n=1)
         return f"{key}: unknown key" + (f" (did you mean {' or '.join(guesses)}?)" if guesses else "")
     message = problem["msg"].removeprefix("Value error, ")
     is_shown = not isinstance(problem["input"], dict) and "://" not in str(problem["input"])  # No passwords.

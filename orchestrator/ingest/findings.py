@@ -10,7 +10,7 @@ from orchestrator.ingest.classes import some
 from orchestrator.spreadsheet import write_csv
 from orchestrator.terminal import Terminal
 from trainables.files import Stored
-from trainables.shards import FORMAT, SplitName
+from trainables.shards import FORMAT, PREPARE_AGAIN, SplitName
 from trainables.storage import Location
 
 FINDINGS_FILE = "findings.json"
@@ -21,7 +21,7 @@ NOISY_VALIDATION = (
 HEADINGS = {
     "unreadable": "Skipped as unreadable",
     "unlabelled": "Skipped as unlabelled",
-    "duplicate": "Removed from train as copies of validation or test images",
+    "duplicate": "Removed as copies of validation or test images",
 }
 
 
@@ -34,6 +34,8 @@ class Skipped(NamedTuple):
 
 
 class Findings(Stored):
+    remedy = PREPARE_AGAIN
+
     format: int = FORMAT
     classes: tuple[str, ...]
     class_counts: dict[SplitName, list[int]] = Field(description="Usable images, in the classes' order.")
@@ -45,6 +47,15 @@ class Findings(Stored):
     @property
     def counts(self) -> dict[SplitName, int]:
         return {split: sum(counts) for split, counts in self.class_counts.items()}
+
+    @property
+    def left_val(self) -> list[str]:
+        """The ids of the val pictures that were removed because they are also in test."""
+        return [item.id for item in self.skipped if (item.split, item.kind) == ("val", "duplicate")]
+
+    @property
+    def has_removable_val_copies(self) -> bool:
+        return 0 < self.val_also_in_test < self.counts["val"]
 
     def warnings(self) -> list[str]:
         warnings = []

@@ -2,11 +2,13 @@
 
 An entry's name is a digest of the listing (ids, labels and sizes) and then one of the files' bytes. With
 a new listing each file is read once, to decode it. With a known one each is read once, to compare it.
-A third digest follows if the entry also holds the unlabelled images.
+A third digest follows if the entry also holds the unlabelled images. The second is another one if pictures
+have left val for being in test, since runs that began while those stayed still need the entry with them.
 """
 
 import hashlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ from orchestrator.ingest.room import check_room
 from orchestrator.ingest.scan import Scan, content_digests, given_size
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
-from trainables.cache import drafting
+from trainables.cache import drafting, is_whole
 from trainables.shards import (
     FORMAT,
     MANIFEST_FILE,
@@ -35,6 +37,29 @@ PIXELS_TO_MEASURE = 2**19
 INDEX_BYTES_AN_IMAGE = 64
 
 
+class EntryNames:
+    def __init__(self, dataset: Dataset, size: int) -> None:
+        self.listings = {
+            split: _listing_digest(source)
+            for split, source in sorted(dataset.sources.items())
+            if split != "unlabelled"
+        }
+        self.key = _digest(
+            FORMAT, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size
+        )
+
+    def of(self, digests: Mapping[SplitName, str], is_val_reduced: bool = False) -> str:
+        labelled = sorted(item for item in digests.items() if item[0] != "unlabelled")
+        name = self.key + _digest(labelled, *["val is reduced"] * is_val_reduced)
+        return f"{name}-{_digest(digests['unlabelled'])}" if "unlabelled" in digests else name
+
+
+def name_with_val_copies(dataset: Dataset, size: int, data: Data, terminal: Terminal) -> str:
+    """Of the entry that `prepare` gives if it `keeps_val_copies`. It reads every file, and decodes none."""
+    with start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers:
+        return EntryNames(dataset, size).of(content_digests(dataset, helpers, terminal))
+
+
 def prepare(
     dataset: Dataset,
     size: int,
@@ -42,39 +67,39 @@ def prepare(
     cache: Path,
     terminal: Terminal,
     before_decoding: Callable[[], None] = lambda: None,
+    keeps_val_copies: bool = False,
 ) -> PreparedData:
     """Decode the images, unless the cache already holds the same ones at the same size."""
-    listings = {
-        split: _listing_digest(source)
-        for split, source in sorted(dataset.sources.items())
-        if split != "unlabelled"
-    }
-    key = _digest(FORMAT, listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size)
+    names = EntryNames(dataset, size)
 
-    def entry(digests: Mapping[SplitName, str]) -> Path:
-        labelled = _digest(sorted(item for item in digests.items() if item[0] != "unlabelled"))
-        return cache / (
-            f"{key}{labelled}" + (f"-{_digest(digests['unlabelled'])}" if "unlabelled" in digests else "")
+    def serves(folder: Path) -> bool:
+        read_findings = partial(Findings.read, folder / FINDINGS_FILE)
+        return is_whole(folder, terminal.warn, read_findings) and (
+            keeps_val_copies or not read_findings().has_removable_val_copies
         )
 
     with (
-        drafting(cache, key) as draft,
+        drafting(cache, names.key) as draft,
         start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers,
     ):
-        folder = entry(content_digests(dataset, helpers, terminal)) if any(cache.glob(f"{key}*")) else None
-        if folder is None or not folder.exists():
+        folder = None
+        if any(cache.glob(f"{names.key}*")):
+            digests = content_digests(dataset, helpers, terminal)
+            entries = cache / names.of(digests), cache / names.of(digests, not keeps_val_copies)
+            folder = next(filter(serves, entries), None)
+        if folder is None:
             terminal.say(estimate_room(dataset.images, size, cache))
             before_decoding()
-            scan = Scan(dataset, data.max_skipped_share, helpers, terminal)
+            scan = Scan(dataset, data.max_skipped_share, helpers, terminal, keeps_val_copies)
             findings = scan.run(size, lambda split, squares: write_shards(draft / split, squares))
             for split in dataset.sources:
                 write_index(draft / split, scan.index(split, findings.classes))
-            folder = entry(scan.digests)
+            folder = cache / names.of(scan.digests, bool(findings.left_val))
             mean, std = _channel_statistics(Split(draft / "train"))
             findings.save(draft / FINDINGS_FILE)
             Manifest(
                 fingerprint=folder.name.partition("-")[0],
-                val_fingerprint=_digest(listings["val"], scan.digests["val"]),
+                val_fingerprint=_digest(names.listings["val"], scan.digests["val"], *findings.left_val),
                 classes=findings.classes,
                 counts=findings.counts,
                 unlabelled=findings.unlabelled,

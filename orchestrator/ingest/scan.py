@@ -1,6 +1,7 @@
 """The one pass over every image: decode it, find what cannot be used, and hand the rest on."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -49,7 +50,16 @@ def given_size(dataset: Dataset, given: SplitName) -> int:
 
 
 class Scan:
-    def __init__(self, dataset: Dataset, max_skipped_share: float, helpers: Helpers, terminal: Terminal):
+    def __init__(
+        self,
+        dataset: Dataset,
+        max_skipped_share: float,
+        helpers: Helpers,
+        terminal: Terminal,
+        keeps_val_copies: bool = False,
+    ):
+        """A val picture that is also in test leaves val, unless it `keeps_val_copies` or all of val would."""
+        self._keeps_val_copies = keeps_val_copies
         self.digests: dict[SplitName, str] = {}
         self._dataset, self._max_skipped_share = dataset, max_skipped_share
         self._helpers, self._terminal = helpers, terminal
@@ -65,6 +75,14 @@ class Scan:
         for split in ORDER:
             if split in self._dataset.sources:
                 keep(split, self._usable_images(split, size))
+            if (
+                split == "val"
+                and self._dataset.trusted_val
+                and self._duplicates
+                and not self._usable[split].any()
+            ):
+                self._keeps_val_copies, self._duplicates, self._unreadable[split] = True, [], []
+                keep(split, self._usable_images(split, size))
 
         splits: list[SplitName] = [s for s in reversed(ORDER) if s in self._usable and s != "unlabelled"]
         counts = {split: label_counts(self._labels(split)) for split in splits}
@@ -72,9 +90,13 @@ class Scan:
         try:
             classes = join_classes(counts, self._dataset.classes)
         except InputError as error:
+            copies = Counter(item.split for item in self._duplicates)
+            of_val = f" {copies['val']:,} val images that are also in test are left out too." * bool(
+                copies["val"]
+            )
             raise InputError(
                 f"{error} This is after leaving out {len(skipped) - len(self._duplicates):,} unreadable "
-                f"images, and {len(self._duplicates):,} train images that are also in val or test."
+                f"images, and {copies['train']:,} train images that are also in val or test.{of_val}"
             ) from None
         return Findings(
             classes=classes,
@@ -133,7 +155,7 @@ class Scan:
             self._unreadable[given].append(Skipped(given, self._id(split, row), "unreadable", str(outcome)))
             return False
         twin = self._scored.get(outcome)
-        if twin and twin[0] != split and given == "train":
+        if twin and twin[0] != split and (given == "train" or not self._keeps_val_copies):
             reason = f"it is a duplicate of {self._id(*twin)} in {twin[0]}"
             self._duplicates.append(Skipped(given, self._id(split, row), "duplicate", reason))
             return False

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from orchestrator.errors import InputError
@@ -20,6 +21,8 @@ Content = bytes | Place
 """An image file's bytes, or where to read them."""
 
 NO_LABEL = ("", "-1", "-1.0")
+# Of a path or a label. No file system takes a longer path.
+LONGEST_NAME = 32_767
 
 
 class NoLabelsError(InputError):
@@ -64,7 +67,14 @@ class Source:
         names = pa.array(map(class_name, labels), pa.string(), size=len(ids))
         declared = tuple(class_name(name) or name for name in declared_classes)
         cells = pa.array(splits, pa.string()) if any(splits) else None
-        return cls(str(origin), pa.array(ids, pa.string()), names, contents, declared, cells)
+        paths = pa.array(ids, pa.string())
+        for what, column in ("path", paths), ("label", names):
+            if (row := pc.index(pc.greater(pc.utf8_length(column), LONGEST_NAME), True).as_py()) >= 0:
+                raise InputError(
+                    f"The {what} of image {row + 1:,} in {origin} is longer than the limit of {LONGEST_NAME:,} "
+                    "characters. Is that the right column?"
+                )
+        return cls(str(origin), paths, names, contents, declared, cells)
 
     def __len__(self) -> int:
         return len(self.ids)

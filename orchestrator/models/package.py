@@ -69,6 +69,6 @@ def _read(folder: Path, uri: str) -> Package:
     try:
         files = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]["python_function"]["artifacts"]
         settings, ensemble = (folder / files[name]["path"] for name in ("settings", "ensemble"))
-    except (yaml.YAMLError, KeyError, TypeError):
+    except (yaml.YAMLError, KeyError, TypeError, RecursionError):
         raise InputError(f"{uri} is not a model that coteach made, or is damaged.") from None
     return Package(uri, Settings.read(settings), ensemble.read_bytes())

@@ -32,6 +32,7 @@ from trainables.storage import Location
 IMAGES_TO_TRY, IMAGES_A_CALL, IMAGES_A_TASK = 8, 64, 512
 # There each task is a new process, which loads the model again.
 IMAGES_A_GPU_TASK = 4096
+BYTES_A_TASK = 256 << 20
 
 
 class OutsideModel:
@@ -49,9 +50,8 @@ class OutsideModel:
 
     def try_out(self) -> None:
         """On a few images, before the run begins."""
-        images = list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
         with self._refusing(), tempfile.TemporaryDirectory() as scratch:
-            names = _predict(unpack(self._archive, scratch), images)
+            names = _predict(unpack(self._archive, scratch), self._first_images)
         class_numbers(names, self._classes, self._uri)
 
     def predict(self, run: Run) -> NDArray[np.int64]:
@@ -61,6 +61,7 @@ class OutsideModel:
         )
         write_atomically(archive, self._archive)
         share = IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_A_TASK
+        share = min(share, 1 + BYTES_A_TASK // max(map(len, self._first_images), default=1))
         rows_M, starts = self._rows_M, range(0, len(self._images), share)
         contents: Iterator[bytes] = map(read_content, self._images.contents())
         jobs = (partial(_on_worker, archive, list(islice(contents, share))) for _ in starts)
@@ -75,6 +76,10 @@ class OutsideModel:
                 advance(len(names))
         archive.unlink()
         return labels_N
+
+    @cached_property
+    def _first_images(self) -> list[bytes]:
+        return list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

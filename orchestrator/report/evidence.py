@@ -62,6 +62,10 @@ class Curve(BaseModel):
 
 
 class Evidence(Stored):
+    remedy = (
+        "Delete it for a report without pictures, or delete summary.json too and repeat the run's command."
+    )
+
     format: int = FORMAT
     agreement: dict[Scored, Agreement]
     given: list[int] = Field(description="Audited images, by given label.")

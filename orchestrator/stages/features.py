@@ -9,10 +9,10 @@ from orchestrator.ingest.room import check_room
 from orchestrator.run import Run
 from orchestrator.stages.distribute import distribute
 from orchestrator.tasks import explaining_failure, on_workers
-from trainables.cache import drafting, is_complete
+from trainables.cache import drafting, is_complete, is_whole
 from trainables.jobs import encode_rows
 from trainables.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
-from trainables.storage import Location
+from trainables.storage import Location, S3Path
 
 # A task makes one shard. It must repay building the backbone, and each shard holds a file descriptor.
 FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_000, 200
@@ -21,14 +21,14 @@ FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_00
 def compute_features(run: Run) -> None:
     """Make sure that `run.inputs` exists. Without a frozen backbone, that is the prepared data itself."""
     folder, features = run.features_folder, run.architecture.frozen_features
-    if not features or not run.weights or is_complete(run.inputs):
+    if not features or not run.weights or (isinstance(run.inputs, S3Path) and is_complete(run.inputs)):
         return
-    with drafting(folder.parent, folder.name) as draft, run.step("features"):
-        if not folder.exists():  # Another run may have made it in the meantime.
+    with drafting(folder.parent, folder.name) as draft:
+        if not is_whole(folder, run.terminal.warn):
             images = sum(run.data.manifest.all_counts.values())
             check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
             run.terminal.say(f"Features: {images:,} images through {run.network.name}, once", style="bold")
-            with explaining_failure(run, "computing features"):
+            with run.step("features"), explaining_failure(run, "computing features"):
                 _fill(run, run.weights, draft)
             draft.rename(folder)
         distribute(run, folder, run.inputs)

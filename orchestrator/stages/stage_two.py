@@ -18,7 +18,7 @@ def sweep_stage_two(
 ) -> list[TrialRecord]:
     """Search the pair, the forget rate and the learning rate. All trials of a run share an architecture."""
     stage = run.config.stage_two
-    best = list(stage_one[: stage.pair_from_top])
+    best = [record for record in stage_one if record.checkpoint][: stage.pair_from_top]
     if len(best) < 2 and not baseline:
         run.terminal.warn("Stage two is left out: it needs two usable trials to pair, and there is one.")
         return []
@@ -26,6 +26,12 @@ def sweep_stage_two(
         run.terminal.warn("Stage one has only one usable trial, so stage two pairs it with the baseline.")
         best.append(baseline[0])
     pairs = {f"{first.id}+{second.id}": (first, second) for first, second in combinations(best, 2)}
+    # A parent that was damaged and trained again may rank otherwise now. Its pairs stay.
+    by_id = {record.id: record for record in [*stage_one, *baseline]}
+    for record in run.ledger.trials("stage_two"):
+        if record.parents and record.parents.keys() <= by_id.keys():
+            first, second = (by_id[id] for id in record.parents)
+            pairs.setdefault(record.params["pair"], (first, second))
 
     def method(params: Params) -> CoTeaching:
         checkpoints = [run.checkpoint(parent) for parent in pairs[params["pair"]]]

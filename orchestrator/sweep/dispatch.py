@@ -16,6 +16,7 @@ from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
 from orchestrator.budget import epochs_that_fit
 from orchestrator.errors import RunError, storage_advice
+from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.ledger import TrialRecord, ranked
 from orchestrator.sweep.recorder import Recorder
 from orchestrator.waiting import Watch
@@ -114,6 +115,7 @@ class Dispatcher:
             self._fail(record, error)
         else:
             self.recorder.run.terminal.say(f"  {record.id}  lost a worker, and repeats epoch {done + 1}")
+            restart_if_damaged(self.recorder.run, record)
             self._unfinished.append(record)
 
     def _fail(self, record: TrialRecord, error: str) -> None:

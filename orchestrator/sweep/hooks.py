@@ -42,7 +42,9 @@ class Searcher(_Unsaved, search.Searcher):
         self._study = optuna.create_study(study_name=plan.step, direction="maximize")
         self._untold: dict[int, optuna.Trial] = {}
         for record in self._recorder.records:
-            self._draw(record.number, record.params)
+            params = self._draw(record.number, record.params)
+            if not record.params:
+                self._recorder.assign(record, params)
 
     def suggest(self, trial_id: str) -> Any:
         records = self._recorder.records

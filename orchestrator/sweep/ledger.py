@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from trainables.files import Stored
+from trainables.files import RUN_AGAIN, Stored
 from trainables.specs import EpochResult
 from trainables.storage import Location, files_in
 
@@ -22,11 +22,15 @@ class Start(BaseModel):
 
 
 class TrialRecord(Stored):
+    remedy = RUN_AGAIN
+
     format: int = FORMAT
     id: str
     step: str
     number: int = Field(description="The order in which the step's trials were suggested, from 0.")
-    params: dict[str, Any] = Field(description="As Optuna suggested them.")
+    params: dict[str, Any] = Field(
+        description="As Optuna suggested them. Empty while a lost record waits for new ones."
+    )
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
     tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
@@ -49,6 +53,10 @@ class TrialRecord(Stored):
     @property
     def members(self) -> int:
         return len(self.best.kept_features)
+
+
+def trial_id(step: str, number: int) -> str:
+    return f"{step}-{number:03d}"
 
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from orchestrator.run import Run
-from orchestrator.sweep.ledger import Start, TrialRecord, TrialState, ranked
+from orchestrator.sweep.damage import needed_files
+from orchestrator.sweep.ledger import Start, TrialRecord, TrialState, ranked, trial_id
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
 from search_spaces.stages import Params
@@ -39,7 +40,8 @@ class Recorder:
             self._advance(len(record.epochs) if record.state == "running" else self.plan.epochs)
             if record.state == "running" and not self.has_epochs_left(record):
                 self.end(record)
-            self._mlflow.mirror(record)
+            if record.params:
+                self._mlflow.mirror(record)
         if self.plan.step not in self.run.folder.state.finished_steps:
             self._drop_outranked()
             for record in self.records:
@@ -60,20 +62,18 @@ class Recorder:
 
     def begin(self, params: Params) -> TrialRecord:
         step, number = self.plan.step, len(self.records)
-        record = TrialRecord(
-            id=f"{step}-{number:03d}",
-            step=step,
-            number=number,
-            params=params,
-            seed=self.seed(number),
-            planned_epochs=self.plan.epochs,
-            tolerance=self._standard_error() if self.plan.prefers_late_epochs else 0,
-            parents={parent.id: parent.checkpoint for parent in self.plan.parents(params)},
-        )
+        record = TrialRecord(id=trial_id(step, number), step=step, number=number, params={}, seed=0)
         self.records.append(record)
+        self.assign(record, params)
+        return record
+
+    def assign(self, record: TrialRecord, params: Params) -> None:
+        """Give a new trial, or one whose record was lost, its parameters and all that follows from them."""
+        record.params, record.seed, record.planned_epochs = params, self.seed(record.number), self.plan.epochs
+        record.tolerance = self._standard_error() if self.plan.prefers_late_epochs else 0
+        record.parents = {parent.id: str(parent.checkpoint) for parent in self.plan.parents(params)}
         self._save(record)
         self._mlflow.mirror(record)
-        return record
 
     def _standard_error(self) -> float:
         """Of the difference between two epochs that disagree on a twentieth of the validation images."""
@@ -113,7 +113,7 @@ class Recorder:
         self._save(record)
 
     def add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
-        before = self._needed(record)
+        before = needed_files(self.run, record)
         record.epochs.append(result)
         folder = f"{self.run.folder.trials.name}/{record.id}"
         record.checkpoint = f"{folder}/{checkpoint_file(self._folder(record), record.best.epoch).name}"
@@ -121,7 +121,7 @@ class Recorder:
             f"{folder}/{val_probabilities_file(self._folder(record), record.best.epoch).name}"
         )
         self._save(record)
-        for file in before - self._needed(record):
+        for file in before - needed_files(self.run, record):
             file.unlink(missing_ok=True)
         self._mlflow.mirror(record)
         self._advance(1)
@@ -142,24 +142,13 @@ class Recorder:
         self.run.terminal.say(describe(record, self.plan.epochs))
 
     def _drop_outranked(self) -> None:
-        for record in ranked(self.records)[self.plan.keep :]:
-            if record.checkpoint:
-                record.checkpoint = record.val_probabilities = None
-                self._save(record)
-                self._tidy(record)
-
-    def _needed(self, record: TrialRecord) -> set[Location]:
-        """The files of the best epoch, and the checkpoint from which a running trial would continue."""
-        named = {
-            self.run.folder.path / name for name in (record.checkpoint, record.val_probabilities) if name
-        }
-        if record.state == "running" and record.epochs:
-            folder, last = self._folder(record), len(record.epochs)
-            named |= {checkpoint_file(folder, last), val_probabilities_file(folder, last)}
-        return named
+        for record in ranked(record for record in self.records if record.checkpoint)[self.plan.keep :]:
+            record.checkpoint = record.val_probabilities = None
+            self._save(record)
+            self._tidy(record)
 
     def _tidy(self, record: TrialRecord) -> None:
-        if needed := self._needed(record):
+        if needed := needed_files(self.run, record):
             for file in set(files_in(self._folder(record))) - needed:
                 file.unlink(missing_ok=True)
         else:

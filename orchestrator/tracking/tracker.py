@@ -98,6 +98,15 @@ class Tracker:
         self.statuses[name] = status
         self.outbox.post(lambda: self._end(name, status))
 
+    def forget(self, name: str) -> None:
+        """Delete a child, so that the next of this name begins with no params or curves."""
+        if self.statuses.pop(name, None):
+            self.outbox.post(lambda: self._forget(name))
+
+    def _forget(self, name: str) -> None:
+        self.client.delete_run(self.run_ids[name])
+        del self.run_ids[name]
+
     def _open_tree(self, folder: RunFolder, params: Mapping[str, Any]) -> None:
         parent = next(self._search({FOLDER_TAG: folder.state.id}), None) or self.client.create_run(
             self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.state.id}

@@ -66,7 +66,7 @@ def current_timm_name(name: str) -> str:
     import timm
 
     architecture, dot, tag = name.removeprefix("timm/").partition(".")
-    current = timm.models.get_deprecated_models().get(architecture, architecture)
+    current = timm.models.get_deprecated_models().get(architecture) or architecture
     return current if "." in current else f"{current}{dot}{tag}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.readers.manifests import read_text
+from orchestrator.ingest.readers.text import read_lines
 from orchestrator.ingest.source import Content, Source
 from orchestrator.places import Place
 from trainables.shards import SplitName
@@ -39,4 +39,4 @@ def read_clothing1m(root: Place, split: SplitName) -> Source:
 def _lines(file: Place) -> list[str]:
     if not file.exists():
         raise InputError(f"{file.parent} looks like Clothing1M, but has no {file.name}.")
-    return [line.strip() for line in read_text(file).splitlines() if line.strip()]
+    return [line.strip() for line in read_lines(file) if line.strip()]

@@ -33,11 +33,17 @@ def open_split(place: Place, options: TableOptions) -> Source:
         suffixes = ", ".join(MANIFESTS + parquet.SUFFIXES)
         raise InputError(f"{place} is neither a folder nor a table ({suffixes}). Unpack an archive first.")
 
-    return _open_folder(place, options)
+    links: list[str] = []
+    source = _open_folder(place, list(place.files(links.append)), options)
+    if not links:
+        return source
+    return source.warning(
+        f"These links in {place} are not followed, as they lead to a folder above them "
+        f"or to one that is read anyway: {some(sorted(links))}."
+    )
 
 
-def _open_folder(place: Place, options: TableOptions) -> Source:
-    files = list(place.files())
+def _open_folder(place: Place, files: list[str], options: TableOptions) -> Source:
     images = image_files(files)
     has_classes = len(top_folders(images)) > 1
     tables = sorted(file for file in files if "/" not in file and _is_table(file))

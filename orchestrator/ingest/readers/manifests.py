@@ -1,8 +1,6 @@
 """Manifests: CSV, TSV and JSON Lines files that list image paths and labels."""
 
 import csv
-import io
-import json
 import posixpath
 import re
 import sys
@@ -11,34 +9,31 @@ from itertools import islice, product
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.readers.columns import Columns, TableOptions, label_text
+from orchestrator.ingest.readers.text import MOST_CHARACTERS_A_ROW, TOO_LONG, parse_json, read_lines
 from orchestrator.ingest.source import Content, Source
 from orchestrator.places import Place
 from orchestrator.spreadsheet import unescape_cell
 
 DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 DELIMITERS = ",;\t|"
-LINES_BEFORE_HEADER = 20
+LINES_BEFORE_HEADER, LONGEST_HEADER = 20, 1 << 17
 
 ROWS_TO_PROBE = 5
 
 Row = tuple[str, str | None, str]
 """A path, a label and a split."""
 
-csv.field_size_limit(2**31 - 1)  # A column that is not read may hold a mask or a long text.
+csv.field_size_limit(2**31 - 1)  # `MOST_CHARACTERS_A_ROW` is the limit.
 
 
 def read_text(file: Place) -> str:
-    try:
-        return file.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{file} is not UTF-8 text (see line {line}). Save it as UTF-8.") from None
+    return "".join(read_lines(file))
 
 
 def read_manifest(file: Place, options: TableOptions) -> Source:
     read_table = _json_table if file.name.lower().endswith(JSON_LINES) else _delimited_table
     paths, labels, splits = [], [], []
-    columns, rows = read_table(_table_text(file), file, options)
+    columns, rows = read_table(file, options)
     for path, label, split in rows:
         paths.append(path)
         labels.append(label)
@@ -57,17 +52,10 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
 
 def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict[str, str]]]:
     """Every cell of a delimited table, by its column."""
-    text = _table_text(file)
-    above, delimiter, header = _find_header(text, file, options)
+    above, delimiter, header = _find_header(file, options)
     columns = options.find(header, file)
-    rows = _delimited_rows(text, file, above, delimiter, header, columns)
+    rows = _delimited_rows(file, above, delimiter, header, columns)
     return columns, [dict(zip(header, map(unescape_cell, cells), strict=False)) for cells in rows]
-
-
-def _table_text(file: Place) -> str:
-    if "\0" in (text := read_text(file)):
-        raise InputError(f"{file} holds NUL bytes, so it is UTF-16 or damaged. Save it as UTF-8.")
-    return text
 
 
 def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[Place, str]:
@@ -83,27 +71,33 @@ def _locate(paths: Sequence[str], file: Place, options: TableOptions) -> tuple[P
     return home, ""
 
 
-def _delimited_table(text: str, file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
-    above, delimiter, header = _find_header(text, file, options)
+def _delimited_table(file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
+    above, delimiter, header = _find_header(file, options)
     columns = options.find(header, file)
     image, label, split = (header.index(name) if name else None for name in columns[:3])
 
     def cell(cells: list[str], column: int | None) -> str:
         return "" if column is None else unescape_cell(cells[column])
 
-    rows = _delimited_rows(text, file, above, delimiter, header, columns)
+    rows = _delimited_rows(file, above, delimiter, header, columns)
     return columns, ((cell(cells, image), cell(cells, label), cell(cells, split)) for cells in rows)
 
 
 def _delimited_rows(
-    text: str, file: Place, above: int, delimiter: str, header: list[str], columns: Columns
+    file: Place, above: int, delimiter: str, header: list[str], columns: Columns
 ) -> Iterator[list[str]]:
     image, label = header.index(columns.image), header.index(columns.label or columns.image)
     # The strict reader finds a quote left open, which would swallow rows. It must not trip on `"a" ,`.
-    lines = io.StringIO(re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text), newline=None)
-    reader = csv.reader(
-        islice(lines, above + 1, None), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    space_after_quote, characters = re.compile(rf'" +(?=[{delimiter}\n]|$)'), 0
+
+    def lines() -> Iterator[str]:
+        nonlocal characters
+        for text in islice(read_lines(file), above + 1, None):
+            if (characters := characters + len(text)) > MOST_CHARACTERS_A_ROW:
+                raise csv.Error(f"it is {TOO_LONG}. Is a quote left open?")
+            yield space_after_quote.sub('"', text)
+
+    reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
     width, line = max(number for number, name in enumerate(header, 1) if name), above + 2
     try:
         for row in reader:
@@ -118,7 +112,7 @@ def _delimited_rows(
             is_header = cells[1:] == header[1:] if width > 1 else cells[0].strip('\ufeff"') == header[0]
             if (cells[image] or cells[label]) and not is_header:
                 yield cells
-            line = above + 2 + reader.line_num
+            line, characters = above + 2 + reader.line_num, 0
     except csv.Error as error:
         raise InputError(f"Cannot read the row on line {line} of {file}: {error}") from None
 
@@ -130,13 +124,13 @@ def _swallows_a_row(cells: Sequence[str], delimiter: str, image: int) -> bool:
     return any(len(line) > max(image, 1) and line[image].strip().endswith(suffix) for line in lines)
 
 
-def _find_header(text: str, file: Place, options: TableOptions) -> tuple[int, str, list[str]]:
+def _find_header(file: Place, options: TableOptions) -> tuple[int, str, list[str]]:
     """The lines above the header, the delimiter, and the header: the first row that names both columns."""
     readings = [
         (number, delimiter, [cell.strip() for cell in cells])
-        for number, line in enumerate(islice(io.StringIO(text[: 1 << 17], newline=None), LINES_BEFORE_HEADER))
+        for number, line in enumerate(islice(read_lines(file), LINES_BEFORE_HEADER))
         for delimiter in DELIMITERS
-        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        for cells in csv.reader([line[:LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
     ]
     if not any(any(cells) for _, _, cells in readings):
         raise InputError(f"{file} is empty.")
@@ -149,15 +143,15 @@ def _find_header(text: str, file: Place, options: TableOptions) -> tuple[int, st
     return max(readings, key=likeness)
 
 
-def _json_table(text: str, file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
+def _json_table(file: Place, options: TableOptions) -> tuple[Columns, Iterator[Row]]:
     def records() -> Iterator[tuple[int, dict[str, object]]]:
-        for line, content in enumerate(io.StringIO(text, newline=None), 1):
+        for line, content in enumerate(read_lines(file), 1):
             if not content.strip():
                 continue
             try:
-                record = json.loads(content)
+                record = parse_json(content)
             except ValueError as error:
-                raise InputError(f"Line {line} of {file} is not JSON: {error}") from None
+                raise InputError(f"Line {line} of {file} is not JSON that can be read: {error}") from None
             if not isinstance(record, dict):
                 raise InputError(f"Line {line} of {file} is not a JSON object.")
             yield line, record

@@ -3,7 +3,6 @@
 Only the image, label and split columns are read, so a column of true labels cannot leak into training.
 """
 
-import json
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,11 +15,14 @@ import pyarrow.parquet as pq
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.readers.columns import TableOptions, label_text
+from orchestrator.ingest.readers.text import parse_json
 from orchestrator.ingest.source import Content, Source
 from orchestrator.places import Place
 
 SUFFIXES = (".parquet", ".pq")
-ROWS_A_BATCH = 256
+ROWS_A_BATCH, BYTES_A_BATCH = 256, 8 << 20
+# A row group's size gives only the mean of its images, and counts a repeated one once.
+IMAGES_A_BATCH = 16
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -62,9 +64,19 @@ class _Shard:
     warnings: tuple[str, ...]
 
     def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
+        columns = [".".join(field) for field in fields if field]
+        most_rows = IMAGES_A_BATCH if self.encoded and self.encoded in fields else ROWS_A_BATCH
         with _opened(self.file) as table:
-            for batch in table.iter_batches(ROWS_A_BATCH, columns=[".".join(f) for f in fields if f]):
-                yield from zip(*(_values(batch, field) for field in fields), strict=True)
+            for number in range(table.num_row_groups):
+                rows = min(most_rows, _rows_that_fit(table.metadata.row_group(number), columns))
+                for batch in table.iter_batches(rows, [number], columns, use_threads=False):
+                    yield from zip(*(_values(batch, field) for field in fields), strict=True)
+
+
+def _rows_that_fit(group: pq.RowGroupMetaData, columns: Sequence[str]) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in columns)
+    return max(1, BYTES_A_BATCH * group.num_rows // max(1, size))
 
 
 def _values(batch: pa.RecordBatch, field: Field) -> list[Any]:
@@ -110,7 +122,7 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
 def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:
     try:
         names = list(
-            map(str, json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
+            map(str, parse_json(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
         )
     except (KeyError, TypeError, ValueError):  # There is no metadata, or this is no ClassLabel.
         return ()

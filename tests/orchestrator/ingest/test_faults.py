@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from functools import partial
+from itertools import permutations
 
 import pandas as pd
 import pytest
@@ -22,7 +23,8 @@ def run_check(tmp_path):
 
     def run(*names, files=(), options=()):
         write_files(tmp_path, {name: picture(seed=n) for n, name in enumerate(names)} | dict(files))
-        return CliRunner().invoke(app, ["check", "--train", str(tmp_path), *options])
+        train = [] if "--train" in options else ["--train", str(tmp_path)]
+        return CliRunner().invoke(app, ["check", *train, *options])
 
     return run
 
@@ -107,12 +109,37 @@ def test_copies_of_trusted_images_leave_train_under_any_name_or_format(check):
     files |= {"train/b/copy.png": first, "train/a/resaved.bmp": encode(decode(second, 12), "BMP")}
     files |= {"train/a/twin-1.png": picture(seed=53), "train/b/twin-2.png": picture(seed=53)}
     report = check(*TWO_CLASSES, files=files)
-    assert report["counts"] == {"train": 4, "val": 4, "test": 2}
+    assert report["counts"] == {"train": 4, "val": 3, "test": 2}
     assert left_out(report) == {
         "b/copy.png": "it is a duplicate of a/v.png in val",
         "a/resaved.bmp": "it is a duplicate of b/t.png in test",
+        "b/both.png": "it is a duplicate of b/both.png in test",
     }
-    assert "1 of the val images are also in test" in report["warnings"][1]
+    assert "2 train" in report["warnings"][0] and "1 val" in report["warnings"][0]
+
+
+def test_a_val_split_that_is_all_in_test_stays_with_a_warning(check, tmp_path):
+    report = check(*TWO_CLASSES, options=["--test", str(tmp_path / "val")])
+    assert (report["counts"], report["skipped"]) == ({"train": 2, "val": 2, "test": 2}, [])
+    assert "2 of the val images are also in test" in report["warnings"][0]
+
+
+def test_a_link_to_a_folder_above_the_split_is_not_followed(check, tmp_path):
+    (write_files(tmp_path, {"train/a/0.png": picture(seed=9)}) / "train/a/root").symlink_to("../..")
+    report = check(*TWO_CLASSES, "test/a/1.png", "elsewhere/1.png")
+    assert (report["counts"], report["skipped"]) == ({"train": 3, "val": 2, "test": 1}, [])
+    assert "are not followed" in report["warnings"][0] and "'a/root'" in report["warnings"][0]
+
+
+def test_folders_that_link_to_each_other_are_each_read_once_as_their_own_class(check, tmp_path):
+    names = [f"train/{number}/1.png" for number in range(10)]
+    for source, target in permutations(range(10), 2):
+        (tmp_path / f"train/{source}").mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"train/{source}/to-{target}").symlink_to(f"../{target}")
+    (tmp_path / "train/0/itself.png").symlink_to("itself.png")
+    report = check(*names, "val/0/1.png", options=["--set", "data.max_skipped_share=0.1"])
+    assert report["class_counts"]["train"] == dict.fromkeys("0123456789", 1)
+    assert "cannot be opened" in left_out(report)["0/itself.png"]
 
 
 def test_a_class_with_no_readable_image_is_no_class(check):

@@ -7,7 +7,9 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from benchmarks.integrity import results_of
 from cluster.sizing import TrialSize
@@ -19,6 +21,7 @@ from orchestrator.errors import RunError
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.run import Run
 from orchestrator.run_folder import RunFolder
+from orchestrator.sweep.damage import mend_run
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Scheduler, Searcher
 from orchestrator.sweep.ledger import Ledger
@@ -29,9 +32,16 @@ from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
 from tests.support import member_spec
-from trainables.files import write_atomically
+from trainables.files import write_array, write_atomically
 from trainables.ray_adapter import FAILED, STARTED, STORAGE_FAULT
-from trainables.specs import EpochResult, Schedule, Supervised, TrialSpec, checkpoint_file
+from trainables.specs import (
+    EpochResult,
+    Schedule,
+    Supervised,
+    TrialSpec,
+    checkpoint_file,
+    val_probabilities_file,
+)
 
 TRIALS, EPOCHS = 8, 4
 CONFIG = load_config()
@@ -84,6 +94,7 @@ def driver(connection, prepared):
         tracker.outbox.insist(lambda: tracker._open_tree(folder, {}))
         tracker.start(plan.step, PARENT)
         try:
+            mend_run(run)
             recorder = Recorder(run, plan)
             recorder.catch_up()
             yield Dispatcher(recorder, TrialSize("actor", {"CPU": 1}, 1), lambda: time.monotonic() + seconds)
@@ -107,7 +118,8 @@ def play(dispatcher, loses_worker=lambda spec, epoch: False, seconds_an_epoch=0.
                 spec.limit_file.exists() and epoch > int(spec.limit_file.read_bytes())
             ):
                 break
-            write_atomically(checkpoint_file(spec.folder, epoch), b"")
+            write_atomically(checkpoint_file(spec.folder, epoch), safetensors.numpy.save({"x": np.ones(9)}))
+            write_array(val_probabilities_file(spec.folder, epoch), np.ones(9))
             score = min(epoch, 3) / 3 * (1 - abs(spec.learning_rate - 0.15))
             scores = {"val_accuracy": score, "best_val_accuracy": score, "train_loss": 1 - score}
             result = EpochResult(
@@ -223,3 +235,36 @@ def test_a_continued_step_starts_no_trial_that_its_earlier_epochs_show_to_be_too
         play(dispatcher, seconds_an_epoch=100)
     with driver(tmp_path, seconds=150) as dispatcher:
         assert dispatcher.is_done
+
+
+@pytest.mark.parametrize(
+    "pattern", ["trials/stage_one-000/*.safetensors", "trials/stage_one-000/*.npy", "ledger/*-000.json"]
+)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_trial_with_a_damaged_file_starts_again_and_no_other_does(
+    driver, tmp_path, capsys, pattern, is_deleted
+):
+    with driver(tmp_path, trials=2) as dispatcher:
+        _, other = play(dispatcher)
+    before, (file,) = results_of(tmp_path), tmp_path.glob(pattern)
+    file.unlink() if is_deleted else file.write_bytes(file.read_bytes()[:-20])
+    with driver(tmp_path, trials=2) as dispatcher:
+        first, second = play(dispatcher)
+    assert f"{file} is damaged or missing, so stage_one-000 starts again" in capsys.readouterr().out
+    assert (results_of(tmp_path), second) == (before, other)
+    tracker = dispatcher.recorder.run.tracker
+    assert len(tracker.client.get_metric_history(tracker.run_ids[first.id], "val_accuracy")) == EPOCHS
+
+
+def test_a_lost_worker_that_leaves_a_damaged_checkpoint_starts_its_trial_again(driver, tmp_path):
+    epochs = []
+
+    def loses_worker(spec, epoch):
+        epochs.append(epoch)
+        if len(epochs) == 3:
+            checkpoint_file(spec.folder, 2).write_bytes(b"cut")
+        return len(epochs) == 3
+
+    with driver(tmp_path, trials=1) as dispatcher:
+        (record,) = play(dispatcher, loses_worker)
+    assert (epochs, record.state) == ([1, 2, 3, 1, 2, 3, 4], "finished")
