@@ -12,7 +12,8 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,11 +21,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 import typer
+from sklearn.datasets import load_digits
 
 from benchmarks import fashion_mnist
 from benchmarks.plain_loop import PlainLoop
 from benchmarks.training_share import measure_sweep
-from orchestrator.config import load_config
 from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Data
 from orchestrator.ingest.dataset import open_dataset
@@ -49,10 +50,38 @@ BATCH, FORGET_RATE, TURNS = 128, 0.3, 7
 GPU_IMAGES_AN_EPOCH = 50_000
 
 
-def seconds_of(*rivals: Callable[[], object]) -> list[float]:
+@dataclass(frozen=True)
+class Plan:
+    backbone: str
+    side: int
+    compiles: bool
+    tries_variants: bool
+    """Stage one without compiling, and at `large_batch`."""
+    batch: int = BATCH
+    large_batch: int = 512
+    """That of the preset `balanced`."""
+    images: int = fashion_mnist.TRAIN
+    """Of the stand-in data."""
+    turns: int = TURNS
+
+
+CPU_PLAN = Plan("small_cnn", 28, compiles=False, tries_variants=False)
+GPU_PLAN = Plan("preact_resnet18", 32, compiles=True, tries_variants=True)
+
+
+def write_digits(folder: Path, plan: Plan) -> None:
+    """For a host without Fashion-MNIST: scikit-learn's digits, repeated. Speed hardly depends on the content."""
+    digits = load_digits()
+    pixels, val = (digits.images * 15).astype(np.uint8), plan.images // 10 + 10
+    train = val + np.arange(plan.images) % (len(pixels) - val)
+    for split, rows in ("train", train), ("val", np.arange(val)):
+        fashion_mnist.write_folders(folder / split, pixels[rows], np.arange(len(rows)) % 10, plan.side)
+
+
+def seconds_of(*rivals: Callable[[], object], turns: int = TURNS) -> list[float]:
     """Each must wait for its device before it returns."""
     times: list[list[float]] = [[] for _ in rivals]
-    for _ in range(1 + TURNS):
+    for _ in range(1 + turns):
         for rival, seconds in zip(rivals, times, strict=True):
             started = time.perf_counter()
             rival()
@@ -73,13 +102,19 @@ def form_of(*loops: TrainingLoop) -> dict[str, bool]:
 
 
 class Bench:
-    def __init__(self, idx_folder: Path, scratch: Path, device: torch.device) -> None:
+    def __init__(
+        self, idx_folder: Path | None, scratch: Path, device: torch.device, plan: Plan | None = None
+    ) -> None:
         self.scratch, self.device, self.on_gpu = scratch, device, device.type == "cuda"
-        self.folder, side = scratch / "fashion", 32 if self.on_gpu else 28
-        fashion_mnist.main(self.folder, idx_folder, side=side)
+        self.plan = plan or (GPU_PLAN if self.on_gpu else CPU_PLAN)
+        self.folder, side = scratch / "fashion", self.plan.side
+        if idx_folder:
+            fashion_mnist.main(self.folder, idx_folder, side=side)
+        else:
+            write_digits(self.folder, self.plan)
         data, quiet = Data(train=self.folder / "train", val=self.folder / "val"), Terminal(quiet=True)
         self.data = prepare(open_dataset(data, quiet), side, data, scratch / "cache", quiet)
-        self.member = self._member("preact_resnet18" if self.on_gpu else "small_cnn", side)
+        self.member = self._member(self.plan.backbone, side)
 
     def _member(self, backbone: str, side: int) -> MemberSpec:
         manifest = self.data.manifest
@@ -87,13 +122,13 @@ class Bench:
         architecture = Architecture(backbone=backbone, mean=manifest.mean, std=manifest.std, **sizes)
         return MemberSpec(architecture=architecture, compression="nested")
 
-    def loop(self, batch: int = BATCH, streams: bool = False, **changes: Any) -> TrainingLoop:
+    def loop(self, batch: int | None = None, streams: bool = False, **changes: Any) -> TrainingLoop:
         settings = {
             "data": self.data.folder,
             "folder": Path(tempfile.mkdtemp(dir=self.scratch)),
             "method": Supervised(member=self.member),
-            "training": Training(batch_size=batch, min_steps_per_epoch=1),
-            "speed": Speed(compile=self.on_gpu),
+            "training": Training(batch_size=batch or self.plan.batch, min_steps_per_epoch=1),
+            "speed": Speed(compile=self.plan.compiles),
         }
         spec = TrialSpec(seed=0, epochs=1, learning_rate=0.01, **settings | changes)
         loop = TrainingLoop(spec, self.device, streams=streams)
@@ -102,11 +137,11 @@ class Bench:
 
     def beside_plain(self, loop: TrainingLoop, forget_rate: float | None = None) -> dict[str, Any]:
         gc.collect()  # Or a forked loader worker might free an earlier loop's CUDA objects, and abort.
-        plain = PlainLoop(self.folder / "train", self.member, BATCH, self.device, forget_rate)
-        ours, theirs = seconds_of(loop.train_epoch, plain.train_epoch)
+        plain = PlainLoop(self.folder / "train", self.member, self.plan.batch, self.device, forget_rate)
+        ours, theirs = seconds_of(loop.train_epoch, plain.train_epoch, turns=self.plan.turns)
         return {
             "batch": loop.batches.batch_size,
-            "baseline_batch": BATCH,
+            "baseline_batch": self.plan.batch,
             "images_a_second": images_of(loop) / ours,
             "baseline_images_a_second": plain.images / theirs,
             "speedup": images_of(loop) / ours / (plain.images / theirs),
@@ -114,9 +149,9 @@ class Bench:
 
     def stage_one(self) -> dict[str, Any]:
         figures = self.beside_plain(self.loop())
-        if self.on_gpu:
+        if self.plan.tries_variants:
             figures["not_compiled"] = self.beside_plain(self.loop(speed=Speed(compile=False)))
-            figures["balanced_batch"] = self.beside_plain(self.loop(self._balanced_batch()))
+            figures["balanced_batch"] = self.beside_plain(self.loop(self.plan.large_batch))
         return figures
 
     def stage_two(self) -> dict[str, Any]:
@@ -151,19 +186,20 @@ class Bench:
             loop
         )
 
-    def sweep(self, trials: int, trial_seconds: float) -> dict[str, Any]:
-        batch = self._balanced_batch() if self.on_gpu else BATCH
+    def sweep(self, trials: int, trial_seconds: float, options: Sequence[str] = ()) -> dict[str, Any]:
+        """`options` are more for `coteach run`."""
+        batch = self.plan.large_batch if self.on_gpu else self.plan.batch
         steps = (GPU_IMAGES_AN_EPOCH if self.on_gpu else fashion_mnist.TRAIN) // batch
         claim(1, self.on_gpu)
         loop = self.loop(batch, speed=Speed(compile=False))
-        epochs = round(trial_seconds / (seconds_of(loop.train_epoch)[0] / loop.batches.steps * steps))
+        epochs = round(
+            trial_seconds
+            / (seconds_of(loop.train_epoch, turns=self.plan.turns)[0] / loop.batches.steps * steps)
+        )
         settings = {"trials": trials, "epochs": max(1, epochs)}
         settings = {f"stage_one.{key}": value for key, value in settings.items()}
         settings["training.min_steps_per_epoch"] = steps
-        return measure_sweep(self.folder, self.scratch, settings, self.on_gpu)
-
-    def _balanced_batch(self) -> int:
-        return load_config(None, [("preset", "balanced")]).training.batch_size
+        return measure_sweep(self.folder, self.scratch, settings, self.on_gpu, options)
 
 
 def main(

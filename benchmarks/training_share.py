@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ def covered(spans: Iterable[tuple[float, float]]) -> float:
     return total
 
 
-def measure_sweep(data: Path, scratch: Path, settings: dict[str, Any], on_gpu: bool) -> dict[str, Any]:
+def measure_sweep(
+    data: Path, scratch: Path, settings: dict[str, Any], on_gpu: bool, more_options: Sequence[str] = ()
+) -> dict[str, Any]:
     """Stage one of a whole run with the default runner, on one GPU or with a trial on each of two cores."""
     on_cores = {"gpus_per_worker": 0, "cpus_per_worker": 1, "max_concurrent_trials": CORES}
     settings = settings | {f"resources.{k}": v for k, v in ({"max_gpus": 1} if on_gpu else on_cores).items()}
@@ -34,6 +36,7 @@ def measure_sweep(data: Path, scratch: Path, settings: dict[str, Any], on_gpu: b
         "--preset",
         "balanced" if on_gpu else "quick",
         *(f"--set={k}={v}" for k, v in settings.items()),
+        *more_options,
     ]
     subprocess.run([sys.executable, "-m", "orchestrator.pipeline", *options], stdout=sys.stderr, check=True)
 

@@ -1,6 +1,7 @@
 """The accuracy benchmark's data, written as Parquet. Each training table also has `true_label`."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,10 @@ def spare_fashion(source: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return images[rows, :, :, None].repeat(3, 3), np.array(CLASSES)[labels[rows]]
 
 
-def write_cifar_subset(source: Path, folder: Path) -> None:
+def write_cifar_subset(source: Path, folder: Path, counts: Mapping[str, int] = CIFAR_SUBSET) -> None:
     """Few enough images for two cores to compute a pretrained backbone's features. Always the same ones."""
     folder.mkdir(parents=True, exist_ok=True)
-    for split, count in CIFAR_SUBSET.items():
+    for split, count in counts.items():
         table = pq.read_table(source / f"{split}.parquet")
         rows = np.sort(np.random.RandomState(0).permutation(table.num_rows)[-count:])
         pq.write_table(table.take(rows), folder / f"{split}.parquet")

@@ -1,0 +1,159 @@
+"""The parts, in the order in which to run them. A rehearsal does the same on a CPU, with less of everything."""
+
+import csv
+import importlib.util
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from benchmarks.accuracy.datasets import write_cifar_subset
+from benchmarks.gpu.figures import Figure, Figures
+from benchmarks.gpu.photos import measure_photos
+from benchmarks.gpu.setting import REPOSITORY, MissingError, Setting
+from benchmarks.speed import GPU_PLAN, Bench, Plan
+from orchestrator.ingest.readers.demo import demo_sources
+from orchestrator.ingest.source import read_content
+from orchestrator.summary import Summary
+
+GPU_TESTS = (
+    "tests/trainables/test_fast_step.py",
+    "tests/trainables/test_loop.py",
+    "tests/orchestrator/models/test_predicting.py::test_a_gpu_is_used_and_answers_as_the_cpu_does",
+)
+SHORTENED = (
+    *("--set=stage_one={trials: 1, epochs: 2}", "--set=stage_two={trials: 1, epochs: 1}"),
+    *("--set=relabel={rounds: 1, trials: 1, epochs: 1}", "--set=audit.folds=0"),
+    "--set=training={batch_size: 16, max_steps_per_epoch: 2}",
+)
+REHEARSAL_PLAN = Plan(
+    "preact_resnet18", 32, compiles=False, batch=8, large_batch=16, images=32, turns=1, tries_variants=True
+)
+
+
+def tests(setting: Setting) -> Figures:
+    """The tests that skip without a GPU, and the others of their files."""
+    if missing := [name for name in ("pytest", "hypothesis") if not importlib.util.find_spec(name)]:
+        raise MissingError(f"It needs {' and '.join(missing)}.")
+    report = setting.folder / "tests.xml"
+    report.unlink(missing_ok=True)
+    options = ["-o", "addopts=--import-mode=importlib", "-p", "no:cacheprovider", f"--junitxml={report}"]
+    subprocess.run([sys.executable, "-m", "pytest", *options, *GPU_TESTS], cwd=REPOSITORY)
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    failed = [case.attrib["name"] for case in cases if {"failure", "error"} & {child.tag for child in case}]
+    skipped = sum(case.find("skipped") is not None for case in cases)
+    return {
+        "passed": Figure(value=len(cases) - len(failed) - skipped, target=(">=", 1)),
+        "failed": Figure(value=len(failed), target=("==", 0)),
+        "skipped": Figure(value=skipped, target=("==", 0)),
+        "names_of_the_failed": Figure(value=", ".join(failed)),
+    }
+
+
+def demo(setting: Setting) -> Figures:
+    """The demo on Ray Train workers, and its registered model in a process that sees no GPU."""
+    summary = Summary.read(setting.run("demo", *SHORTENED * setting.rehearses) / "summary.json")
+    test, predictions = demo_sources()["test"], setting.folder / "demo-predictions.csv"
+    with tempfile.TemporaryDirectory() as images:
+        for sample in test:
+            Path(images, sample.id).write_bytes(read_content(sample.content))
+        setting.coteach(
+            "predict", summary.model.uri, images, "--output", predictions, CUDA_VISIBLE_DEVICES=""
+        )
+    predicted = {row["id"]: row["label"] for row in csv.DictReader(predictions.read_text().splitlines())}
+    on_a_cpu = sum(predicted[sample.id] == sample.label for sample in test) / len(test)
+    in_the_run = summary.results["final"].test_accuracy or 0
+    return {
+        "champion": Figure(value=summary.model.champion, target=("==", True)),
+        "test_accuracy": Figure(value=in_the_run),
+        "its_difference_on_a_cpu": Figure(value=abs(on_a_cpu - in_the_run), target=("<=", 0.01)),
+    }
+
+
+@contextmanager
+def _bench(setting: Setting) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = REHEARSAL_PLAN if setting.rehearses else GPU_PLAN
+        yield Bench(None, Path(scratch), setting.claim_device(), plan)
+
+
+def _speed_figures(measured: dict[str, Any], speedup: float | None, prefix: str = "") -> Figures:
+    return {
+        f"{prefix}speedup": Figure(value=measured["speedup"], target=(">=", speedup) if speedup else None),
+        f"{prefix}captured": Figure(value=measured["captured"], target=("==", True)),
+        **{
+            f"{prefix}{name}": Figure(value=measured[name])
+            for name in ("batch", "compiled", "images_a_second", "baseline_images_a_second")
+        },
+    }
+
+
+def stage_one_speed(setting: Setting) -> Figures:
+    with _bench(setting) as bench:
+        measured = bench.stage_one()
+    return (
+        _speed_figures(measured, 8)
+        | _speed_figures(measured["balanced_batch"], 12, "large_batch.")
+        | _speed_figures(measured["not_compiled"], None, "not_compiled.")
+    )
+
+
+def stage_two_speed(setting: Setting) -> Figures:
+    with _bench(setting) as bench:
+        return _speed_figures(bench.stage_two(), 10)
+
+
+def training_share(setting: Setting) -> Figures:
+    """Of a sweep's wall time."""
+    with _bench(setting) as bench:
+        measured = (
+            bench.sweep(2, 1, [SHORTENED[-1], "--set=resources.runner=train"])
+            if setting.rehearses
+            else bench.sweep(10, 30)
+        )
+    return {name: Figure(value=value) for name, value in measured.items()} | {
+        "training_share": Figure(value=measured["training_share"], target=(">=", 0.85))
+    }
+
+
+def balanced(setting: Setting) -> Figures:
+    """The preset on CIFAR-10N's worst labels, from scratch. Its time includes each turn's start."""
+    if not (data := setting.cifar10n):
+        raise MissingError("It needs --cifar10n.")
+    started = time.monotonic()
+    if setting.rehearses:
+        write_cifar_subset(data, data := setting.folder / "few", {"train": 100, "val": 40, "test": 40})
+    splits = [f"--{split}={data / split}.parquet" for split in ("train", "val", "test")]
+    out = setting.run(
+        "balanced", *splits, "--preset=balanced", "--name=cifar10n", *SHORTENED * setting.rehearses
+    )
+    scores = {
+        step: row.test_accuracy or 0 for step, row in Summary.read(out / "summary.json").results.items()
+    }
+    return {
+        "test_accuracy": Figure(value=scores.pop("final"), target=(">=", 0.88)),
+        "minutes": Figure(
+            value=(setting.earlier_seconds + time.monotonic() - started) / 60, target=("<=", 15)
+        ),
+        **{f"{step}.test_accuracy": Figure(value=score) for step, score in scores.items()},
+    }
+
+
+def photos(setting: Setting) -> Figures:
+    """The speed of features and of fine-tuning. No target is set for them."""
+    if not setting.photos:
+        raise MissingError("It needs --photos.")
+    return {name: Figure(value=value) for name, value in measure_photos(setting, setting.photos).items()}
+
+
+PARTS: dict[str, Callable[[Setting], Figures]] = {
+    part.__name__: part
+    for part in (tests, demo, stage_one_speed, stage_two_speed, training_share, balanced, photos)
+}
+CONTINUED = ("demo", "balanced")
+"""Out of time, these are stopped, and go on in another turn."""

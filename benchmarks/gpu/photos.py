@@ -1,0 +1,68 @@
+"""How fast photographs become features, and how fast a backbone is fine-tuned on them.
+
+The weights are random, since they do not change the speed and a GPU host may be unable to download any.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.gpu.setting import Setting
+from benchmarks.speed import images_of, seconds_of
+from orchestrator.backbone import Network
+from orchestrator.config.schema import Data
+from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.prepare import prepare
+from orchestrator.ingest.sizes import Sizes
+from orchestrator.terminal import Terminal
+from trainables.loop import TrainingLoop
+from trainables.members import Encoder
+from trainables.prediction import encode
+from trainables.shards import PreparedData
+from trainables.specs import Architecture, MemberSpec, Speed, Supervised, Training, TrialSpec
+
+BACKBONES = ("timm/resnet18", "timm/resnet50", "timm/vit_small_patch14_dinov2")
+SIDE, BATCH = 224, 64
+
+
+def measure_photos(setting: Setting, photos: Path) -> dict[str, float]:
+    """Images a second."""
+    device, quiet = setting.claim_device(), Terminal(quiet=True)
+    data = Data(train=photos, images_per_class=1 if setting.rehearses else None)
+    dataset = open_dataset(data, quiet)
+    sizes = Sizes.for_input(SIDE, dataset.sides)
+    with tempfile.TemporaryDirectory() as scratch:
+        started = time.perf_counter()
+        prepared = prepare(dataset, sizes.stored, data, Path(scratch), quiet)
+        rates = {"decoding.images_a_second": dataset.images / (time.perf_counter() - started)}
+        for name in BACKBONES:
+            architecture = Network(name, sizes).architecture(prepared.manifest)
+            measured = _rates(architecture, prepared, device, Path(scratch), setting.rehearses)
+            rates |= {f"{name}.{work}.images_a_second": rate for work, rate in measured.items()}
+    return rates
+
+
+def _rates(
+    architecture: Architecture, data: PreparedData, device: torch.device, folder: Path, is_short: bool
+) -> dict[str, float]:
+    train, encoder = data.split("train"), Encoder(architecture)
+    spec = TrialSpec(
+        data=data.folder,
+        folder=folder,
+        method=Supervised(member=MemberSpec(architecture=architecture)),
+        seed=0,
+        epochs=1,
+        learning_rate=0.001,
+        training=Training(batch_size=BATCH, min_steps_per_epoch=1),
+        speed=Speed(compile=False),
+    )
+    loop = TrainingLoop(spec, device)
+    loop.fast_step.prepare()
+    of_features, of_an_epoch = seconds_of(
+        lambda: list(encode(encoder, train, range(len(train)), device)),
+        loop.train_epoch,
+        turns=1 if is_short else 5,
+    )
+    return {"features": len(train) / of_features, "fine_tuning": images_of(loop) / of_an_epoch}
