@@ -15,8 +15,8 @@ import typer
 from ray.tune.schedulers import ASHAScheduler
 
 from orchestrator.config.schema import EarlyStopping
+from orchestrator.runs.ledger import Ledger
 from orchestrator.sweep.hooks import asha_settings
-from orchestrator.sweep.ledger import Ledger
 from trainables.ray_adapter import SCORE
 
 GRACES = (0.05, 0.1, 0.25, 0.5, 0.75)

@@ -21,8 +21,8 @@ import typer
 
 from benchmarks.integrity import STEPS, epochs_of, find_damage, results_of, trials_of, worker_of
 from benchmarks.loopback import NO_OUTSIDE_CONTACT, Servers, family, survivors, wait_until
-from orchestrator.run_folder import RunState
-from trainables.storage import Location, location_of
+from orchestrator.runs.folder import RunState
+from stored_data.storage import Location, location_of
 
 app = typer.Typer(add_completion=False)
 OUTAGE_SECONDS = 60

@@ -6,9 +6,9 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from orchestrator.summary import Summary
-from orchestrator.sweep.ledger import Ledger, TrialRecord
-from trainables.storage import Location, files_in
+from orchestrator.runs.ledger import Ledger, TrialRecord
+from orchestrator.runs.summary import Summary
+from stored_data.storage import Location, files_in
 
 STEPS = ("baseline", "stage_one", "stage_two", "relabel_1", "audit")
 

@@ -18,7 +18,7 @@ import psutil
 import typer
 
 from benchmarks.faults import command, step_under_way
-from orchestrator.sweep.ledger import Ledger
+from orchestrator.runs.ledger import Ledger
 
 
 def measure(trials: int, epochs: int, runner: str) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import joblib
 import torch
 
-from trainables.devices import claim
+from trainables.networks.devices import claim
 
 T = TypeVar("T")
 

@@ -21,11 +21,11 @@ from PIL import Image
 
 from benchmarks.fashion_mnist import CLASSES, DEBIAN_FOLDER, read_idx
 from coteach import load_model
-from orchestrator.tracking.packaging import save_model
-from trainables.devices import place
-from trainables.export import export_ensemble
-from trainables.members import Ensemble, Member
-from trainables.shards import Manifest
+from orchestrator.models.packaging import save_model
+from stored_data.shards import Manifest
+from trainables.inference.export import export_ensemble
+from trainables.networks.devices import place
+from trainables.networks.members import Ensemble, Member
 from trainables.specs import Architecture, MemberSpec
 
 BATCH, SIDE = 256, 28

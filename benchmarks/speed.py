@@ -31,9 +31,9 @@ from orchestrator.config.schema import Data
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
 from orchestrator.terminal import Terminal
-from trainables import shards
-from trainables.devices import claim, half_type
-from trainables.loop import TrainingLoop
+from stored_data import shards
+from trainables.engine.loop import TrainingLoop
+from trainables.networks.devices import claim, half_type
 from trainables.specs import (
     Architecture,
     CoTeaching,
@@ -47,7 +47,7 @@ from trainables.specs import (
 
 BATCH, FORGET_RATE, TURNS = 128, 0.3, 7
 # On a GPU, an epoch is as long as one of CIFAR-10.
-GPU_IMAGES_AN_EPOCH = 50_000
+GPU_IMAGES_PER_EPOCH = 50_000
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ class Bench:
     def sweep(self, trials: int, trial_seconds: float, options: Sequence[str] = ()) -> dict[str, Any]:
         """`options` are more for `coteach run`."""
         batch = self.plan.large_batch if self.on_gpu else self.plan.batch
-        steps = (GPU_IMAGES_AN_EPOCH if self.on_gpu else fashion_mnist.TRAIN) // batch
+        steps = (GPU_IMAGES_PER_EPOCH if self.on_gpu else fashion_mnist.TRAIN) // batch
         claim(1, self.on_gpu)
         loop = self.loop(batch, speed=Speed(compile=False))
         epochs = round(

@@ -19,7 +19,7 @@ from cluster.private_api import starting_private_ray
 # Images travel by memory map, so Ray's store holds little more than one exported model.
 OBJECT_STORE_BYTES = 1 << 30
 # On a busy machine, Ray gives up on its own processes after 30 s, and no setting covers all of those waits.
-MOST_STARTS = 4
+MAX_STARTS = 4
 PATIENT_START = {
     "RAY_gcs_server_port_wait_time_s": "120",
     "RAY_raylet_start_wait_time_s": "120",
@@ -85,7 +85,7 @@ def _start_private_cluster() -> None:
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         }
     )
-    for _ in range(MOST_STARTS):
+    for _ in range(MAX_STARTS):
         try:
             with mock.patch.dict(os.environ, settings), starting_private_ray():
                 ray.init(
@@ -101,6 +101,6 @@ def _start_private_cluster() -> None:
         else:
             return try_own_gpus()
     raise RayStartError(
-        f"Ray did not start in {MOST_STARTS} tries ({cause}). "
+        f"Ray did not start in {MAX_STARTS} tries ({cause}). "
         "If the machine is busy, run the same command again when it is less so."
     )

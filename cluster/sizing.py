@@ -13,7 +13,7 @@ Node = Mapping[str, float]
 # Two small trials share a GPU, so that one starts while the other trains.
 DEFAULT_GPU_SHARE = 0.5
 # Small networks get no faster with more threads.
-MOST_CPUS_A_WORKER = 8
+MAX_CPUS_PER_WORKER = 8
 # What Ray itself asks of an `accelerator_type:` resource, which only marks the node.
 ACCELERATOR_MARK = 0.001
 
@@ -130,7 +130,7 @@ def size_trials(wanted: Resources, nodes: Sequence[Node], trials: int, is_search
     if gpus and not wanted.gpus_per_worker and at_once <= room_for(worker | {"GPU": 1}):
         worker["GPU"] = 1
     if not gpus and not wanted.cpus_per_worker:
-        sizes = range(1, MOST_CPUS_A_WORKER + 1)
+        sizes = range(1, MAX_CPUS_PER_WORKER + 1)
         worker["CPU"] = max((n for n in sizes if _room({"CPU": n}, nodes) >= at_once * workers), default=1)
     return TrialSize(runner, worker, at_once, workers)
 

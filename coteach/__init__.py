@@ -9,7 +9,7 @@ from orchestrator.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from orchestrator.models.model import Model
-    from orchestrator.summary import Summary
+    from orchestrator.runs.summary import Summary
 
 __all__ = ["InputError", "RunError", "load_model", "run"]
 
@@ -29,7 +29,7 @@ def run(
     The run's driver is a process of its own, so yours stays as it is, and may call this from any thread.
     """
     from coteach.driver import Request, run_in_new_process
-    from orchestrator.machines import check_system
+    from orchestrator.execution.machines import check_system
     from orchestrator.options import CONFIG_KEYS, as_overrides
 
     check_system()

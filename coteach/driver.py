@@ -22,7 +22,7 @@ from cluster.address import RayStartError
 from orchestrator.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from orchestrator.summary import Summary
+    from orchestrator.runs.summary import Summary
 
 
 def _callers_ray() -> dict[str, Any] | None:
@@ -112,8 +112,8 @@ def _stop_with_the_caller() -> None:
 
 
 def _run(request: Request) -> "Summary":
-    from orchestrator.budget import Budget
     from orchestrator.config.loading import load_config
+    from orchestrator.execution.budget import Budget
 
     sys.argv[:] = [request.script]
     if request.ray:

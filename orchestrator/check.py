@@ -6,9 +6,9 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from orchestrator.backbone import choose_network
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
+from orchestrator.ingest.backbone import choose_network
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.findings import Findings
 from orchestrator.ingest.parallel import start_helpers
@@ -16,7 +16,7 @@ from orchestrator.ingest.prepare import estimate_room
 from orchestrator.ingest.scan import Scan
 from orchestrator.terminal import Terminal
 
-MOST_ROWS = 50
+MAX_ROWS = 50
 
 
 def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
     findings.show(terminal)
     if findings.skipped:
         terminal.say("Left out:")
-        for item in findings.skipped[:MOST_ROWS]:
+        for item in findings.skipped[:MAX_ROWS]:
             terminal.say(f"  {item.split}  {item.id}: {item.reason}")
         _say_rest(len(findings.skipped), terminal)
     try:
@@ -56,14 +56,12 @@ def _show_classes(findings: Findings, terminal: Terminal) -> None:
     table = Table("Class", box=box.SIMPLE_HEAD)
     for split in findings.class_counts:
         table.add_column(split if findings.trusted_val or split != "val" else "held out", justify="right")
-    for name, *counts in list(zip(findings.classes, *findings.class_counts.values(), strict=True))[
-        :MOST_ROWS
-    ]:
+    for name, *counts in list(zip(findings.classes, *findings.class_counts.values(), strict=True))[:MAX_ROWS]:
         table.add_row(name, *(f"{count:,}" for count in counts))
     terminal.show(table)
     _say_rest(len(findings.classes), terminal)
 
 
 def _say_rest(rows: int, terminal: Terminal) -> None:
-    if rows > MOST_ROWS:
-        terminal.say(f"  ... and {rows - MOST_ROWS:,} more, which --json lists.")
+    if rows > MAX_ROWS:
+        terminal.say(f"  ... and {rows - MAX_ROWS:,} more, which --json lists.")

@@ -13,10 +13,10 @@ from pydantic import BaseModel
 from orchestrator.config import Config, load_config, locations
 from orchestrator.config.loading import changed, parse_assignment
 from orchestrator.errors import InputError, NoModelError
-from orchestrator.stored_run import open_run
-from orchestrator.summary import TITLES, Summary
+from orchestrator.runs.stored_run import open_run
+from orchestrator.runs.summary import TITLES, Summary
 from orchestrator.terminal import Terminal, aligned
-from trainables.storage import Location
+from stored_data.storage import Location
 
 Axis = tuple[str, list[Any]]
 HEADINGS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.config.values import disk_or_s3
 from orchestrator.errors import InputError
-from trainables.storage import Location, location_of
+from stored_data.storage import Location, location_of
 
 
 def output_file(name: str, inputs: Iterable[str] = ()) -> Location:

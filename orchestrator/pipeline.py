@@ -5,35 +5,36 @@ prepare -> baseline -> stage one -> stage two -> relabel rounds -> ensemble -> a
 Each step stores its result before the next starts. `python -m orchestrator.pipeline` is `coteach run`.
 """
 
+import pkgutil
 import time
 from collections.abc import Sequence
 
 from cluster.address import has_cluster
-from orchestrator.borrowing import borrow_stage_one
-from orchestrator.budget import Budget
 from orchestrator.config import Config, locations
-from orchestrator.finding import find_run
+from orchestrator.execution.budget import Budget
+from orchestrator.execution.preflight import check_nodes
+from orchestrator.execution.run import start_run
 from orchestrator.ingest.dataset import open_dataset
-from orchestrator.inputs import prepare_inputs
-from orchestrator.preflight import check_nodes
-from orchestrator.run import start_run
-from orchestrator.run_folder import claim_run_folder, differences
+from orchestrator.runs.borrowing import borrow_stage_one
+from orchestrator.runs.folder import claim_run_folder, differences
+from orchestrator.runs.identity import find_run
+from orchestrator.runs.summary import Summary, show_summary
 from orchestrator.stages.audit import audit_labels
 from orchestrator.stages.conclude import conclude, without_failing
 from orchestrator.stages.distribute import distribute
 from orchestrator.stages.ensemble import choose_final
 from orchestrator.stages.evidence import gather_evidence
 from orchestrator.stages.features import compute_features
+from orchestrator.stages.inputs import prepare_inputs
 from orchestrator.stages.labels import settle_labels
 from orchestrator.stages.register import register
 from orchestrator.stages.relabel import relabel_rounds
 from orchestrator.stages.scoring import score_and_export
 from orchestrator.stages.stage_two import sweep_stage_two
 from orchestrator.stages.supervised import sweep_stage_one, train_baseline
-from orchestrator.summary import Summary, show_summary
 from orchestrator.sweep.damage import mend_run
 from orchestrator.terminal import Terminal
-from trainables.storage import Location
+from stored_data.storage import Location
 
 
 def run_pipeline(
@@ -51,8 +52,8 @@ def run_pipeline(
     budget, on_a_cluster = budget or Budget(config.time_budget), has_cluster()
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     config.noise.numbered_map(dataset.classes)
-    network, data, outside = prepare_inputs(config, dataset, terminal)
-    config, out, identity = find_run(config, data, network, outside, dataset.review.fingerprint)
+    network, data, external = prepare_inputs(config, dataset, terminal)
+    config, out, identity = find_run(config, data, network, external, dataset.review.fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
         started -= sum(folder.state.finished_steps.values())
@@ -64,7 +65,7 @@ def run_pipeline(
                 distribute(run, data.folder, run.images)
                 if on_a_cluster:
                     check_nodes(run)
-                settle_labels(run, outside, dataset.review)
+                settle_labels(run, external, dataset.review)
                 compute_features(run)
                 baseline = train_baseline(run)
                 stage_one = sweep_stage_one(run, baseline)
@@ -91,6 +92,4 @@ def run_pipeline(
 
 
 if __name__ == "__main__":
-    from orchestrator.cli import run_as_module
-
-    run_as_module()
+    pkgutil.resolve_name("orchestrator.cli:run_as_module")()  # The command line lies above this module.

@@ -82,7 +82,7 @@ class StageOneSpace(Space):
         default=(0.0, 0.4, 1.0), description="0 turns Mixup off."
     )
     learning_rate: Annotated[Dimension, _within("(0, inf)")] = Field(
-        default=Range(low=0.03, high=0.4, log=True), description="The peak."
+        default=Range(low=0.03, high=0.4, log=True), description="The peak learning rate."
     )
 
     @model_validator(mode="after")
@@ -109,7 +109,7 @@ class StageTwoSpace(Space):
         default=Range(low=0, high=0.9), description="λ: the share of each batch that is left out."
     )
     learning_rate: Annotated[Dimension, _within("(0, inf)")] = Field(
-        default=Range(low=5e-4, high=1.5e-2, log=True), description="The peak."
+        default=Range(low=5e-4, high=1.5e-2, log=True), description="The peak learning rate."
     )
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:

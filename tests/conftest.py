@@ -116,7 +116,7 @@ def prepared(folders, tmp_path_factory):
 @pytest.fixture
 def on_s3(to_s3, tmp_path):
     """An empty folder."""
-    from trainables.storage import location_of
+    from stored_data.storage import location_of
 
     return location_of(to_s3(tmp_path / "nothing"))
 

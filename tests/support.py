@@ -14,8 +14,8 @@ from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.places import place_of
 from orchestrator.terminal import Terminal
+from stored_data.places import place_of
 from trainables.specs import Architecture, MemberSpec, Supervised, Training, TrialSpec
 
 REPOSITORY = Path(__file__).parent.parent

@@ -10,17 +10,23 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from trainables.cache import default_cache
-from trainables.files import write_atomically
-from trainables.shards import MANIFEST_FILE
-from trainables.storage import Location, S3Path
+from stored_data.cache import default_cache
+from stored_data.files import write_atomically
+from stored_data.shards import MANIFEST_FILE
+from stored_data.storage import Location, S3Path
 
+WORKERS_CODE = ("label_quality", "stored_data", "trainables")
 PACKAGES = ("numpy", "pillow", "pyarrow", "pydantic", "ray", "safetensors", "timm", "torch", "torchvision")
 
 
 def versions() -> dict[str, str]:
     """Without builds such as +cpu, in which a head and its GPU nodes may differ."""
-    code = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+    files = (
+        file
+        for package in WORKERS_CODE
+        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py"))
+    )
+    code = hashlib.sha256(b"".join(map(Path.read_bytes, files)))
     found = {"python": ".".join(platform.python_version_tuple()[:2]), "coteach": code.hexdigest()[:8]}
     for package in PACKAGES:
         try:

@@ -17,18 +17,15 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from cluster.private_api import lean_torch_trainer
-from trainables.jobs import claim_device
-from trainables.jobs import encode_rows as encode_rows
-from trainables.jobs import export_program as export_program
-from trainables.jobs import predict_split as predict_split
+from stored_data.storage import is_storage_fault
+from trainables.inference.jobs import claim_device
 from trainables.specs import TrialSpec
-from trainables.storage import is_storage_fault
 
 SCORE = "best_val_accuracy"
 STARTED = "started"
 DIVERGED, FAILED, STORAGE_FAULT = "diverged", "failed", "storage_fault"
 # A Ray Train worker waits when the driver is this far behind, which bounds what a crash can lose.
-MOST_RESULTS_UNRECORDED = 1
+MAX_RESULTS_UNRECORDED = 1
 
 
 def _train(
@@ -36,9 +33,9 @@ def _train(
     report: Callable[[dict[str, Any]], None],
     turn: AbstractContextManager[None] | None = None,
 ) -> None:
-    from trainables.loop import DivergedError, TrainingLoop
-    from trainables.team import Team
-    from trainables.trial import run_trial
+    from trainables.engine.loop import DivergedError, TrainingLoop
+    from trainables.engine.team import Team
+    from trainables.engine.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
     team = Team.of_this_process(claim_device(config["resources"]))
@@ -76,7 +73,7 @@ def run_on_train_worker(config: dict[str, Any]) -> None:
 
     # Ray's TuneReportCallback does not order its results before the end of the trial. Here one thread
     # reports every result, and only then returns.
-    results = Queue(MOST_RESULTS_UNRECORDED, actor_options={"num_cpus": 0})
+    results = Queue(MAX_RESULTS_UNRECORDED, actor_options={"num_cpus": 0})
     resources = config["resources"]
     # Ray would start a preempted trial again by itself, from the epoch in its first config.
     no_restarts = FailureConfig(max_preemption_failures=0)  # type: ignore[call-arg]
@@ -100,7 +97,7 @@ def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], 
     import torch
     from ray.train.torch import get_device
 
-    from trainables.trial import head_start
+    from trainables.engine.trial import head_start
 
     if share := config["resources"].get("GPU", 0):  # A worker also sees its team's GPUs on the same node.
         torch.cuda.set_device(get_device())

@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
-from trainables.metrics import Metric
-from trainables.storage import Location
+from label_quality.metrics import Metric
+from label_quality.types import Correction
+from stored_data.storage import Location
 
 LIMIT_FILE = "limit"
 
 Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
 SelectionRule = Literal["overall", "by_class"]
-Freedom = Literal["temperature", "biases", "matrix"]
-"""Of a calibration. Each includes those before it."""
 
 
 class Spec(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -77,9 +76,11 @@ class Schedule(Spec):
 class Training(Spec):
     """Settings that every trial of a run shares."""
 
-    batch_size: int = Field(default=128, ge=2, description="The whole trial's.")
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's.")
-    weight_decay: float = Field(default=5e-4, ge=0, description="SGD's.")
+    batch_size: int = Field(
+        default=128, ge=2, description="The images in one step, over all workers of a trial."
+    )
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
+    weight_decay: float = Field(default=5e-4, ge=0, description="SGD's weight decay.")
     min_steps_per_epoch: int = Field(default=10, ge=1, description="A small dataset repeats to fill these.")
     max_steps_per_epoch: int | None = Field(
         default=None,
@@ -172,14 +173,6 @@ class TrialSpec(Spec):
         return self.folder / LIMIT_FILE
 
 
-class Correction(Spec):
-    """New logits: scale · log p + biases + centred(log p) @ matrix."""
-
-    scale: float
-    biases: tuple[float, ...]
-    matrix: tuple[tuple[float, ...], ...] = ()
-
-
 class EnsembleSpec(Spec):
     """The calibrated mean of checkpoints, each of which is the calibrated mean of its members."""
 
@@ -205,13 +198,6 @@ class EpochResult(Spec):
     def score(self) -> float:
         """In the run's metric."""
         return self.val_accuracy if self.val_balanced_accuracy is None else self.val_balanced_accuracy
-
-
-class Predictions(NamedTuple):
-    """Two numbers an image, because all probabilities of a large split would not fit the driver."""
-
-    labels: NDArray[np.int64]
-    probability_of_given_label: NDArray[np.float32]
 
 
 class Answers(NamedTuple):

@@ -14,7 +14,7 @@ from benchmarks.accuracy.cases import CASES, Case, Workshop
 from benchmarks.accuracy.datasets import spare_fashion
 from benchmarks.accuracy.rival import run_cleanlab
 from benchmarks.fashion_mnist import DEBIAN_FOLDER
-from trainables.files import write_atomically
+from stored_data.files import write_atomically
 
 Row = dict[str, float]
 

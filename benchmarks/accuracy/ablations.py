@@ -14,14 +14,16 @@ import torch
 
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.parallel import device, in_parallel
-from orchestrator.ensembling import select
-from orchestrator.sweep.ledger import TrialRecord
-from trainables.checkpoints import Checkpoint
-from trainables.jobs import form_beliefs
-from trainables.members import Ensemble
-from trainables.noise import Beliefs, judge
-from trainables.prediction import all_probabilities
-from trainables.specs import CoTeaching, Distortion, EnsembleSpec, Freedom, Relabelling
+from label_quality.ensembling import select
+from label_quality.noise import Beliefs, judge
+from label_quality.types import CalibrationKind
+from orchestrator.runs.ledger import TrialRecord
+from stored_data.beliefs import save_beliefs
+from trainables.inference.jobs import form_beliefs
+from trainables.inference.prediction import all_probabilities
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.members import Ensemble
+from trainables.specs import CoTeaching, Distortion, EnsembleSpec, Relabelling
 
 Spare = tuple[np.ndarray, np.ndarray]
 """Images, and the names of their classes."""
@@ -41,7 +43,7 @@ RELABELLING: dict[str, dict[str, Any]] = {
     "no Mixup": {"mixup_alpha": 0},
     "given labels as targets": {"teacher": None},
 }
-ENSEMBLES: dict[str, tuple[Sequence[str], int | None, Freedom, bool]] = {
+ENSEMBLES: dict[str, tuple[Sequence[str], int | None, CalibrationKind, bool]] = {
     "of the two stages": (PLAIN_STEPS, None, "temperature", False),
     "of the two stages, with class biases": (PLAIN_STEPS, None, "matrix", False),
     "the best trial alone": (ALL_STEPS, 1, "temperature", False),
@@ -55,7 +57,7 @@ ENSEMBLES: dict[str, tuple[Sequence[str], int | None, Freedom, bool]] = {
 def ablate(run: FinishedRun, spare: Spare) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         teacher = Path(scratch, "teacher")
-        _beliefs(run, _chosen(run, PLAIN_STEPS)).save(teacher)
+        save_beliefs(_beliefs(run, _chosen(run, PLAIN_STEPS)), teacher)
         jobs = {
             **{
                 f"Relabel: {name}": partial(_relabel, run, spare, teacher, x)
@@ -102,7 +104,7 @@ def _relabel(run: FinishedRun, spare: Spare, teacher: Path, changes: dict[str, A
 
 def _parrot(run: FinishedRun, file: Path) -> Path:
     """A teacher that is sure of every given label."""
-    Beliefs(run.given[:, None].astype(np.int32), np.ones((len(run.given), 1), np.float32)).save(file)
+    save_beliefs(Beliefs(run.given[:, None].astype(np.int32), np.ones((len(run.given), 1), np.float32)), file)
     return file
 
 

@@ -13,7 +13,7 @@ from benchmarks.fashion_mnist import CLASSES, TRAIN, TRUSTED, read_idx
 
 RAREST_CLASS = 0.1
 """Of the commonest, in a long tail."""
-SPARE_A_CLASS = 1000
+SPARE_PER_CLASS = 1000
 CIFAR_SUBSET = {"train": 5000, "val": 2000, "test": 4000}
 
 
@@ -34,7 +34,7 @@ def write_fashion(source: Path, folder: Path, seed: int, long_tail: bool) -> Non
 def spare_fashion(source: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """10,000 RGB images that are in no split of this seed. Designs are compared on them, not on test."""
     images, labels = read_idx(source, "train")
-    rows = np.concatenate([rows[-SPARE_A_CLASS:] for rows in _shuffled_by_class(labels, seed)])
+    rows = np.concatenate([rows[-SPARE_PER_CLASS:] for rows in _shuffled_by_class(labels, seed)])
     return images[rows, :, :, None].repeat(3, 3), np.array(CLASSES)[labels[rows]]
 
 

@@ -14,14 +14,14 @@ from orchestrator.config import locations
 from orchestrator.config.loading import load_config
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.places import place_of
-from orchestrator.run_folder import STATE_FILE, RunState
-from orchestrator.summary import Summary
-from orchestrator.sweep.ledger import Ledger, TrialRecord, ranked
-from trainables.checkpoints import Checkpoint
-from trainables.loop import TrainingLoop
-from trainables.members import Ensemble
-from trainables.shards import PreparedData
+from orchestrator.runs.folder import STATE_FILE, RunState
+from orchestrator.runs.ledger import Ledger, TrialRecord, ranked
+from orchestrator.runs.summary import Summary
+from stored_data.places import place_of
+from stored_data.shards import PreparedData
+from trainables.engine.loop import TrainingLoop
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.members import Ensemble
 from trainables.specs import MemberSpec, TrialSpec
 
 

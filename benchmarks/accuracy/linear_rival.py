@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.accuracy.finished import FinishedRun
-from trainables.sampling import fold_rows
+from label_quality.sampling import fold_rows
 
 INVERSE_PENALTIES = (0.0003, 0.001, 0.003, 0.01, 0.03)
 TRUSTED_WEIGHTS = (1, 4)

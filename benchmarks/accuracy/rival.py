@@ -14,11 +14,11 @@ import numpy as np
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.accuracy.linear_rival import LinearRival
 from benchmarks.parallel import device, in_parallel
-from trainables.members import Ensemble
-from trainables.metrics import score
-from trainables.prediction import all_probabilities, predict
-from trainables.sampling import fold_rows
-from trainables.shards import MANIFEST_FILE, write_index, write_shards
+from label_quality.metrics import score
+from label_quality.sampling import fold_rows
+from stored_data.shards import MANIFEST_FILE, write_index, write_shards
+from trainables.inference.prediction import all_probabilities, predict
+from trainables.networks.members import Ensemble
 from trainables.specs import Supervised
 
 FOLDS = 5

@@ -16,7 +16,7 @@ from benchmarks.gpu.turn import take_turn
 from cluster.gpus import why_gpus_fail
 
 # A part that is still unfinished after so many turns is left for another command.
-MOST_TURNS = 8
+MAX_TURNS = 8
 
 
 def main(
@@ -56,7 +56,7 @@ def main(
         name for name in PARTS if name not in results.parts or results.parts[name].state != "finished"
     ]
     for name in names:
-        for _ in range(1 if parts else MOST_TURNS):
+        for _ in range(1 if parts else MAX_TURNS):
             before = results.parts.get(name)
             earlier = before.seconds if before and name in CONTINUED else 0
             results.parts[name] = outcome = take_turn(name, replace(setting, earlier_seconds=earlier))

@@ -19,7 +19,7 @@ from benchmarks.gpu.setting import REPOSITORY, MissingError, Setting
 from benchmarks.speed import GPU_PLAN, Bench, Plan
 from orchestrator.ingest.readers.demo import demo_sources
 from orchestrator.ingest.source import read_content
-from orchestrator.summary import Summary
+from orchestrator.runs.summary import Summary
 
 GPU_TESTS = (
     "tests/trainables/test_fast_step.py",

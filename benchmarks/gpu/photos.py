@@ -11,16 +11,16 @@ import torch
 
 from benchmarks.gpu.setting import Setting
 from benchmarks.speed import images_of, seconds_of
-from orchestrator.backbone import Network
 from orchestrator.config.schema import Data
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.terminal import Terminal
-from trainables.loop import TrainingLoop
-from trainables.members import Encoder
-from trainables.prediction import encode
-from trainables.shards import PreparedData
+from stored_data.shards import PreparedData
+from trainables.engine.loop import TrainingLoop
+from trainables.inference.prediction import encode
+from trainables.networks.members import Encoder
 from trainables.specs import Architecture, MemberSpec, Speed, Supervised, Training, TrialSpec
 
 BACKBONES = ("timm/resnet18", "timm/resnet50", "timm/vit_small_patch14_dinov2")

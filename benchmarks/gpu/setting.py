@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from trainables.devices import claim
+from trainables.networks.devices import claim
 
 REPOSITORY = Path(__file__).parents[2]
 

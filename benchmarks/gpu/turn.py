@@ -14,10 +14,10 @@ from benchmarks.gpu.parts import CONTINUED, PARTS
 from benchmarks.gpu.setting import REPOSITORY, Setting
 
 # With the time to stop, a turn takes under nine minutes.
-SECONDS_A_TURN, SECONDS_TO_STOP = 490, 25
+SECONDS_PER_TURN, SECONDS_TO_STOP = 490, 25
 
 
-def take_turn(name: str, setting: Setting, seconds: float = SECONDS_A_TURN) -> Outcome:
+def take_turn(name: str, setting: Setting, seconds: float = SECONDS_PER_TURN) -> Outcome:
     file, log = (setting.folder / f"{name}.{suffix}" for suffix in ("json", "log"))
     file.unlink(missing_ok=True)
     env = os.environ | {

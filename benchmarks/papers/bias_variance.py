@@ -15,9 +15,9 @@ from torch import Tensor
 from benchmarks.papers.networks import features_of, prepared_fashion, supervised, train
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
-from orchestrator import synthetic_noise
-from trainables.members import Member
-from trainables.shards import PreparedData, Split, write_labels
+from label_quality import synthetic_noise
+from stored_data.shards import PreparedData, Split, write_labels
+from trainables.networks.members import Member
 from trainables.specs import CoTeaching
 
 MASKS: dict[str, dict[str, Any]] = {

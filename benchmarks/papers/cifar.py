@@ -10,7 +10,7 @@ from cluster.session import has_gpu
 from orchestrator.config import load_config
 from orchestrator.config.loading import parse_assignment
 from orchestrator.pipeline import run_pipeline
-from orchestrator.summary import Summary
+from orchestrator.runs.summary import Summary
 from orchestrator.terminal import Terminal
 
 ASYMMETRIC = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}

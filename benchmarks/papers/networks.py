@@ -12,17 +12,17 @@ import torch
 from benchmarks.accuracy.datasets import write_fashion
 from benchmarks.papers.study import Bench
 from benchmarks.parallel import device
-from orchestrator.backbone import Network
 from orchestrator.config.schema import Data
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.prepare import prepare
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.terminal import Terminal
-from trainables.checkpoints import Checkpoint
-from trainables.loop import TrainingLoop
-from trainables.members import Member
-from trainables.prediction import in_batches
-from trainables.shards import PreparedData, Split
+from stored_data.shards import PreparedData, Split
+from trainables.engine.loop import TrainingLoop
+from trainables.inference.prediction import in_batches
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.members import Member
 from trainables.specs import Augmentation, MemberSpec, Schedule, Supervised, TrialSpec
 
 SIDE = 28

@@ -9,7 +9,7 @@ import typer
 
 from cluster.address import RayStartError
 from orchestrator.errors import InputError, RunError, storage_advice
-from orchestrator.machines import check_system
+from orchestrator.execution.machines import check_system
 
 
 def option(help: str, metavar: str, least: int | None = None) -> typer.models.OptionInfo:
@@ -23,8 +23,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 @contextmanager
 def exit_statuses(when_stopped: str = "Stopped.", failure: str = "The run failed") -> Iterator[None]:
-    from trainables.files import FormatError
-    from trainables.storage import is_storage_fault
+    from stored_data.files import FormatError
+    from stored_data.storage import is_storage_fault
 
     try:
         check_system()

@@ -12,8 +12,8 @@ Out = Annotated[str, typer.Argument(help="The run's folder, on a disk or on S3."
 def status(out: Out, json_output: Json = False) -> None:
     """Show where a running, stopped or finished run stands."""
     with exit_statuses(failure="The run cannot be read"):
-        from orchestrator.status import show_status, status_of
-        from orchestrator.stored_run import open_run
+        from orchestrator.runs.status import show_status, status_of
+        from orchestrator.runs.stored_run import open_run
         from orchestrator.terminal import Terminal
 
         found = status_of(run := open_run(out))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.budget import Budget
 from orchestrator.cli.common import ImageColumn, Json, TrackingUri, exit_statuses, option
 from orchestrator.errors import RunError
+from orchestrator.execution.budget import Budget
 from orchestrator.options import as_overrides
 from search_spaces.presets import PAPER, PRESETS
 

@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from orchestrator.config import format_1
 from orchestrator.config.schema import Config, is_model_uri
 from orchestrator.config.values import absolute
-from orchestrator.config.yaml_text import MOST_BYTES, MOST_LEVELS, parse_yaml
+from orchestrator.config.yaml_text import MAX_BYTES, MAX_LEVELS, parse_yaml
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
 
 Tree = dict[str, Any]
 
-MOST_PROBLEMS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 
 PATH_KEYS = (
     "out",
@@ -105,7 +105,7 @@ def _validate(layers: list[Tree]) -> Config:
     try:
         return Config.model_validate(reduce(_merge, layers, defaults))
     except ValidationError as error:
-        problems = [_explain(problem, defaults) for problem in error.errors()[:MOST_PROBLEMS_SHOWN]]
+        problems = [_explain(problem, defaults) for problem in error.errors()[:MAX_PROBLEMS_SHOWN]]
         if more := error.error_count() - len(problems):
             problems.append(f"and {more:,} more")
         raise InputError("\n  ".join(["The config is not valid:", *problems])) from None
@@ -146,7 +146,7 @@ def _read(file: Path) -> Tree:
     """A YAML file, with its relative paths taken from the file's own folder."""
     try:
         with file.open("rb") as stream:
-            tree = parse_yaml(stream.read(MOST_BYTES + 1), str(file)) or {}
+            tree = parse_yaml(stream.read(MAX_BYTES + 1), str(file)) or {}
     except OSError as error:
         raise InputError(f"Cannot read the config {file}: {error.strerror}.") from None
     if not isinstance(tree, dict):
@@ -165,8 +165,8 @@ def _from_folder(value: Any, folder: Path) -> Any:
 
 
 def _nest(dotted_key: str, value: Any) -> Tree:
-    if dotted_key.count(".") >= MOST_LEVELS:
-        raise InputError(f"The key {dotted_key} is nested deeper than the limit of {MOST_LEVELS} levels.")
+    if dotted_key.count(".") >= MAX_LEVELS:
+        raise InputError(f"The key {dotted_key} is nested deeper than the limit of {MAX_LEVELS} levels.")
     key, _, rest = dotted_key.partition(".")
     return {key: _nest(rest, value) if rest else value}
 

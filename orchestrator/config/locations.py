@@ -13,9 +13,9 @@ from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Config
 from orchestrator.config.values import absolute, disk_or_s3
 from orchestrator.errors import InputError
-from orchestrator.places import place_of
-from trainables.cache import default_cache
-from trainables.storage import Location, S3Path, location_of
+from stored_data.cache import default_cache
+from stored_data.places import place_of
+from stored_data.storage import Location, S3Path, location_of
 
 SQLITE = "sqlite:///"
 DATABRICKS, UNITY_CATALOG, SAGEMAKER = "databricks", "databricks-uc", "arn:"

@@ -13,25 +13,16 @@ from pydantic import (
 )
 
 from cluster.sizing import Resources
+from label_quality.metrics import Metric
+from label_quality.types import CalibrationKind
 from orchestrator.config.values import DataLocation, LocalPath, Seconds, disk_or_s3
 from orchestrator.config.values import absolute as absolute
 from orchestrator.errors import InputError
 from search_spaces.ranges import as_choices
 from search_spaces.stages import StageOneSpace, StageTwoSpace
-from trainables.backbones import BUILT_IN
-from trainables.metrics import Metric
-from trainables.specs import (
-    Augmentation,
-    Distortion,
-    Freedom,
-    Schedule,
-    SelectionRule,
-    Share,
-    Spec,
-    Speed,
-    Training,
-)
-from trainables.storage import Location
+from stored_data.storage import Location
+from trainables.networks.backbones import BUILT_IN
+from trainables.specs import Augmentation, Distortion, Schedule, SelectionRule, Share, Spec, Speed, Training
 
 FORMAT = 2
 MODEL_NAME = r"\w([\w .-]{0,62}\w)?"
@@ -43,14 +34,18 @@ class Data(Spec):
     train: DataLocation | None = Field(default=None, description="Images with unreliable labels.")
     val: DataLocation | None = Field(default=None, description="Trusted images, for every choice.")
     test: DataLocation | None = Field(default=None, description="Trusted images, scored once at the end.")
-    label_column: str | None = Field(default=None, description="Of the training table.")
-    trusted_label_column: str | None = Field(default=None, description="Of the val and test tables.")
-    image_column: str | None = Field(default=None, description="Of the tables.")
+    label_column: str | None = Field(default=None, description="The training table's column of labels.")
+    trusted_label_column: str | None = Field(
+        default=None, description="The val and test tables' column of labels."
+    )
+    image_column: str | None = Field(default=None, description="The tables' column of images.")
     corrections: Annotated[tuple[DataLocation, ...], BeforeValidator(as_choices)] = Field(
         default=(), description="Files of reviewed labels, applied to train in this order."
     )
     image_root: DataLocation | None = Field(default=None, description="Where tables' relative paths start.")
-    holdout_share: float = Field(default=0.1, gt=0, le=0.5, description="Of train, if there is no val.")
+    holdout_share: float = Field(
+        default=0.1, gt=0, le=0.5, description="The share of train that is held out, if there is no val."
+    )
     trust_holdout: bool = Field(
         default=False,
         description="Take the held-out labels as right, as they are when the only noise is synthetic.",
@@ -60,7 +55,9 @@ class Data(Spec):
     max_image_size: int = Field(
         default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
     )
-    max_skipped_share: float = Field(default=0.05, ge=0, le=1, description="Of unreadable images a split.")
+    max_skipped_share: float = Field(
+        default=0.05, ge=0, le=1, description="The share of a split that may be unreadable."
+    )
     max_classes: int = Field(default=5000, ge=2, description="More are refused, as a sign of a wrong column.")
     ray_from: int = Field(default=100_000, ge=1, description="This many images are decoded on the cluster.")
     cache: LocalPath | None = Field(
@@ -90,10 +87,16 @@ class Backbone(Spec):
     pretrained: bool = Field(
         default=False, description="Start from the library's, or the factory's, weights."
     )
-    weights: LocalPath | None = Field(default=None, description="Start from this file's instead.")
+    weights: LocalPath | None = Field(
+        default=None, description="Start from the weights in this file instead."
+    )
     frozen: bool = Field(default=False, description="Train only a small head. Implies pretrained.")
-    mean: tuple[Share, Share, Share] | None = Field(default=None, description="Of R, G and B, from 0 to 1.")
-    std: tuple[Scale, Scale, Scale] | None = Field(default=None, description="Likewise.")
+    mean: tuple[Share, Share, Share] | None = Field(
+        default=None, description="The mean of R, G and B, from 0 to 1."
+    )
+    std: tuple[Scale, Scale, Scale] | None = Field(
+        default=None, description="The standard deviation of R, G and B, from 0 to 1."
+    )
 
     @property
     def is_pretrained(self) -> bool:
@@ -118,7 +121,7 @@ class Backbone(Spec):
 class Baseline(Spec):
     """Plain cross-entropy, with stage one's network, augmentation, epochs and schedule."""
 
-    learning_rate: float = Field(default=0.1, gt=0, description="The peak.")
+    learning_rate: float = Field(default=0.1, gt=0, description="The peak learning rate.")
 
 
 class EarlyStopping(Spec):
@@ -131,7 +134,7 @@ class EarlyStopping(Spec):
 
 class StageOne(Spec):
     trials: int = Field(default=8, ge=1, description="Settings to try.")
-    epochs: int = Field(default=40, ge=1, description="Of each trial, and of the baseline.")
+    epochs: int = Field(default=40, ge=1, description="The epochs of each trial, and of the baseline.")
     subset: int | None = Field(
         default=None, ge=2, description="Search on this many images, then train the best settings on all."
     )
@@ -148,7 +151,7 @@ class StageOne(Spec):
 
 class StageTwo(Spec):
     trials: int = Field(default=4, ge=1, description="Pairs and settings to try.")
-    epochs: int = Field(default=8, ge=1, description="Of each trial.")
+    epochs: int = Field(default=8, ge=1, description="The epochs of each trial.")
     schedule: Schedule = Schedule()
     early_stopping: EarlyStopping = EarlyStopping(enabled=False)
     pair_from_top: int = Field(default=3, ge=2, description="How many stage-one trials may be paired.")
@@ -158,10 +161,12 @@ class StageTwo(Spec):
 
 
 class Relabel(Spec):
-    rounds: int = Field(default=1, ge=0, description="At most. They end when validation stops improving.")
+    rounds: int = Field(
+        default=1, ge=0, description="The most rounds. They end when validation stops improving."
+    )
     trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
-    epochs: int = Field(default=40, ge=1, description="Of each trial.")
-    learning_rate: float = Field(default=0.1, gt=0, description="The peak.")
+    epochs: int = Field(default=40, ge=1, description="The epochs of each trial.")
+    learning_rate: float = Field(default=0.1, gt=0, description="The peak learning rate.")
     schedule: Schedule = Schedule(warmup=0.1)
     mixup_alpha: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
         Field(default=(0.4, 0), description="The trials take these in turn.")
@@ -176,7 +181,7 @@ class Audit(Spec):
     """Its networks have stage one's schedule, and the compression of its best trial."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
-    epochs: int = Field(default=10, ge=1, description="Of each fold's network.")
+    epochs: int = Field(default=10, ge=1, description="The epochs of each fold's network.")
 
     @field_validator("folds")
     @classmethod
@@ -197,8 +202,12 @@ class PreCleaning(Spec):
         Annotated[str, BeforeValidator(lambda text: text if is_model_uri(str(text)) else disk_or_s3(text))]
         | None
     ) = Field(default=None, description="A table of ids and classes, or an MLflow model.")
-    id_column: str | None = Field(default=None, description="Of that table. By default, a usual name.")
-    label_column: str | None = Field(default=None, description="Likewise.")
+    id_column: str | None = Field(
+        default=None, description="That table's column of image ids. By default, a usual name."
+    )
+    label_column: str | None = Field(
+        default=None, description="That table's column of classes. By default, a usual name."
+    )
 
 
 class Noise(Spec):
@@ -207,12 +216,12 @@ class Noise(Spec):
     kind: Literal["symmetric", "redrawn", "class_map", "instance"] | None = Field(
         default=None, description="How labels are changed."
     )
-    rate: Share = Field(default=0, description="The share of them.")
+    rate: Share = Field(default=0, description="The share of the labels that is changed.")
     # Pairs, since class names cannot be parts of dotted keys.
     class_map: Annotated[
         tuple[tuple[str, str], ...], BeforeValidator(lambda x: list(x.items()) if isinstance(x, dict) else x)
     ] = Field(default=(), description="From true to given class. By default, each class to the next.")
-    seed: int | None = Field(default=None, ge=0, description="By default, the run's.")
+    seed: int | None = Field(default=None, ge=0, description="The seed of the noise. By default, the run's.")
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
@@ -231,7 +240,9 @@ class Noise(Spec):
 
 class Ensemble(Spec):
     max_members: int = Field(default=6, ge=2, description="Networks in the final model. A pair counts two.")
-    calibration: Freedom = Field(default="matrix", description="The freest that may be used, if it helps.")
+    calibration: CalibrationKind = Field(
+        default="matrix", description="The freest kind of calibration that may be used, if it helps."
+    )
     flip: bool = Field(
         default=True,
         description="Average over mirror images, if that helps and `augmentation.flip` is on. It doubles "
@@ -244,7 +255,7 @@ class Config(Spec):
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
     name: str | None = Field(
         default=None,
-        description="Of the registered model and the MLflow experiment. By default, from the training "
+        description="The name of the registered model and the MLflow experiment. By default, from the training "
         "data's path.",
     )
     out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
@@ -265,7 +276,7 @@ class Config(Spec):
         default=0,
         ge=0,
         lt=2**32,
-        description="Of the search and of each trial. The order in which parallel trials finish can still"
+        description="The seed of the search and of each trial. The order in which parallel trials finish can still"
         " change what Optuna tries.",
     )
     time_budget: Seconds | None = Field(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trainables.storage import S3
+from stored_data.s3_client import S3
 
 
 def absolute(path: str | Path, start: Path = Path()) -> Path:

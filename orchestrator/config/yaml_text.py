@@ -7,7 +7,7 @@ import yaml
 from orchestrator.errors import InputError
 
 # A class map of 5,000 classes has 15,000 values.
-MOST_BYTES, MOST_VALUES, MOST_LEVELS = 1_000_000, 50_000, 32
+MAX_BYTES, MAX_VALUES, MAX_LEVELS = 1_000_000, 50_000, 32
 
 
 class _Extent(NamedTuple):
@@ -58,11 +58,11 @@ class _TextLoader(yaml.SafeLoader):
         return _Extent(sum(characters), 1 + sum(values), 1 + max(levels))
 
     def _check(self, extent: _Extent) -> _Extent:
-        if extent.levels > MOST_LEVELS:
-            self._refuse(f"it is nested deeper than the limit of {MOST_LEVELS} levels")
-        if extent.values > MOST_VALUES or extent.characters > MOST_BYTES:
+        if extent.levels > MAX_LEVELS:
+            self._refuse(f"it is nested deeper than the limit of {MAX_LEVELS} levels")
+        if extent.values > MAX_VALUES or extent.characters > MAX_BYTES:
             self._refuse(
-                f"with any aliases written out, it is over the limit of {MOST_VALUES:,} values or {MOST_BYTES:,} characters"
+                f"with any aliases written out, it is over the limit of {MAX_VALUES:,} values or {MAX_BYTES:,} characters"
             )
         return extent
 
@@ -75,8 +75,8 @@ for _tag in ("bool", "float", "int", "timestamp"):
 
 
 def parse_yaml(text: str | bytes, what: str) -> Any:
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{what} is larger than the limit of {MOST_BYTES:,} bytes.")
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{what} is larger than the limit of {MAX_BYTES:,} bytes.")
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from orchestrator.ingest.decoding import DecodeError, fit, open_picture
 from orchestrator.ingest.source import Content, read_content
-from orchestrator.places import S3Place
+from stored_data.storage import S3Path
 
 DIGEST_BYTES = 16
 S3_READS_AT_ONCE = 16
@@ -86,7 +86,7 @@ def try_reading(content: Content | DecodeError) -> bytes | DecodeError:
 
 
 def _read_all(contents: Sequence[Content | DecodeError]) -> Iterator[bytes | DecodeError]:
-    if not any(isinstance(content, S3Place) for content in contents):
+    if not any(isinstance(content, S3Path) for content in contents):
         yield from map(try_reading, contents)
         return
     with ThreadPoolExecutor(S3_READS_AT_ONCE) as threads:

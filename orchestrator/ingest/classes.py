@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import Source
-from trainables.shards import SplitName
+from stored_data.shards import SplitName
 
 Name = TypeVar("Name", bound=str)
 

@@ -14,7 +14,7 @@ from orchestrator.ingest.classes import label_counts, respell, some
 from orchestrator.ingest.readers.columns import TableOptions, named
 from orchestrator.ingest.readers.manifests import read_records
 from orchestrator.ingest.source import Source, class_name, plain_id
-from orchestrator.places import Place, place_of
+from stored_data.places import Place, place_of
 
 ACCEPT, REJECT = "accept", "reject"
 COLUMNS = ("id", "given_label", "suggested_label", "decision")

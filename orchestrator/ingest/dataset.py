@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from label_quality.sampling import first_of_each_class
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import join_classes, label_counts, odd_names, respell, some
@@ -15,10 +16,9 @@ from orchestrator.ingest.readers.splits import open_sources
 from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
-from trainables.sampling import first_of_each_class
-from trainables.shards import SplitName
+from stored_data.shards import SplitName
 
-MOST_HELD_OUT = 10_000
+MAX_HELD_OUT = 10_000
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def _hold_out(train: Source, share: float) -> tuple[Source, Source]:
     """The same share of each class, and at least one image of every class that has two."""
     numbers = _numbers(train.labels)
     counts = np.bincount(numbers)
-    wanted = np.round(counts * min(share, MOST_HELD_OUT / len(train))).clip(min=1)
+    wanted = np.round(counts * min(share, MAX_HELD_OUT / len(train))).clip(min=1)
     held_out = first_of_each_class(numbers, np.minimum(wanted, counts - 1))
     if not held_out.any():
         raise InputError("With one image a class, none can be held out for validation. Give --val.")

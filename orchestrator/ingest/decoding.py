@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 # Decoding takes four bytes a pixel, and a small file can claim any size.
 MAX_PIXELS = 120_000_000
-LEAST_DRAFT = 512
+MIN_DRAFT_SIDE = 512
 BITS_PER_SAMPLE = 258  # A TIFF tag.
 
 
@@ -30,7 +30,7 @@ class TooLargeError(DecodeError):
 def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
     """The picture as a person sees it: upright, in 8-bit RGB, on white where it is transparent.
 
-    A large JPEG is decoded at a half, a quarter or an eighth, if that leaves `size` and `LEAST_DRAFT`.
+    A large JPEG is decoded at a half, a quarter or an eighth, if that leaves `size` and `MIN_DRAFT_SIDE`.
     """
     if not encoded:
         raise DecodeError("the file is empty")
@@ -38,7 +38,7 @@ def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
         picture: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if min(picture.size) >= 2 * (least := max(size, LEAST_DRAFT)):
+        if min(picture.size) >= 2 * (least := max(size, MIN_DRAFT_SIDE)):
             picture.draft(None, (least, least))
         picture.load()
         with suppress(Exception):  # Broken EXIF data spoils no picture. Pillow turns it before it trips.

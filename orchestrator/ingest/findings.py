@@ -7,11 +7,11 @@ from pydantic import Field
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import some
-from orchestrator.spreadsheet import write_csv
 from orchestrator.terminal import Terminal
-from trainables.files import Stored
-from trainables.shards import FORMAT, PREPARE_AGAIN, SplitName
-from trainables.storage import Location
+from stored_data.files import Stored
+from stored_data.shards import FORMAT, PREPARE_AGAIN, SplitName
+from stored_data.spreadsheet import write_csv
+from stored_data.storage import Location
 
 FINDINGS_FILE = "findings.json"
 NOISY_VALIDATION = (

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from orchestrator.ingest.source import Content, Source
-from trainables.shards import Split
+from stored_data.shards import Split
 
 
 class Originals:

@@ -19,17 +19,17 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import try_reading
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import Content
-from orchestrator.places import LocalPlace
-from trainables.prefetch import in_order
+from stored_data.places import LocalPlace
+from stored_data.prefetch import in_order
 
 Result = TypeVar("Result")
 Chunk = list[Content | DecodeError]
 
 # A chunk ends at this many images, or bytes (encoded plus decoded). So memory does not grow with the data.
 CHUNK_IMAGES, CHUNK_BYTES = 512, 4 << 20
-CHUNKS_AHEAD_A_PROCESS, MOST_CHUNKS_AHEAD = 3, 128
+CHUNKS_AHEAD_PER_PROCESS, MAX_CHUNKS_AHEAD = 3, 128
 # With less work than this, starting a process costs more than it saves. Each image counts 4,096 more.
-PIXELS_A_PROCESS, PIXELS_AN_IMAGE = 20_000_000, 4096
+PIXELS_PER_PROCESS, PIXELS_PER_IMAGE = 20_000_000, 4096
 PATIENCE_SECONDS = 60.0
 HELPER_SETTINGS = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -48,7 +48,7 @@ class Helpers:
         chunks = self._chunks(contents, size)
         if self.submit is None:
             return map(work, chunks)
-        ahead = min(CHUNKS_AHEAD_A_PROCESS * self.processes, MOST_CHUNKS_AHEAD)
+        ahead = min(CHUNKS_AHEAD_PER_PROCESS * self.processes, MAX_CHUNKS_AHEAD)
         return in_order(partial(self.submit, work), chunks, ahead)
 
     def _chunks(self, contents: Iterable[Content], size: int) -> Iterator[Chunk]:
@@ -77,7 +77,7 @@ def start_helpers(
 
     Helpers that `give_way` leave the cores to this process's threads, which stall if one of them is held up.
     """
-    processes = min(cpu_count(), images * (side**2 + PIXELS_AN_IMAGE) // PIXELS_A_PROCESS)
+    processes = min(cpu_count(), images * (side**2 + PIXELS_PER_IMAGE) // PIXELS_PER_PROCESS)
     if ray_from and images >= ray_from and has_cluster():
         with _on_ray(say) as helpers:
             yield helpers

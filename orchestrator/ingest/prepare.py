@@ -21,8 +21,8 @@ from orchestrator.ingest.room import check_room
 from orchestrator.ingest.scan import Scan, content_digests, given_size
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
-from trainables.cache import drafting, is_whole
-from trainables.shards import (
+from stored_data.cache import drafting, is_whole
+from stored_data.shards import (
     FORMAT,
     MANIFEST_FILE,
     Manifest,
@@ -34,7 +34,7 @@ from trainables.shards import (
 )
 
 PIXELS_TO_MEASURE = 2**19
-INDEX_BYTES_AN_IMAGE = 64
+INDEX_BYTES_PER_IMAGE = 64
 
 
 class EntryNames:
@@ -119,7 +119,7 @@ def prepare(
 
 
 def estimate_room(images: int, side: int, cache: Path) -> str:
-    needed = images * (side * side * 3 + INDEX_BYTES_AN_IMAGE)
+    needed = images * (side * side * 3 + INDEX_BYTES_PER_IMAGE)
     return check_room(cache, needed, f"At {side} x {side} pixels, {images:,} images")
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from label_quality.types import UNLABELLED
 from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import DIGEST_BYTES, decode_chunk, hash_chunk
 from orchestrator.ingest.classes import join_classes, label_counts
@@ -18,7 +19,7 @@ from orchestrator.ingest.decoding import DecodeError, TooLargeError
 from orchestrator.ingest.findings import Findings, Skipped, check_unreadable
 from orchestrator.ingest.parallel import Helpers
 from orchestrator.terminal import Terminal
-from trainables.shards import INDEX_SCHEMA, UNLABELLED, SplitName
+from stored_data.shards import INDEX_SCHEMA, SplitName
 
 # Each split is compared with the ones before it.
 ORDER: tuple[SplitName, ...] = ("test", "val", "train", "unlabelled")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.decoding import DecodeError
-from orchestrator.places import Place
+from stored_data.places import Place, read_any_spelling
 
 Content = bytes | Place
 """An image file's bytes, or where to read them."""
@@ -112,7 +112,7 @@ def read_content(content: Content) -> bytes:
     if isinstance(content, bytes):
         return content
     try:
-        return content.read()
+        return read_any_spelling(content)
     except (FileNotFoundError, NotADirectoryError):
         raise DecodeError(f"there is no file {content}") from None
     except OSError as error:

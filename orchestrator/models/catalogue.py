@@ -16,11 +16,11 @@ from rich.table import Table
 from orchestrator.config.schema import MODEL_NAME
 from orchestrator.errors import InputError, root_cause
 from orchestrator.ingest.classes import some
+from orchestrator.models.packaging import example_image
 from orchestrator.terminal import Terminal
 from orchestrator.tracking import registry
 from orchestrator.tracking.archives import answer_of, archive_of
 from orchestrator.tracking.connection import all_pages, existing_store
-from orchestrator.tracking.packaging import example_image
 
 
 class Version(BaseModel):

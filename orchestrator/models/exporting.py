@@ -10,13 +10,13 @@ from PIL import Image
 from orchestrator.errors import RunError, root_cause
 from orchestrator.models.package import Package, open_package
 from orchestrator.output import output_file
-from trainables.files import write_atomically
+from stored_data.files import write_atomically
 
 FORMAT = 1
 TOLERANCE = 1e-3
 IMAGES_TO_CHECK = 12
 # Beyond this, PyTorch puts the weights in a second file.
-MOST_BYTES_OF_WEIGHTS = 1536 << 20
+MAX_BYTES_OF_WEIGHTS = 1536 << 20
 
 
 def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) -> float:
@@ -24,11 +24,11 @@ def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) ->
     file, package = output_file(output), open_package(model_uri, tracking_uri)
 
     from orchestrator.models.model import Model
-    from trainables.onnx_export import run_onnx, to_onnx
+    from trainables.inference.onnx_export import run_onnx, to_onnx
 
-    too_large = f"{model_uri} is too large for one ONNX file, which holds {MOST_BYTES_OF_WEIGHTS / 2**30:g} GiB of weights."
+    too_large = f"{model_uri} is too large for one ONNX file, which holds {MAX_BYTES_OF_WEIGHTS / 2**30:g} GiB of weights."
     program = package.program()
-    if sum(tensor.nbytes for tensor in program.state_dict.values()) > MOST_BYTES_OF_WEIGHTS:
+    if sum(tensor.nbytes for tensor in program.state_dict.values()) > MAX_BYTES_OF_WEIGHTS:
         raise RunError(too_large)
     size, model = package.settings.stored_size, Model(package, "cpu")
     batches = np.split(_test_cards(size), [1])  # Two sizes, neither of which the conversion saw.

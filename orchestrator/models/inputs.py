@@ -10,7 +10,7 @@ from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.folders import file_id, image_files
 from orchestrator.ingest.readers.layouts import MANIFESTS, open_split
 from orchestrator.ingest.source import Content, Source
-from orchestrator.places import place_of
+from stored_data.places import place_of
 
 Input = str | os.PathLike[str] | bytes | bytearray
 """A path, or an image file's content."""

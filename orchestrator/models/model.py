@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 GPU_BATCH_FACTOR = 4
 # With fewer images, measuring them takes longer than helpers could save.
-FEWEST_TO_MEASURE = 200
+MIN_IMAGES_TO_MEASURE = 200
 
 
 class Answer(NamedTuple):
@@ -86,7 +86,7 @@ class Model:
         if top_k < 1:
             raise InputError(f"top_k must be 1 or more, not {top_k}.")
         side = self.image_size
-        if len(images) >= FEWEST_TO_MEASURE:
+        if len(images) >= MIN_IMAGES_TO_MEASURE:
             with suppress(InputError):
                 side = Sides.measure(images).typical
         with start_helpers(len(images), side, ray_from=None, give_way=self.device.type == "cpu") as helpers:

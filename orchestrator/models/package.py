@@ -11,7 +11,7 @@ import yaml
 from orchestrator.config import Config, locations
 from orchestrator.config.schema import is_model_uri
 from orchestrator.errors import InputError, root_cause
-from trainables.files import Stored
+from stored_data.files import Stored
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

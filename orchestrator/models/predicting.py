@@ -8,10 +8,10 @@ from itertools import chain
 from orchestrator.models.inputs import open_images, tables_within
 from orchestrator.models.package import open_package
 from orchestrator.output import output_file
-from orchestrator.spreadsheet import write_csv, write_rows
 from orchestrator.terminal import Terminal
+from stored_data.spreadsheet import write_csv, write_rows
 
-ROWS_AN_UPDATE = 16
+ROWS_PER_UPDATE = 16
 
 
 def predict_to_csv(
@@ -46,8 +46,8 @@ def predict_to_csv(
             for number, answer in enumerate(model.answers(images, top_k), 1):
                 failures += bool(answer.error)
                 yield [f"{x:.6f}" if isinstance(x, float) else x or "" for x in answer.cells(top_k)]
-                if not number % ROWS_AN_UPDATE:
-                    advance(ROWS_AN_UPDATE)
+                if not number % ROWS_PER_UPDATE:
+                    advance(ROWS_PER_UPDATE)
 
         if file:
             write_csv(file, columns(top_k), rows())

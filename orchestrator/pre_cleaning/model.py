@@ -15,27 +15,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from label_quality.types import UNLABELLED
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError, root_cause
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import explaining_failure, on_workers
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.readers.columns import label_text
 from orchestrator.ingest.source import Source, class_name, read_content
 from orchestrator.pre_cleaning.table import class_numbers
-from orchestrator.run import Run
-from orchestrator.tasks import explaining_failure, on_workers
 from orchestrator.tracking.archives import pack, unpack
 from orchestrator.tracking.connection import download_model
-from trainables.files import write_atomically
-from trainables.shards import UNLABELLED, PreparedData
-from trainables.storage import Location
+from stored_data.files import write_atomically
+from stored_data.shards import PreparedData
+from stored_data.storage import Location
 
-IMAGES_TO_TRY, IMAGES_A_CALL, IMAGES_A_TASK = 8, 64, 512
+IMAGES_TO_TRY, IMAGES_PER_CALL, IMAGES_PER_TASK = 8, 64, 512
 # There each task is a new process, which loads the model again.
-IMAGES_A_GPU_TASK = 4096
-BYTES_A_TASK = 256 << 20
+IMAGES_PER_GPU_TASK = 4096
+BYTES_PER_TASK = 256 << 20
 
 
-class OutsideModel:
+class ExternalModel:
     def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
         self._uri = str(config.pre_cleaning.source)
         self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
@@ -60,8 +61,8 @@ class OutsideModel:
             np.full(run.data.manifest.counts["train"], UNLABELLED),
         )
         write_atomically(archive, self._archive)
-        share = IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_A_TASK
-        share = min(share, 1 + BYTES_A_TASK // max(map(len, self._first_images), default=1))
+        share = IMAGES_PER_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_PER_TASK
+        share = min(share, 1 + BYTES_PER_TASK // max(map(len, self._first_images), default=1))
         rows_M, starts = self._rows_M, range(0, len(self._images), share)
         contents: Iterator[bytes] = map(read_content, self._images.contents())
         jobs = (partial(_on_worker, archive, list(islice(contents, share))) for _ in starts)
@@ -108,8 +109,8 @@ def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, 
 
 def _predict(model: Any, images: Sequence[bytes]) -> list[str | None]:
     names = []
-    for start in range(0, len(images), IMAGES_A_CALL):
-        batch = images[start : start + IMAGES_A_CALL]
+    for start in range(0, len(images), IMAGES_PER_CALL):
+        batch = images[start : start + IMAGES_PER_CALL]
         answer = pd.DataFrame(model.predict(pd.DataFrame({"image": batch})))
         if len(answer) != len(batch) or ("label" not in answer and answer.shape[1] != 1):
             raise ValueError("it must return one class for each image, alone or in a column named label")

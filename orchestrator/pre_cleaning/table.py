@@ -6,18 +6,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from label_quality.types import UNLABELLED
 from orchestrator.config.schema import PreCleaning
 from orchestrator.errors import InputError
+from orchestrator.execution.run import Run
 from orchestrator.ingest.classes import respell, some
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
 from orchestrator.ingest.source import Source, plain_id
-from orchestrator.places import place_of
-from orchestrator.run import Run
-from trainables.shards import UNLABELLED, PreparedData
+from stored_data.places import place_of
+from stored_data.shards import PreparedData
 
 
-class OutsideTable:
+class ExternalTable:
     def __init__(self, settings: PreCleaning, train: Source, data: PreparedData, warn: Callable[[str], None]):
         options = TableOptions(settings.id_column, settings.label_column, of_predictions=True)
         table = open_split(place_of(str(settings.source)), options)

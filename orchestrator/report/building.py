@@ -14,12 +14,12 @@ from orchestrator.report import figures, studies, tallies
 from orchestrator.report.comparison import compare
 from orchestrator.report.earlier import evidence_from_files
 from orchestrator.report.evidence import Evidence
-from orchestrator.spreadsheet import as_line
-from orchestrator.stored_run import StoredRun, open_run, title
-from orchestrator.summary import Summary
-from orchestrator.sweep.ledger import ranked
-from trainables.files import write_atomically
-from trainables.storage import Location
+from orchestrator.runs.ledger import ranked
+from orchestrator.runs.stored_run import StoredRun, open_run, title
+from orchestrator.runs.summary import Summary
+from stored_data.files import write_atomically
+from stored_data.spreadsheet import as_line
+from stored_data.storage import Location
 
 LONGEST_NAME = 60
 FEW_TRIALS = 20

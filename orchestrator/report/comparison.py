@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.report.evidence import Evidence, Scored
 from orchestrator.report.intervals import Interval, of_gain, of_score
-from orchestrator.summary import RIVAL, RIVAL_TITLE, TITLES, Summary
+from orchestrator.runs.summary import RIVAL, RIVAL_TITLE, TITLES, Summary
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import numpy as np
 
 from orchestrator.report import gallery
 from orchestrator.report.evidence import Agreement, Evidence, Scored, Suspect
-from orchestrator.run_folder import RunFolder
-from orchestrator.spreadsheet import read_own_csv
-from orchestrator.summary import Summary
-from trainables.files import FormatError
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.summary import Summary
+from stored_data.files import FormatError
+from stored_data.spreadsheet import read_own_csv
 
 
 def evidence_from_files(folder: RunFolder, summary: Summary) -> Evidence:

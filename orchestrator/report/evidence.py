@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from trainables.files import Stored
+from stored_data.files import Stored
 
 FORMAT = 1
 

@@ -13,11 +13,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 
 from orchestrator.report import intervals
 from orchestrator.report.evidence import Bin, Curve
-from orchestrator.stored_run import title
-from orchestrator.sweep.ledger import TrialRecord, ranked
+from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.stored_run import title
 
 BLUE, GREY, INK = "#2457c5", "#a3abb8", "#1c2330"
-WIDTH, PANELS_A_ROW, MOST_CURVES = 10.5, 4, 40
+WIDTH, PANELS_PER_ROW, MAX_CURVES = 10.5, 4, 40
 LOGARITHMIC = ("sigma", "learning_rate")
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -97,7 +97,7 @@ def slices(records: Sequence[TrialRecord]) -> str | None:
 
 def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collection[str]) -> str:
     for (step, records), axes in zip(trials.items(), panels := _panels(len(trials), share=True), strict=True):
-        for record in reversed(ranked(records)[:MOST_CURVES]):
+        for record in reversed(ranked(records)[:MAX_CURVES]):
             look: Any = (
                 {"color": BLUE, "zorder": 3} if record.id in chosen else {"color": GREY, "linewidth": 1}
             )
@@ -115,7 +115,7 @@ def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collect
     late = [
         e.score
         for records in trials.values()
-        for r in ranked(records)[:MOST_CURVES]
+        for r in ranked(records)[:MAX_CURVES]
         for e in r.epochs[r.best.epoch // 2 :]
     ]
     panels[0].set_ylim(min(late) - 0.02, max(late) + 0.02)
@@ -176,7 +176,7 @@ def lineage(
 
 
 def _panels(count: int, width: float = WIDTH, height: float = 2.3, share: bool = False) -> list[Axes]:
-    columns = PANELS_A_ROW if share else 1
+    columns = PANELS_PER_ROW if share else 1
     rows = -(-count // columns)
     grid = Figure((width, height * rows), layout="constrained").subplots(
         rows, columns, sharey=share, squeeze=False

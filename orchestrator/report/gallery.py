@@ -13,10 +13,10 @@ from orchestrator.ingest.decoding import DecodeError, open_picture
 from orchestrator.ingest.source import Content, read_content
 from orchestrator.report.evidence import Suspect
 
-MOST_SUSPECTS, MOST_BYTES = 1200, 6_000_000
+MAX_SUSPECTS, MAX_BYTES = 1200, 6_000_000
 SIDE, LARGEST_LOSSLESS_SIDE = 128, 40
 # A card's markup, and how many times its id is in the page.
-BYTES_A_CARD, COPIES_OF_AN_ID = 1200, 3
+BYTES_PER_CARD, COPIES_OF_AN_ID = 1200, 3
 
 
 def choose(
@@ -29,14 +29,14 @@ def choose(
     in_class = np.empty_like(places)
     in_class[by_class] = places - np.searchsorted(labels[by_class], labels[by_class])
     in_turns = np.argsort(np.argsort(in_class, kind="stable"))
-    return by_score[np.argsort(np.minimum(places, in_turns), kind="stable")[:MOST_SUSPECTS]]
+    return by_score[np.argsort(np.minimum(places, in_turns), kind="stable")[:MAX_SUSPECTS]]
 
 
 def within_budget(by_priority: Iterable[Suspect]) -> list[Suspect]:
     """As many as the page has room for, most suspect first."""
-    room, kept = MOST_BYTES, []
+    room, kept = MAX_BYTES, []
     for suspect in by_priority:
-        room -= BYTES_A_CARD + COPIES_OF_AN_ID * len(json.dumps(suspect.id)) + len(suspect.picture or "")
+        room -= BYTES_PER_CARD + COPIES_OF_AN_ID * len(json.dumps(suspect.id)) + len(suspect.picture or "")
         if room < 0:
             break
         kept.append(suspect)

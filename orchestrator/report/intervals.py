@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from label_quality.metrics import Metric, image_weights
 from orchestrator.report.evidence import Agreement
-from trainables.metrics import Metric, image_weights
 
 Z = 1.96
 

@@ -10,15 +10,15 @@ from typing import Any
 import optuna
 from optuna.trial import FixedTrial, FrozenTrial, TrialState, create_trial
 
-from orchestrator.stored_run import StoredRun
-from orchestrator.sweep.ledger import TrialRecord, ranked
-from trainables.files import write_atomically
+from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.stored_run import StoredRun
+from stored_data.files import write_atomically
 
 STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
 SEARCHES = ("stage_one", "stage_two")
 # Optuna writes each point by itself.
-MOST_POINTS_A_TRIAL = 25
-FEWEST_FOR_IMPORTANCES = 4
+MAX_POINTS_PER_TRIAL = 25
+MIN_TRIALS_FOR_IMPORTANCES = 4
 
 
 def optuna_trials(run: StoredRun, step: str, records: Sequence[TrialRecord]) -> list[FrozenTrial]:
@@ -47,7 +47,7 @@ def save_studies(run: StoredRun, metric: str) -> None:
 def importances(run: StoredRun, step: str) -> dict[str, float]:
     """Empty if the trials cannot tell. Those that were stopped early count too, as they show what fails."""
     records = ranked(run.trials[step])
-    if len(records) < FEWEST_FOR_IMPORTANCES or records[0].best.score == records[-1].best.score:
+    if len(records) < MIN_TRIALS_FOR_IMPORTANCES or records[0].best.score == records[-1].best.score:
         return {}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(direction="maximize")
@@ -65,7 +65,7 @@ def importances(run: StoredRun, step: str) -> dict[str, float]:
 
 def _frozen(record: TrialRecord, suggest: Callable[[Any], object]) -> FrozenTrial:
     suggest(drawn := FixedTrial(record.params))
-    points = record.epochs[::-1][:: 1 + len(record.epochs) // (MOST_POINTS_A_TRIAL + 1)]
+    points = record.epochs[::-1][:: 1 + len(record.epochs) // (MAX_POINTS_PER_TRIAL + 1)]
     trial = create_trial(
         state=STATES.get(record.state, TrialState.FAIL),
         value=record.best.score if record.state in STATES else None,

@@ -5,23 +5,23 @@ from numpy.typing import NDArray
 
 from orchestrator.report.evidence import Bin, Confusions, Failures, Scored
 
-MOST_CLASSES, MOST_PAIRS, BINS = 24, 12, 10
-LEAST_IMAGES = 0.5
+MAX_CLASSES, MAX_PAIRS, BINS = 24, 12, 10
+MIN_IMAGES = 0.5
 
 
 def confusions(counts_CC: NDArray[np.number]) -> Confusions:
     classes, sizes_C = len(counts_CC), counts_CC.sum(1).clip(min=1e-9)
-    rows, columns = np.nonzero(counts_CC >= LEAST_IMAGES)
+    rows, columns = np.nonzero(counts_CC >= MIN_IMAGES)
     cells = np.c_[rows, columns][rows != columns]
     largest = cells[
-        np.argsort(-counts_CC[cells[:, 0], cells[:, 1]], kind="stable")[: MOST_CLASSES**2]
+        np.argsort(-counts_CC[cells[:, 0], cells[:, 1]], kind="stable")[: MAX_CLASSES**2]
     ].tolist()
     most_confused = dict.fromkeys([*(number for cell in largest for number in cell), *range(classes)])
-    shown = sorted(list(most_confused)[:MOST_CLASSES])
+    shown = sorted(list(most_confused)[:MAX_CLASSES])
     return Confusions(
         classes=shown,
         shares=(counts_CC[np.ix_(shown, shown)] / sizes_C[shown, None]).round(4).tolist(),
-        pairs=[(r, c, counts_CC[r, c], counts_CC[r, c] / sizes_C[r]) for r, c in largest[:MOST_PAIRS]],
+        pairs=[(r, c, counts_CC[r, c], counts_CC[r, c] / sizes_C[r]) for r, c in largest[:MAX_PAIRS]],
     )
 
 

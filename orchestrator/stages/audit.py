@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.audit import write_label_issues, write_noise_matrix
+from label_quality.noise import Beliefs, Verdict
+from label_quality.sampling import fold_rows
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.run import Run
-from orchestrator.stages.beliefs import ask, judge, teach
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord
+from orchestrator.stages.audit_files import write_label_issues, write_noise_matrix
+from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs, save_teacher_beliefs
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.relabel import COMPRESSION_KEYS
 from orchestrator.stages.supervised import member_spec
-from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
-from trainables.jobs import Rows
-from trainables.noise import Beliefs, Verdict
-from trainables.sampling import fold_rows
-from trainables.shards import Split
+from stored_data.shards import Split
+from trainables.inference.jobs import Rows
 from trainables.specs import EnsembleSpec, Relabelling
 
 # A network that the time budget cut shorter than this is a worse judge than the final model.
-FEWEST_EPOCHS = 3
+MIN_EPOCHS_TO_JUDGE = 3
 IN_SAMPLE = (
     "The labels were judged by the final model, which trained on them, so wrong ones that it memorised "
     "are missed."
@@ -46,7 +46,9 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
     records = _train_folds(run, choice, folds) if folds else []
     questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
     order = np.arange(len(train))
-    trained = sum(len(record.epochs) >= min(FEWEST_EPOCHS, run.config.audit.epochs) for record in records)
+    trained = sum(
+        len(record.epochs) >= min(MIN_EPOCHS_TO_JUDGE, run.config.audit.epochs) for record in records
+    )
     if is_out_of_fold := 0 < trained == folds:
         questions = [(EnsembleSpec(checkpoints={run.checkpoint(r): 1}), (r.number, folds)) for r in records]
         order = np.concatenate(
@@ -55,10 +57,10 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
 
     # Held-out images came with the training data, so they are audited too. No network trained on them.
     held_out: Sequence[tuple[EnsembleSpec, Rows]] = [] if manifest.trusted_val else [(choice.ensemble, "val")]
-    answers = ask(run, [*questions, *held_out], run.given_labels)
+    answers = predict_beliefs(run, [*questions, *held_out], run.given_labels)
     beliefs = Beliefs.join(Beliefs.join(*answers[: len(questions)]).take(order), *answers[len(questions) :])
     audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
-    verdict = judge(run, beliefs, audited.labels)
+    verdict = judge_given_labels(run, beliefs, audited.labels)
 
     flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
     write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
@@ -69,7 +71,7 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
 
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
     """New networks, each without one fold. They learn the other images' likely true classes."""
-    beliefs = teach(run, choice.ensemble, "audit")
+    beliefs = save_teacher_beliefs(run, choice.ensemble, "audit")
     best = choice.best_of_step["stage_one"].params
     shared = {key: best[key] for key in COMPRESSION_KEYS if key in best}
     shared["learning_rate"] = run.config.baseline.learning_rate

@@ -8,21 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
+from label_quality.metrics import score
 from orchestrator.errors import root_cause
+from orchestrator.execution.run import Run
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.readers import demo
 from orchestrator.report.building import write_report
 from orchestrator.report.studies import save_studies
-from orchestrator.run import Run
+from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.stored_run import StoredRun
+from orchestrator.runs.summary import TITLES, RegisteredModel, Result, Summary
 from orchestrator.stages.audit import IN_SAMPLE
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.relabel import round_name
 from orchestrator.stages.scoring import TRUSTED_ONLY, Scores
-from orchestrator.stored_run import StoredRun
-from orchestrator.summary import TITLES, RegisteredModel, Result, Summary
-from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.tracking.tracker import PARENT
-from trainables.metrics import score
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from orchestrator.run import Run
-from trainables.cache import is_complete, publish
-from trainables.storage import Location, S3Path
+from orchestrator.execution.run import Run
+from stored_data.cache import is_complete, publish
+from stored_data.storage import Location, S3Path
 
 
 def distribute(run: Run, folder: Path, entry: Location) -> None:

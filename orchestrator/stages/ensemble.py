@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.ensembling import Selection, cross_fitted_accuracy, is_clearly_better, select
-from orchestrator.run import Run
-from orchestrator.sweep.ledger import TrialRecord
-from orchestrator.tasks import results_of
-from trainables.jobs import predict_val
-from trainables.metrics import score
-from trainables.specs import EnsembleSpec, Freedom
+from label_quality.ensembling import Selection, cross_fitted_accuracy, is_clearly_better, select
+from label_quality.metrics import score
+from label_quality.types import CalibrationKind
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import results_of
+from orchestrator.runs.ledger import TrialRecord
+from trainables.inference.jobs import predict_val
+from trainables.specs import EnsembleSpec
 
 Steps = Mapping[str, Sequence[TrialRecord]]
 """In their order, each ranked, so that a later trial must be better than an earlier one to lead."""
@@ -64,7 +65,7 @@ class Choice:
 def choose_final(run: Run, steps: Steps) -> Choice:
     config = run.config
     flip = config.ensemble.flip and config.augmentation.flip and not run.architecture.frozen_features
-    return choose_ensemble(run, steps, _freedom(run), flip)
+    return choose_ensemble(run, steps, _calibration_kind(run), flip)
 
 
 def choose_teacher(run: Run, steps: Steps) -> Teacher:
@@ -72,7 +73,7 @@ def choose_teacher(run: Run, steps: Steps) -> Teacher:
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
     members = [record.members for record in candidates]
     selection = select(
-        probabilities, labels, members, config.ensemble.max_members, _freedom(run), config.metric
+        probabilities, labels, members, config.ensemble.max_members, _calibration_kind(run), config.metric
     )
     return Teacher(
         trials=[candidates[row] for row in selection.temperatures],
@@ -82,14 +83,16 @@ def choose_teacher(run: Run, steps: Steps) -> Teacher:
     )
 
 
-def choose_ensemble(run: Run, steps: Steps, freedom: Freedom = "temperature", flip: bool = False) -> Choice:
-    """`freedom` and `flip` are what it may use, if that clearly helps."""
+def choose_ensemble(
+    run: Run, steps: Steps, calibration: CalibrationKind = "temperature", flip: bool = False
+) -> Choice:
+    """`calibration` and `flip` are what it may use, if that clearly helps."""
     candidates, labels, metric = _candidates(steps), run.data.split("val").labels, run.config.metric
     rules = (
         labels,
         [record.members for record in candidates],
         run.config.ensemble.max_members,
-        freedom,
+        calibration,
         metric,
     )
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
@@ -122,7 +125,7 @@ def _candidates(steps: Steps) -> list[TrialRecord]:
     return [record for records in steps.values() for record in records if record.checkpoint]
 
 
-def _freedom(run: Run) -> Freedom:
+def _calibration_kind(run: Run) -> CalibrationKind:
     """Class biases that were fitted to noisy labels would learn the noise."""
     return run.config.ensemble.calibration if run.data.manifest.trusted_val else "temperature"
 

@@ -6,22 +6,22 @@ from itertools import takewhile
 import numpy as np
 from PIL import Image
 
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import Job, results_of
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.originals import Originals
 from orchestrator.report import gallery, tallies
 from orchestrator.report.evidence import Agreement, Curve, Evidence, Scored, Suspect
 from orchestrator.report.intervals import measure_agreement
-from orchestrator.run import Run
+from orchestrator.runs.ledger import ranked
 from orchestrator.stages.audit import Audit
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
-from orchestrator.sweep.ledger import ranked
-from orchestrator.tasks import Job, results_of
-from trainables.jobs import measure_kept_shares, score_kept_features
-from trainables.shards import SplitName
+from stored_data.shards import SplitName
+from trainables.inference.jobs import measure_kept_shares, score_kept_features
 
-MOST_POINTS_A_CURVE = 200
-MOST_IMAGES_TO_SELECT_FROM = 100_000
+MAX_POINTS_PER_CURVE = 200
+MAX_IMAGES_TO_SELECT_FROM = 100_000
 
 
 def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, scores: Scores) -> None:
@@ -109,7 +109,7 @@ def _diagnose(run: Run, choice: Choice) -> tuple[list[Curve], list[float | None]
     ]
     if pair := choice.best_of_step.get("stage_two"):
         batch, steps = config.training.batch_size, config.training.max_steps_per_epoch
-        images = min(MOST_IMAGES_TO_SELECT_FROM, batch * steps) if steps else MOST_IMAGES_TO_SELECT_FROM
+        images = min(MAX_IMAGES_TO_SELECT_FROM, batch * steps) if steps else MAX_IMAGES_TO_SELECT_FROM
         selection = images, batch // 2, pair.params["forget_rate"], config.stage_two.selection
         jobs.append(
             partial(measure_kept_shares, run.checkpoint(pair), *inputs, run.cleaned_labels, selection)
@@ -119,7 +119,7 @@ def _diagnose(run: Run, choice: Choice) -> tuple[list[Curve], list[float | None]
     for record, (compression, scores_K) in zip(records.values(), of_members, strict=True):
         kept = record.best.kept_features[0]
         counts = sorted(
-            {kept, *np.geomspace(1, len(scores_K), MOST_POINTS_A_CURVE).round().astype(int).tolist()}
+            {kept, *np.geomspace(1, len(scores_K), MAX_POINTS_PER_CURVE).round().astype(int).tolist()}
         )
         scores = {k: round(float(scores_K[k - 1]), 4) for k in counts}
         curves.append(Curve(trial=record.id, compression=compression, kept=kept, scores=scores))

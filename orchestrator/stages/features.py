@@ -5,17 +5,17 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import explaining_failure, on_workers
 from orchestrator.ingest.room import check_room
-from orchestrator.run import Run
 from orchestrator.stages.distribute import distribute
-from orchestrator.tasks import explaining_failure, on_workers
-from trainables.cache import drafting, is_complete, is_whole
-from trainables.jobs import encode_rows
-from trainables.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
-from trainables.storage import Location, S3Path
+from stored_data.cache import drafting, is_complete, is_whole
+from stored_data.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
+from stored_data.storage import Location, S3Path
+from trainables.inference.jobs import encode_rows
 
 # A task makes one shard. It must repay building the backbone, and each shard holds a file descriptor.
-FEWEST_IMAGES_A_TASK, FEWEST_IMAGES_A_GPU_TASK, MOST_TASKS_A_SPLIT = 1000, 25_000, 200
+MIN_IMAGES_PER_TASK, MIN_IMAGES_PER_GPU_TASK, MAX_TASKS_PER_SPLIT = 1000, 25_000, 200
 
 
 def compute_features(run: Run) -> None:
@@ -38,11 +38,11 @@ def _fill(run: Run, weights: Location, draft: Path) -> None:
     shutil.copy(run.data.folder / MANIFEST_FILE, draft)
     jobs, shards = [], []
     encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
-    fewest = FEWEST_IMAGES_A_GPU_TASK if "GPU" in run.size_tasks(1).worker else FEWEST_IMAGES_A_TASK
+    fewest = MIN_IMAGES_PER_GPU_TASK if "GPU" in run.size_tasks(1).worker else MIN_IMAGES_PER_TASK
     for split, count in run.data.manifest.all_counts.items():
         (draft / split).mkdir()
         shutil.copy(run.data.folder / split / INDEX_FILE, draft / split)
-        size = max(fewest, math.ceil(count / MOST_TASKS_A_SPLIT))
+        size = max(fewest, math.ceil(count / MAX_TASKS_PER_SPLIT))
         for number, start in enumerate(range(0, count, size)):
             rows = range(start, min(start + size, count))
             jobs.append(partial(encode, split, rows))

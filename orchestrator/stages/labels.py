@@ -3,16 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator import synthetic_noise
+from label_quality import synthetic_noise
+from label_quality.types import UNLABELLED
+from orchestrator.execution.run import Run
 from orchestrator.ingest.corrections import Review
-from orchestrator.pre_cleaning import Outside
-from orchestrator.run import Run
-from trainables.shards import UNLABELLED, write_labels
+from orchestrator.pre_cleaning import ExternalPredictions
+from stored_data.shards import write_labels
 
-IMAGES_A_BATCH = 1024
+IMAGES_PER_BATCH = 1024
 
 
-def settle_labels(run: Run, outside: Outside | None = None, review: Review | None = None) -> None:
+def settle_labels(
+    run: Run, external: ExternalPredictions | None = None, review: Review | None = None
+) -> None:
     """Write the files that `run.given_labels` and `run.cleaned_labels` name, unless an earlier driver did."""
     train, state = run.data.split("train"), run.folder.state
     if review and review.ids:
@@ -24,8 +27,8 @@ def settle_labels(run: Run, outside: Outside | None = None, review: Review | Non
             "of the training labels."
         )
         _store(run, "noise", given_N)
-    if outside and run.cleaned_labels and not run.cleaned_labels.exists():
-        given_N, predicted_N = train.with_labels(run.given_labels).labels, outside.predict(run)
+    if external and run.cleaned_labels and not run.cleaned_labels.exists():
+        given_N, predicted_N = train.with_labels(run.given_labels).labels, external.predict(run)
         cleaned_N = np.where(predicted_N == UNLABELLED, given_N, predicted_N)
         note = f"Pre-Cleaning changed {(cleaned_N != given_N).sum():,} of the {len(train):,} training labels."
         if missing := (predicted_N == UNLABELLED).sum():
@@ -46,7 +49,7 @@ def _spoil(run: Run) -> NDArray[np.int64]:
     if noise.kind == "class_map":
         return synthetic_noise.mapped(train.labels, noise.numbered_map(classes), noise.rate, random)
     if noise.kind == "instance":
-        batches = np.array_split(np.arange(len(train)), 1 + len(train) // IMAGES_A_BATCH)
+        batches = np.array_split(np.arange(len(train)), 1 + len(train) // IMAGES_PER_BATCH)
         return synthetic_noise.instance_dependent(
             train.labels, len(classes), noise.rate, random, map(train.gather, batches)
         )

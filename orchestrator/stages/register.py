@@ -4,14 +4,14 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.config.locations import without_credentials
+from orchestrator.execution.run import Run
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.source import Source
-from orchestrator.run import Run
+from orchestrator.models.packaging import save_model
+from orchestrator.runs.summary import RegisteredModel
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.reproduce import why_not_reproduced
 from orchestrator.stages.scoring import Scores
-from orchestrator.summary import RegisteredModel
-from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 
 

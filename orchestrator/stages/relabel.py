@@ -3,11 +3,11 @@
 from optuna import Trial
 
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.run import Run
-from orchestrator.stages.beliefs import teach
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.stages.beliefs import save_teacher_beliefs
 from orchestrator.stages.ensemble import Steps, Teacher, choose_teacher
 from orchestrator.stages.supervised import member_spec
-from orchestrator.sweep.ledger import TrialRecord, ranked
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
@@ -42,7 +42,7 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
     by_id = {record.id: record for records in steps.values() for record in records}
     best_first = dict.fromkeys(r.id for r in [*teacher.trials, *ranked(by_id.values())] if r.checkpoint)
     starts = [(by_id[id], member) for id in best_first for member in range(by_id[id].members)]
-    beliefs = teach(run, teacher.ensemble, step)
+    beliefs = save_teacher_beliefs(run, teacher.ensemble, step)
 
     def suggest(trial: Trial) -> Params:
         record, member = starts[trial.number % len(starts)]

@@ -7,26 +7,26 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 
 from orchestrator.errors import root_cause
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import results_of
 from orchestrator.ingest.chunks import try_reading
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.source import Source
-from orchestrator.run import Run
-from orchestrator.tasks import results_of
 from orchestrator.tracking.archives import answer_of, archive_of
 
 # The model runs on a CPU, so it gets a sample of a large validation split.
-MOST_BATCHES, MOST_BYTES = 4, 128 << 20
+MAX_BATCHES, MAX_BYTES = 4, 128 << 20
 # A GPU's convolutions round otherwise, and a sharp calibration magnifies that on a few images.
-TOLERANCE, ROUNDING, MOST_SHARE_BEYOND = 0.05, 1e-4, 0.01
+TOLERANCE, ROUNDING, MAX_SHARE_BEYOND_TOLERANCE = 0.05, 1e-4, 0.01
 
 
 def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray, val: Source) -> str | None:
     """It is given the original files, so its decoding and preprocessing are checked too."""
     originals, images = Originals(val, run.data.split("val")), dict[int, bytes]()
     sample = np.random.default_rng(0).permutation(originals.rows)[
-        : MOST_BATCHES * run.architecture.images_a_batch
+        : MAX_BATCHES * run.architecture.images_a_batch
     ]
-    room = MOST_BYTES
+    room = MAX_BYTES
     for row, content in originals.at(sample):
         if room > 0 and isinstance(encoded := try_reading(content), bytes):
             images[row], room = encoded, room - len(encoded)
@@ -43,7 +43,7 @@ def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:
         return f"it gives {found_NC.shape[1]} classes, not {expected_NC.shape[1]}"
     # As a share of an image's range, or an unsure model would pass with any answers.
     is_off_N = ~(np.abs(found_NC - expected_NC).max(1) <= TOLERANCE * np.ptp(expected_NC, axis=1) + ROUNDING)
-    if is_off_N.mean() > MOST_SHARE_BEYOND:
+    if is_off_N.mean() > MAX_SHARE_BEYOND_TOLERANCE:
         return f"its probabilities differ on {is_off_N.sum():,} of {len(is_off_N):,} validation images"
     return None
 

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from orchestrator.run import Run
+from label_quality.metrics import score
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import Job, results_of
+from orchestrator.runs.summary import RIVAL
 from orchestrator.stages.audit import Audit, audit_labels
 from orchestrator.stages.ensemble import Choice
-from orchestrator.summary import RIVAL
-from orchestrator.tasks import Job, results_of
-from trainables.jobs import classify_split, export_program, fit_trusted_only, predict_split
-from trainables.metrics import score
+from trainables.inference.jobs import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
 
 TRUSTED_ONLY = RIVAL

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from orchestrator.run import Run
-from orchestrator.stages.beliefs import ask, judge
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord
+from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs
 from orchestrator.stages.ensemble import choose_teacher
-from orchestrator.sweep.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
@@ -66,8 +66,10 @@ def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
     if state.noise_after_stage_one is None and not run.budget.is_spent:
         labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
         teacher = choose_teacher(run, {"stage_one": stage_one})
-        (beliefs,) = ask(run, [(teacher.ensemble, "train")], run.cleaned_labels)
-        state.noise_after_stage_one = round(judge(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3)
+        (beliefs,) = predict_beliefs(run, [(teacher.ensemble, "train")], run.cleaned_labels)
+        state.noise_after_stage_one = round(
+            judge_given_labels(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3
+        )
         run.folder.save_state()
         run.terminal.say(f"By stage one, about {state.noise_after_stage_one:.0%} of its labels are wrong.")
     return state.noise_after_stage_one

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.config.schema import Config, EarlyStopping
-from orchestrator.run import Run
-from orchestrator.sweep.ledger import TrialRecord
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
 from trainables.specs import MemberSpec, Schedule, Supervised
 
 
-def course(config: Config, images: int) -> tuple[int, Schedule]:
+def stage_one_schedule(config: Config, images: int) -> tuple[int, Schedule]:
     """Stage one's epochs and schedule, with those of `warmup_steps` put before them."""
     stage = config.stage_one
     if not stage.warmup_steps:
@@ -26,7 +26,7 @@ def course(config: Config, images: int) -> tuple[int, Schedule]:
 
 def train_baseline(run: Run) -> list[TrialRecord]:
     """Plain cross-entropy with stage one's network and schedule: the figure to beat."""
-    epochs, schedule = course(run.config, run.data.manifest.counts["train"])
+    epochs, schedule = stage_one_schedule(run.config, run.data.manifest.counts["train"])
     plan = SweepPlan(
         step="baseline",
         trials=1,
@@ -63,7 +63,7 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     """
     stage, images = run.config.stage_one, run.data.manifest.counts["train"]
     subset = stage.subset if stage.subset and stage.subset < images else None
-    epochs, schedule = course(run.config, images)
+    epochs, schedule = stage_one_schedule(run.config, images)
     plan = SweepPlan(
         step="stage_one",
         trials=stage.trials,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from safetensors import SafetensorError, safe_open
 
-from orchestrator.run import Run
-from orchestrator.sweep.ledger import TrialRecord, trial_id
-from trainables.files import DamagedError, read_array
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord, trial_id
+from stored_data.files import DamagedError, read_array
+from stored_data.storage import Location, files_in, on_disk
 from trainables.specs import LIMIT_FILE, checkpoint_file, val_probabilities_file
-from trainables.storage import Location, files_in, on_disk
 
 
 def needed_files(run: Run, record: TrialRecord) -> set[Location]:

@@ -14,22 +14,22 @@ from typing import Any
 
 from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
-from orchestrator.budget import epochs_that_fit
 from orchestrator.errors import RunError, storage_advice
+from orchestrator.execution.budget import epochs_that_fit
+from orchestrator.execution.waiting import Watch
+from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.sweep.damage import restart_if_damaged
-from orchestrator.sweep.ledger import TrialRecord, ranked
 from orchestrator.sweep.recorder import Recorder
-from orchestrator.waiting import Watch
 from search_spaces.stages import Params
 from trainables.ray_adapter import DIVERGED, FAILED, STARTED, STORAGE_FAULT
 from trainables.specs import EpochResult
 
 # A trial that loses its worker this often without finishing an epoch is itself the likely cause.
-MOST_LOSSES_AN_EPOCH = 3
+MAX_LOSSES_PER_EPOCH = 3
 # So many trials in a row that fail before any epoch point to a faulty node, which would take all the rest.
-MOST_FALSE_STARTS = 3
+MAX_FALSE_STARTS = 3
 # Under a time budget, a new trial must have time for this share of its epochs, or for this many.
-LEAST_USEFUL_SHARE, USEFUL_EPOCHS = 0.5, 10
+MIN_USEFUL_SHARE, USEFUL_EPOCHS = 0.5, 10
 
 
 @dataclass
@@ -110,8 +110,8 @@ class Dispatcher:
     def _on_loss(self, record: TrialRecord, cause: str) -> None:
         done = len(record.epochs)
         self._losses[record.id, done] += 1
-        if self._losses[record.id, done] == MOST_LOSSES_AN_EPOCH:
-            error = f"it lost a worker {MOST_LOSSES_AN_EPOCH} times in epoch {done + 1} ({cause})"
+        if self._losses[record.id, done] == MAX_LOSSES_PER_EPOCH:
+            error = f"it lost a worker {MAX_LOSSES_PER_EPOCH} times in epoch {done + 1} ({cause})"
             self._fail(record, error)
         else:
             self.recorder.run.terminal.say(f"  {record.id}  lost a worker, and repeats epoch {done + 1}")
@@ -121,10 +121,10 @@ class Dispatcher:
     def _fail(self, record: TrialRecord, error: str) -> None:
         self.recorder.end(record, "failed", error)
         self._false_starts += not record.epochs
-        if self._false_starts >= MOST_FALSE_STARTS:
+        if self._false_starts >= MAX_FALSE_STARTS:
             place = f" on {record.attempts[-1].host}" if record.attempts else ""
             raise RunError(
-                f"{MOST_FALSE_STARTS} trials in a row failed before their first epoch, the last{place} "
+                f"{MAX_FALSE_STARTS} trials in a row failed before their first epoch, the last{place} "
                 f"with: {error}. Once that is mended, the same command tries them again."
             )
 
@@ -152,7 +152,7 @@ class Dispatcher:
         if len(records) >= plan.trials:
             return False
         an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
-        needed = self._seconds_to_start + min(LEAST_USEFUL_SHARE * plan.epochs, USEFUL_EPOCHS) * an_epoch
+        needed = self._seconds_to_start + min(MIN_USEFUL_SHARE * plan.epochs, USEFUL_EPOCHS) * an_epoch
         if plan.needs_every_trial:  # Time for all of them at the start, and then no more questions.
             needed = -math.inf if records else needed * math.ceil(plan.trials / self.size.at_once)
         if time.monotonic() + needed < self._deadline:

@@ -19,8 +19,8 @@ from ray.tune.schedulers import ASHAScheduler
 
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.errors import root_cause
+from orchestrator.runs.ledger import TrialRecord
 from orchestrator.sweep.dispatch import Dispatcher
-from orchestrator.sweep.ledger import TrialRecord
 from search_spaces.stages import Params
 from trainables.ray_adapter import SCORE
 

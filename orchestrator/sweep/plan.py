@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from optuna import Trial
 
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.sweep.ledger import TrialRecord
+from orchestrator.runs.ledger import TrialRecord
 from search_spaces.stages import Params
+from stored_data.storage import Location
 from trainables.specs import CoTeaching, Schedule, Supervised
-from trainables.storage import Location
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,15 +9,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from orchestrator.run import Run
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import Start, TrialRecord, TrialState, ranked, trial_id
 from orchestrator.sweep.damage import needed_files
-from orchestrator.sweep.ledger import Start, TrialRecord, TrialState, ranked, trial_id
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
 from search_spaces.stages import Params
-from trainables.files import write_atomically
+from stored_data.files import write_atomically
+from stored_data.storage import Location, files_in, remove_folder
 from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
-from trainables.storage import Location, files_in, remove_folder
 
 
 class Recorder:

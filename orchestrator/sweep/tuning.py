@@ -8,10 +8,10 @@ from ray import tune
 
 from cluster.sizing import TrialSize
 from orchestrator.errors import NoModelError
-from orchestrator.run import Run
+from orchestrator.execution.run import Run
+from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
-from orchestrator.sweep.ledger import TrialRecord, ranked
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
 from trainables.ray_adapter import run_in_actor, run_on_train_worker

@@ -12,6 +12,7 @@ import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from label_quality import metrics
 from orchestrator.errors import root_cause
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import Source, read_content
@@ -19,8 +20,7 @@ from orchestrator.tracking.alias_lock import alias_lock
 from orchestrator.tracking.archives import download
 from orchestrator.tracking.connection import all_pages
 from orchestrator.tracking.tracker import Tracker
-from trainables import metrics
-from trainables.shards import Manifest
+from stored_data.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
@@ -98,7 +98,7 @@ class Registry:
         if version.tags[TRUSTED_VAL] != "True":
             return False, "It is not made champion, as no trusted labels have scored it."
         if holder is None:
-            return True, "It is the champion, as there was none."
+            return True, f"Version {version.version} is now the champion. The model had no champion before."
         champion = self.client.get_model_version(self.name, holder)
         if champion.version == version.version:
             return True, "It is the champion."

@@ -10,7 +10,7 @@ from orchestrator.config.locations import without_credentials
 from orchestrator.errors import InputError, root_cause
 from orchestrator.tracking.connection import is_server, mlflow_uris
 from orchestrator.tracking.tracker import Tracker
-from trainables.storage import Location, on_disk
+from stored_data.storage import Location, on_disk
 
 ADVICE_FOR_S3 = (
     " MLflow has this machine write to S3 itself, which takes the package boto3 and AWS credentials, "

@@ -15,10 +15,10 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from orchestrator.config.loading import flatten
-from orchestrator.run_folder import RunFolder
+from orchestrator.runs.folder import RunFolder
 from orchestrator.tracking.connection import Connection
 from orchestrator.tracking.outbox import Outbox
-from trainables.shards import Manifest
+from stored_data.shards import Manifest
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
 FOLDER_TAG, ROOT_TAG, NAME_TAG = "coteach.folder_id", "coteach.root_run", "coteach.name"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.sweep.ledger import TrialRecord
+from orchestrator.runs.ledger import TrialRecord
 from orchestrator.tracking.tracker import Tracker, as_metrics
 from trainables.specs import EpochResult
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.figures import Figure
 from benchmarks.gpu.setting import Setting
-from benchmarks.gpu.turn import SECONDS_A_TURN, SECONDS_TO_STOP, take_turn
+from benchmarks.gpu.turn import SECONDS_PER_TURN, SECONDS_TO_STOP, take_turn
 from benchmarks.speed import GPU_PLAN
 from orchestrator.config import load_config
 
@@ -38,7 +38,7 @@ def test_it_goes_on_past_a_failing_part_and_writes_one_file(tmp_path):
 def test_a_turn_is_stopped_in_time(tmp_path, part, state):
     outcome = take_turn(part, Setting(tmp_path, rehearses=True, earlier_seconds=100), seconds=0.1)
     assert outcome.state == state and outcome.seconds > 100
-    assert SECONDS_A_TURN + SECONDS_TO_STOP < 9 * 60
+    assert SECONDS_PER_TURN + SECONDS_TO_STOP < 9 * 60
 
 
 def test_targets():

@@ -17,7 +17,7 @@ from cluster.nodes import node_resources
 from cluster.session import has_gpu, ray_session
 from cluster.sizing import Resources, size_trials
 from orchestrator.errors import InputError
-from orchestrator.machines import check_gpus
+from orchestrator.execution.machines import check_gpus
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
@@ -74,7 +74,7 @@ def test_a_start_that_times_out_is_repeated_and_leaves_no_process(monkeypatch):
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with monkeypatch.context() as patch, pytest.raises(RayStartError, match=r"\(The .* startup\)\. If"):
-            patch.setattr(session, "MOST_STARTS", 1)
+            patch.setattr(session, "MAX_STARTS", 1)
             ray_session().__enter__()
         with ray_session():
             assert len(servers()) == 1 and not failures

@@ -10,9 +10,9 @@ from mlflow import MlflowClient
 
 from benchmarks.integrity import epochs_of, find_damage, trials_of, worker_of
 from benchmarks.loopback import Servers, family, postgres_folder, survivors, wait_until
-from orchestrator.summary import Summary
+from orchestrator.runs.summary import Summary
+from stored_data.storage import files_in, location_of
 from tests.support import REPOSITORY, STARTUP, write_files
-from trainables.storage import files_in, location_of
 
 pytestmark = pytest.mark.skipif(not postgres_folder(), reason="PostgreSQL is not installed")
 PASSWORD = "hunter2"
@@ -45,7 +45,7 @@ def meanwhile(job, condition):
 def story(servers, folders, tmp_path_factory):
     """Stopped in stage one, after losing a worker. Continued with two workers a trial, losing a node."""
     out, code = location_of(f"s3://runs/out?{servers.s3_options}"), tmp_path_factory.mktemp("code")
-    for package in "cluster", "orchestrator", "search_spaces", "trainables":
+    for package in "cluster", "label_quality", "orchestrator", "search_spaces", "stored_data", "trainables":
         shutil.copytree(REPOSITORY / package, code / package, ignore=shutil.ignore_patterns("__pycache__"))
     options = ["--out", out, f"--set=stage_one.epochs={EPOCHS}", f"--set=stage_two.epochs={EPOCHS}"]
     options += ["--set=training.max_steps_per_epoch=10", "--set=stage_two.trials=1"]

@@ -3,14 +3,14 @@ import uuid
 import pytest
 import torch
 
-from orchestrator.run_folder import claim_run_folder
+from orchestrator.models.packaging import save_model
+from orchestrator.runs.folder import claim_run_folder
 from orchestrator.tracking.connection import connect
-from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from tests.support import open_source, trial_spec
-from trainables.jobs import export_program
-from trainables.loop import TrainingLoop
+from trainables.engine.loop import TrainingLoop
+from trainables.inference.jobs import export_program
 from trainables.specs import EnsembleSpec, checkpoint_file
 
 

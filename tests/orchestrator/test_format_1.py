@@ -7,14 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.backbone import Network
 from orchestrator.config import load_config
 from orchestrator.errors import InputError
-from orchestrator.finding import find_run
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
-from orchestrator.run_folder import RunFolder
-from orchestrator.summary import Summary, show_summary
-from orchestrator.sweep.ledger import Ledger
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.identity import find_run
+from orchestrator.runs.ledger import Ledger
+from orchestrator.runs.summary import Summary, show_summary
 from orchestrator.terminal import Terminal
 
 STORED = Path(__file__).with_name("format-1")

@@ -6,13 +6,13 @@ import shutil
 import mlflow.pyfunc
 import pytest
 
+from label_quality.types import UNLABELLED
 from orchestrator.config import load_config
 from orchestrator.errors import InputError
 from orchestrator.ingest.dataset import open_dataset
-from orchestrator.pre_cleaning import open_outside
+from orchestrator.pre_cleaning import open_external_predictions
 from orchestrator.terminal import Terminal
 from tests.support import write_files, write_parquet
-from trainables.shards import UNLABELLED
 
 FIRST, SECOND = "007/right-12.png", "=red/wrong-0.png"
 
@@ -23,7 +23,7 @@ def outside(folders, prepared, tmp_path):
         settings |= {"source": str(source)}
         overrides = {"data.train": folders, "pre_cleaning": settings, "preset": "smoke"}
         config = load_config(None, [*overrides.items(), ("tracking_uri", f"sqlite:///{tmp_path}/mlflow.db")])
-        return open_outside(config, open_dataset(config.data, Terminal()), prepared, Terminal())
+        return open_external_predictions(config, open_dataset(config.data, Terminal()), prepared, Terminal())
 
     return open_source
 

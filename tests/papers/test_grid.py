@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.grid import parse_axis, plan_grid
-from orchestrator.stored_run import open_run
+from orchestrator.runs.stored_run import open_run
 from tests.support import TINY_RUN
 
 

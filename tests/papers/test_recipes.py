@@ -7,11 +7,11 @@ import pytest
 from benchmarks.papers import cifar
 from benchmarks.papers.study import Bench
 from orchestrator.config import load_config
-from orchestrator.stages.supervised import course
-from orchestrator.stored_run import open_run
+from orchestrator.runs.stored_run import open_run
+from orchestrator.stages.supervised import stage_one_schedule
 from search_spaces.presets import PAPER, PRESETS
 from tests import published
-from trainables.optimiser import rate_share
+from trainables.engine.optimiser import rate_share
 
 SHORT = [
     *("stage_one.epochs=1", "stage_one.warmup_steps=1", "stage_two.epochs=1", "stage_two.trials=1"),
@@ -58,7 +58,7 @@ def test_a_recipe_runs_on_its_dataset_with_none_of_our_additions(
 )
 def test_the_rate_warms_up_before_the_papers_epochs_and_drops_at_them(preset, images, warm, drops, factor):
     config = load_config(None, [("preset", preset)])
-    (epochs, schedule), steps = course(config, images), config.training.steps_an_epoch(images)
+    (epochs, schedule), steps = stage_one_schedule(config, images), config.training.steps_an_epoch(images)
 
     def rate(step):
         return rate_share(schedule, step, epochs * steps)

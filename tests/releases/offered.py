@@ -6,7 +6,15 @@ from importlib import import_module
 
 import typer
 
-PACKAGES = ("cluster", "coteach", "orchestrator", "search_spaces", "trainables")
+PACKAGES = (
+    "cluster",
+    "coteach",
+    "label_quality",
+    "orchestrator",
+    "search_spaces",
+    "stored_data",
+    "trainables",
+)
 # The public API, and what the manual names for extending coteach.
 NAMES = (
     *("coteach:run", "coteach:load_model", "coteach:InputError", "coteach:RunError"),
@@ -64,9 +72,9 @@ def config_keys():
 def built_in_tensors():
     """A checkpoint of a built-in backbone opens only while these names and shapes stay."""
     import torch
+    from trainables.backbones.libraries import build_backbone
 
     from trainables.backbones import BUILT_IN
-    from trainables.backbones.libraries import build_backbone
 
     with torch.device("meta"):
         states = {name: build_backbone(name, 32).state_dict() for name in BUILT_IN}

@@ -13,16 +13,16 @@ import coteach as api
 from benchmarks.integrity import find_damage, trials_of
 from orchestrator.config import load_config, locations
 from orchestrator.report.evidence import Evidence
-from orchestrator.run_folder import RunState
-from orchestrator.stored_run import open_run
-from orchestrator.summary import Summary
+from orchestrator.runs.folder import RunState
+from orchestrator.runs.stored_run import open_run
+from orchestrator.runs.summary import Summary
+from stored_data.shards import PreparedData
 from tests.releases import offered as today
 from tests.releases.freeze import ROOT
 from tests.support import prepare_paths
-from trainables.checkpoints import Checkpoint
-from trainables.members import Ensemble
-from trainables.prediction import all_probabilities
-from trainables.shards import PreparedData
+from trainables.inference.prediction import all_probabilities
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.members import Ensemble
 
 
 def run_of(home, name):

@@ -1,7 +1,7 @@
 import torch
 from torch.testing import assert_close
 
-from trainables.augmentation import crop_and_flip, distort, mixup
+from trainables.methods.augmentation import crop_and_flip, distort, mixup
 from trainables.specs import Augmentation, Distortion
 
 

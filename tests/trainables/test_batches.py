@@ -3,9 +3,10 @@ import pyarrow as pa
 import pytest
 import torch
 
-from trainables import batches, shards
-from trainables.batches import Batches
-from trainables.shards import Split
+from stored_data import shards
+from stored_data.shards import Split
+from trainables.engine.batches import Batches
+from trainables.inference import streaming
 from trainables.specs import Training
 
 
@@ -62,7 +63,7 @@ def test_soft_targets_follow_their_images(numbered):
 def test_prefetching_changes_no_batch(numbered, monkeypatch):
     split, epochs = numbered(60), []
     for threshold in 1 << 30, 0:
-        monkeypatch.setattr(batches, "BYTES_WORTH_PREFETCHING", threshold)
+        monkeypatch.setattr(streaming, "BYTES_WORTH_PREFETCHING", threshold)
         torch.manual_seed(0)
         epochs.append(torch.cat([images for images, _ in epoch_of(batches_of(split, batch_size=4))]))
     assert len(split.shards) == 10

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from stored_data.files import FormatError
 from tests.support import trial_spec
-from trainables.checkpoints import Checkpoint
-from trainables.files import FormatError
-from trainables.loop import TrainingLoop
+from trainables.engine.loop import TrainingLoop
+from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import checkpoint_file
 
 

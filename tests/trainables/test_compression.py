@@ -6,8 +6,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tests.support import member_spec
-from trainables import compression
-from trainables.compression import NestedDropout, best_kept_features, build_mask, correct_by_kept_features
+from trainables.networks import compression
+from trainables.networks.compression import (
+    NestedDropout,
+    best_kept_features,
+    build_mask,
+    correct_by_kept_features,
+)
 
 
 def test_nested_dropout_draws_one_prefix_a_batch_with_the_papers_probabilities():
@@ -49,6 +54,6 @@ def test_one_pass_agrees_with_trying_each_k(seed, images, features, chunk):
         int((head(x * (torch.arange(features) < k)).argmax(1) == labels).sum())
         for k in range(1, features + 1)
     ]
-    with mock.patch.object(compression, "LOGITS_A_CHUNK", chunk):
+    with mock.patch.object(compression, "LOGITS_PER_CHUNK", chunk):
         assert correct_by_kept_features(x, head, labels).tolist() == expected
         assert best_kept_features(x, head, labels) == expected.index(max(expected)) + 1

@@ -10,9 +10,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from tests.support import member_spec
-from trainables.coteaching import CoTeachingStep, kept_count, ranks_by_class, select_small_loss
-from trainables.members import Member
-from trainables.optimiser import Optimiser
+from trainables.engine.optimiser import Optimiser
+from trainables.methods.coteaching import CoTeachingStep, kept_count, ranks_by_class, select_small_loss
+from trainables.networks.members import Member
 from trainables.specs import Training
 
 LN3 = math.log(3)

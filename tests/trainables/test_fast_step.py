@@ -5,12 +5,12 @@ import torch
 from tests.support import member_spec, trial_spec
 from tests.trainables import graph_on_cpu
 from tests.trainables.test_loop import CPU, DEVICES, coteaching, relabelling
-from trainables import capture, compilation, fast_step, loop
-from trainables.checkpoints import Checkpoint
-from trainables.compilation import repays
-from trainables.loop import TrainingLoop
+from trainables.engine import capture, compilation, fast_step, loop
+from trainables.engine.compilation import repays
+from trainables.engine.loop import TrainingLoop
+from trainables.engine.team import Team
+from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import Speed, Supervised, checkpoint_file
-from trainables.team import Team
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 EAGER, CAPTURED = (Speed(capture=value, compile=False, mixed_precision=False) for value in (False, True))

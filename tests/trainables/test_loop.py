@@ -4,11 +4,12 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from benchmarks.integrity import TIMES
+from label_quality.noise import Beliefs
+from stored_data.beliefs import save_beliefs
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
-from trainables.checkpoints import Checkpoint
-from trainables.loop import DivergedError, TrainingLoop
-from trainables.noise import Beliefs
-from trainables.prediction import load_ensemble, predict
+from trainables.engine.loop import DivergedError, TrainingLoop
+from trainables.inference.prediction import load_ensemble, predict
+from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import (
     CoTeaching,
     Distortion,
@@ -39,7 +40,7 @@ def relabelling(prepared, folder):
     """Its teacher only repeats the given labels."""
     labels = prepared.split("train").labels
     classes = np.tile(np.arange(3, dtype=np.int32), (len(labels), 1))
-    Beliefs(classes, (0.1 + 0.7 * np.eye(3, dtype=np.float32))[labels]).save(folder / "teacher")
+    save_beliefs(Beliefs(classes, (0.1 + 0.7 * np.eye(3, dtype=np.float32))[labels]), folder / "teacher")
     return Relabelling(
         member=member_spec(compression="nested"),
         teacher=folder / "teacher",
@@ -139,7 +140,7 @@ def test_divergence_is_raised_and_leaves_no_checkpoint(prepared, tmp_path):
 def test_a_trial_moves_between_float16_and_other_hardware(prepared, tmp_path, monkeypatch):
     scales = []
     for done, half in enumerate([None, torch.float16, torch.float16, None]):
-        monkeypatch.setattr("trainables.loop.half_type", lambda device, half=half: half)
+        monkeypatch.setattr("trainables.engine.loop.half_type", lambda device, half=half: half)
         loop = TrainingLoop(trial_spec(prepared, tmp_path, epochs=4, epochs_done=done), CPU)
         scales.append(half and loop.optimiser.loss_scale.item())
         result = next(iter(loop))

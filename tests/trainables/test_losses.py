@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from trainables.losses import recover_probabilities, tempered_log_softmax, two_temperature_loss
+from trainables.networks.losses import recover_probabilities, tempered_log_softmax, two_temperature_loss
 
 REFERENCE = json.loads(Path(__file__).with_name("tempered-loss.json").read_text())
 TEMPERATURES = sorted({(case["t1"], case["t2"]) for case in REFERENCE})

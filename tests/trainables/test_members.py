@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from orchestrator.ensembling import Selection
+from label_quality.ensembling import Selection
 from tests.support import member_spec
-from trainables.backbones.built_in import VGG19
-from trainables.export import export_ensemble
-from trainables.losses import recover_probabilities
-from trainables.members import Ensemble, Member
+from trainables.inference.export import export_ensemble
+from trainables.networks.backbones.built_in import VGG19
+from trainables.networks.losses import recover_probabilities
+from trainables.networks.members import Ensemble, Member
 
 
 @pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from trainables.optimiser import Optimiser, rate_share
+from trainables.engine.optimiser import Optimiser, rate_share
 from trainables.specs import Schedule, Training
 
 

@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 import torch
 
+from label_quality.noise import MAX_CANDIDATES, Beliefs, judge
+from label_quality.sampling import fold_rows
+from stored_data.beliefs import save_beliefs
+from stored_data.shards import write_labels
 from tests.support import COLOURS, member_spec, picture, prepare_paths, trial_spec, write_files
 from tests.trainables.test_loop import CPU, relabelling
-from trainables.believing import Believer
-from trainables.checkpoints import Checkpoint
-from trainables.jobs import form_beliefs
-from trainables.loop import TrainingLoop
-from trainables.members import Ensemble, Member
-from trainables.noise import MOST_CANDIDATES, Beliefs, judge
-from trainables.prediction import all_probabilities
-from trainables.sampling import fold_rows
-from trainables.shards import write_labels
+from trainables.engine.loop import TrainingLoop
+from trainables.inference.beliefs import Believer
+from trainables.inference.jobs import form_beliefs
+from trainables.inference.prediction import all_probabilities
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.members import Ensemble, Member
 from trainables.specs import EnsembleSpec, Relabelling, Supervised, Training, checkpoint_file
 
 
@@ -96,7 +97,9 @@ def test_unlabelled_images_are_trained_on_with_their_predicted_class(folders, tm
 
     list(TrainingLoop(trial_spec(prepared, tmp_path / "first"), CPU))
     teacher = EnsembleSpec(checkpoints={checkpoint_file(tmp_path / "first", 3): 1})
-    form_beliefs(teacher, prepared.folder, None, None, "train", {"CPU": 1}).save(tmp_path / "teacher")
+    save_beliefs(
+        form_beliefs(teacher, prepared.folder, None, None, "train", {"CPU": 1}), tmp_path / "teacher"
+    )
     method = Relabelling(member=member_spec(), teacher=tmp_path / "teacher", refresh=0.4)
     loop = TrainingLoop(trial_spec(prepared, tmp_path / "second", method=method), CPU)
     assert list(loop)[-1].val_accuracy > 0.9
@@ -115,13 +118,13 @@ def test_with_many_classes_beliefs_keep_the_likeliest_and_the_given_one(tmp_path
     network, train = Ensemble([Member(member_spec(classes=40))]).eval(), prepared.split("train")
     believer = Believer(network, all_probabilities(network, prepared.split("val"), CPU), prepared, CPU)
     beliefs = believer.believe(train, np.arange(40))
-    assert beliefs.classes_NK.shape == (40, MOST_CANDIDATES)
+    assert beliefs.classes_NK.shape == (40, MAX_CANDIDATES)
     assert (beliefs.classes_NK == train.labels[:, None]).sum(1).tolist() == [1] * 40
 
-    earlier = Beliefs(beliefs.classes_NK, np.full_like(beliefs.probabilities_NK, 1 / MOST_CANDIDATES))
+    earlier = Beliefs(beliefs.classes_NK, np.full_like(beliefs.probabilities_NK, 1 / MAX_CANDIDATES))
     blended = believer.believe(train, np.arange(40), earlier, 0.25)
     assert blended.probabilities_NK == pytest.approx(
-        0.25 * beliefs.probabilities_NK + 0.75 / MOST_CANDIDATES, abs=1e-6
+        0.25 * beliefs.probabilities_NK + 0.75 / MAX_CANDIDATES, abs=1e-6
     )
 
 

@@ -12,12 +12,13 @@ from benchmarks.integrity import TIMES
 from tests.support import member_spec, trial_spec
 from tests.trainables.test_loop import CPU, coteaching, relabelling
 from tests.trainables.test_relabelling import true_labels
-from trainables import coteaching as selection
-from trainables.batches import Batches
-from trainables.checkpoints import Checkpoint
-from trainables.loop import TrainingLoop
-from trainables.prediction import validate
-from trainables.relabelling import CLASSES, PROBABILITIES
+from trainables.engine.batches import Batches
+from trainables.engine.loop import TrainingLoop
+from trainables.engine.relabel_targets import CLASSES, PROBABILITIES
+from trainables.engine.team import Team
+from trainables.engine.validation import validate
+from trainables.methods import coteaching as selection
+from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import (
     Augmentation,
     Speed,
@@ -26,7 +27,6 @@ from trainables.specs import (
     checkpoint_file,
     val_probabilities_file,
 )
-from trainables.team import Team
 
 
 def work(rank, folder, specs):

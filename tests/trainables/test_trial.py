@@ -8,9 +8,9 @@ from benchmarks.integrity import TIMES
 from benchmarks.loopback import wait_until
 from tests.support import trial_spec
 from tests.trainables.test_loop import CPU
-from trainables.loop import TrainingLoop
+from trainables.engine.loop import TrainingLoop
+from trainables.engine.trial import head_start, run_trial
 from trainables.specs import checkpoint_file
-from trainables.trial import head_start, run_trial
 
 
 def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(prepared, tmp_path):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.readers.text import read_lines
+from orchestrator.ingest.readers.text import read_text
 from orchestrator.ingest.source import Content, Source
-from orchestrator.places import Place
-from trainables.shards import SplitName
+from stored_data.places import Place, follow
+from stored_data.shards import SplitName
 
 MARKER, CLEAN_LABELS, CLASS_NAMES = "noisy_label_kv.txt", "clean_label_kv.txt", "category_names_eng.txt"
 # As in the papers, the clean training list is not used.
@@ -31,7 +31,7 @@ def read_clothing1m(root: Place, split: SplitName) -> Source:
     keys = _lines(root / LISTS[split])
 
     def contents() -> Iterator[Content]:
-        return map(root.follow, keys)
+        return (follow(root, key) for key in keys)
 
     return Source.of(root / LISTS[split], keys, map(labels.get, keys), contents, classes)
 
@@ -39,4 +39,4 @@ def read_clothing1m(root: Place, split: SplitName) -> Source:
 def _lines(file: Place) -> list[str]:
     if not file.exists():
         raise InputError(f"{file.parent} looks like Clothing1M, but has no {file.name}.")
-    return [line.strip() for line in read_lines(file) if line.strip()]
+    return [line.strip() for line in read_text(file).splitlines() if line.strip()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import NoLabelsError
-from orchestrator.places import Place
+from stored_data.places import Place, follow
 
 # In order of preference. A wrong guess here cannot pass unnoticed, since no image would be found.
 IMAGE_COLUMNS = (
@@ -58,7 +58,7 @@ class TableOptions:
     def follow(self, folder: Place, path: str) -> Place:
         """A path that can name no file stops a run. To `predict`, it is one more missing file."""
         try:
-            return folder.follow(path)
+            return follow(folder, path)
         except InputError:
             if not self.to_predict:
                 raise

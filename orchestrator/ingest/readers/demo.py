@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from orchestrator.ingest.source import Source
-from trainables.shards import SplitName
+from stored_data.shards import SplitName
 
 FLIPPED_SHARE = 0.4
 DESCRIPTION = (

@@ -8,7 +8,7 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.classes import some
 from orchestrator.ingest.readers.split_names import splits_mentioned
 from orchestrator.ingest.source import Content, NoLabelsError, Source
-from orchestrator.places import Place
+from stored_data.places import Place
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),

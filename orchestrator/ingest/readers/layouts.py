@@ -11,8 +11,8 @@ from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.folders import image_files, read_folder, top_folders
 from orchestrator.ingest.readers.split_names import SPLIT_NAMES, splits_mentioned
 from orchestrator.ingest.source import NoLabelsError, Source
-from orchestrator.places import Place
-from trainables.shards import SplitName
+from stored_data.places import Place
+from stored_data.shards import SplitName
 
 Opener = Callable[[TableOptions], Source]
 

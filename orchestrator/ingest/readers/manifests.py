@@ -9,10 +9,10 @@ from itertools import islice, product
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.readers.columns import Columns, TableOptions, label_text
-from orchestrator.ingest.readers.text import MOST_CHARACTERS_A_ROW, TOO_LONG, parse_json, read_lines
+from orchestrator.ingest.readers.text import MAX_CHARACTERS_PER_ROW, TOO_LONG, parse_json, read_lines
 from orchestrator.ingest.source import Content, Source
-from orchestrator.places import Place
-from orchestrator.spreadsheet import unescape_cell
+from stored_data.places import Place
+from stored_data.spreadsheet import unescape_cell
 
 DELIMITED, JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 DELIMITERS = ",;\t|"
@@ -23,11 +23,7 @@ ROWS_TO_PROBE = 5
 Row = tuple[str, str | None, str]
 """A path, a label and a split."""
 
-csv.field_size_limit(2**31 - 1)  # `MOST_CHARACTERS_A_ROW` is the limit.
-
-
-def read_text(file: Place) -> str:
-    return "".join(read_lines(file))
+csv.field_size_limit(2**31 - 1)  # `MAX_CHARACTERS_PER_ROW` is the limit.
 
 
 def read_manifest(file: Place, options: TableOptions) -> Source:
@@ -93,7 +89,7 @@ def _delimited_rows(
     def lines() -> Iterator[str]:
         nonlocal characters
         for text in islice(read_lines(file), above + 1, None):
-            if (characters := characters + len(text)) > MOST_CHARACTERS_A_ROW:
+            if (characters := characters + len(text)) > MAX_CHARACTERS_PER_ROW:
                 raise csv.Error(f"it is {TOO_LONG}. Is a quote left open?")
             yield space_after_quote.sub('"', text)
 

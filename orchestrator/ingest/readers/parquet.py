@@ -17,12 +17,12 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.readers.columns import TableOptions, label_text
 from orchestrator.ingest.readers.text import parse_json
 from orchestrator.ingest.source import Content, Source
-from orchestrator.places import Place
+from stored_data.places import Place
 
 SUFFIXES = (".parquet", ".pq")
-ROWS_A_BATCH, BYTES_A_BATCH = 256, 8 << 20
+ROWS_PER_BATCH, BYTES_PER_BATCH = 256, 8 << 20
 # A row group's size gives only the mean of its images, and counts a repeated one once.
-IMAGES_A_BATCH = 16
+IMAGES_PER_BATCH = 16
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -65,7 +65,7 @@ class _Shard:
 
     def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
         columns = [".".join(field) for field in fields if field]
-        most_rows = IMAGES_A_BATCH if self.encoded and self.encoded in fields else ROWS_A_BATCH
+        most_rows = IMAGES_PER_BATCH if self.encoded and self.encoded in fields else ROWS_PER_BATCH
         with _opened(self.file) as table:
             for number in range(table.num_row_groups):
                 rows = min(most_rows, _rows_that_fit(table.metadata.row_group(number), columns))
@@ -76,7 +76,7 @@ class _Shard:
 def _rows_that_fit(group: pq.RowGroupMetaData, columns: Sequence[str]) -> int:
     chunks = map(group.column, range(group.num_columns))
     size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in columns)
-    return max(1, BYTES_A_BATCH * group.num_rows // max(1, size))
+    return max(1, BYTES_PER_BATCH * group.num_rows // max(1, size))
 
 
 def _values(batch: pa.RecordBatch, field: Field) -> list[Any]:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from orchestrator.ingest.source import Source
-from trainables.shards import SplitName
+from stored_data.shards import SplitName
 
 SPLIT_NAMES: dict[SplitName, str] = {
     "train": "train(ing)?",

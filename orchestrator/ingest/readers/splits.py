@@ -10,8 +10,8 @@ from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import Opener, find_splits, open_split
 from orchestrator.ingest.readers.split_names import divide
 from orchestrator.ingest.source import NoLabelsError, Source
-from orchestrator.places import Place, place_of
-from trainables.shards import SplitName
+from stored_data.places import Place, place_of
+from stored_data.shards import SplitName
 
 Tell = Callable[[str], None]
 

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.places import Place
+from stored_data.places import Place
 
 # A column that is not read may hold a mask, or a photograph in base64.
-MOST_CHARACTERS_A_ROW = 32_000_000
-TOO_LONG = f"longer than the limit of {MOST_CHARACTERS_A_ROW:,} characters"
-MOST_JSON_LEVELS = 100
+MAX_CHARACTERS_PER_ROW = 32_000_000
+TOO_LONG = f"longer than the limit of {MAX_CHARACTERS_PER_ROW:,} characters"
+MAX_JSON_LEVELS = 100
 BUFFER_BYTES = 4 << 20
 
 
@@ -22,8 +22,8 @@ def read_lines(file: Place) -> Iterator[str]:
     with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), "utf-8-sig", "surrogateescape") as text:
         number = 0
         try:
-            for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS_A_ROW + 1), ""), 1):
-                if len(line) > MOST_CHARACTERS_A_ROW:
+            for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS_PER_ROW + 1), ""), 1):
+                if len(line) > MAX_CHARACTERS_PER_ROW:
                     raise InputError(f"Line {number} of {file} is {TOO_LONG}.")
                 line.encode()  # It fails on the stand-ins for bytes that are not UTF-8.
                 if "\0" in line:
@@ -35,14 +35,18 @@ def read_lines(file: Place) -> Iterator[str]:
             raise InputError(f"Cannot read {file}: {error}") from None
 
 
+def read_text(file: Place) -> str:
+    return "".join(read_lines(file))
+
+
 def parse_json(text: str | bytes) -> Any:
     """Raises `ValueError` for bad JSON, and for any that is nested too deep."""
-    too_deep = ValueError(f"it is nested deeper than the limit of {MOST_JSON_LEVELS} levels")
+    too_deep = ValueError(f"it is nested deeper than the limit of {MAX_JSON_LEVELS} levels")
     try:
         level = [value := json.loads(text)]
     except RecursionError:
         raise too_deep from None
-    for _ in range(MOST_JSON_LEVELS):
+    for _ in range(MAX_JSON_LEVELS):
         children = (
             item.values() if isinstance(item, dict) else item
             for item in level

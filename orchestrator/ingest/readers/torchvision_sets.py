@@ -15,8 +15,8 @@ from PIL import Image
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import Content, Source
-from orchestrator.places import Place
-from trainables.shards import SplitName
+from stored_data.places import Place
+from stored_data.shards import SplitName
 
 # What an archive unpacks to, or torchvision's download.
 FOLDERS = ("cifar-10-batches-py", "cifar-100-python", "FashionMNIST/raw", "raw")

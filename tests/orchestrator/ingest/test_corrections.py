@@ -8,7 +8,7 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.corrections import COLUMNS, apply_corrections
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.source import Source, class_name, plain_id
-from orchestrator.spreadsheet import as_line
+from stored_data.spreadsheet import as_line
 from tests.support import open_source, picture, prepare_paths, write_files, write_parquet
 
 HEADER = ",".join(COLUMNS)

@@ -11,8 +11,8 @@ from orchestrator.errors import InputError
 from orchestrator.ingest import parallel
 from orchestrator.ingest.decoding import decode
 from orchestrator.ingest.room import check_room
+from stored_data import shards
 from tests.support import COLOURS, REPOSITORY, SHARED, picture, prepare_paths, write_files
-from trainables import shards
 
 KILLED_WHILE_WRITING = """
 import os, pathlib, signal, sys
@@ -35,7 +35,7 @@ def test_shards_hold_each_image_under_its_id_and_class(
     monkeypatch.setattr(parallel, "CHUNK_IMAGES", 20)
     settings = {"train": request.getfixturevalue("to_s3")(folders) if where == "s3" else folders}
     if where != "here":
-        monkeypatch.setattr(parallel, "PIXELS_A_PROCESS", 1)
+        monkeypatch.setattr(parallel, "PIXELS_PER_PROCESS", 1)
     if where == "ray":
         request.getfixturevalue("cluster")
         monkeypatch.delattr(parallel, "ProcessPoolExecutor")

@@ -7,12 +7,12 @@ import pytest
 import safetensors.torch
 import torch
 
+from label_quality.types import Correction
 from orchestrator.models import exporting
-from orchestrator.tracking.packaging import save_model
+from orchestrator.models.packaging import save_model
 from tests.support import COLOURS, REPOSITORY, member_spec
-from trainables.export import export_ensemble
-from trainables.members import Encoder, Ensemble, Member
-from trainables.specs import Correction
+from trainables.inference.export import export_ensemble
+from trainables.networks.members import Encoder, Ensemble, Member
 
 
 def nested(kept, architecture, **settings):
@@ -65,9 +65,9 @@ def test_a_model_beyond_pytorchs_limit_for_one_file_is_refused_before_converting
 ):
     from torch.onnx._internal.exporter._onnx_program import _LARGE_MODEL_THRESHOLD
 
-    assert exporting.MOST_BYTES_OF_WEIGHTS == _LARGE_MODEL_THRESHOLD == 1.5 * 2**30
+    assert exporting.MAX_BYTES_OF_WEIGHTS == _LARGE_MODEL_THRESHOLD == 1.5 * 2**30
     assert "1.5 GiB" in (REPOSITORY / "docs/models.md").read_text()
-    monkeypatch.setattr(exporting, "MOST_BYTES_OF_WEIGHTS", 1000)
+    monkeypatch.setattr(exporting, "MAX_BYTES_OF_WEIGHTS", 1000)
     assert (
         "too large" in coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1).stderr
     )

@@ -16,11 +16,11 @@ from orchestrator.config import Config, locations
 from orchestrator.report import gallery, tallies
 from orchestrator.report.building import rebuild_report, render
 from orchestrator.report.evidence import Agreement, Evidence, Suspect
-from orchestrator.run_folder import RunFolder
-from orchestrator.spreadsheet import unescape_cell
-from orchestrator.stored_run import open_run
-from orchestrator.summary import Summary
-from orchestrator.sweep.ledger import Ledger, TrialRecord
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.ledger import Ledger, TrialRecord
+from orchestrator.runs.stored_run import open_run
+from orchestrator.runs.summary import Summary
+from stored_data.spreadsheet import unescape_cell
 from tests.support import encode
 from trainables.specs import EpochResult
 

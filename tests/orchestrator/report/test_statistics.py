@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 
+from label_quality.metrics import score
 from orchestrator.report import gallery, tallies
 from orchestrator.report.intervals import measure_agreement, of_gain, of_score
-from trainables.metrics import score
 
 SEEDS = st.integers(0, 2**31)
 
@@ -54,7 +54,7 @@ def test_recall_confusions_and_calibration_are_those_of_the_predictions(seed, cl
     found = tallies.failures("test", labels, predicted, np.r_[1, random.random(299)], classes)
     counts = confusion_matrix(labels, predicted, labels=range(classes))
     shown, sizes = found.confusions.classes, counts.sum(1).clip(min=1)
-    assert (found.correct, len(shown)) == (counts.diagonal().tolist(), min(classes, tallies.MOST_CLASSES))
+    assert (found.correct, len(shown)) == (counts.diagonal().tolist(), min(classes, tallies.MAX_CLASSES))
     assert found.confusions.shares == pytest.approx((counts / sizes[:, None])[np.ix_(shown, shown)], abs=1e-4)
     row, column, images, _ = found.confusions.pairs[0]
     assert images == (counts - np.diag(counts.diagonal())).max() and {row, column} <= set(shown)
@@ -67,6 +67,6 @@ def test_the_gallery_has_the_most_suspect_of_all_and_of_each_class(seed):
     labels, is_open = random.integers(0, 300, 20_000), random.random(20_000) < 0.5
     scores = np.where(is_open, random.random(20_000) + (labels < 30), 9)
     rows = gallery.choose(labels, scores, is_open)
-    assert len(set(rows)) == gallery.MOST_SUSPECTS and is_open[rows].all()
+    assert len(set(rows)) == gallery.MAX_SUSPECTS and is_open[rows].all()
     assert set(labels[rows]) == set(labels[is_open])
     assert set(np.argsort(-scores * is_open)[:500]) <= set(rows)

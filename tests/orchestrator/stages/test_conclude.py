@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.run_folder import RunFolder
+from orchestrator.runs.folder import RunFolder
 from orchestrator.stages.conclude import without_failing
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 
-from orchestrator.backbone import Network
 from orchestrator.config import load_config
+from orchestrator.execution.run import start_run
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
-from orchestrator.run import start_run
-from orchestrator.run_folder import RunFolder
+from orchestrator.runs.folder import RunFolder
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.register import register
 from orchestrator.stages.scoring import Scores

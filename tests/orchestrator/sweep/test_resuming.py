@@ -13,26 +13,26 @@ import safetensors.numpy
 
 from benchmarks.integrity import results_of
 from cluster.sizing import TrialSize
-from orchestrator.backbone import Network
-from orchestrator.budget import Budget
 from orchestrator.config import load_config
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.errors import RunError
+from orchestrator.execution.budget import Budget
+from orchestrator.execution.run import Run
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
-from orchestrator.run import Run
-from orchestrator.run_folder import RunFolder
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.ledger import Ledger
 from orchestrator.sweep.damage import mend_run
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Scheduler, Searcher
-from orchestrator.sweep.ledger import Ledger
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
 from orchestrator.terminal import Terminal
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
+from stored_data.files import write_array, write_atomically
 from tests.support import member_spec
-from trainables.files import write_array, write_atomically
 from trainables.ray_adapter import FAILED, STARTED, STORAGE_FAULT
 from trainables.specs import (
     EpochResult,

@@ -7,19 +7,19 @@ import pytest
 import ray
 from optuna.trial import TrialState
 
-from orchestrator.backbone import Network
 from orchestrator.config import load_config
 from orchestrator.config.schema import EarlyStopping
+from orchestrator.execution.run import start_run
+from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
-from orchestrator.run import start_run
-from orchestrator.run_folder import RunFolder
+from orchestrator.runs.folder import RunFolder
 from orchestrator.stages.stage_two import sweep_stage_two
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from orchestrator.terminal import Terminal
 from tests.support import member_spec, trial_spec
-from trainables.checkpoints import Checkpoint
-from trainables.loop import TrainingLoop
+from trainables.engine.loop import TrainingLoop
+from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import CoTeaching, Schedule, Supervised
 
 EPOCHS = 6

@@ -11,13 +11,13 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from orchestrator.run_folder import RunFolder
+from label_quality.metrics import selection_allowance
+from orchestrator.runs.folder import RunFolder
 from orchestrator.tracking import alias_lock
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from tests.support import COLOURS, open_source, picture
-from trainables.metrics import selection_allowance
 from trainables.specs import val_probabilities_file
 
 
@@ -119,7 +119,7 @@ def test_of_runs_that_register_at_once_the_best_is_champion(
         )
     model = registries[0].client.get_registered_model(tmp_path.name)
     assert (int(model.aliases["champion"]), model.tags) == (1 + scores.index(0.9), {})
-    assert sum("there was none" in reason for _, reason in outcomes) == 1
+    assert sum("no champion before" in reason for _, reason in outcomes) == 1
 
 
 def test_the_lock_of_a_killed_driver_is_taken_over(add_version, uri, tmp_path, monkeypatch):

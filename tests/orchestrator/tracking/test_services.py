@@ -15,11 +15,11 @@ import coteach as api
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError, RunError
 from orchestrator.models.package import open_package
-from orchestrator.run_folder import RunFolder
-from orchestrator.summary import RegisteredModel
+from orchestrator.models.packaging import save_model
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.summary import RegisteredModel
 from orchestrator.tracking import outbox
 from orchestrator.tracking.connection import client_settings, connect, mlflow_uris
-from orchestrator.tracking.packaging import save_model
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker

@@ -4,7 +4,7 @@ import pytest
 from mlflow.exceptions import MlflowException
 
 from orchestrator.errors import InputError, RunError
-from orchestrator.run_folder import RunFolder, claim_run_folder
+from orchestrator.runs.folder import RunFolder, claim_run_folder
 from orchestrator.tracking import outbox
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import Tracker

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from orchestrator.errors import InputError
 from orchestrator.ingest.decoding import DecodeError
 from orchestrator.ingest.source import read_content
-from orchestrator.spreadsheet import write_csv
+from stored_data.spreadsheet import write_csv
 from tests.support import open_source, write_files, write_parquet
 
 

@@ -15,7 +15,7 @@ from orchestrator.ingest.decoding import decode
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.demo import demo_sources
 from orchestrator.ingest.readers.layouts import find_splits
-from orchestrator.places import place_of
+from stored_data.places import place_of
 from tests.published import pixels, write_cifar
 from tests.support import open_source, write_files, write_parquet
 

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import read_content
-from orchestrator.places import place_of
+from stored_data.places import place_of
 from tests.support import open_source, write_files, write_parquet
 
 CLEAN = "path,label\nimages/1.jpg,cat\nimages/2.jpg,dog\n"

@@ -1,0 +1,139 @@
+"""Selecting and calibrating an ensemble, on plain arrays.
+
+Whatever adds to a model, be it a member or a freer calibration, must lower the log loss by more than a
+standard error. That is a steadier guide than accuracy on a small set, and gives near-ties to the simpler.
+
+Suffixes give shapes: T candidate trials, N trusted images, C classes.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from label_quality.calibration import (
+    MAX_CLASSES_FOR_A_MATRIX,
+    Labels,
+    Probabilities,
+    calibrate,
+    correct,
+    fit_correction,
+    fit_temperature,
+    log_losses,
+)
+from label_quality.metrics import Metric, image_weights, score
+from label_quality.types import CalibrationKind, Correction
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Selection:
+    temperatures: dict[int, float]
+    """Of each chosen candidate, in the order of choosing. The first is the best one alone."""
+    temperature: float
+    """Of their mean."""
+    correction: Correction | None = None
+    held_out_NC: Probabilities = field(default_factory=lambda: np.empty((0, 0)), compare=False)
+    """Its probabilities of the trusted images, each under a correction that was fitted without that image."""
+
+    def predict(self, probabilities_TNC: Probabilities) -> Probabilities:
+        calibrated = [calibrate(probabilities_TNC[row], value) for row, value in self.temperatures.items()]
+        return correct(calibrate(np.mean(calibrated, 0), self.temperature), self.correction)
+
+
+def select(
+    probabilities_TNC: Probabilities,
+    labels_N: Labels,
+    members_T: Sequence[int],
+    max_members: int,
+    calibration: CalibrationKind = "temperature",
+    metric: Metric = "accuracy",
+    *,
+    lead: int | None = None,
+    floor: float | None = None,
+) -> Selection:
+    """Start from the best candidate (the first on ties), add others greedily, and calibrate their mean.
+
+    The last additions are undone until the result scores as well as that first candidate. Candidates are
+    calibrated before they are averaged, or those trained with a small t1, which are very unsure, would not
+    count. `lead` and `floor` name another first candidate, and another score to reach.
+    """
+    temperatures = [fit_temperature(probabilities_NC, labels_N) for probabilities_NC in probabilities_TNC]
+    calibrated_TNC = np.stack(list(map(calibrate, probabilities_TNC, temperatures)))
+    scores_T = [score(probabilities_NC.argmax(1), labels_N, metric) for probabilities_NC in probabilities_TNC]
+    chosen, weights_N = [int(np.argmax(scores_T)) if lead is None else lead], image_weights(labels_N, metric)
+    floor = max(scores_T) if floor is None else floor
+
+    def options() -> Iterator[list[int]]:
+        room = max_members - sum(members_T[row] for row in chosen)
+        return ([*chosen, row] for row, size in enumerate(members_T) if row not in chosen and size <= room)
+
+    def mean(rows: list[int]) -> Probabilities:
+        return calibrated_TNC[rows].mean(0)
+
+    while best := min(options(), key=lambda rows: log_losses(mean(rows), labels_N) @ weights_N, default=None):
+        if not is_clearly_better(mean(best), mean(chosen), labels_N, metric):
+            break
+        chosen = best
+
+    for rows in (chosen[:count] for count in range(len(chosen), 0, -1)):
+        of_mean = fit_temperature(mean(rows), labels_N)
+        mean_NC = calibrate(mean(rows), of_mean)
+        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, calibration, metric)):
+            is_first_alone = len(rows) == 1 and used == "temperature"
+            if is_first_alone or score(held_out_NC.argmax(1), labels_N, metric) >= floor:
+                correction = fit_correction(mean_NC, labels_N, used, weights_N)
+                return Selection({row: temperatures[row] for row in rows}, of_mean, correction, held_out_NC)
+    raise AssertionError("The first candidate alone is always accepted.")
+
+
+def is_clearly_better(new_NC: Probabilities, old_NC: Probabilities, labels_N: Labels, metric: Metric) -> bool:
+    gains_N = (log_losses(old_NC, labels_N) - log_losses(new_NC, labels_N)) * image_weights(labels_N, metric)
+    return len(gains_N) > 1 and bool(gains_N.mean() > gains_N.std(ddof=1) / np.sqrt(len(gains_N)) + 1e-6)
+
+
+def cross_fitted_accuracy(
+    probabilities_TNC: Probabilities,
+    labels_N: Labels,
+    members_T: Sequence[int],
+    max_members: int,
+    calibration: CalibrationKind = "temperature",
+    metric: Metric = "accuracy",
+) -> float:
+    """The score of `select`, when no image helps to select the ensemble that predicts it."""
+    predicted_N = np.empty_like(labels_N)
+    for seen, held_out in _folds(labels_N):
+        selection = select(
+            probabilities_TNC[:, seen], labels_N[seen], members_T, max_members, calibration, metric
+        )
+        predicted_N[held_out] = selection.predict(probabilities_TNC[:, held_out]).argmax(1)
+    return score(predicted_N, labels_N, metric)
+
+
+def _worthwhile_calibrations(
+    probabilities_NC: Probabilities, labels_N: Labels, most: CalibrationKind, metric: Metric
+) -> list[tuple[CalibrationKind, Probabilities]]:
+    """The temperature, and each that beats all simpler ones. With their cross-fitted probabilities."""
+    kinds, weights_N = get_args(CalibrationKind), image_weights(labels_N, metric)
+    worthwhile: list[tuple[CalibrationKind, Probabilities]] = [("temperature", probabilities_NC)]
+    if most == "matrix" and probabilities_NC.shape[1] > MAX_CLASSES_FOR_A_MATRIX:
+        most = "biases"
+    for calibration in kinds[1 : kinds.index(most) + 1]:
+        held_out_NC = np.empty_like(probabilities_NC)
+        for seen, held_out in _folds(labels_N):
+            correction = fit_correction(probabilities_NC[seen], labels_N[seen], calibration, weights_N[seen])
+            held_out_NC[held_out] = correct(probabilities_NC[held_out], correction)
+        if is_clearly_better(held_out_NC, worthwhile[-1][1], labels_N, metric):
+            worthwhile.append((calibration, held_out_NC))
+    return worthwhile
+
+
+def _folds(labels_N: Labels) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+    """The images to fit on, and those to predict."""
+    folds_N = np.argsort(np.argsort(labels_N, kind="stable")) % FOLDS  # Spreads each class evenly.
+    for fold in np.unique(folds_N):
+        held_out = folds_N == fold
+        yield ~held_out if len(labels_N) > 1 else held_out, held_out

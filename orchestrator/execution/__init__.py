@@ -1,0 +1,1 @@
+"""Where and when a run's work is done: the executors, the time budget and the preflight."""

@@ -1,0 +1,41 @@
+"""Taking the baseline and stage one from a run that differs only in what comes after them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.ledger import Ledger
+from orchestrator.runs.stored_run import open_run
+from stored_data.files import write_atomically
+from stored_data.storage import Location
+
+STEPS = ("baseline", "stage_one", "refit")
+LATER_SECTIONS = ("stage_two.", "relabel.", "audit.", "ensemble.")
+# These also decide which of stage one's weights are kept.
+KEEPING = ("stage_two.pair_from_top", "ensemble.max_members")
+
+
+def borrow_stage_one(
+    folder: RunFolder, earlier: Sequence[Location], effort: dict[str, Any], say: Callable[[str], None]
+) -> None:
+    """Into a run that has not begun to train. If this is cut short, the next driver does it again."""
+    # Under a time budget, the borrower's later steps would get more time than the lender's.
+    if not earlier or folder.state.effort or effort["time_budget"]:
+        return
+    for run in (open_run(str(path)) for path in earlier):
+        state = run.folder.state
+        if _shaping(state.identity | state.effort) == _shaping(folder.state.identity | effort):
+            for record in (record for step in STEPS for record in run.trials.get(step, [])):
+                for name in filter(None, (record.checkpoint, record.val_probabilities)):
+                    write_atomically(folder.path / name, (run.folder.path / name).read_bytes())
+                Ledger(folder.ledger).save(record)
+            folder.state.finished_steps = {k: v for k, v in state.finished_steps.items() if k in STEPS}
+            folder.save_state()
+            say(f"The baseline and stage one are those of {run.folder.path}.")
+            return
+
+
+def _shaping(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value for key, value in settings.items() if key in KEEPING or not key.startswith(LATER_SECTIONS)
+    }

@@ -1,0 +1,91 @@
+"""Which run a command means: a new one, or one to continue."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from orchestrator.config import Config, format_1, locations
+from orchestrator.config.loading import changed, flatten, preset_defaults
+from orchestrator.ingest.backbone import Network
+from orchestrator.runs.folder import STATE_FILE, RunState, first_fitting
+from stored_data.shards import PreparedData
+from stored_data.storage import Location
+
+Identify = Callable[[Config], dict[str, Any]]
+
+
+class ExternalPredictions(Protocol):
+    """What Pre-Cleaning reads, as far as it bears on which run is meant."""
+
+    @property
+    def identity(self) -> str: ...
+
+    def try_out(self) -> None: ...
+
+
+def find_run(
+    config: Config,
+    data: PreparedData,
+    network: Network,
+    external: ExternalPredictions | None,
+    review: str | None = None,
+) -> tuple[Config, Location, dict[str, Any]]:
+    """The run's config, folder and identity."""
+    identify = _identifier(data.folder.name, network, external, review)
+    config, folder = _as_it_began(config, identify)
+    if external and not (folder / STATE_FILE).exists():
+        external.try_out()  # Once the run has begun, its folder would refuse another model.
+    return config, folder, identify(config)
+
+
+def began_under_reading_rules_1(
+    config: Config, entry: str, network: Network, external: ExternalPredictions | None, review: str | None
+) -> bool:
+    """Whether the command means such a run. `entry` and `network` are what those rules give."""
+    identify = _identifier(entry, network, external, review)
+    config, folder = _as_it_began(config, identify)
+    if not (folder / STATE_FILE).exists():
+        return False
+    state = RunState.read(folder / STATE_FILE)
+    return state.reading_rules == 1 and state.identity == identify(config)
+
+
+def _identifier(
+    entry: str, network: Network, external: ExternalPredictions | None, review: str | None
+) -> Identify:
+    """`entry` is the name of the prepared data."""
+    fingerprint, _, unlabelled = entry.partition("-")
+
+    def identify(config: Config) -> dict[str, Any]:
+        fingerprints, predictions = (
+            (fingerprint, network.fingerprint, network.code),
+            external.identity if external else None,
+        )
+        identity = locations.run_identity(config, *fingerprints, unlabelled, predictions)
+        return identity | ({"data.corrections": review} if review else {})
+
+    return identify
+
+
+def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
+    """A run that this same command began under the defaults of format 1 goes on under those."""
+    given, today = dict(flatten(config.model_dump())), preset_defaults(config.preset)
+    unset = {k: v for k, v in format_1.defaults(config.preset).items() if k in given and given[k] == today[k]}
+    folder = _folder(config, identify)
+    if not config.out and not (folder / STATE_FILE).exists():
+        as_before = changed(config, unset)
+        state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
+        if state_file.exists() and RunState.read(state_file).config_format == 1:
+            return as_before, earlier
+    elif (folder / STATE_FILE).exists():
+        state = RunState.read(folder / STATE_FILE)
+        stored = format_1.OFF | state.identity | state.effort
+        as_before = changed(config, {key: value for key, value in unset.items() if stored.get(key) == value})
+        if state.config_format == 1 and identify(as_before) == state.identity:
+            return as_before, folder
+    return config, folder
+
+
+def _folder(config: Config, identify: Identify) -> Location:
+    return config.out or first_fitting(
+        locations.out_folder(config, identify(config)), locations.run_effort(config)
+    )

@@ -1,0 +1,1 @@
+"""Where data lies and how it is stored: locations, atomic files, caches, shards and the label table."""

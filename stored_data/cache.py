@@ -1,0 +1,104 @@
+"""A node's cache of prepared data, and the copy on S3 from which nodes without a shared disk fill it.
+
+No interruption leaves a half-made entry: on a disk it appears by a rename, and on S3 by its manifest.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stored_data.files import DamagedError
+from stored_data.shards import MANIFEST_FILE, PREPARE_AGAIN, PreparedData
+from stored_data.storage import Location, S3Path
+
+DRAFT = ".partial-"
+
+
+def default_cache() -> Path:
+    return Path.home() / "coteach/prepared"
+
+
+@contextmanager
+def drafting(cache: Path, key: str) -> Iterator[Path]:
+    """An empty folder to fill and then rename. A second process with the same key waits for the first."""
+    cache.mkdir(parents=True, exist_ok=True)
+    for abandoned in cache.glob(f"{DRAFT}*"):
+        with suppress(Timeout), _lock(cache, abandoned.name.removeprefix(DRAFT)).acquire(blocking=False):
+            shutil.rmtree(abandoned, ignore_errors=True)
+    draft = cache / f"{DRAFT}{key}"
+    with _lock(cache, key):
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _lock(cache: Path, key: str) -> FileLock:
+    return FileLock(cache / f".{key}.lock")
+
+
+def is_complete(entry: Location) -> bool:
+    return (entry / MANIFEST_FILE).exists()
+
+
+def is_whole(folder: Path, say: Callable[[str], None] = print, also: Callable[[], object] = tuple) -> bool:
+    """Whether a local entry is there and opens. A damaged one is deleted, so hold the lock of `drafting`.
+
+    `also` reads any further files of the entry.
+    """
+    if not folder.exists():
+        return False
+    try:
+        data = PreparedData(folder)
+        for split in data.manifest.all_counts:
+            data.split(split)
+        also()
+    except (DamagedError, FileNotFoundError) as error:
+        say(f"{folder} is made again, as it is damaged: {str(error).removesuffix(PREPARE_AGAIN)}")
+        shutil.rmtree(folder)
+        return False
+    return True
+
+
+def publish(folder: Path, entry: S3Path) -> None:
+    """Upload an entry, but for the files that an interrupted upload has finished."""
+    from pyarrow.fs import LocalFileSystem, copy_files
+
+    for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE):
+        target = entry / file.relative_to(folder).as_posix()
+        if not target.exists():
+            with target.connected() as s3:
+                copy_files(
+                    str(file), target.path, source_filesystem=LocalFileSystem(), destination_filesystem=s3
+                )
+
+
+def fetch(entry: Location, cache: Path | None = None) -> Path:
+    """The entry on this node's disk. One on S3 is downloaded once, however many trials ask at a time."""
+    if isinstance(entry, Path):
+        return entry
+    folder = (cache or default_cache()) / entry.name
+    with drafting(folder.parent, folder.name) as draft:
+        if not is_whole(folder):
+            _download(entry, draft)
+            draft.rename(folder)
+    return folder
+
+
+def _download(entry: S3Path, draft: Path) -> None:
+    from pyarrow.fs import LocalFileSystem, copy_files
+
+    print(f"Fetching {entry} into {draft.parent}")
+    with entry.connected() as s3:
+        copy_files(
+            entry.path,
+            str(draft),
+            source_filesystem=s3,
+            destination_filesystem=LocalFileSystem(),
+            chunk_size=32 << 20,  # Each chunk is a request.
+        )

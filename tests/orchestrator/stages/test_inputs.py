@@ -1,0 +1,30 @@
+"""A run keeps the reading rules that it began with."""
+
+import pytest
+
+from orchestrator.config import load_config
+from orchestrator.ingest.backbone import choose_network
+from orchestrator.ingest.dataset import open_dataset
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.identity import find_run
+from orchestrator.stages.inputs import prepare_inputs
+from orchestrator.terminal import Terminal
+from trainables.networks import inspection
+
+
+@pytest.mark.parametrize(("rules", "side", "mean"), [(1, 224, 0.485), (2, 299, 0.5)])
+def test_an_old_timm_name_is_fed_as_when_the_run_began(
+    prepared, folders, tmp_path, monkeypatch, rules, side, mean
+):
+    monkeypatch.setattr(
+        inspection, "inspect_backbone", lambda *_: (2048, b"weights")
+    )  # Nothing is downloaded.
+    settings = {"data.train": folders, "data.cache": tmp_path, "out": tmp_path / "out", "preset": "smoke"}
+    config = load_config(None, (settings | {"backbone": {"name": "xception", "frozen": True}}).items())
+    dataset = open_dataset(config.data, Terminal())
+    _, out, identity = find_run(config, prepared, choose_network(config, dataset.sides, rules > 1), None)
+    folder = RunFolder(out, identity)
+    folder.state.reading_rules = rules
+    folder.save_state()
+    network, _, _ = prepare_inputs(config, dataset, Terminal())
+    assert (network.sizes.input, network.mean[0]) == (side, mean)

@@ -1,0 +1,221 @@
+"""The one training loop. Methods differ only in their `Step`, and in the targets that it is given."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from label_quality.metrics import score
+from label_quality.sampling import fold_rows
+from stored_data.cache import fetch
+from stored_data.files import write_array
+from stored_data.shards import PreparedData
+from stored_data.storage import Location
+from trainables.engine.batches import Batches, fits_on
+from trainables.engine.fast_step import FastStep
+from trainables.engine.optimiser import Optimiser, rate_share
+from trainables.engine.relabel_targets import Relabeller
+from trainables.engine.team import Team
+from trainables.engine.validation import validate
+from trainables.methods.augmentation import crop_and_flip
+from trainables.methods.coteaching import CoTeachingStep
+from trainables.methods.steps import Step, SupervisedStep
+from trainables.networks.checkpoints import Checkpoint, Header
+from trainables.networks.compression import NestedDropout
+from trainables.networks.devices import half_type, mixed_precision, place
+from trainables.networks.members import Member
+from trainables.specs import (
+    CoTeaching,
+    EpochResult,
+    Relabelling,
+    Supervised,
+    TrialSpec,
+    checkpoint_file,
+    val_probabilities_file,
+)
+
+
+class DivergedError(ArithmeticError):
+    """The loss or the predictions are no longer finite."""
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """An epoch's outcome. It shares no memory with the loop."""
+
+    result: EpochResult
+    checkpoint: Checkpoint
+    probabilities_NC: np.ndarray
+    folder: Location
+
+    def save(self) -> None:
+        self.checkpoint.save(checkpoint_file(self.folder, self.result.epoch))
+        write_array(val_probabilities_file(self.folder, self.result.epoch), self.probabilities_NC)
+
+
+def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
+    if isinstance(method, Relabelling):
+        member = Member(method.member, None if method.start else method.weights)
+        if method.start:
+            checkpoint, number = method.start
+            member.load_state_dict(Checkpoint.load(checkpoint).members()[number].state_dict())
+        return SupervisedStep(place(member, device), method.mixup_alpha, method.distortion)
+    if isinstance(method, Supervised):
+        return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
+    (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
+    return CoTeachingStep(place(first, device), place(second, device), method.forget_rate, method.selection)
+
+
+class TrainingLoop:
+    """Trains one trial. In a process group, every worker runs this loop on its part of each batch.
+
+    Between epochs the caller may stop, call `batches.set_targets`, or lower `epochs`, to which the schedule
+    is then fitted. With one worker, another thread may lower `epochs` at any time.
+
+    Every epoch leaves a checkpoint and its validation probabilities in the trial's folder. Deleting
+    the ones that are no longer needed is up to the caller, who knows which results have been recorded.
+    """
+
+    def __init__(self, spec: TrialSpec, device: torch.device, *, streams: bool = False) -> None:
+        """`streams` the images even if they would fit the device."""
+        torch.manual_seed(spec.seed)
+        self.spec, self.device, self.epochs = spec, device, spec.epochs
+        self.team = Team.of_this_process(device)
+        data = PreparedData(fetch(spec.data, spec.cache))
+        relabelling = spec.method if isinstance(spec.method, Relabelling) else None
+        train = data.to_relabel(spec.labels) if relabelling else data.split("train").with_labels(spec.labels)
+        left_out = relabelling and relabelling.left_out
+        self.val = data.split("val")
+        self.batches = Batches(
+            train,
+            len(data.manifest.classes),
+            spec.training,
+            device,
+            resident=not streams and fits_on(device, train),
+            subset=spec.subset,
+            rank=self.team.rank,
+            workers=self.team.size,
+            left_out=fold_rows(train.labels, *left_out) if left_out else None,
+        )
+        self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
+        self.step = build_step(spec.method, device)
+        self._team_step = self.team.join(self.step)
+        self._team_draws = torch.Generator(device)
+        # A CUDA graph in torch 2.11 knows no other generator, unless by a call that is now deprecated.
+        only_default_draws = device.type == "cuda" and self.team.size == 1
+        for member in self.step.members:
+            if isinstance(member.mask, NestedDropout) and not only_default_draws:
+                member.mask.generator = self._team_draws
+        self.architecture = self.step.members[0].spec.architecture
+        self.half = half_type(device) if spec.speed.mixed_precision else None
+        parameters = (parameter for member in self.step.members for parameter in member.parameters())
+        self.optimiser = Optimiser(parameters, spec.training, scales=self.half == torch.float16)
+        self.fast_step = FastStep(
+            self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.team
+        )
+        self.epoch, self.best_val_accuracy = 0, 0.0
+        if spec.epochs_done:
+            self.resume(checkpoint_file(spec.folder, spec.epochs_done))
+
+    def resume(self, path: Location) -> None:
+        """Continue from one of this trial's checkpoints, exactly as if it had never stopped."""
+        checkpoint = Checkpoint.load(path)
+        checkpoint.restore(self.step.members, self.optimiser)
+        if self.relabeller:
+            self.relabeller.restore(checkpoint.tensors)
+        self.epoch, self.best_val_accuracy = checkpoint.header.epoch, checkpoint.header.best_val_accuracy
+
+    def __iter__(self) -> Iterator[EpochResult]:
+        for epoch in self.unsaved_epochs():
+            if self.team.leads:
+                epoch.save()
+            yield epoch.result
+
+    def unsaved_epochs(self) -> Iterator[Unsaved]:
+        """For a caller that writes each epoch while the next one trains."""
+        training_seconds = 0.0
+        while self.epoch < self.epochs:
+            self.fast_step.prepare(seconds_left=training_seconds * (self.epochs - self.epoch))
+            started = time.perf_counter()
+            if (loss := self.train_epoch()) is None:
+                return
+            training_seconds = time.perf_counter() - started
+            self.epoch += 1
+            probabilities_NC = (
+                validate(self.step.members, self.val, self.team, self.spec.metric).cpu().numpy()
+            )
+            if not (math.isfinite(loss) and np.isfinite(probabilities_NC).all()):
+                raise DivergedError(
+                    f"the loss or the predictions stopped being finite in epoch {self.epoch}, "
+                    f"with a learning rate of {self.spec.learning_rate:.3g}"
+                )
+            if self.relabeller:
+                self.relabeller.refresh(
+                    self.epoch, self.epochs, self.step.members, probabilities_NC, self.half
+                )
+            predicted_N = probabilities_NC.argmax(1)
+            in_metric = score(predicted_N, self.val.labels, self.spec.metric)
+            self.best_val_accuracy = max(self.best_val_accuracy, in_metric)
+            checkpoint = self._checkpoint()
+            result = EpochResult(
+                epoch=self.epoch,
+                train_loss=loss,
+                val_accuracy=score(predicted_N, self.val.labels),
+                val_balanced_accuracy=None if self.spec.metric == "accuracy" else in_metric,
+                best_val_accuracy=self.best_val_accuracy,
+                learning_rate=float(self.optimiser.learning_rate),
+                kept_features=tuple(member.kept_features for member in self.step.members),
+                seconds=time.perf_counter() - started,
+                training_seconds=training_seconds,
+            )
+            yield Unsaved(result, checkpoint, probabilities_NC, self.spec.folder)
+
+    def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
+        """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""
+        if not self.architecture.frozen_features:
+            images_BHWC = crop_and_flip(images_BHWC, self.architecture.crop_size, self.spec.augmentation)
+        with mixed_precision(self.device, self.half):
+            loss = self._team_step(images_BHWC, targets_BC)
+        self.optimiser.backward(loss)
+        self.optimiser.step()
+        return loss.detach()
+
+    def train_epoch(self) -> float | None:
+        """The mean loss of a member, or None if `epochs` was lowered to leave this epoch out."""
+        steps = self.batches.steps
+        total = torch.zeros((), device=self.device)
+        for step, batch in enumerate(self._shuffle(), self.epoch * steps):
+            if step >= (all_steps := self.epochs * steps):
+                return None
+            share = rate_share(self.spec.schedule, step, all_steps)
+            self.optimiser.learning_rate.fill_(self.spec.learning_rate * share)
+            total += self.fast_step(*batch)
+        return float(self.team.total(total)) / (steps * self.team.size * len(self.step.members))
+
+    def _shuffle(self) -> Iterator[tuple[Tensor, ...]]:
+        """Workers share the order and Nested Dropout's draws. Other masks and augmentation are their own.
+
+        All of it follows from the leader's random state, which is the one in the checkpoint.
+        """
+        seed = self.team.agree(int(torch.randint(2**31, ())))
+        torch.manual_seed(seed)
+        batches = iter(self.batches)
+        self._team_draws.manual_seed(seed + 1)
+        torch.manual_seed(seed + 2 + self.team.rank)
+        return batches
+
+    def _checkpoint(self) -> Checkpoint:
+        header = Header(
+            members=tuple(member.spec for member in self.step.members),
+            epoch=self.epoch,
+            step=self.epoch * self.batches.steps,
+            schedule=self.spec.schedule,
+            best_val_accuracy=self.best_val_accuracy,
+        )
+        checkpoint = Checkpoint.capture(header, self.step.members, self.optimiser)
+        checkpoint.tensors.update(self.relabeller.state if self.relabeller else {})
+        return checkpoint

@@ -1,0 +1,1 @@
+"""Using trained networks: prediction, beliefs, diagnosis and export, and the jobs that do those."""

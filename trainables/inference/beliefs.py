@@ -1,0 +1,58 @@
+"""What a network believes about training images, once the trusted split has calibrated it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from label_quality.calibration import assume_temperature, calibrate, fit_correction, fit_temperature
+from label_quality.noise import MAX_CANDIDATES, Beliefs
+from label_quality.types import UNLABELLED
+from stored_data.shards import PreparedData, Split
+from trainables.inference.prediction import in_batches
+from trainables.networks.members import Ensemble
+
+
+class Believer:
+    """Its beliefs favour no class: the trusted split's class shares are divided out."""
+
+    def __init__(
+        self, network: Ensemble, val_probabilities_NC: np.ndarray, data: PreparedData, device: torch.device
+    ) -> None:
+        labels_N, classes = data.split("val").labels, len(data.manifest.classes)
+        if data.manifest.trusted_val:
+            temperature = fit_temperature(val_probabilities_NC, labels_N)
+            correction = fit_correction(calibrate(val_probabilities_NC, temperature), labels_N)
+        else:
+            temperature, correction = assume_temperature(val_probabilities_NC), None
+        self._network, self._device = Ensemble([network], temperature, correction).to(device).eval(), device
+        counts_C = np.bincount(labels_N, minlength=classes)
+        counts_C = np.where(counts_C > 0, counts_C, counts_C[counts_C > 0].mean())
+        self._shares_C = torch.tensor(counts_C, dtype=torch.float32, device=device)
+        self._candidates = min(classes, MAX_CANDIDATES)
+
+    @torch.no_grad()
+    def believe(
+        self, split: Split, rows: np.ndarray, earlier: Beliefs | None = None, share_of_new: float = 1
+    ) -> Beliefs:
+        """About these rows. With `earlier` beliefs about the same rows, a running average."""
+        labels_N, start = self._tensor(split.labels[rows]), 0
+        classes_NK = torch.empty((len(rows), self._candidates), dtype=torch.int64, device=self._device)
+        probabilities_NK = torch.empty_like(classes_NK, dtype=torch.float32)
+        if earlier is not None:
+            classes_NK.copy_(self._tensor(earlier.classes_NK))
+            probabilities_NK.copy_(self._tensor(earlier.probabilities_NK))
+        for images_BHWC in in_batches(split, self._network.architecture, self._device, rows):
+            at = slice(start, start := start + len(images_BHWC))
+            beliefs_BC = self._network(images_BHWC) / self._shares_C
+            beliefs_BC /= beliefs_BC.sum(1, keepdim=True)
+            if earlier is not None:
+                beliefs_BC *= share_of_new
+                beliefs_BC.scatter_add_(1, classes_NK[at], (1 - share_of_new) * probabilities_NK[at])
+            labels_B1 = labels_N[at, None]
+            ranking_BC = beliefs_BC.scatter_add(1, labels_B1.clamp(min=0), 2.0 * (labels_B1 != UNLABELLED))
+            classes_NK[at] = ranking_BC.topk(self._candidates).indices
+            probabilities_NK[at] = beliefs_BC.gather(1, classes_NK[at])
+        return Beliefs(classes_NK.int().cpu().numpy(), probabilities_NK.cpu().numpy())
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self._device)

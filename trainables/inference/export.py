@@ -1,0 +1,37 @@
+"""Turning an ensemble into a program that runs with PyTorch alone."""
+
+import copy
+import io
+
+import torch
+from torch import nn
+
+from stored_data.storage import Location
+from trainables.networks.backbones.built_in import SmallCNN
+from trainables.networks.members import Encoder, Ensemble
+
+
+def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Location | None = None) -> bytes:
+    """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out.
+
+    A frozen backbone, with these `weights`, runs once for all members.
+    """
+    architecture = ensemble.architecture
+    network = (
+        nn.Sequential(Encoder(architecture, weights), ensemble) if architecture.frozen_features else ensemble
+    )
+    network = copy.deepcopy(network).cpu().eval()
+    for backbone in [module for module in network.modules() if isinstance(module, SmallCNN)]:
+        backbone.fold_batch_norms()
+    # An example batch of one would fix the batch size.
+    example_BHWC = torch.zeros(2, stored_size, stored_size, 3, dtype=torch.uint8)
+    program = torch.export.export(
+        network.requires_grad_(False),
+        (example_BHWC,),
+        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+    )
+    # PyTorch falls back on unpickling when it reads example inputs, and the model does not need them.
+    program.example_inputs = None
+    archive = io.BytesIO()
+    torch.export.save(program, archive)
+    return archive.getvalue()

@@ -1,0 +1,155 @@
+"""The work that Ray tasks do with trained networks. Each job's last argument is its worker's resources.
+
+Each imports what it needs when it is called: torch takes seconds to load, and the driver needs none.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from label_quality.metrics import Metric
+from label_quality.noise import Beliefs, Verdict, judge
+from label_quality.sampling import fold_rows
+from label_quality.types import Predictions
+from stored_data.cache import fetch
+from stored_data.shards import PreparedData, SplitName
+from stored_data.storage import Location
+from trainables.specs import Answers, Architecture, EnsembleSpec, SelectionRule
+
+if TYPE_CHECKING:
+    import torch
+
+Rows = Literal["train", "val"] | tuple[int, int]
+"""A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
+
+
+def claim_device(resources: dict[str, float]) -> "torch.device":
+    from trainables.networks.devices import claim
+
+    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")))
+
+
+def encode_rows(
+    architecture: Architecture,
+    weights: Location,
+    data: Location,
+    cache: Path | None,
+    split: SplitName,
+    rows: range,
+    resources: dict[str, float],
+) -> np.ndarray:
+    """A frozen backbone's features of these rows."""
+    from trainables.inference.prediction import encode
+    from trainables.networks.members import Encoder
+
+    images = PreparedData(fetch(data, cache)).split(split)
+    return np.concatenate(list(encode(Encoder(architecture, weights), images, rows, claim_device(resources))))
+
+
+def predict_split(
+    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
+) -> Predictions:
+    from trainables.inference.prediction import load_ensemble, predict
+
+    images = PreparedData(fetch(data, cache)).split(split)
+    return predict(load_ensemble(ensemble), images, claim_device(resources))
+
+
+def classify_split(
+    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
+) -> Answers:
+    from trainables.inference.prediction import classify, load_ensemble
+
+    images = PreparedData(fetch(data, cache)).split(split)
+    return classify(load_ensemble(ensemble), images, claim_device(resources))
+
+
+def predict_val(
+    ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
+) -> np.ndarray:
+    """Each ensemble's probabilities of every validation image."""
+    from trainables.inference.prediction import all_probabilities, load_ensemble
+
+    val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
+    return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
+
+
+def form_beliefs(
+    ensemble: EnsembleSpec,
+    data: Location,
+    cache: Path | None,
+    labels: Location | None,
+    about: Rows,
+    resources: dict[str, float],
+) -> Beliefs:
+    from trainables.inference.beliefs import Believer
+    from trainables.inference.prediction import all_probabilities, load_ensemble
+
+    prepared, network, device = (
+        PreparedData(fetch(data, cache)),
+        load_ensemble(ensemble),
+        claim_device(resources),
+    )
+    believer = Believer(network, all_probabilities(network, prepared.split("val"), device), prepared, device)
+    split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
+    return believer.believe(
+        split, np.arange(len(split)) if isinstance(about, str) else fold_rows(split.labels, *about)
+    )
+
+
+def judge_labels(
+    beliefs: Beliefs, labels_N: np.ndarray, classes: int, resources: dict[str, float]
+) -> Verdict:
+    return judge(beliefs, labels_N, classes)
+
+
+def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:
+    from trainables.inference.trusted_only import predict_from_trusted
+
+    features = PreparedData(fetch(data, cache))
+    return predict_from_trusted(features.split("val"), features.split("test"))
+
+
+def score_kept_features(
+    checkpoints: list[Location],
+    data: Location,
+    cache: Path | None,
+    metric: Metric,
+    resources: dict[str, float],
+) -> list[tuple[str, np.ndarray]]:
+    """Of each checkpoint's first member: its compression, and its validation score for every k."""
+    from trainables.inference.diagnosis import scores_by_kept_features
+    from trainables.networks.checkpoints import Checkpoint
+
+    val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
+    members = (Checkpoint.load(file).members()[0] for file in checkpoints)
+    return [(m.spec.compression, scores_by_kept_features(m, val, metric, device)) for m in members]
+
+
+def measure_kept_shares(
+    pair: Location,
+    data: Location,
+    cache: Path | None,
+    labels: Location | None,
+    selection: tuple[int, int, float, SelectionRule],
+    resources: dict[str, float],
+) -> np.ndarray:
+    from trainables.inference.diagnosis import kept_shares
+    from trainables.networks.checkpoints import Checkpoint
+
+    train = PreparedData(fetch(data, cache)).split("train").with_labels(labels)
+    return kept_shares(Checkpoint.load(pair).members(), train, *selection, claim_device(resources))
+
+
+def export_program(
+    ensemble: EnsembleSpec, stored_size: int, weights: Location | None, resources: dict[str, float]
+) -> tuple[bytes, str]:
+    """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
+    import torch
+
+    from trainables.inference.export import export_ensemble
+    from trainables.inference.prediction import load_ensemble
+
+    torch.set_num_threads(int(resources["CPU"]))
+    return export_ensemble(load_ensemble(ensemble), stored_size, weights), str(torch.__version__)

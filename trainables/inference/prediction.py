@@ -1,0 +1,69 @@
+"""Running trained networks over a prepared split. Always in float32, like the registered model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from label_quality.types import Predictions
+from stored_data.shards import Split
+from trainables.inference.streaming import stream
+from trainables.networks.checkpoints import Checkpoint
+from trainables.networks.devices import place
+from trainables.networks.members import Encoder, Ensemble
+from trainables.specs import Answers, Architecture, EnsembleSpec
+
+FEATURES_PER_BATCH = 4096
+
+
+def in_batches(
+    split: Split, architecture: Architecture, device: torch.device, rows: range | np.ndarray | None = None
+) -> Iterator[Tensor]:
+    size = FEATURES_PER_BATCH if split.shards[0].ndim == 2 else architecture.images_a_batch
+    rows = range(len(split)) if rows is None else rows
+    return stream(split, (np.array(rows[at : at + size]) for at in range(0, len(rows), size)), device)
+
+
+def load_ensemble(spec: EnsembleSpec) -> Ensemble:
+    parts = [
+        Ensemble(Checkpoint.load(path).members(), temperature, flip=spec.flip)
+        for path, temperature in spec.checkpoints.items()
+    ]
+    return Ensemble(parts, spec.temperature, spec.correction).eval()
+
+
+@torch.no_grad()
+def all_probabilities(ensemble: Ensemble, split: Split, device: torch.device) -> np.ndarray:
+    """[N, C], so for the validation split only."""
+    batches = in_batches(split, ensemble.architecture, device)
+    return torch.cat(list(map(place(ensemble, device), batches))).cpu().numpy()
+
+
+@torch.no_grad()
+def predict(ensemble: Ensemble, split: Split, device: torch.device) -> Predictions:
+    place(ensemble, device)
+    predicted, of_given_label = [], []
+    remaining_labels = torch.from_numpy(split.labels).to(device)
+    for images_BHWC in in_batches(split, ensemble.architecture, device):
+        probabilities_BC = ensemble(images_BHWC)
+        labels_B, remaining_labels = remaining_labels.tensor_split([len(images_BHWC)])
+        predicted.append(probabilities_BC.argmax(1))
+        of_given_label.append(probabilities_BC.gather(1, labels_B[:, None])[:, 0])
+    return Predictions(torch.cat(predicted).cpu().numpy(), torch.cat(of_given_label).cpu().numpy())
+
+
+@torch.no_grad()
+def classify(ensemble: Ensemble, split: Split, device: torch.device) -> Answers:
+    place(ensemble, device)
+    tops = [ensemble(images_BHWC).max(1) for images_BHWC in in_batches(split, ensemble.architecture, device)]
+    confidence_N, labels_N = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
+    return Answers(labels_N, confidence_N)
+
+
+@torch.no_grad()
+def encode(encoder: Encoder, split: Split, rows: range, device: torch.device) -> Iterator[np.ndarray]:
+    """The features of these rows, batch by batch."""
+    place(encoder.eval(), device)
+    for images_BHWC in in_batches(split, encoder.architecture, device, rows):
+        yield encoder(images_BHWC).cpu().numpy()

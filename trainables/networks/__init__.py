@@ -1,0 +1,1 @@
+"""The networks: backbones, compression, losses, members and their checkpoints."""
