@@ -17,7 +17,9 @@ def run_a_kernel(device: str) -> None:
     """Raises if the device cannot compute. Allocating alone succeeds on a card that this build has dropped."""
     import torch
 
-    torch.ones(1, device=device).add(1).item()
+    torch.ones(1, device=device).add(1)
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 def why_cuda_fails() -> str | None:

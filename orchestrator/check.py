@@ -1,6 +1,6 @@
 """`coteach check`: read and decode every image as a run would, and report. It stores nothing."""
 
-from collections import deque
+from functools import partial
 from typing import Any
 
 from rich import box
@@ -12,6 +12,7 @@ from orchestrator.ingest.backbone import choose_network
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.findings import Findings
 from orchestrator.ingest.parallel import start_helpers
+from orchestrator.ingest.pixels import read_without_storing
 from orchestrator.ingest.prepare import estimate_room
 from orchestrator.ingest.scan import Scan
 from orchestrator.terminal import Terminal
@@ -24,8 +25,8 @@ def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     size = choose_network(config, dataset.sides).sizes.stored
     with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
-        scan = Scan(dataset, config.data.max_skipped_share, helpers, terminal)
-        findings = scan.run(0, lambda split, squares: deque(squares, maxlen=0))
+        scan = Scan(dataset, config.data.max_skipped_share, terminal)
+        findings = scan.run(partial(read_without_storing, dataset, helpers))
 
     _show_classes(findings, terminal)
     findings.show(terminal)

@@ -13,19 +13,20 @@ from pydantic import BaseModel
 from orchestrator.config import Config, load_config, locations
 from orchestrator.config.loading import changed, parse_assignment
 from orchestrator.errors import InputError, NoModelError
+from orchestrator.runs.steps import BASELINE, FINAL, STAGE_ONE, STAGE_TWO, result_titles
 from orchestrator.runs.stored_run import open_run
-from orchestrator.runs.summary import TITLES, Summary
+from orchestrator.runs.summary import Summary
 from orchestrator.terminal import Terminal, aligned
 from stored_data.storage import Location
 
 Axis = tuple[str, list[Any]]
 HEADINGS = {
-    "baseline": "Baseline",
-    "stage_one.kept": "k*",
-    "stage_one": "Stage one",
-    "stage_two.kept": "k*",
-    "stage_two": "Stage two",
-    "final": "Final",
+    BASELINE: "Baseline",
+    f"{STAGE_ONE}.kept": "k*",
+    STAGE_ONE: "Stage one",
+    f"{STAGE_TWO}.kept": "k*",
+    STAGE_TWO: "Stage two",
+    FINAL: "Final",
 }
 
 
@@ -105,7 +106,7 @@ def run_grid(plan: Sequence[tuple[Cell, Sequence[Config]]], terminal: Terminal) 
             cell.runs.append(str(summary.out))
             cell.score = f"{'test' if summary.counts['test'] else 'val'}_{summary.metric}"
             cell.failures += [
-                f"seed {config.seed}: {TITLES[step]} gave no model"
+                f"seed {config.seed}: {result_titles()[step]} gave no model"
                 for step, result in summary.results.items()
                 if step in HEADINGS and not result.trials
             ]

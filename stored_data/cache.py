@@ -5,16 +5,20 @@ No interruption leaves a half-made entry: on a disk it appears by a rename, and 
 
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from stored_data.files import DamagedError
-from stored_data.shards import MANIFEST_FILE, PREPARE_AGAIN, PreparedData
+from stored_data.packs import packs_of
+from stored_data.shards import MANIFEST_FILE, PREPARE_AGAIN, PreparedData, map_array
 from stored_data.storage import Location, S3Path
 
 DRAFT = ".partial-"
+PACKS_AT_ONCE = 8
 
 
 def default_cache() -> Path:
@@ -66,11 +70,13 @@ def is_whole(folder: Path, say: Callable[[str], None] = print, also: Callable[[]
 
 
 def publish(folder: Path, entry: S3Path) -> None:
-    """Upload an entry, but for the files that an interrupted upload has finished."""
+    """Upload an entry and, beside it, its packs. What is there from another entry or an earlier try stays."""
     from pyarrow.fs import LocalFileSystem, copy_files
 
-    for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE):
-        target = entry / file.relative_to(folder).as_posix()
+    own = sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE)
+    targets = {folder.parent / pack: entry.parent / pack for pack in packs_of(folder)}
+    targets |= {file: entry / file.relative_to(folder).as_posix() for file in own}
+    for file, target in targets.items():
         if not target.exists():
             with target.connected() as s3:
                 copy_files(
@@ -85,19 +91,31 @@ def fetch(entry: Location, cache: Path | None = None) -> Path:
     folder = (cache or default_cache()) / entry.name
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder):
+            print(f"Fetching {entry} into {folder.parent}")
             _download(entry, draft)
+            with ThreadPoolExecutor(PACKS_AT_ONCE) as threads:
+                list(threads.map(partial(_fetch_pack, entry.parent, draft), packs_of(draft)))
             draft.rename(folder)
     return folder
 
 
-def _download(entry: S3Path, draft: Path) -> None:
+def _fetch_pack(remote_cache: S3Path, draft: Path, pack: str) -> None:
+    file = draft.parent / pack
+    try:
+        map_array(file)
+    except DamagedError:
+        _download(remote_cache / pack, draft / file.name)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        (draft / file.name).replace(file)
+
+
+def _download(entry: S3Path, target: Path) -> None:
     from pyarrow.fs import LocalFileSystem, copy_files
 
-    print(f"Fetching {entry} into {draft.parent}")
     with entry.connected() as s3:
         copy_files(
             entry.path,
-            str(draft),
+            str(target),
             source_filesystem=s3,
             destination_filesystem=LocalFileSystem(),
             chunk_size=32 << 20,  # Each chunk is a request.

@@ -1,11 +1,17 @@
 """The prepared data's format, with its reader and writer.
 
+An entry of the cache describes one dataset with its labels. The pixels lie apart, in `packs.py`'s packs.
+
 manifest.json           a `Manifest`
-SPLIT/index.arrow       one row an image, in shard order: `id` (text) and `label` (index of its class, or -1)
-SPLIT/shard-NNNNN.npy   uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]
+SPLIT/index.arrow       one row an image: `id` (text), `label` (index of its class, or -1), `key` (the digest of
+                        its file), and the `pack` (a path from the cache's folder) and `row` that hold it
+
+A pack is uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]. In format 1 the
+index has only `id` and `label`, and its rows are those of the entry's own SPLIT/shard-NNNNN.npy, in order.
 """
 
 import copy
+import hashlib
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,13 +24,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from stored_data.files import DamagedError, Stored, read_array, write_array
+from stored_data.files import DamagedError, Stored, read_array, write_array, write_atomically
 from stored_data.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 INDEX_FILE = "index.arrow"
 INDEX_SCHEMA = pa.schema([("id", pa.string()), ("label", pa.int32())])
+KEY_BYTES = 16
 # Each mapped shard holds a file descriptor. A million 256-pixel images take about 200.
 SHARD_BYTES = 1 << 30
 PREPARE_AGAIN = "The same command makes it again. If there is a copy on S3, delete that too."
@@ -55,23 +62,39 @@ class Split:
     """One split, memory-mapped, so that the trials on a node share one copy."""
 
     def __init__(self, folder: Path) -> None:
-        file, self.shards = folder / INDEX_FILE, list[NDArray[Any]]()
-        try:
-            self.index = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
-            for file in sorted(folder.glob("shard-*.npy")):
-                self.shards.append(np.load(file, mmap_mode="r"))
-        except (ValueError, EOFError, FileNotFoundError) as error:
-            raise DamagedError.of(file, "it is missing or cut short", PREPARE_AGAIN) from error
-        self._starts = np.cumsum([0, *map(len, self.shards)])
-        if self._starts[-1] != len(self):
+        self.folder = folder.resolve()
+        self.index = read_index(folder)
+        if "pack" in self.index.column_names:
+            packs = self.index["pack"].combine_chunks().dictionary_encode()
+            self.shards = [map_array(self.folder.parents[1] / pack) for pack in packs.dictionary.to_pylist()]
+            self._owners_N, self._offsets_N = packs.indices.to_numpy(), self.index["row"].to_numpy()
+        else:
+            self.shards = list(map(map_array, sorted(folder.glob("shard-*.npy"))))
+            lengths = np.array([len(shard) for shard in self.shards], np.int64)
+            self._owners_N = np.repeat(np.arange(len(lengths)), lengths)
+            self._offsets_N = np.arange(lengths.sum()) - (lengths.cumsum() - lengths)[self._owners_N]
+        if len(self._owners_N) != len(self):
             raise DamagedError.of(folder, "a shard is missing", PREPARE_AGAIN)
 
     def __len__(self) -> int:
         return self.index.num_rows
 
     @property
+    def item_shape(self) -> tuple[int, ...]:
+        """Of one image, or of its features."""
+        return self.shards[0].shape[1:]
+
+    @property
     def nbytes(self) -> int:
-        return sum(shard.nbytes for shard in self.shards)
+        return len(self) * self.shards[0][0].nbytes
+
+    @property
+    def keys(self) -> pa.ChunkedArray:
+        """What each image is known by in a store of packs. Format 1 has no digests, so there it is its place."""
+        if "key" in self.index.column_names:
+            return self.index["key"]
+        place = hashlib.sha256("/".join(self.folder.parts[-2:]).encode()).digest()[: KEY_BYTES - 4]
+        return pa.chunked_array([[place + row.to_bytes(4) for row in range(len(self))]], pa.binary(KEY_BYTES))
 
     @cached_property
     def labels(self) -> NDArray[np.int64]:
@@ -82,24 +105,28 @@ class Split:
         if file is None:
             return self
         labels = pa.array(read_array(file), pa.int32())
-        return self._changed(self.index.set_column(1, "label", labels), self.shards)
+        return self._with_index(self.index.set_column(1, "label", labels))
 
     def followed_by(self, other: "Split") -> Self:
-        return self._changed(pa.concat_tables([self.index, other.index]), self.shards + other.shards)
-
-    def _changed(self, index: pa.Table, shards: list[NDArray[Any]]) -> Self:
-        split = copy.copy(self)
-        vars(split).pop("labels", None)
-        split.index, split.shards, split._starts = index, shards, np.cumsum([0, *map(len, shards)])
+        split = self._with_index(pa.concat_tables([self.index, other.index]))
+        split.shards = self.shards + other.shards
+        split._owners_N = np.r_[self._owners_N, len(self.shards) + other._owners_N]
+        split._offsets_N = np.r_[self._offsets_N, other._offsets_N]
         return split
 
-    def gather(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        """A copy of these images, in this order."""
-        images = np.empty((len(rows), *self.shards[0].shape[1:]), self.shards[0].dtype)
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+    def _with_index(self, index: pa.Table) -> Self:
+        split = copy.copy(self)
+        vars(split).pop("labels", None)
+        split.index = index
+        return split
+
+    def gather(self, rows: NDArray[np.int64] | slice = slice(None)) -> NDArray[Any]:
+        """A copy of these images, in this order. By default, of all."""
+        owners, offsets = self._owners_N[rows], self._offsets_N[rows]
+        images = np.empty((len(owners), *self.item_shape), self.shards[0].dtype)
         for shard in np.unique(owners):
             inside = owners == shard
-            images[inside] = self.shards[shard].take(rows[inside] - self._starts[shard], axis=0)
+            images[inside] = self.shards[shard].take(offsets[inside], axis=0)
         return images
 
 
@@ -125,13 +152,36 @@ def shard_file(split_folder: Path, number: int) -> Path:
     return split_folder / f"shard-{number:05d}.npy"
 
 
+def map_array(file: Path) -> NDArray[Any]:
+    try:
+        return np.load(file, mmap_mode="r")
+    except (ValueError, EOFError, FileNotFoundError) as error:
+        raise DamagedError.of(file, "it is missing or cut short", PREPARE_AGAIN) from error
+
+
+def map_table(file: Path) -> pa.Table:
+    try:
+        return pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+    except (ValueError, FileNotFoundError) as error:
+        raise DamagedError.of(file, "it is missing or cut short", PREPARE_AGAIN) from error
+
+
+def write_table(file: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(content := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    write_atomically(file, content.getvalue())
+
+
+def read_index(split_folder: Path) -> pa.Table:
+    return map_table(split_folder / INDEX_FILE)
+
+
 def write_index(split_folder: Path, index: pa.Table) -> None:
-    with pa.ipc.new_file(str(split_folder / INDEX_FILE), INDEX_SCHEMA) as file:
-        file.write_table(index)
+    write_table(split_folder / INDEX_FILE, index)
 
 
 def write_shards(split_folder: Path, batches: Iterable[NDArray[Any]]) -> None:
-    """Stream batches to disk. None is kept in memory."""
+    """For a split that holds its own images, as in format 1. Batches are streamed to disk."""
     split_folder.mkdir(parents=True, exist_ok=True)
     remaining = (batch for batch in batches if len(batch))
     for number, first in enumerate(remaining):
@@ -140,18 +190,28 @@ def write_shards(split_folder: Path, batches: Iterable[NDArray[Any]]) -> None:
 
 def write_shard(path: Path, batches: Iterable[NDArray[Any]], full_at: float = np.inf) -> None:
     """Write batches until there are no more, or the file has `full_at` bytes."""
-    with path.open("wb") as file:
-        count = 0
-        for batch in batches:
-            if not count:
-                _write_header(file, batch, 0)
-            file.write(np.ascontiguousarray(batch).data)
-            count += len(batch)
-            if file.tell() >= full_at:
-                break
-        # NumPy pads the header so that the first dimension can grow in place.
+    for batch in batches:
+        if append_rows(path, batch) >= full_at:
+            break
+    finish_rows(path, batch)
+
+
+def append_rows(path: Path, batch: NDArray[Any]) -> int:
+    """To a `.npy` file that is being written, or a new one. Returns its size."""
+    with path.open("ab") as file:
+        if not file.tell():
+            _write_header(file, batch, 0)
+        file.write(np.ascontiguousarray(batch).data)
+        return file.tell()
+
+
+def finish_rows(path: Path, any_batch: NDArray[Any]) -> None:
+    """Put the number of rows in the header, which NumPy pads so that it can grow in place."""
+    with path.open("r+b") as file:
+        _write_header(file, any_batch, 0)
+        count = (path.stat().st_size - file.tell()) // any_batch[0].nbytes
         file.seek(0)
-        _write_header(file, batch, count)
+        _write_header(file, any_batch, count)
         file.flush()
         os.fsync(file.fileno())
 

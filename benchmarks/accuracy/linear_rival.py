@@ -17,7 +17,7 @@ TRUSTED_FOLDS = 3
 
 class LinearRival:
     def __init__(self, run: FinishedRun) -> None:
-        train, val, test = (np.concatenate(run.data.split(name).shards) for name in ("train", "val", "test"))
+        train, val, test = (run.data.split(name).gather() for name in ("train", "val", "test"))
         self._train_NK, self._val_NK, self._test_NK = map(
             StandardScaler().fit(train).transform, (train, val, test)
         )

@@ -73,7 +73,7 @@ def _train_without(run: FinishedRun, left_out: np.ndarray, epochs: int) -> Ensem
         shutil.copy(run.data.folder / MANIFEST_FILE, data)
         (data / "val").symlink_to(run.data.folder / "val")
         write_shards(data / "train", [train.gather(rows)])
-        write_index(data / "train", train.index.take(rows))
+        write_index(data / "train", train.index.select(["id", "label"]).take(rows))
         return run.train(
             by_validation=True,
             data=data,

@@ -50,7 +50,7 @@ def main(
         "rehearsal" if rehearse else "gpu"
     )
     folder.mkdir(parents=True, exist_ok=True)
-    setting = Setting(folder, rehearse, *(path and path.absolute() for path in (cifar10n, photos)))
+    setting = Setting(folder, rehearse, cifar10n and cifar10n.absolute(), photos and photos.absolute())
 
     names = parts or [
         name for name in PARTS if name not in results.parts or results.parts[name].state != "finished"

@@ -5,14 +5,6 @@ import statistics
 import time
 from collections.abc import Sequence
 
-# Of the training time that is left when each step starts. What one does not use goes to the later ones.
-SHARE_OF_A_SEARCH_ON_A_SUBSET = 0.45
-SHARES = {"baseline": 0.2, "stage_one": 0.75, "refit": 0.55, "stage_two": 1.0}
-SHARES_WITH_AN_AUDIT = SHARES | {"stage_one": 0.6, "refit": 0.4, "stage_two": 0.4}
-SHARES_WITH_RELABELLING = {
-    **{"baseline": 0.12, "stage_one": 0.4, "subset": 0.25, "refit": 0.25, "stage_two": 0.15},
-    **{"relabel": 0.55, "last_relabel": 0.65},
-}
 # For the last steps: starting their tasks, the export, the registry and the report. Scoring comes on top.
 SECONDS_TO_FINISH = 30
 MAX_RESERVED_SHARE = 0.4
@@ -41,14 +33,6 @@ class Budget:
     @property
     def overrun(self) -> float:
         return max(0, time.monotonic() - self._ends)
-
-
-def time_share(step: str, relabels: bool, audits: bool) -> float:
-    """`subset` is stage one's search on a subset, and `last_relabel` a round that no other can follow."""
-    if step == "last_relabel" and not audits:
-        return 1
-    shares = SHARES_WITH_RELABELLING if relabels else SHARES_WITH_AN_AUDIT if audits else SHARES
-    return ({"subset": SHARE_OF_A_SEARCH_ON_A_SUBSET} | shares)[step]
 
 
 def epochs_that_fit(seconds_left: float, epoch_seconds: Sequence[float], planned: int) -> int:

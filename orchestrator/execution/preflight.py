@@ -30,13 +30,16 @@ def check_before_decoding(config: Config) -> None:
 
 
 def check_nodes(run: Run) -> None:
+    """Of a cluster that the run has joined. A private one has only this machine."""
+    if not run.is_joined:
+        return
     backbone = run.network.name
     needs = Needs(
         versions=versions(),
         out=run.folder.path,
         witness=run.folder.state_file,
         data=run.images,
-        data_bytes=sum(file.stat().st_size for file in run.data.folder.glob("*/*")),
+        data_bytes=sum(run.data.split(name).nbytes for name in run.data.manifest.all_counts),
         cache=run.config.data.cache,
         weights=run.weights,
         module=backbone.partition(":")[0] if is_factory(backbone) else None,

@@ -1,105 +1,51 @@
-"""What the steps of one run share, and its beginning and end."""
+"""A run with Ray and MLflow connected: its beginning, its end, and the size of its work."""
 
-import hashlib
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
-import numpy as np
 import yaml
-from numpy.typing import NDArray
 
 from cluster.address import has_cluster, may_autoscale
 from cluster.nodes import node_resources
 from cluster.session import ray_session
-from cluster.sizing import Node, ResourceError, Resources, TrialSize, size_trials
+from cluster.sizing import MAX_CPUS_PER_WORKER, Node, ResourceError, Resources, TrialSize, size_trials
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
-from orchestrator.execution.budget import Budget, time_share
+from orchestrator.execution.budget import Budget
+from orchestrator.execution.executor import Executor, LocalExecutor
 from orchestrator.execution.machines import check_gpus
+from orchestrator.execution.ray_executor import RayExecutor
+from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
 from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.ledger import Ledger, TrialRecord
+from orchestrator.runs.ledger import Ledger
+from orchestrator.runs.steps import time_share
 from orchestrator.terminal import Terminal
 from orchestrator.tracking.connection import client_settings, connect, is_server
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
-from stored_data.files import read_array, write_atomically
+from stored_data.files import write_atomically
 from stored_data.shards import PreparedData
-from stored_data.storage import Location
-from trainables.specs import Architecture, val_probabilities_file
 
 
 @dataclass(frozen=True)
-class Run:
-    config: Config
-    data: PreparedData
-    network: Network
-    folder: RunFolder
-    ledger: Ledger
-    tracker: Tracker
-    terminal: Terminal
-    budget: Budget
+class Sizer:
+    """Sizes work for today's nodes. If those that it needs have left, it waits for them to come back."""
+
+    resources: Resources
     first_nodes: Sequence[Node]
     """The cluster as it was when this command started."""
 
-    @property
-    def architecture(self) -> Architecture:
-        return self.network.architecture(self.data.manifest)
+    def trials(self, count: int) -> TrialSize:
+        return self._size(self.resources, count, is_search=True)
 
-    @property
-    def weights(self) -> Location | None:
-        """The backbone's pretrained weights."""
-        return self.folder.weights if self.network.weights else None
-
-    @property
-    def images(self) -> Location:
-        """Where workers find the prepared data."""
-        return locations.for_workers(self.data.folder, self.folder.path)
-
-    @cached_property
-    def features_folder(self) -> Path:
-        """In the driver's cache, for a frozen backbone."""
-        key = repr((self.data.folder.name, self.network.fingerprint, self.network.code, self.architecture))
-        return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
-
-    @property
-    def inputs(self) -> Location:
-        """What trials read: the prepared images, or a frozen backbone's features of them."""
-        if not self.architecture.frozen_features:
-            return self.images
-        return locations.for_workers(self.features_folder, self.folder.path)
-
-    @property
-    def given_labels(self) -> Location | None:
-        """The file that replaces the prepared training labels, if they are spoiled on purpose."""
-        return self.folder.spoiled_labels if self.config.noise.kind else None
-
-    @property
-    def cleaned_labels(self) -> Location | None:
-        """The label file for stages one and two: pre-cleaned if configured, else as `given_labels`."""
-        return self.folder.pre_cleaned_labels if self.config.pre_cleaning.source else self.given_labels
-
-    def time_share(self, step: str) -> float:
-        return time_share(step, bool(self.config.relabel.rounds), bool(self.config.audit.folds))
-
-    @cached_property
-    def resources(self) -> Resources:
-        return resources_of(self.config)
-
-    def size_trials(self, trials: int) -> TrialSize:
-        return self._size(self.resources, trials, is_search=True)
-
-    def size_tasks(self, tasks: int) -> TrialSize:
-        return self._size(self.resources.model_copy(update={"workers_per_trial": 1}), tasks, is_search=False)
+    def tasks(self, count: int) -> TrialSize:
+        return self._size(self.resources.model_copy(update={"workers_per_trial": 1}), count, is_search=False)
 
     def _size(self, wanted: Resources, count: int, is_search: bool) -> TrialSize:
-        """For today's nodes. If those that it needs have left, the work waits for them to come back."""
         at_first = size_or_refuse(wanted, self.first_nodes, count, is_search)
         with suppress(ResourceError):
             now = size_trials(wanted, node_resources(), count, is_search)
@@ -107,23 +53,38 @@ class Run:
                 return now
         return at_first
 
-    def checkpoint(self, record: TrialRecord) -> Location:
-        if record.checkpoint is None:
-            raise ValueError(f"The weights of {record.id} were not kept.")
-        return self.folder.path / record.checkpoint
 
-    def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
-        file = val_probabilities_file(self.folder.trials / record.id, record.best.epoch)
-        return read_array(file)
+@dataclass(frozen=True)
+class Run(Workspace):
+    tracker: Tracker
+    sizer: Sizer
+    is_joined: bool
+    """Whether Ray is a cluster that was there before, and not the run's own."""
+
+    @property
+    def resources(self) -> Resources:
+        return self.sizer.resources
+
+    def time_share(self, sweep: str) -> float:
+        return time_share(sweep, bool(self.config.relabel.rounds), bool(self.config.audit.folds))
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """Time a step, under an MLflow run of the same name."""
-        started = time.perf_counter()
-        with self.tracker.child_run(name):
+        """Under an MLflow run of the same name."""
+        with super().step(name), self.tracker.child_run(name):
             yield
-        self.folder.state.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
-        self.folder.save_state()
+
+
+def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) -> tuple[Executor, Executor]:
+    """For small jobs, and for bulk work. On one machine, Ray gets only bulk work that one worker would starve."""
+    on_ray = RayExecutor(sizer.tasks, sizer.resources, say)
+    if is_joined:
+        return on_ray, on_ray
+    (machine,) = sizer.first_nodes
+    threads = sizer.resources.cpus_per_worker or min(machine["CPU"], MAX_CPUS_PER_WORKER)
+    local = LocalExecutor({"CPU": threads} | ({"GPU": 1} if on_ray.has_gpu else {}))
+    holds_several = machine.get("GPU", 0) > 1 if local.has_gpu else machine["CPU"] >= 2 * threads
+    return local, on_ray if holds_several else local
 
 
 def resources_of(config: Config) -> Resources:
@@ -181,9 +142,10 @@ def start_run(
             if config.resources.gpus_per_worker != 0:
                 check_gpus(is_joined, terminal.warn)
             tracker, ledger = Tracker(connecting.result(), terminal.warn), Ledger(folder.ledger)
-            budget = budget or Budget()
-            run = Run(config, data, network, folder, ledger, tracker, terminal, budget, node_resources())
-            run.size_trials(1)
+            sizer = Sizer(resources_of(config), node_resources())
+            sizer.trials(1)
+            shared = config, data, network, folder, ledger, terminal, budget or Budget()
+            run = Run(*shared, *choose_executors(sizer, is_joined, terminal.say), tracker, sizer, is_joined)
             with tracker.parent_run(folder, resolved, data.manifest):
                 check_store(tracker, folder.config, is_joined, terminal.warn)
                 yield run

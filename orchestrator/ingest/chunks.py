@@ -14,7 +14,7 @@ from orchestrator.ingest.decoding import DecodeError, fit, open_picture
 from orchestrator.ingest.source import Content, read_content
 from stored_data.storage import S3Path
 
-DIGEST_BYTES = 16
+DIGEST_BYTES = 16  # As `stored_data.shards.KEY_BYTES`, which a helper process need not import.
 S3_READS_AT_ONCE = 16
 
 # `open_picture` has a limit of its own.

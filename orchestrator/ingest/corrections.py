@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from orchestrator.ingest.classes import label_counts, respell, some
 from orchestrator.ingest.readers.columns import TableOptions, named
 from orchestrator.ingest.readers.manifests import read_records
 from orchestrator.ingest.source import Source, class_name, plain_id
+from stored_data.label_table import LabelTable
 from stored_data.places import Place, place_of
 
 ACCEPT, REJECT = "accept", "reject"
@@ -30,6 +31,8 @@ class Review:
     ids: frozenset[str] = frozenset()
     """Of the images that have a decision, be it to keep their label."""
     changed: int = 0
+    statements: LabelTable = field(default_factory=LabelTable.empty, compare=False)
+    """Each decision as a trusted label. A rejection confirms the label that was reviewed."""
 
     @property
     def fingerprint(self) -> str | None:
@@ -58,6 +61,7 @@ def apply_corrections(
         return train, Review()
     ids, before = train.ids.to_pylist(), train.labels.to_pylist()
     rows_by_id, labels, reviewed = defaultdict[str, list[int]](list), list(before), set[str]()
+    statements = LabelTable.empty()
     for row, id in enumerate(ids):
         rows_by_id[plain_id(id)].append(row)
     for file in map(place_of, files):
@@ -77,12 +81,20 @@ def apply_corrections(
         is_done = {d for d in known if d.label and any(labels[row] == d.label for row in rows_by_id[d.id])}
         if stale := [d.id for d, rows in matches.items() if not rows and d not in is_done]:
             warn(f"These labels have changed since {file} was made, so they stay: {some(stale)}.")
-        for decision, rows in matches.items():
-            for row in rows:
-                labels[row] = decision.label or labels[row]
-                reviewed.add(ids[row])
+        decided = {row: decision.label or labels[row] for decision, rows in matches.items() for row in rows}
+        statements += LabelTable.of(
+            "train", train.ids, list(decided.values()), str(file), True, list(decided)
+        )
+        labels = (given_labels(train) + statements).labels_of("train", len(train)).to_pylist()
+        reviewed.update(ids[row] for row in decided)
     changed = sum(old != new for old, new in zip(before, labels, strict=True))
-    return replace(train, labels=pa.array(labels, pa.string())), Review(frozenset(reviewed), changed)
+    return replace(train, labels=pa.array(labels, pa.string())), Review(
+        frozenset(reviewed), changed, statements
+    )
+
+
+def given_labels(train: Source) -> LabelTable:
+    return LabelTable.of("train", train.ids, train.labels, train.origin, trusted=False)
 
 
 def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decision]:

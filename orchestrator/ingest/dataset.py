@@ -10,12 +10,13 @@ from label_quality.sampling import first_of_each_class
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import join_classes, label_counts, odd_names, respell, some
-from orchestrator.ingest.corrections import Review, apply_corrections
+from orchestrator.ingest.corrections import Review, apply_corrections, given_labels
 from orchestrator.ingest.findings import Skipped
 from orchestrator.ingest.readers.splits import open_sources
 from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
+from stored_data.label_table import LabelTable
 from stored_data.shards import SplitName
 
 MAX_HELD_OUT = 10_000
@@ -33,6 +34,8 @@ class Dataset:
     warnings: list[str]
     """About the layout and the labels. Those about the images are in `Findings`."""
     review: Review = field(default_factory=Review)
+    labels: LabelTable = field(default_factory=LabelTable.empty)
+    """Every statement about the train and val images. `sources` have the labels that stand."""
 
     @property
     def images(self) -> int:
@@ -49,7 +52,11 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
             warnings.append(text)
 
     found = respell(open_sources(data, terminal.say, warn), warn)
+    labels = given_labels(found["train"])
     found["train"], review = apply_corrections(found["train"], data.corrections, warn)
+    labels += review.statements
+    if val := found.get("val"):
+        labels += LabelTable.of("val", val.ids, val.labels, val.origin, trusted=True)
     if data.corrections:
         terminal.say(review.note)
     counts = {split: label_counts(source.labels) for split, source in found.items()}
@@ -86,7 +93,7 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
     if use_unlabelled and (train := found["train"]).labels.null_count:
         sources["unlabelled"] = train.select(train.labels.is_null().to_numpy(zero_copy_only=False))
     return Dataset(
-        sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings, review
+        sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings, review, labels
     )
 
 

@@ -9,10 +9,11 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.classes import some
 from orchestrator.terminal import Terminal
 from stored_data.files import Stored
-from stored_data.shards import FORMAT, PREPARE_AGAIN, SplitName
+from stored_data.shards import PREPARE_AGAIN, SplitName
 from stored_data.spreadsheet import write_csv
 from stored_data.storage import Location
 
+FORMAT = 1
 FINDINGS_FILE = "findings.json"
 NOISY_VALIDATION = (
     "There is no trusted validation set. Part of the training data was held out, so every choice was "

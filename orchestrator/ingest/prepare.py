@@ -1,13 +1,12 @@
-"""The prepare step: from the user's data to prepared data, cached by content and settings.
+"""The prepare step: from the user's data to an entry of the cache, which holds labels and points at pixels.
 
-An entry's name is a digest of the listing (ids, labels and sizes) and then one of the files' bytes. With
-a new listing each file is read once, to decode it. With a known one each is read once, to compare it.
-A third digest follows if the entry also holds the unlabelled images. The second is another one if pictures
-have left val for being in test, since runs that began while those stayed still need the entry with them.
+An entry's name identifies the dataset, and so the run: a digest of the listing (ids, labels and size), then
+one of the files' bytes, and a third if it has unlabelled images. The second differs if pictures have left val
+for being in test, since runs that began while those stayed still need the entry with them.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -17,24 +16,26 @@ from orchestrator.config.schema import Data
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, check_unreadable
 from orchestrator.ingest.parallel import start_helpers
+from orchestrator.ingest.pixels import CachingReader, hash_files, holds_some_of
 from orchestrator.ingest.room import check_room
-from orchestrator.ingest.scan import Scan, content_digests, given_size
+from orchestrator.ingest.scan import Scan, given_size
 from orchestrator.ingest.source import Source
 from orchestrator.terminal import Terminal
 from stored_data.cache import drafting, is_whole
+from stored_data.packs import PackStore, pointing_into
 from stored_data.shards import (
-    FORMAT,
     MANIFEST_FILE,
     Manifest,
     PreparedData,
     Split,
     SplitName,
     write_index,
-    write_shards,
 )
 
+# Part of every entry's name. Another number would make every stored run a different one.
+NAMING = 1
 PIXELS_TO_MEASURE = 2**19
-INDEX_BYTES_PER_IMAGE = 64
+INDEX_BYTES_PER_IMAGE = 160
 
 
 class EntryNames:
@@ -45,19 +46,23 @@ class EntryNames:
             if split != "unlabelled"
         }
         self.key = _digest(
-            FORMAT, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size
+            NAMING, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size
         )
 
-    def of(self, digests: Mapping[SplitName, str], is_val_reduced: bool = False) -> str:
+    def of(self, file_digests: Mapping[SplitName, bytes], is_val_reduced: bool = False) -> str:
+        digests = {split: hashlib.sha256(of_split).hexdigest() for split, of_split in file_digests.items()}
         labelled = sorted(item for item in digests.items() if item[0] != "unlabelled")
         name = self.key + _digest(labelled, *["val is reduced"] * is_val_reduced)
         return f"{name}-{_digest(digests['unlabelled'])}" if "unlabelled" in digests else name
+
+    def of_val(self, file_digests: bytes, left_val: Sequence[str]) -> str:
+        return _digest(self.listings["val"], hashlib.sha256(file_digests).hexdigest(), *left_val)
 
 
 def name_with_val_copies(dataset: Dataset, size: int, data: Data, terminal: Terminal) -> str:
     """Of the entry that `prepare` gives if it `keeps_val_copies`. It reads every file, and decodes none."""
     with start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers:
-        return EntryNames(dataset, size).of(content_digests(dataset, helpers, terminal))
+        return EntryNames(dataset, size).of(hash_files(dataset, helpers, terminal))
 
 
 def prepare(
@@ -69,7 +74,7 @@ def prepare(
     before_decoding: Callable[[], None] = lambda: None,
     keeps_val_copies: bool = False,
 ) -> PreparedData:
-    """Decode the images, unless the cache already holds the same ones at the same size."""
+    """Only the files that the cache lacks at this size are decoded, whatever their labels."""
     names = EntryNames(dataset, size)
 
     def serves(folder: Path) -> bool:
@@ -82,24 +87,29 @@ def prepare(
         drafting(cache, names.key) as draft,
         start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers,
     ):
-        folder = None
-        if any(cache.glob(f"{names.key}*")):
-            digests = content_digests(dataset, helpers, terminal)
+        store = PackStore(cache, f"pixels-{size}", terminal.warn)
+        folder, digests = None, {}
+        if any(cache.glob(f"{names.key}*")) or holds_some_of(store, dataset.sources["train"]):
+            digests = hash_files(dataset, helpers, terminal)
             entries = cache / names.of(digests), cache / names.of(digests, not keeps_val_copies)
             folder = next(filter(serves, entries), None)
         if folder is None:
-            terminal.say(estimate_room(dataset.images, size, cache))
-            before_decoding()
-            scan = Scan(dataset, data.max_skipped_share, helpers, terminal, keeps_val_copies)
-            findings = scan.run(size, lambda split, squares: write_shards(draft / split, squares))
+            reader = CachingReader(dataset, size, store, digests, helpers, draft)
+            if reader.to_decode:
+                terminal.say(estimate_room(reader.to_decode, size, cache))
+                before_decoding()
+            scan = Scan(dataset, data.max_skipped_share, terminal, keeps_val_copies)
+            findings = scan.run(reader.read)
             for split in dataset.sources:
-                write_index(draft / split, scan.index(split, findings.classes))
-            folder = cache / names.of(scan.digests, bool(findings.left_val))
+                write_index(
+                    draft / split, pointing_into(store, scan.index(split, findings.classes), scan.keys(split))
+                )
+            folder = cache / names.of(scan.file_digests, bool(findings.left_val))
             mean, std = _channel_statistics(Split(draft / "train"))
             findings.save(draft / FINDINGS_FILE)
             Manifest(
                 fingerprint=folder.name.partition("-")[0],
-                val_fingerprint=_digest(names.listings["val"], scan.digests["val"], *findings.left_val),
+                val_fingerprint=names.of_val(scan.file_digests["val"], findings.left_val),
                 classes=findings.classes,
                 counts=findings.counts,
                 unlabelled=findings.unlabelled,
@@ -136,7 +146,7 @@ def _digest(*values: object) -> str:
 
 
 def _channel_statistics(split: Split) -> tuple[list[float], list[float]]:
-    count = min(len(split), max(64, PIXELS_TO_MEASURE // split.shards[0].shape[1] ** 2))
+    count = min(len(split), max(64, PIXELS_TO_MEASURE // split.item_shape[0] ** 2))
     pixels = split.gather(np.linspace(0, len(split) - 1, count).astype(np.int64)).reshape(-1, 3)
     channels = np.ascontiguousarray(pixels.T)
     # The floor keeps a constant channel from dividing by zero.

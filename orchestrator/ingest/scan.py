@@ -1,9 +1,8 @@
-"""The one pass over every image: decode it, find what cannot be used, and hand the rest on."""
+"""The one pass over every image: find what cannot be used, because it is unreadable or a copy."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,32 +11,18 @@ from numpy.typing import NDArray
 
 from label_quality.types import UNLABELLED
 from orchestrator.errors import InputError
-from orchestrator.ingest.chunks import DIGEST_BYTES, decode_chunk, hash_chunk
 from orchestrator.ingest.classes import join_classes, label_counts
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.decoding import DecodeError, TooLargeError
 from orchestrator.ingest.findings import Findings, Skipped, check_unreadable
-from orchestrator.ingest.parallel import Helpers
+from orchestrator.ingest.pixels import Reading, as_keys
 from orchestrator.terminal import Terminal
 from stored_data.shards import INDEX_SCHEMA, SplitName
 
 # Each split is compared with the ones before it.
 ORDER: tuple[SplitName, ...] = ("test", "val", "train", "unlabelled")
 
-Squares = NDArray[np.uint8]
-
-
-def content_digests(dataset: Dataset, helpers: Helpers, terminal: Terminal) -> dict[SplitName, str]:
-    """What a scan's `digests` would be, without decoding."""
-    digests = {}
-    for split, source in dataset.sources.items():
-        digest = hashlib.sha256()
-        with terminal.progress(f"Comparing {split} with the cache", len(source)) as advance:
-            for file_digests in helpers.map(hash_chunk, source.contents()):
-                digest.update(file_digests)
-                advance(len(file_digests) // DIGEST_BYTES)
-        digests[split] = digest.hexdigest()
-    return digests
+IMAGES_PER_LOOK = 512
 
 
 def given_split(dataset: Dataset, split: SplitName) -> SplitName:
@@ -52,18 +37,13 @@ def given_size(dataset: Dataset, given: SplitName) -> int:
 
 class Scan:
     def __init__(
-        self,
-        dataset: Dataset,
-        max_skipped_share: float,
-        helpers: Helpers,
-        terminal: Terminal,
-        keeps_val_copies: bool = False,
+        self, dataset: Dataset, max_skipped_share: float, terminal: Terminal, keeps_val_copies: bool = False
     ):
         """A val picture that is also in test leaves val, unless it `keeps_val_copies` or all of val would."""
-        self._keeps_val_copies = keeps_val_copies
-        self.digests: dict[SplitName, str] = {}
+        self.file_digests: dict[SplitName, bytes] = {}
+        """Of each split's files, end to end."""
         self._dataset, self._max_skipped_share = dataset, max_skipped_share
-        self._helpers, self._terminal = helpers, terminal
+        self._terminal, self._keeps_val_copies = terminal, keeps_val_copies
         self._usable: dict[SplitName, NDArray[np.bool_]] = {}
         self._unreadable: dict[SplitName, list[Skipped]] = {split: [] for split in ORDER}
         self._duplicates: list[Skipped] = []
@@ -71,11 +51,10 @@ class Scan:
         self._unused: dict[int, str] = {}
         self._val_also_in_test = 0
 
-    def run(self, size: int, keep: Callable[[SplitName, Iterable[Squares]], object]) -> Findings:
-        """`keep` must consume each split's usable images, which come as squares of this size."""
+    def run(self, read: Callable[[SplitName], Iterator[Reading]]) -> Findings:
         for split in ORDER:
             if split in self._dataset.sources:
-                keep(split, self._usable_images(split, size))
+                self._scan(split, read(split))
             if (
                 split == "val"
                 and self._dataset.trusted_val
@@ -83,7 +62,7 @@ class Scan:
                 and not self._usable[split].any()
             ):
                 self._keeps_val_copies, self._duplicates, self._unreadable[split] = True, [], []
-                keep(split, self._usable_images(split, size))
+                self._scan(split, read(split))
 
         splits: list[SplitName] = [s for s in reversed(ORDER) if s in self._usable and s != "unlabelled"]
         counts = {split: label_counts(self._labels(split)) for split in splits}
@@ -122,25 +101,27 @@ class Scan:
         numbers = pc.index_in(self._labels(split), pa.array(classes)).fill_null(UNLABELLED)
         return pa.table([ids, numbers], schema=INDEX_SCHEMA)
 
+    def keys(self, split: SplitName) -> pa.Array:
+        """The digests of the files that were kept."""
+        return as_keys(self.file_digests[split]).filter(self._usable[split])
+
     def _labels(self, split: SplitName) -> pa.Array:
         return self._dataset.sources[split].labels.filter(self._usable[split])
 
-    def _usable_images(self, split: SplitName, size: int) -> Iterator[Squares]:
+    def _scan(self, split: SplitName, readings: Iterator[Reading]) -> None:
         source, given = self._dataset.sources[split], given_split(self._dataset, split)
-        usable = self._usable[split] = np.zeros(len(source), bool)
-        digest, start = hashlib.sha256(), 0
+        usable, digests = list[bool](), bytearray()
         with self._terminal.progress(f"Decoding {split}", len(source)) as advance:
-            for chunk in self._helpers.map(partial(decode_chunk, size=size), source.contents(), size):
-                digest.update(chunk.file_digests)
-                kept = [self._admit(split, row, item) for row, item in enumerate(chunk.outcomes, start)]
+            while batch := list(islice(readings, IMAGES_PER_LOOK)):
+                digests += b"".join(digest for digest, _ in batch)
+                usable += [
+                    self._admit(split, row, outcome) for row, (_, outcome) in enumerate(batch, len(usable))
+                ]
                 check_unreadable(
                     self._unreadable[given], given_size(self._dataset, given), self._max_skipped_share
                 )
-                usable[start : start + len(kept)] = kept
-                start += len(kept)
-                yield chunk.pixels if all(kept) else chunk.pixels[kept]
-                advance(len(kept))
-        self.digests[split] = digest.hexdigest()
+                advance(len(batch))
+        self._usable[split], self.file_digests[split] = np.array(usable, bool), bytes(digests)
 
     def _admit(self, split: SplitName, row: int, outcome: bytes | DecodeError) -> bool:
         if split == "unlabelled":  # These are a bonus, so no fault in them stops a run.

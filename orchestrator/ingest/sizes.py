@@ -1,14 +1,16 @@
 """How large the user's images are, and at which size they are stored and cropped."""
 
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.decoding import DecodeError, open_picture
-from orchestrator.ingest.source import Source, read_content
+from orchestrator.ingest.source import Sample, Source, read_content
 
 IMAGES_TO_MEASURE = 50
 # Parquet cannot skip to a row, so a sample of all of a huge table would read all of it.
@@ -16,6 +18,13 @@ ROWS_TO_SAMPLE_FROM = 20_000
 SMALLEST_SIDE, LARGEST_SIDE = 8, 1024
 # Images up to this side are augmented by shifting. Larger ones are stored with a margin (256 for 224).
 LARGEST_UNCROPPED_SIDE = 64
+
+
+def sample_of(source: Source) -> Iterator[Sample]:
+    """A few of its images, evenly spread."""
+    wanted = np.zeros(len(source), bool)
+    wanted[np.linspace(0, min(len(source), ROWS_TO_SAMPLE_FROM) - 1, IMAGES_TO_MEASURE).astype(int)] = True
+    return islice(source.select(wanted), int(wanted.sum()))
 
 
 @dataclass(frozen=True)
@@ -27,11 +36,8 @@ class Sides:
 
     @classmethod
     def measure(cls, train: Source) -> Self:
-        rows = min(len(train), ROWS_TO_SAMPLE_FROM)
-        wanted = np.zeros(len(train), bool)
-        wanted[np.linspace(0, rows - 1, IMAGES_TO_MEASURE).astype(int)] = True
         sides, problem = [], ""
-        for _, sample in zip(range(wanted.sum()), train.select(wanted), strict=False):
+        for sample in sample_of(train):
             try:
                 sides.append(
                     max(SMALLEST_SIDE, min(open_picture(read_content(sample.content), LARGEST_SIDE).size))
@@ -40,7 +46,7 @@ class Sides:
                 problem = problem or f"{sample.id} ({error})"
         if not sides:
             raise InputError(
-                f"None of {wanted.sum()} train images can be read. For example: {problem}. "
+                f"None of {min(len(train), IMAGES_TO_MEASURE)} train images can be read. For example: {problem}. "
                 "A table's paths start from its own folder, or from data.image_root."
             )
         return cls(statistics.median_low(sides), max(sides))

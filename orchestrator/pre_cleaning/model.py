@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from label_quality.types import UNLABELLED
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError, root_cause
-from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import explaining_failure, on_workers
+from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.readers.columns import label_text
 from orchestrator.ingest.source import Source, class_name, read_content
@@ -31,7 +31,7 @@ from stored_data.shards import PreparedData
 from stored_data.storage import Location
 
 IMAGES_TO_TRY, IMAGES_PER_CALL, IMAGES_PER_TASK = 8, 64, 512
-# There each task is a new process, which loads the model again.
+# On a cluster's GPUs each task is a new process, which loads the model again.
 IMAGES_PER_GPU_TASK = 4096
 BYTES_PER_TASK = 256 << 20
 
@@ -55,13 +55,13 @@ class ExternalModel:
             names = _predict(unpack(self._archive, scratch), self._first_images)
         class_numbers(names, self._classes, self._uri)
 
-    def predict(self, run: Run) -> NDArray[np.int64]:
+    def predict(self, run: Workspace) -> NDArray[np.int64]:
         archive, labels_N = (
             run.folder.targets / "outside-model.zip",
             np.full(run.data.manifest.counts["train"], UNLABELLED),
         )
         write_atomically(archive, self._archive)
-        share = IMAGES_PER_GPU_TASK if "GPU" in run.size_tasks(1).worker else IMAGES_PER_TASK
+        share = IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else IMAGES_PER_TASK
         share = min(share, 1 + BYTES_PER_TASK // max(map(len, self._first_images), default=1))
         rows_M, starts = self._rows_M, range(0, len(self._images), share)
         contents: Iterator[bytes] = map(read_content, self._images.contents())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from label_quality.types import UNLABELLED
 from orchestrator.config.schema import PreCleaning
 from orchestrator.errors import InputError
-from orchestrator.execution.run import Run
+from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.classes import respell, some
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
@@ -39,7 +39,7 @@ class ExternalTable:
     def try_out(self) -> None:
         """The whole table has been checked already."""
 
-    def predict(self, run: Run) -> NDArray[np.int64]:
+    def predict(self, run: Workspace) -> NDArray[np.int64]:
         return self._labels_N
 
 

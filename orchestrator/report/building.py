@@ -15,7 +15,8 @@ from orchestrator.report.comparison import compare
 from orchestrator.report.earlier import evidence_from_files
 from orchestrator.report.evidence import Evidence
 from orchestrator.runs.ledger import ranked
-from orchestrator.runs.stored_run import StoredRun, open_run, title
+from orchestrator.runs.steps import BASELINE, FINAL, planned_parts, title
+from orchestrator.runs.stored_run import StoredRun, open_run
 from orchestrator.runs.summary import Summary
 from stored_data.files import write_atomically
 from stored_data.spreadsheet import as_line
@@ -131,9 +132,10 @@ def _class_rows(evidence: Evidence) -> list[ClassRow]:
 
 
 def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
-    trials = {step: records for step, records in run.trials.items() if step != "audit" and ranked(records)}
-    chosen = summary.results["final"].trials
-    leaders = [id for step, result in summary.results.items() if step != "baseline" for id in result.trials]
+    competing = [part.name for part in planned_parts(run.plan, lambda step: step.result_title)]
+    trials = {step: records for step, records in run.trials.items() if step in competing and ranked(records)}
+    chosen = summary.results[FINAL].trials
+    leaders = [id for step, result in summary.results.items() if step != BASELINE for id in result.trials]
     return {
         "steps": [
             {

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.report.evidence import Evidence, Scored
 from orchestrator.report.intervals import Interval, of_gain, of_score
-from orchestrator.runs.summary import RIVAL, RIVAL_TITLE, TITLES, Summary
+from orchestrator.runs.steps import BASELINE, FINAL, result_titles
+from orchestrator.runs.summary import RIVAL, RIVAL_TITLE, Summary
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ def compare(summary: Summary, evidence: Evidence) -> Comparison:
         disagreement = agreement.disagreement.get(new, {}).get(old)
         return of_gain(scores[new][split].value, scores[old][split].value, agreement.images, disagreement)
 
-    previous, titles = dict(zip(steps[1:], steps, strict=False)), TITLES | {RIVAL: RIVAL_TITLE}
+    previous, titles = dict(zip(steps[1:], steps, strict=False)), result_titles() | {RIVAL: RIVAL_TITLE}
     rows = {
-        step: Row(titles[step], scores[step], gain(step, "baseline"), gain(step, previous.get(step)))
+        step: Row(titles[step], scores[step], gain(step, BASELINE), gain(step, previous.get(step)))
         for step in results
     }
-    return Comparison(split, rows, gain("final", RIVAL))
+    return Comparison(split, rows, gain(FINAL, RIVAL))

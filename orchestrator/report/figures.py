@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 from orchestrator.report import intervals
 from orchestrator.report.evidence import Bin, Curve
 from orchestrator.runs.ledger import TrialRecord, ranked
-from orchestrator.runs.stored_run import title
+from orchestrator.runs.steps import REFIT, STAGE_ONE, title
 
 BLUE, GREY, INK = "#2457c5", "#a3abb8", "#1c2330"
 WIDTH, PANELS_PER_ROW, MAX_CURVES = 10.5, 4, 40
@@ -74,7 +74,7 @@ def slices(records: Sequence[TrialRecord]) -> str | None:
         for state, face in ("finished", BLUE), ("stopped", "none"):
             own = [r for r in usable if name in r.params and r.state == state]
             values = [
-                r.params[name].replace("stage_one-", "").replace("refit-", "")
+                r.params[name].replace(f"{STAGE_ONE}-", "").replace(f"{REFIT}-", "")
                 if name == "pair"
                 else r.params[name]
                 for r in own
@@ -145,8 +145,8 @@ def lineage(
     """The final model's trials and each step's best, with all that they started from."""
     by_id, wanted = {r.id: r for records in trials.values() for r in records}, {*chosen, *leaders}
     parents = {id: list(record.parents) for id, record in by_id.items()}
-    for refit in trials.get("refit", ()):  # It takes a trial's settings, and none of its weights.
-        parents[refit.id] = [r.id for r in trials.get("stage_one", ()) if r.params == refit.params][:1]
+    for refit in trials.get(REFIT, ()):  # It takes a trial's settings, and none of its weights.
+        parents[refit.id] = [r.id for r in trials.get(STAGE_ONE, ()) if r.params == refit.params][:1]
     for id in reversed(by_id):
         wanted |= set(parents[id]) if id in wanted else set()
     columns = [ids for records in trials.values() if (ids := [r.id for r in records if r.id in wanted])]

@@ -11,18 +11,19 @@ import optuna
 from optuna.trial import FixedTrial, FrozenTrial, TrialState, create_trial
 
 from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.steps import STAGE_ONE, STAGE_TWO
 from orchestrator.runs.stored_run import StoredRun
 from stored_data.files import write_atomically
 
 STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
-SEARCHES = ("stage_one", "stage_two")
+SEARCHES = (STAGE_ONE, STAGE_TWO)
 # Optuna writes each point by itself.
 MAX_POINTS_PER_TRIAL = 25
 MIN_TRIALS_FOR_IMPORTANCES = 4
 
 
 def optuna_trials(run: StoredRun, step: str, records: Sequence[TrialRecord]) -> list[FrozenTrial]:
-    if step == "stage_one":
+    if step == STAGE_ONE:
         return [_frozen(record, run.plan.stage_one.space.suggest) for record in records]
     pairs = sorted({record.params["pair"] for record in records})
     return [

@@ -5,12 +5,11 @@ from typing import Any
 
 from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.ledger import Ledger
+from orchestrator.runs.steps import STEPS, planned_parts
 from orchestrator.runs.stored_run import open_run
 from stored_data.files import write_atomically
 from stored_data.storage import Location
 
-STEPS = ("baseline", "stage_one", "refit")
-LATER_SECTIONS = ("stage_two.", "relabel.", "audit.", "ensemble.")
 # These also decide which of stage one's weights are kept.
 KEEPING = ("stage_two.pair_from_top", "ensemble.max_members")
 
@@ -25,17 +24,19 @@ def borrow_stage_one(
     for run in (open_run(str(path)) for path in earlier):
         state = run.folder.state
         if _shaping(state.identity | state.effort) == _shaping(folder.state.identity | effort):
-            for record in (record for step in STEPS for record in run.trials.get(step, [])):
+            lent = [part.name for part in planned_parts(run.plan, lambda step: step.is_lent)]
+            for record in (record for sweep in lent for record in run.trials.get(sweep, [])):
                 for name in filter(None, (record.checkpoint, record.val_probabilities)):
                     write_atomically(folder.path / name, (run.folder.path / name).read_bytes())
                 Ledger(folder.ledger).save(record)
-            folder.state.finished_steps = {k: v for k, v in state.finished_steps.items() if k in STEPS}
+            folder.state.finished_steps = {k: v for k, v in state.finished_steps.items() if k in lent}
             folder.save_state()
             say(f"The baseline and stage one are those of {run.folder.path}.")
             return
 
 
 def _shaping(settings: dict[str, Any]) -> dict[str, Any]:
+    later = {step.settings for step in STEPS if not step.is_lent}
     return {
-        key: value for key, value in settings.items() if key in KEEPING or not key.startswith(LATER_SECTIONS)
+        key: value for key, value in settings.items() if key in KEEPING or key.partition(".")[0] not in later
     }

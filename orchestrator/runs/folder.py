@@ -56,6 +56,7 @@ class RunFolder:
         self.ledger = path / "ledger"
         self.trials = path / "trials"
         self.targets = path / "targets"
+        self.label_table = self.targets / "label-table.parquet"
         self.spoiled_labels = self.targets / "spoiled-labels.npy"
         self.pre_cleaned_labels = self.targets / "pre-cleaned-labels.npy"
         self.state_file = path / STATE_FILE

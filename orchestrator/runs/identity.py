@@ -13,7 +13,7 @@ from stored_data.storage import Location
 Identify = Callable[[Config], dict[str, Any]]
 
 
-class ExternalPredictions(Protocol):
+class Identified(Protocol):
     """What Pre-Cleaning reads, as far as it bears on which run is meant."""
 
     @property
@@ -26,7 +26,7 @@ def find_run(
     config: Config,
     data: PreparedData,
     network: Network,
-    external: ExternalPredictions | None,
+    external: Identified | None,
     review: str | None = None,
 ) -> tuple[Config, Location, dict[str, Any]]:
     """The run's config, folder and identity."""
@@ -38,7 +38,7 @@ def find_run(
 
 
 def began_under_reading_rules_1(
-    config: Config, entry: str, network: Network, external: ExternalPredictions | None, review: str | None
+    config: Config, entry: str, network: Network, external: Identified | None, review: str | None
 ) -> bool:
     """Whether the command means such a run. `entry` and `network` are what those rules give."""
     identify = _identifier(entry, network, external, review)
@@ -49,9 +49,7 @@ def began_under_reading_rules_1(
     return state.reading_rules == 1 and state.identity == identify(config)
 
 
-def _identifier(
-    entry: str, network: Network, external: ExternalPredictions | None, review: str | None
-) -> Identify:
+def _identifier(entry: str, network: Network, external: Identified | None, review: str | None) -> Identify:
     """`entry` is the name of the prepared data."""
     fingerprint, _, unlabelled = entry.partition("-")
 

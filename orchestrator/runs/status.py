@@ -8,7 +8,8 @@ from rich import box
 from rich.table import Table
 
 from orchestrator.runs.lease import live_holder
-from orchestrator.runs.stored_run import StoredRun, title
+from orchestrator.runs.steps import planned_parts, title
+from orchestrator.runs.stored_run import StoredRun
 from orchestrator.runs.summary import RegisteredModel, Summary
 from orchestrator.terminal import Terminal
 
@@ -37,18 +38,7 @@ class Status(BaseModel):
 def status_of(run: StoredRun) -> Status:
     folder, plan = run.folder, run.plan
     driver, is_finished = live_holder(folder.path), folder.summary.exists()
-    one, two, done = plan.stage_one, plan.stage_two, folder.state.finished_steps
-    planned = {
-        "baseline": (1, one.epochs),
-        "stage_one": (one.trials, one.epochs),
-        **({"refit": (two.pair_from_top, one.epochs)} if one.subset else {}),
-        "stage_two": (two.trials, two.epochs),
-        **{
-            f"relabel_{n + 1}": (plan.relabel.trials, plan.relabel.epochs) for n in range(plan.relabel.rounds)
-        },
-        **({"audit": (plan.audit.folds, plan.audit.epochs)} if plan.audit.folds else {}),
-        **dict.fromkeys(("ensemble", "register"), (0, 0)),
-    }
+    done, planned = folder.state.finished_steps, {part.name: part for part in planned_parts(plan)}
     # A step that a later one has passed was not needed.
     reached = max((n for n, step in enumerate(planned) if step in done or step in run.trials), default=0)
     names = [step for n, step in enumerate(planned) if n >= reached or step in done or step in run.trials]
@@ -65,11 +55,11 @@ def status_of(run: StoredRun) -> Status:
             else "running"
             if driver
             else "stopped",
-            trials_planned=planned[step][0],
+            trials_planned=planned[step].trials,
             trials_ended=sum(record.state != "running" for record in records),
             under_way={record.id: len(record.epochs) for record in records if record.state == "running"},
             errors={record.id: record.error for record in records if record.error},
-            epochs_planned=(records[-1].planned_epochs if records else None) or planned[step][1],
+            epochs_planned=(records[-1].planned_epochs if records else None) or planned[step].epochs,
             best_val_score=max((r.best.score for r in records if r.epochs and not r.error), default=None),
             seconds=done.get(step),
         )

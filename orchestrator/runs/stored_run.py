@@ -2,24 +2,14 @@
 
 from functools import cached_property
 
-from pydantic import BaseModel
-
+from orchestrator.config import Config, format_1
 from orchestrator.config.loading import unflatten
-from orchestrator.config.schema import Audit, Relabel, StageOne, StageTwo
 from orchestrator.config.values import disk_or_s3
 from orchestrator.errors import InputError
 from orchestrator.runs.folder import STATE_FILE, RunFolder, RunState
 from orchestrator.runs.ledger import Ledger, TrialRecord
+from orchestrator.runs.steps import STEPS, planned_parts
 from stored_data.storage import location_of
-
-
-class Plan(BaseModel):
-    """The steps' settings. A part that is off is not among a run's."""
-
-    stage_one: StageOne
-    stage_two: StageTwo
-    relabel: Relabel = Relabel(rounds=0)
-    audit: Audit = Audit(folds=0)
 
 
 class StoredRun:
@@ -27,16 +17,22 @@ class StoredRun:
         self.folder, self.ledger = folder, Ledger(folder.ledger)
 
     @cached_property
-    def plan(self) -> Plan:
-        """From `run.json`, since users edit `config.yaml`."""
-        return Plan.model_validate(unflatten(self.folder.state.identity | self.folder.state.effort))
+    def plan(self) -> Config:
+        """Only the steps' sections are the run's. They come from `run.json`, since users edit `config.yaml`."""
+        stored = unflatten(format_1.OFF | self.folder.state.identity | self.folder.state.effort)
+        return Config.model_validate(
+            {
+                step.settings: stored[step.settings]
+                for step in STEPS
+                if step.settings and step.settings in stored
+            }
+        )
 
     @cached_property
     def trials(self) -> dict[str, list[TrialRecord]]:
-        """By step, in the pipeline's order. Steps with none are left out."""
-        rounds = [f"relabel_{number + 1}" for number in range(self.plan.relabel.rounds)]
-        steps = ["baseline", "stage_one", "refit", "stage_two", *rounds, "audit"]
-        return {step: records for step in steps if (records := self.ledger.trials(step))}
+        """By sweep, in the pipeline's order. Sweeps with none are left out."""
+        sweeps = (part.name for part in planned_parts(self.plan) if part.trials)
+        return {sweep: records for sweep in sweeps if (records := self.ledger.trials(sweep))}
 
 
 def open_run(out: str) -> StoredRun:
@@ -49,7 +45,3 @@ def open_run(out: str) -> StoredRun:
             f"{path} holds no run: it has no {STATE_FILE}. A run prints its folder once its data is prepared."
         )
     return StoredRun(RunFolder(path, RunState.read(path / STATE_FILE).identity))
-
-
-def title(step: str) -> str:
-    return step.replace("_", " ").capitalize()

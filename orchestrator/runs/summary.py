@@ -1,26 +1,13 @@
-"""`summary.json`, and showing it in the terminal."""
-
-import textwrap
+"""`summary.json`, which `coteach.run` returns."""
 
 from pydantic import BaseModel, Field
-from rich import box
-from rich.table import Table
 
 from label_quality.metrics import Metric
-from orchestrator.config.locations import tracking_and_registry
-from orchestrator.terminal import Terminal
 from stored_data.files import Stored
 from stored_data.storage import Location
 
 FORMAT = 1
 RIVAL, RIVAL_TITLE = "trusted_only", "Trusted images alone"
-TITLES = {
-    "baseline": "Baseline (cross-entropy)",
-    "stage_one": "Stage one (best trial)",
-    "stage_two": "Stage two (Co-teaching)",
-    "relabel": "Relabel rounds (best trial)",
-    "final": "Final",
-}
 
 
 class Result(BaseModel):
@@ -40,6 +27,10 @@ class RegisteredModel(BaseModel):
     champion_reason: str
 
     def loading_code(self, uri: str) -> str:
+        from orchestrator.config.locations import (
+            tracking_and_registry,  # A caller's process need not load Optuna.
+        )
+
         tracking, registry = tracking_and_registry(self.tracking_uri)
         return (
             "import mlflow, pandas\n"
@@ -73,34 +64,3 @@ class Summary(Stored):
     audit_is_out_of_fold: bool = False
     trusted_only: Result | None = Field(default=None, description="A frozen backbone's rival.")
     out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
-
-
-def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
-    """Of an earlier run, nothing is said about `champion`, which may have moved since."""
-    table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
-    table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
-    table.add_column("Test", justify="right")
-    rival = {RIVAL_TITLE: summary.trusted_only} if summary.trusted_only else {}
-    for title, result in (rival | {TITLES[step]: result for step, result in summary.results.items()}).items():
-        scores = (getattr(result, f"{split}_{summary.metric}") for split in ("val", "test"))
-        cells = ("-" if x is None else f"{x:.1%}" for x in scores)
-        table.add_row(title, *cells, style="bold" if title == TITLES["final"] else None)
-    terminal.show(table)
-
-    model = summary.model
-    for warning in summary.warnings:
-        terminal.warn(warning)
-    for note in summary.notes:
-        terminal.say(note)
-    about = "An estimated" if summary.trusted_val else "At most about"
-    terminal.say(
-        f"{about} {summary.noise_rate:.0%} of the training labels are wrong. "
-        f"label_issues.csv flags {summary.flagged:,}."
-    )
-    terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
-    if (report := folder / "report.html").exists():
-        terminal.say(f"Open the report: {report}", style="bold")
-    reason = f" {model.champion_reason}" if is_new else ""
-    terminal.say(f"\nRegistered {model.name}, version {model.version}.{reason} To use it:\n")
-    uri = f"models:/{model.name}@champion" if model.champion and is_new else model.uri
-    terminal.say(textwrap.indent(model.loading_code(uri), "    "))

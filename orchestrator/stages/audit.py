@@ -10,6 +10,7 @@ from label_quality.sampling import fold_rows
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.steps import AUDIT, STAGE_ONE
 from orchestrator.stages.audit_files import write_label_issues, write_noise_matrix
 from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs, save_teacher_beliefs
 from orchestrator.stages.ensemble import Choice
@@ -71,8 +72,8 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
 
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
     """New networks, each without one fold. They learn the other images' likely true classes."""
-    beliefs = save_teacher_beliefs(run, choice.ensemble, "audit")
-    best = choice.best_of_step["stage_one"].params
+    beliefs = save_teacher_beliefs(run, choice.ensemble, AUDIT)
+    best = choice.best_of_step[STAGE_ONE].params
     shared = {key: best[key] for key in COMPRESSION_KEYS if key in best}
     shared["learning_rate"] = run.config.baseline.learning_rate
     # With cross-entropy, a head learns what noise the targets still hold.
@@ -84,7 +85,7 @@ def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
         return Relabelling(member=member, weights=run.weights, teacher=beliefs, left_out=left_out)
 
     plan = SweepPlan(
-        step="audit",
+        step=AUDIT,
         trials=folds,
         epochs=run.config.audit.epochs,
         schedule=run.config.stage_one.schedule,

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from label_quality.noise import Beliefs, Verdict
-from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import results_of
+from orchestrator.execution.workspace import Workspace
 from stored_data.beliefs import save_beliefs
 from stored_data.storage import Location
 from trainables.inference.jobs import Rows, form_beliefs, judge_labels
@@ -16,19 +16,19 @@ from trainables.specs import EnsembleSpec
 
 
 def predict_beliefs(
-    run: Run, questions: Sequence[tuple[EnsembleSpec, Rows]], labels: Location | None
+    run: Workspace, questions: Sequence[tuple[EnsembleSpec, Rows]], labels: Location | None
 ) -> list[Beliefs]:
     inputs = run.inputs, run.config.data.cache, labels
     jobs = [partial(form_beliefs, ensemble, *inputs, rows) for ensemble, rows in questions]
     return results_of(run, jobs, "predicting the training images")
 
 
-def judge_given_labels(run: Run, beliefs: Beliefs, labels_N: NDArray[np.int64]) -> Verdict:
+def judge_given_labels(run: Workspace, beliefs: Beliefs, labels_N: NDArray[np.int64]) -> Verdict:
     job = partial(judge_labels, beliefs, labels_N, len(run.data.manifest.classes))
     return results_of(run, [job], "estimating the label noise")[0]
 
 
-def save_teacher_beliefs(run: Run, teacher: EnsembleSpec, step: str) -> Location:
+def save_teacher_beliefs(run: Workspace, teacher: EnsembleSpec, step: str) -> Location:
     """The file from which a step's trials take their first targets. It is left out if none will start."""
     file = run.folder.targets / f"{step}.safetensors"
     if step not in run.folder.state.finished_steps and not run.budget.is_spent and not file.exists():

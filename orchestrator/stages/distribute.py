@@ -2,12 +2,16 @@
 
 from pathlib import Path
 
-from orchestrator.execution.run import Run
+from orchestrator.execution.workspace import Workspace
 from stored_data.cache import is_complete, publish
 from stored_data.storage import Location, S3Path
 
 
-def distribute(run: Run, folder: Path, entry: Location) -> None:
+def distribute_images(run: Workspace) -> None:
+    distribute(run, run.data.folder, run.images)
+
+
+def distribute(run: Workspace, folder: Path, entry: Location) -> None:
     """With a run on S3, upload a folder of the driver's cache, once. On a disk it is there already."""
     if isinstance(entry, S3Path) and not is_complete(entry):
         run.terminal.say(f"Uploading the prepared data to {entry}")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from label_quality.ensembling import Selection, cross_fitted_accuracy, is_clearly_better, select
 from label_quality.metrics import score
 from label_quality.types import CalibrationKind
-from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import results_of
+from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
 from trainables.inference.jobs import predict_val
 from trainables.specs import EnsembleSpec
@@ -62,13 +62,13 @@ class Choice:
         ]
 
 
-def choose_final(run: Run, steps: Steps) -> Choice:
+def choose_final(run: Workspace, steps: Steps) -> Choice:
     config = run.config
     flip = config.ensemble.flip and config.augmentation.flip and not run.architecture.frozen_features
     return choose_ensemble(run, steps, _calibration_kind(run), flip)
 
 
-def choose_teacher(run: Run, steps: Steps) -> Teacher:
+def choose_teacher(run: Workspace, steps: Steps) -> Teacher:
     candidates, labels, config = _candidates(steps), run.data.split("val").labels, run.config
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
     members = [record.members for record in candidates]
@@ -84,7 +84,7 @@ def choose_teacher(run: Run, steps: Steps) -> Teacher:
 
 
 def choose_ensemble(
-    run: Run, steps: Steps, calibration: CalibrationKind = "temperature", flip: bool = False
+    run: Workspace, steps: Steps, calibration: CalibrationKind = "temperature", flip: bool = False
 ) -> Choice:
     """`calibration` and `flip` are what it may use, if that clearly helps."""
     candidates, labels, metric = _candidates(steps), run.data.split("val").labels, run.config.metric
@@ -125,12 +125,14 @@ def _candidates(steps: Steps) -> list[TrialRecord]:
     return [record for records in steps.values() for record in records if record.checkpoint]
 
 
-def _calibration_kind(run: Run) -> CalibrationKind:
+def _calibration_kind(run: Workspace) -> CalibrationKind:
     """Class biases that were fitted to noisy labels would learn the noise."""
     return run.config.ensemble.calibration if run.data.manifest.trusted_val else "temperature"
 
 
-def _spec(run: Run, candidates: Sequence[TrialRecord], selection: Selection, flip: bool) -> EnsembleSpec:
+def _spec(
+    run: Workspace, candidates: Sequence[TrialRecord], selection: Selection, flip: bool
+) -> EnsembleSpec:
     return EnsembleSpec(
         checkpoints={run.checkpoint(candidates[row]): value for row, value in selection.temperatures.items()},
         temperature=selection.temperature,

@@ -6,14 +6,15 @@ from itertools import takewhile
 import numpy as np
 from PIL import Image
 
-from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, results_of
+from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.originals import Originals
 from orchestrator.report import gallery, tallies
 from orchestrator.report.evidence import Agreement, Curve, Evidence, Scored, Suspect
 from orchestrator.report.intervals import measure_agreement
 from orchestrator.runs.ledger import ranked
+from orchestrator.runs.steps import FINAL, STAGE_ONE, STAGE_TWO
 from orchestrator.stages.audit import Audit
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
@@ -24,13 +25,13 @@ MAX_POINTS_PER_CURVE = 200
 MAX_IMAGES_TO_SELECT_FROM = 100_000
 
 
-def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, scores: Scores) -> None:
+def gather_evidence(run: Workspace, dataset: Dataset, choice: Choice, audit: Audit, scores: Scores) -> None:
     """Writes `evidence.json`."""
     classes, metric = len(run.data.manifest.classes), run.config.metric
     val_N = run.data.split("val").labels
     on_val = {step: run.val_probabilities(record).argmax(1) for step, record in choice.best_of_step.items()}
     agreement: dict[Scored, Agreement] = {
-        "val": measure_agreement(on_val | {"final": choice.val_predictions}, val_N, metric)
+        "val": measure_agreement(on_val | {FINAL: choice.val_predictions}, val_N, metric)
     }
     if scores.test_confidence is None:
         found_NC = choice.val_probabilities
@@ -39,7 +40,7 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
         test_N = run.data.split("test").labels
         agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric)
         failures = tallies.failures(
-            "test", test_N, scores.test_predictions["final"], scores.test_confidence, classes
+            "test", test_N, scores.test_predictions[FINAL], scores.test_confidence, classes
         )
 
     assert audit.images and audit.verdict
@@ -73,7 +74,7 @@ def gather_evidence(run: Run, dataset: Dataset, choice: Choice, audit: Audit, sc
     ).save(run.folder.evidence)
 
 
-def _pictures(run: Run, dataset: Dataset, rows: np.ndarray) -> dict[int, str | None]:
+def _pictures(run: Workspace, dataset: Dataset, rows: np.ndarray) -> dict[int, str | None]:
     """From the originals while there is time, and then from the prepared squares, which show less.
 
     Held-out rows follow train's.
@@ -95,19 +96,19 @@ def _pictures(run: Run, dataset: Dataset, rows: np.ndarray) -> dict[int, str | N
     return pictures
 
 
-def _diagnose(run: Run, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:
+def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:
     """Of each step's best trial, and of stage one's best with Nested Dropout."""
     config, inputs = run.config, (run.inputs, run.config.data.cache)
     nested = [
         r
-        for r in ranked(run.ledger.trials("stage_one"))
+        for r in ranked(run.ledger.trials(STAGE_ONE))
         if r.checkpoint and r.params["compression"] == "nested"
     ]
     records = {record.id: record for record in [*choice.best_of_step.values(), *nested[:1]]}
     jobs: list[Job] = [
         partial(score_kept_features, list(map(run.checkpoint, records.values())), *inputs, config.metric)
     ]
-    if pair := choice.best_of_step.get("stage_two"):
+    if pair := choice.best_of_step.get(STAGE_TWO):
         batch, steps = config.training.batch_size, config.training.max_steps_per_epoch
         images = min(MAX_IMAGES_TO_SELECT_FROM, batch * steps) if steps else MAX_IMAGES_TO_SELECT_FROM
         selection = images, batch // 2, pair.params["forget_rate"], config.stage_two.selection

@@ -1,54 +1,76 @@
-"""With a frozen backbone: every image's features, computed once and cached like prepared data."""
+"""With a frozen backbone: every image's features, computed once for each file's content and cached."""
 
+import hashlib
 import math
-import shutil
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
-from orchestrator.execution.run import Run
+import numpy as np
+
 from orchestrator.execution.tasks import explaining_failure, on_workers
+from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.room import check_room
+from orchestrator.runs.steps import FEATURES
 from orchestrator.stages.distribute import distribute
 from stored_data.cache import drafting, is_complete, is_whole
-from stored_data.shards import INDEX_FILE, MANIFEST_FILE, shard_file, write_shard
+from stored_data.packs import PackStore, PackWriter, pointing_into
+from stored_data.shards import MANIFEST_FILE, SplitName, write_index
 from stored_data.storage import Location, S3Path
 from trainables.inference.jobs import encode_rows
 
-# A task makes one shard. It must repay building the backbone, and each shard holds a file descriptor.
+# A task makes one pack. It must repay building the backbone, and each pack holds a file descriptor.
 MIN_IMAGES_PER_TASK, MIN_IMAGES_PER_GPU_TASK, MAX_TASKS_PER_SPLIT = 1000, 25_000, 200
 
 
-def compute_features(run: Run) -> None:
+def compute_features(run: Workspace) -> None:
     """Make sure that `run.inputs` exists. Without a frozen backbone, that is the prepared data itself."""
     folder, features = run.features_folder, run.architecture.frozen_features
     if not features or not run.weights or (isinstance(run.inputs, S3Path) and is_complete(run.inputs)):
         return
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder, run.terminal.warn):
-            images = sum(run.data.manifest.all_counts.values())
-            check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
-            run.terminal.say(f"Features: {images:,} images through {run.network.name}, once", style="bold")
-            with run.step("features"), explaining_failure(run, "computing features"):
-                _fill(run, run.weights, draft)
+            store = PackStore(folder.parent, _kind(run), run.terminal.warn)
+            splits = {name: run.data.split(name) for name in run.data.manifest.all_counts}
+            missing = {
+                name: np.flatnonzero(store.locate(split.keys)["key"].is_null().to_numpy())
+                for name, split in splits.items()
+            }
+            if images := sum(map(len, missing.values())):
+                check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
+                run.terminal.say(
+                    f"Features: {images:,} images through {run.network.name}, once", style="bold"
+                )
+                with run.step(FEATURES), explaining_failure(run, "computing features"):
+                    _encode(run, run.weights, missing, PackWriter(store, draft))
+            for name, split in splits.items():
+                write_index(draft / name, pointing_into(store, split.index, split.keys))
+            run.data.manifest.save(draft / MANIFEST_FILE)
             draft.rename(folder)
         distribute(run, folder, run.inputs)
 
 
-def _fill(run: Run, weights: Location, draft: Path) -> None:
-    shutil.copy(run.data.folder / MANIFEST_FILE, draft)
-    jobs, shards = [], []
-    encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
-    fewest = MIN_IMAGES_PER_GPU_TASK if "GPU" in run.size_tasks(1).worker else MIN_IMAGES_PER_TASK
-    for split, count in run.data.manifest.all_counts.items():
-        (draft / split).mkdir()
-        shutil.copy(run.data.folder / split / INDEX_FILE, draft / split)
-        size = max(fewest, math.ceil(count / MAX_TASKS_PER_SPLIT))
-        for number, start in enumerate(range(0, count, size)):
-            rows = range(start, min(start + size, count))
-            jobs.append(partial(encode, split, rows))
-            shards.append(shard_file(draft / split, number))
+def _kind(run: Workspace) -> str:
+    """All that an image's features depend on, beside its file."""
+    feeding = run.architecture.model_dump_json(exclude={"classes"})
+    key = repr((run.network.fingerprint, run.network.code, run.data.manifest.stored_size, feeding))
+    return f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
 
-    with run.terminal.progress("Features", sum(run.data.manifest.all_counts.values())) as advance:
+
+def _encode(
+    run: Workspace, weights: Location, missing: Mapping[SplitName, np.ndarray], writer: PackWriter
+) -> None:
+    """Each task's result is stored at once, so an interruption loses only the tasks under way."""
+    encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
+    fewest = MIN_IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else MIN_IMAGES_PER_TASK
+    jobs, keys = [], []
+    for name, rows in missing.items():
+        size, of_split = max(fewest, math.ceil(len(rows) / MAX_TASKS_PER_SPLIT)), run.data.split(name).keys
+        for start in range(0, len(rows), size):
+            jobs.append(partial(encode, name, rows[start : start + size]))
+            keys.append(of_split.take(rows[start : start + size]))
+
+    with run.terminal.progress("Features", sum(map(len, keys))) as advance:
         for position, features in on_workers(run, jobs):
-            write_shard(shards[position], [features])
+            writer.write(features, keys[position].to_pylist())
+            writer.flush()
             advance(len(features))

@@ -3,7 +3,6 @@
 from functools import partial
 
 from orchestrator.config import Config, locations
-from orchestrator.execution.preflight import check_before_decoding
 from orchestrator.ingest.backbone import Network, choose_network, has_old_timm_name
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
@@ -23,7 +22,7 @@ def prepare_inputs(
         size, cache, check = (
             network.sizes.stored,
             locations.cache_folder(config),
-            partial(check_before_decoding, config),
+            partial(_check_before_decoding, config),
         )
         return prepare(dataset, size, config.data, cache, terminal, check, keeps_val_copies)
 
@@ -37,3 +36,9 @@ def prepare_inputs(
             terminal.say("An earlier release began this run, so it keeps the images as they were read then:")
             return earlier, prepare_for(earlier, keeps_val_copies=True), external
     return network, data, external
+
+
+def _check_before_decoding(config: Config) -> None:
+    from orchestrator.execution.preflight import check_before_decoding  # It imports Ray and MLflow.
+
+    check_before_decoding(config)

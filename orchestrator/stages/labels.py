@@ -1,12 +1,12 @@
-"""Labels that stand in for the prepared ones: spoiled for an experiment, or pre-cleaned by another model."""
+"""A run's labels: its label table, and those that are spoiled for an experiment or pre-cleaned."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from label_quality import synthetic_noise
 from label_quality.types import UNLABELLED
-from orchestrator.execution.run import Run
-from orchestrator.ingest.corrections import Review
+from orchestrator.execution.workspace import Workspace
+from orchestrator.ingest.dataset import Dataset
 from orchestrator.pre_cleaning import ExternalPredictions
 from stored_data.shards import write_labels
 
@@ -14,12 +14,14 @@ IMAGES_PER_BATCH = 1024
 
 
 def settle_labels(
-    run: Run, external: ExternalPredictions | None = None, review: Review | None = None
+    run: Workspace, external: ExternalPredictions | None = None, dataset: Dataset | None = None
 ) -> None:
     """Write the files that `run.given_labels` and `run.cleaned_labels` name, unless an earlier driver did."""
     train, state = run.data.split("train"), run.folder.state
-    if review and review.ids:
-        state.notes["corrections"] = review.note
+    if dataset:
+        dataset.labels.save(run.folder.label_table)
+        if dataset.review.ids:
+            state.notes["corrections"] = dataset.review.note
     if run.given_labels and not run.given_labels.exists():
         given_N = _spoil(run)
         state.notes["noise"] = (
@@ -37,13 +39,13 @@ def settle_labels(
         _store(run, "pre_cleaning", cleaned_N)
 
 
-def _store(run: Run, note: str, labels_N: NDArray[np.int64]) -> None:
+def _store(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:
     run.terminal.say(run.folder.state.notes[note])
     run.folder.save_state()
     write_labels(run.folder.spoiled_labels if note == "noise" else run.folder.pre_cleaned_labels, labels_N)
 
 
-def _spoil(run: Run) -> NDArray[np.int64]:
+def _spoil(run: Workspace) -> NDArray[np.int64]:
     noise, train, classes = run.config.noise, run.data.split("train"), run.data.manifest.classes
     random = np.random.default_rng(run.config.seed if noise.seed is None else noise.seed)
     if noise.kind == "class_map":

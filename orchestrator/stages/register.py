@@ -5,9 +5,10 @@ from pathlib import Path
 
 from orchestrator.config.locations import without_credentials
 from orchestrator.execution.run import Run
+from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.originals import Originals
-from orchestrator.ingest.source import Source
 from orchestrator.models.packaging import save_model
+from orchestrator.runs.steps import REGISTER
 from orchestrator.runs.summary import RegisteredModel
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.reproduce import why_not_reproduced
@@ -15,10 +16,10 @@ from orchestrator.stages.scoring import Scores
 from orchestrator.tracking.registry import Registry
 
 
-def register(run: Run, choice: Choice, scores: Scores, val: Source) -> RegisteredModel:
-    manifest, tracker = run.data.manifest, run.tracker
+def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
+    manifest, tracker, val = run.data.manifest, run.tracker, dataset.sources["val"]
     registry = Registry(tracker)
-    with run.step("register"), tempfile.TemporaryDirectory() as scratch:
+    with run.step(REGISTER), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
         version = tracker.outbox.insist(
@@ -27,14 +28,14 @@ def register(run: Run, choice: Choice, scores: Scores, val: Source) -> Registere
             )
         )
         if problem := why_not_reproduced(run, version, choice.val_probabilities, val):
-            run.folder.state.notes["register"] = f"The registered model failed its check: {problem}."
+            run.folder.state.notes[REGISTER] = f"The registered model failed its check: {problem}."
         else:
-            run.folder.state.notes.pop("register", None)
+            run.folder.state.notes.pop(REGISTER, None)
         version = tracker.outbox.insist(lambda: registry.mark_reproduced(version, not problem))
         scored = Originals(val, run.data.split("val")).images
         is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, scored))
         tracker.log(
-            "register", params={"name": version.name, "version": version.version}, tags={"champion": reason}
+            REGISTER, params={"name": version.name, "version": version.version}, tags={"champion": reason}
         )
     return RegisteredModel(
         name=version.name,

@@ -5,6 +5,7 @@ from optuna import Trial
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.steps import LAST_RELABEL, RELABEL, round_name
 from orchestrator.stages.beliefs import save_teacher_beliefs
 from orchestrator.stages.ensemble import Steps, Teacher, choose_teacher
 from orchestrator.stages.supervised import member_spec
@@ -16,16 +17,12 @@ from trainables.specs import Relabelling
 COMPRESSION_KEYS = ("compression", "sigma", "p")
 
 
-def round_name(number: int) -> str:
-    return f"relabel_{number}"
-
-
 def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     """Go on while each round improves the ensemble's validation score. Returns all trials, best first."""
     records: list[TrialRecord] = []
     to_beat = -1.0
     for number in range(1, run.config.relabel.rounds + 1):
-        steps = {**earlier, "relabel": records}
+        steps = {**earlier, RELABEL: records}
         teacher = choose_teacher(run, steps)
         if teacher.score <= to_beat:
             run.terminal.say(f"Relabelling stops: round {number - 1} did not improve on validation.")
@@ -79,7 +76,7 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
         keep=settings.trials,
         prefers_late_epochs=True,
         may_diverge=True,
-        time_share=run.time_share("relabel" if number < settings.rounds else "last_relabel"),
+        time_share=run.time_share(RELABEL if number < settings.rounds else LAST_RELABEL),
         may_be_skipped=True,
     )
     records = run_sweep(run, plan)

@@ -8,13 +8,12 @@ import numpy as np
 from label_quality.metrics import score
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, results_of
+from orchestrator.runs.steps import ENSEMBLE, FINAL
 from orchestrator.runs.summary import RIVAL
-from orchestrator.stages.audit import Audit, audit_labels
+from orchestrator.stages.audit import Audit
 from orchestrator.stages.ensemble import Choice
 from trainables.inference.jobs import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
-
-TRUSTED_ONLY = RIVAL
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,12 @@ class Scores:
     """The final model's."""
 
 
-def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Scores:
-    audit = audit or audit_labels(run, choice)
+def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
     run.terminal.say("Scoring and exporting the ensemble", style="bold")
     manifest = run.data.manifest
     tests = _tests(run, choice) if "test" in manifest.counts else {}
 
-    with run.step("ensemble"):
+    with run.step(ENSEMBLE):
         export = partial(export_program, choice.ensemble, manifest.stored_size, run.weights)
         (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
         answers = dict(zip(tests, predicted, strict=True))
@@ -50,7 +48,7 @@ def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Sc
             for metric in ("accuracy", "balanced_accuracy")
         )
         run.tracker.log(
-            "ensemble",
+            ENSEMBLE,
             params={record.id: record.checkpoint for record in choice.trials},
             metrics={
                 "temperature": choice.ensemble.temperature,
@@ -67,7 +65,7 @@ def score_and_export(run: Run, choice: Choice, audit: Audit | None = None) -> Sc
         balanced,
         audit.is_out_of_fold,
         test_predictions={row: answer.labels for row, answer in answers.items()},
-        test_confidence=answers["final"].confidence if answers else None,
+        test_confidence=answers[FINAL].confidence if answers else None,
     )
 
 
@@ -77,8 +75,8 @@ def _tests(run: Run, choice: Choice) -> dict[str, Job]:
     jobs: dict[str, Job] = {
         row: partial(predict_split, ensemble, *inputs, "test") for row, ensemble in rows.items()
     }
-    jobs["final"] = partial(classify_split, choice.ensemble, *inputs, "test")
+    jobs[FINAL] = partial(classify_split, choice.ensemble, *inputs, "test")
     # With good features, ignoring the unreliable labels altogether is a real rival.
     if run.architecture.frozen_features and run.data.manifest.trusted_val and not run.budget.overrun:
-        jobs[TRUSTED_ONLY] = partial(fit_trusted_only, *inputs)
+        jobs[RIVAL] = partial(fit_trusted_only, *inputs)
     return jobs

@@ -5,6 +5,7 @@ from itertools import combinations
 
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.steps import STAGE_ONE, STAGE_TWO
 from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs
 from orchestrator.stages.ensemble import choose_teacher
 from orchestrator.sweep.plan import SweepPlan
@@ -28,7 +29,7 @@ def sweep_stage_two(
     pairs = {f"{first.id}+{second.id}": (first, second) for first, second in combinations(best, 2)}
     # A parent that was damaged and trained again may rank otherwise now. Its pairs stay.
     by_id = {record.id: record for record in [*stage_one, *baseline]}
-    for record in run.ledger.trials("stage_two"):
+    for record in run.ledger.trials(STAGE_TWO):
         if record.parents and record.parents.keys() <= by_id.keys():
             first, second = (by_id[id] for id in record.parents)
             pairs.setdefault(record.params["pair"], (first, second))
@@ -43,7 +44,7 @@ def sweep_stage_two(
     space = stage.space if noise is None else stage.space.around(noise)
 
     plan = SweepPlan(
-        step="stage_two",
+        step=STAGE_TWO,
         trials=stage.trials,
         epochs=stage.epochs,
         schedule=stage.schedule,
@@ -54,7 +55,7 @@ def sweep_stage_two(
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
         labels=run.cleaned_labels,
-        time_share=run.time_share("stage_two"),
+        time_share=run.time_share(STAGE_TWO),
         may_be_skipped=True,
     )
     return run_sweep(run, plan)
@@ -65,7 +66,7 @@ def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
     state = run.folder.state
     if state.noise_after_stage_one is None and not run.budget.is_spent:
         labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
-        teacher = choose_teacher(run, {"stage_one": stage_one})
+        teacher = choose_teacher(run, {STAGE_ONE: stage_one})
         (beliefs,) = predict_beliefs(run, [(teacher.ensemble, "train")], run.cleaned_labels)
         state.noise_after_stage_one = round(
             judge_given_labels(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3

@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.steps import BASELINE, REFIT, STAGE_ONE, SUBSET
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
@@ -28,7 +29,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
     """Plain cross-entropy with stage one's network and schedule: the figure to beat."""
     epochs, schedule = stage_one_schedule(run.config, run.data.manifest.counts["train"])
     plan = SweepPlan(
-        step="baseline",
+        step=BASELINE,
         trials=1,
         epochs=epochs,
         schedule=schedule,
@@ -37,7 +38,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         method=lambda params: _method(run, params),
         may_diverge=True,
         labels=run.given_labels,
-        time_share=run.time_share("baseline"),
+        time_share=run.time_share(BASELINE),
     )
     baseline = run_sweep(run, plan)
     if baseline:
@@ -65,7 +66,7 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     subset = stage.subset if stage.subset and stage.subset < images else None
     epochs, schedule = stage_one_schedule(run.config, images)
     plan = SweepPlan(
-        step="stage_one",
+        step=STAGE_ONE,
         trials=stage.trials,
         epochs=(baseline[0].shortened_to if baseline else None) or epochs,
         schedule=schedule,
@@ -76,7 +77,7 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
         labels=run.cleaned_labels,
-        time_share=run.time_share("subset" if subset else "stage_one"),
+        time_share=run.time_share(SUBSET if subset else STAGE_ONE),
     )
     best_first = run_sweep(run, plan)
     if not subset:
@@ -84,12 +85,12 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]
     refit = replace(
         plan,
-        step="refit",
+        step=REFIT,
         trials=len(settings),
         early_stopping=EarlyStopping(enabled=False),
         starting_points=settings,
         subset=None,
-        time_share=run.time_share("refit"),
+        time_share=run.time_share(REFIT),
     )
     return run_sweep(run, refit)
 

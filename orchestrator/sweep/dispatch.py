@@ -18,6 +18,7 @@ from orchestrator.errors import RunError, storage_advice
 from orchestrator.execution.budget import epochs_that_fit
 from orchestrator.execution.waiting import Watch
 from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.steps import BASELINE
 from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.recorder import Recorder
 from search_spaces.stages import Params
@@ -48,7 +49,8 @@ class Dispatcher:
     def __init__(self, recorder: Recorder, size: TrialSize, deadline: Callable[[], float]) -> None:
         self.recorder, self.size = recorder, size
         self.attempts: dict[str, Attempt] = {}
-        self._new_deadline, self._deadline, self._watch = deadline, deadline(), Watch(recorder.run, size)
+        self._new_deadline, self._deadline = deadline, deadline()
+        self._watch = Watch(recorder.run.resources, size, recorder.run.terminal.say)
         self._unfinished = deque(record for record in recorder.records if record.state == "running")
         self._losses: Counter[tuple[str, int]] = Counter()
         self._epoch_seconds: deque[float] = deque(maxlen=50)
@@ -162,6 +164,6 @@ class Dispatcher:
 
 def _expected_epoch(recorder: Recorder) -> float:
     """Seconds, by the step's own earlier epochs or else the baseline's. 0 if there is nothing to go by."""
-    baseline = [] if recorder.plan.subset else recorder.run.ledger.trials("baseline")
+    baseline = [] if recorder.plan.subset else recorder.run.ledger.trials(BASELINE)
     seconds = [result.seconds for record in recorder.records or baseline for result in record.epochs]
     return statistics.median_low(seconds or [0])

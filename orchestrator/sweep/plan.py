@@ -7,6 +7,7 @@ from optuna import Trial
 
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.steps import title
 from search_spaces.stages import Params
 from stored_data.storage import Location
 from trainables.specs import CoTeaching, Schedule, Supervised
@@ -44,4 +45,4 @@ class SweepPlan:
 
     @property
     def title(self) -> str:
-        return self.step.replace("_", " ").capitalize()
+        return title(self.step)

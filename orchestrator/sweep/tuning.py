@@ -54,7 +54,7 @@ def run_sweep(run: Run, plan: SweepPlan) -> list[TrialRecord]:
 
 def _run_rest(recorder: Recorder) -> None:
     run, plan, records = recorder.run, recorder.plan, recorder.records
-    size = run.size_trials(plan.trials)
+    size = run.sizer.trials(plan.trials)
     run.terminal.say(_heading(plan, size), style="bold")
     recorder.retry_failures()
     if records:

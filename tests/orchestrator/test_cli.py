@@ -46,3 +46,10 @@ def test_a_switch_that_is_not_given_leaves_the_config_file_alone(coteach, tmp_pa
     (file := tmp_path / "run.yaml").write_text("backbone: {pretrained: true}\ndata: {train: absent}")
     assert "no pretrained weights" in coteach("check", file, status=2).stderr
     assert "absent does not exist" in coteach("check", file, "--no-pretrained", status=2).stderr
+
+
+def test_the_pipeline_loads_neither_ray_nor_mlflow_before_it_has_to_train():
+    script = (
+        "import sys, orchestrator.pipeline; sys.exit(bool({'ray', 'mlflow', 'torch'} & sys.modules.keys()))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,8 @@ from orchestrator.ingest.sizes import Sizes
 from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.identity import find_run
 from orchestrator.runs.ledger import Ledger
-from orchestrator.runs.summary import Summary, show_summary
+from orchestrator.runs.summary import Summary
+from orchestrator.runs.summary_display import show_summary
 from orchestrator.terminal import Terminal
 
 STORED = Path(__file__).with_name("format-1")

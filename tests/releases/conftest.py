@@ -40,6 +40,8 @@ def home(release, tmp_path, monkeypatch):
     store.unlink()
     with closing(sqlite3.connect(store)) as database:
         database.executescript(script)
+    (tokens := Path.home() / ".ray").mkdir(exist_ok=True)
+    (home / ".ray").symlink_to(tokens)  # A process keeps the token of its first Ray.
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home)
     monkeypatch.syspath_prepend(home)

@@ -41,12 +41,11 @@ def test_a_truncated_array_names_its_file_and_the_remedy(anywhere, length):
         read_array(file)
 
 
-@pytest.mark.parametrize(
-    "name", ["train/shard-00000.npy", "val/index.arrow", "manifest.json", "findings.json"]
-)
+@pytest.mark.parametrize("name", ["../packs/*/*.npy", "val/index.arrow", "manifest.json", "findings.json"])
 @pytest.mark.parametrize("kept_share", [None, 0, 0.5])
 def test_damaged_prepared_data_is_made_again(prepared, folders, tmp_path, capsys, name, kept_share):
-    file = shutil.copytree(prepared.folder, tmp_path / prepared.folder.name) / name
+    shutil.copytree(prepared.folder.parent, tmp_path, dirs_exist_ok=True)
+    file = max((tmp_path / prepared.folder.name).glob(name))
     whole = file.read_bytes()
     file.unlink() if kept_share is None else file.write_bytes(whole[: int(kept_share * len(whole))])
     prepare_paths(tmp_path, **{split: folders / split for split in ("train", "val", "test")})
@@ -55,5 +54,5 @@ def test_damaged_prepared_data_is_made_again(prepared, folders, tmp_path, capsys
 
 def test_a_nodes_damaged_copy_is_fetched_again(prepared, on_s3, tmp_path):
     publish(prepared.folder, on_s3)
-    (fetch(on_s3, tmp_path) / "train/shard-00000.npy").write_bytes(b"")
+    max(fetch(on_s3, tmp_path).parent.glob("packs/*/*.npy")).write_bytes(b"")
     assert len(PreparedData(fetch(on_s3, tmp_path)).split("train")) == 150

@@ -16,6 +16,7 @@ from trainables.specs import Training
 
 # Trials share a GPU, and activations need room too.
 SHARE_OF_FREE_MEMORY = 0.25
+BYTES_PER_COPY = 64 << 20
 
 
 def fits_on(device: torch.device, split: Split) -> bool:
@@ -122,9 +123,10 @@ class Batches:
         return zip(order_SB.to(self.device), stream(self.split, order_SB.numpy(), self.device), strict=True)
 
     def _copy_to_device(self) -> Tensor:
-        shards = self.split.shards
-        shape = (len(self.split), *shards[0].shape[1:])
-        images_NHWC = torch.empty(shape, dtype=torch.tensor(shards[0][:0]).dtype, device=self.device)
-        for part, shard in zip(images_NHWC.split([len(shard) for shard in shards]), shards, strict=True):
-            part.copy_(torch.tensor(shard))
+        split, dtype = self.split, torch.from_numpy(self.split.gather(slice(1))).dtype
+        images_NHWC = torch.empty((len(split), *split.item_shape), dtype=dtype, device=self.device)
+        rows = max(1, BYTES_PER_COPY * len(split) // split.nbytes)
+        for start in range(0, len(split), rows):
+            part = slice(start, start + rows)
+            images_NHWC[part].copy_(torch.from_numpy(split.gather(part)))
         return images_NHWC

@@ -1,6 +1,6 @@
-"""The work that Ray tasks do with trained networks. Each job's last argument is its worker's resources.
+"""The work that executors do with trained networks. Each job's last argument is the resources that it may use.
 
-Each imports what it needs when it is called: torch takes seconds to load, and the driver needs none.
+Each imports what it needs when it is called: torch takes seconds to load, and a cluster's driver needs none.
 """
 
 from pathlib import Path
@@ -36,7 +36,7 @@ def encode_rows(
     data: Location,
     cache: Path | None,
     split: SplitName,
-    rows: range,
+    rows: range | np.ndarray,
     resources: dict[str, float],
 ) -> np.ndarray:
     """A frozen backbone's features of these rows."""

@@ -20,7 +20,7 @@ FEATURES_PER_BATCH = 4096
 def in_batches(
     split: Split, architecture: Architecture, device: torch.device, rows: range | np.ndarray | None = None
 ) -> Iterator[Tensor]:
-    size = FEATURES_PER_BATCH if split.shards[0].ndim == 2 else architecture.images_a_batch
+    size = FEATURES_PER_BATCH if len(split.item_shape) == 1 else architecture.images_a_batch
     rows = range(len(split)) if rows is None else rows
     return stream(split, (np.array(rows[at : at + size]) for at in range(0, len(rows), size)), device)
 
@@ -62,7 +62,9 @@ def classify(ensemble: Ensemble, split: Split, device: torch.device) -> Answers:
 
 
 @torch.no_grad()
-def encode(encoder: Encoder, split: Split, rows: range, device: torch.device) -> Iterator[np.ndarray]:
+def encode(
+    encoder: Encoder, split: Split, rows: range | np.ndarray, device: torch.device
+) -> Iterator[np.ndarray]:
     """The features of these rows, batch by batch."""
     place(encoder.eval(), device)
     for images_BHWC in in_batches(split, encoder.architecture, device, rows):

@@ -23,7 +23,7 @@ def predict_from_trusted(val: Split, test: Split) -> Predictions:
     if sizes[-2] >= 2 * FOLDS:
         folds = KFold(FOLDS, shuffle=True, random_state=0)
         model = GridSearchCV(model, {"logisticregression__C": INVERSE_PENALTIES}, cv=folds)
-    model.fit(np.concatenate(val.shards), val.labels)
-    probabilities_NP = model.predict_proba(np.concatenate(test.shards))
+    model.fit(val.gather(), val.labels)
+    probabilities_NP = model.predict_proba(test.gather())
     of_labels_N = (probabilities_NP * (model.classes_ == test.labels[:, None])).sum(1)
     return Predictions(model.classes_[probabilities_NP.argmax(1)], of_labels_N)

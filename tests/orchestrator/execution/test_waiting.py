@@ -9,7 +9,7 @@ from benchmarks.loopback import free_port
 from cluster.nodes import free_marked, new_mark
 from orchestrator.config import load_config
 from orchestrator.errors import InputError, RunError
-from orchestrator.execution import tasks, waiting
+from orchestrator.execution import ray_executor, tasks, waiting
 from orchestrator.execution.run import start_run
 from orchestrator.ingest import parallel
 from orchestrator.ingest.backbone import Network
@@ -23,7 +23,7 @@ from orchestrator.terminal import Terminal
 @pytest.fixture
 def train(cluster, prepared, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0)
-    for module in waiting, tasks:
+    for module in waiting, ray_executor:
         monkeypatch.setattr(module, "SECONDS_BETWEEN_LOOKS", 0.1)
 
     def train(work=train_baseline, **resources):

@@ -24,7 +24,7 @@ prepare_paths(pathlib.Path(sys.argv[1]), size=9, train=sys.argv[2])
 
 
 def entries(cache):
-    return [path.name for path in cache.iterdir() if path.is_dir()]
+    return [path.name for path in cache.iterdir() if path.is_dir() and path.name != "packs"]
 
 
 @pytest.mark.parametrize("where", ["here", "processes", "ray", "s3"])

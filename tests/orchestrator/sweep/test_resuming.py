@@ -17,7 +17,8 @@ from orchestrator.config import load_config
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.errors import RunError
 from orchestrator.execution.budget import Budget
-from orchestrator.execution.run import Run
+from orchestrator.execution.executor import LocalExecutor
+from orchestrator.execution.run import Run, Sizer
 from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.runs.folder import RunFolder
@@ -77,7 +78,10 @@ def driver(connection, prepared):
     def start(out, trials=TRIALS, lives_for=math.inf, seconds=math.inf, **changes):
         folder, tracker, space = RunFolder(out, {}), Tracker(connection), StageOneSpace()
         network, ledger = Network("small_cnn", Sizes(12, 12, 12)), MortalLedger(folder.ledger, lives_for)
-        run = Run(CONFIG, prepared, network, folder, ledger, tracker, Terminal(), Budget(), [{"CPU": 1}])
+        here, sizer = LocalExecutor({"CPU": 1}), Sizer(CONFIG.resources, [{"CPU": 1}])
+        run = Run(
+            CONFIG, prepared, network, folder, ledger, Terminal(), Budget(), here, here, tracker, sizer, False
+        )
         plan = SweepPlan(
             step="stage_one",
             trials=trials,

@@ -1,0 +1,96 @@
+"""What a step needs if it neither sweeps nor registers: the data, the folder and an executor.
+
+A workspace starts and imports neither Ray nor MLflow. `Run` adds those.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.config import Config, locations
+from orchestrator.execution.budget import Budget
+from orchestrator.execution.executor import Executor
+from orchestrator.ingest.backbone import Network
+from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.ledger import Ledger, TrialRecord
+from orchestrator.terminal import Terminal
+from stored_data.files import read_array
+from stored_data.shards import PreparedData
+from stored_data.storage import Location
+from trainables.specs import Architecture, val_probabilities_file
+
+
+@dataclass(frozen=True)
+class Workspace:
+    config: Config
+    data: PreparedData
+    network: Network
+    folder: RunFolder
+    ledger: Ledger
+    terminal: Terminal
+    budget: Budget
+    executor: Executor
+    """For small jobs."""
+    bulk_executor: Executor
+    """For work on every image, which can repay starting several workers."""
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.network.architecture(self.data.manifest)
+
+    @property
+    def weights(self) -> Location | None:
+        """The backbone's pretrained weights."""
+        return self.folder.weights if self.network.weights else None
+
+    @property
+    def images(self) -> Location:
+        """Where workers find the prepared data."""
+        return locations.for_workers(self.data.folder, self.folder.path)
+
+    @cached_property
+    def features_folder(self) -> Path:
+        """In the driver's cache, for a frozen backbone."""
+        key = repr((self.data.folder.name, self.network.fingerprint, self.network.code, self.architecture))
+        return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
+
+    @property
+    def inputs(self) -> Location:
+        """What trials read: the prepared images, or a frozen backbone's features of them."""
+        if not self.architecture.frozen_features:
+            return self.images
+        return locations.for_workers(self.features_folder, self.folder.path)
+
+    @property
+    def given_labels(self) -> Location | None:
+        """The file that replaces the prepared training labels, if they are spoiled on purpose."""
+        return self.folder.spoiled_labels if self.config.noise.kind else None
+
+    @property
+    def cleaned_labels(self) -> Location | None:
+        """The label file for stages one and two: pre-cleaned if configured, else as `given_labels`."""
+        return self.folder.pre_cleaned_labels if self.config.pre_cleaning.source else self.given_labels
+
+    def checkpoint(self, record: TrialRecord) -> Location:
+        if record.checkpoint is None:
+            raise ValueError(f"The weights of {record.id} were not kept.")
+        return self.folder.path / record.checkpoint
+
+    def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
+        file = val_probabilities_file(self.folder.trials / record.id, record.best.epoch)
+        return read_array(file)
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Time a step, and record that it has finished."""
+        started = time.perf_counter()
+        yield
+        self.folder.state.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
+        self.folder.save_state()
