@@ -72,9 +72,8 @@ def config_keys():
 def built_in_tensors():
     """A checkpoint of a built-in backbone opens only while these names and shapes stay."""
     import torch
-    from trainables.backbones.libraries import build_backbone
-
     from trainables.backbones import BUILT_IN
+    from trainables.backbones.libraries import build_backbone
 
     with torch.device("meta"):
         states = {name: build_backbone(name, 32).state_dict() for name in BUILT_IN}

@@ -78,7 +78,7 @@ def test_a_network_that_memorised_the_labels_does_not_fool_networks_that_never_s
     memorised = believe(trained("parrot", Supervised(member=member_spec()), 40), "train")
     assert (judge(memorised, labels, 3).predictions.labels != labels)[is_wrong].mean() < 0.2
 
-    memorised.save(tmp_path / "teacher")
+    save_beliefs(memorised, tmp_path / "teacher")
     for fold in range(3):
         method = Relabelling(member=member_spec(), teacher=tmp_path / "teacher", left_out=(fold, 3))
         rows, beliefs = fold_rows(labels, fold, 3), believe(trained(str(fold), method, 2), (fold, 3))

@@ -124,7 +124,9 @@ def test_corrected_labels_reach_the_prepared_data_under_a_new_fingerprint(folder
         tmp_path, **{split: folders / split for split in ("train", "val", "test")}, corrections=files
     )
     (row,) = np.flatnonzero(data.split("train").labels != prepared.split("train").labels)
-    assert data.split("train").index.slice(row, 1).to_pylist() == [{"id": "=red/wrong-0.png", "label": 0}]
+    assert data.split("train").index.select(["id", "label"]).slice(row, 1).to_pylist() == [
+        {"id": "=red/wrong-0.png", "label": 0}
+    ]
     assert data.manifest.fingerprint != prepared.manifest.fingerprint
 
 

@@ -1,15 +1,16 @@
 import numpy as np
 
 from orchestrator.config import load_config
+from orchestrator.config.schema import Data
 from orchestrator.execution.run import start_run
 from orchestrator.ingest.backbone import Network
+from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.runs.folder import RunFolder
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.register import register
 from orchestrator.stages.scoring import Scores
 from orchestrator.terminal import Terminal
-from tests.support import open_source
 from trainables.specs import val_probabilities_file
 
 
@@ -30,6 +31,11 @@ def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
         folder, network = RunFolder(tmp_path / str(number), {}), Network("small_cnn", Sizes(12, 12, 12))
         with start_run(config, prepared, network, folder, Terminal()) as run:
             choice = Choice({}, [], None, None, 1, 1, probabilities)
-            model = register(run, choice, Scores({}, 0, 0, archive, "2.14.1"), open_source(folders / "val"))
+            model = register(
+                run,
+                choice,
+                Scores({}, 0, 0, archive, "2.14.1"),
+                open_dataset(Data(train=folders), Terminal()),
+            )
         assert (model.version, model.champion) == (number + 1, not problem)
         assert problem in folder.state.notes.get("register", "")
