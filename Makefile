@@ -1,12 +1,16 @@
 PYTHON ?= python3
+TESTS = not slow
 
-.PHONY: demo test lint install
+.PHONY: demo test test-all lint install
 
 demo: install
 	.venv/bin/coteach run
 
 test: install
-	.venv/bin/pytest --numprocesses 2
+	.venv/bin/pytest --numprocesses 2 -m '$(TESTS)'
+
+test-all:
+	$(MAKE) test TESTS=
 
 lint: install
 	.venv/bin/ruff check .

@@ -85,6 +85,7 @@ def test_jobs_recipes_and_grids_are_valid():
         assert len(plan_grid(None, [("preset", options["preset"] or "quick")], axes, 1)) > 2
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_s3, tmp_path, monkeypatch):
     for name, split in {"noisy": "train", "trusted": "val", "test": "test", "photos": "test"}.items():
         shutil.copytree(folders / split, tmp_path / name)

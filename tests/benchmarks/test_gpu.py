@@ -20,6 +20,7 @@ def benchmark(*words):
     return CliRunner().invoke(app, list(map(str, words)))
 
 
+@pytest.mark.slow
 def test_it_goes_on_past_a_failing_part_and_writes_one_file(tmp_path):
     result = benchmark("balanced", "stage_two_speed", "--rehearse", "--output", tmp_path / "figures.json")
     found = json.loads((tmp_path / "figures.json").read_text())
@@ -35,6 +36,7 @@ def test_it_goes_on_past_a_failing_part_and_writes_one_file(tmp_path):
 
 
 @pytest.mark.parametrize(("part", "state"), [("balanced", "unfinished"), ("photos", "failed")])
+@pytest.mark.slow
 def test_a_turn_is_stopped_in_time(tmp_path, part, state):
     outcome = take_turn(part, Setting(tmp_path, rehearses=True, earlier_seconds=100), seconds=0.1)
     assert outcome.state == state and outcome.seconds > 100

@@ -60,9 +60,13 @@ class Machine:
 
 
 @pytest.fixture(scope="module")
-def machine():
+def machine(request):
+    """Its Ray workers start from nothing, as a user's do, except in a module that is marked slow."""
     with tempfile.TemporaryDirectory() as root:
-        yield Machine(Path(root))
+        machine = Machine(Path(root))
+        if not request.node.get_closest_marker("slow"):
+            machine.env["COLD_WORKERS"] = "1"
+        yield machine
 
 
 @pytest.fixture(scope="module")

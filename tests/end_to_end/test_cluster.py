@@ -14,7 +14,10 @@ from orchestrator.runs.summary import Summary
 from stored_data.storage import files_in, location_of
 from tests.support import REPOSITORY, STARTUP, write_files
 
-pytestmark = pytest.mark.skipif(not postgres_folder(), reason="PostgreSQL is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not postgres_folder(), reason="PostgreSQL is not installed"),
+]
 PASSWORD = "hunter2"
 EPOCHS = 24
 

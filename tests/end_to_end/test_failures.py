@@ -10,6 +10,8 @@ from benchmarks.loopback import family, survivors, wait_until
 from orchestrator.runs.status import status_of
 from orchestrator.runs.stored_run import open_run
 
+pytestmark = pytest.mark.slow
+
 
 def statuses(machine, name):
     client = MlflowClient(machine.tracking_uri)

@@ -12,13 +12,12 @@ def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(ma
     site = tmp_path / "site"
     subprocess.run([*pip, "install", *alone, "--target", site, *tmp_path.glob("*.whl")], check=True)
     machine.env["PYTHONPATH"] += f"{os.pathsep}{site}"
-    machine.env["COLD_WORKERS"] = "1"  # Each starts from nothing, as a user's do.
 
-    packages = "orchestrator, trainables, cluster, search_spaces"
+    packages = "orchestrator, trainables, cluster, search_spaces, label_quality, stored_data"
     found = machine.run(
         sys.executable, "-c", f"import {packages}; print(*[p.__file__ for p in ({packages})])"
     )
-    assert found.stdout.count(str(site)) == 4
+    assert found.stdout.count(str(site)) == 6
 
     result = machine.run(site / "bin/coteach", "run", "--time-budget", "1s")
     assert result.returncode == 0, result.stderr

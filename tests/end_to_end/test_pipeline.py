@@ -20,7 +20,8 @@ from tests.support import COLOURS, REPOSITORY
 
 LOAD_WITHOUT_US = """
 import pathlib, sys
-sys.modules.update(dict.fromkeys(["orchestrator", "trainables", "cluster", "search_spaces", "ray", "optuna"]))
+ours = ["orchestrator", "trainables", "cluster", "search_spaces", "label_quality", "stored_data"]
+sys.modules.update(dict.fromkeys([*ours, "ray", "optuna"]))
 import mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])
 model = mlflow.pyfunc.load_model("models:/colours@champion")

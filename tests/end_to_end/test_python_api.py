@@ -4,9 +4,12 @@ import json
 import signal
 import sys
 
+import pytest
+
 from benchmarks.integrity import epochs_of, find_damage, trials_of
 from benchmarks.loopback import family, survivors, wait_until
 
+pytestmark = pytest.mark.slow
 PROGRAM = """
 import json, os, random, signal, sys, threading, time
 import numpy

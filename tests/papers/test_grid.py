@@ -10,6 +10,7 @@ from orchestrator.runs.stored_run import open_run
 from tests.support import TINY_RUN
 
 
+@pytest.mark.slow
 def test_a_grid_gives_the_means_of_its_runs_which_share_stage_one(coteach, cluster, folders, tmp_path):
     command = ["grid", "--train", folders, "--preset", "smoke", *TINY_RUN, "--out", tmp_path, "--seeds", 2]
     command += ["--vary", "stage_two.space.forget_rate=0.1,0.3"]

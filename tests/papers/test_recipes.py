@@ -21,6 +21,7 @@ SHORT = [
 
 
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name.startswith(PAPER)])
+@pytest.mark.slow
 def test_a_recipe_runs_on_its_dataset_with_none_of_our_additions(
     preset, coteach, cluster, tmp_path, monkeypatch
 ):
@@ -70,6 +71,7 @@ def test_the_rate_warms_up_before_the_papers_epochs_and_drops_at_them(preset, im
         assert [rate(at - 1), rate(at + 1)] == pytest.approx([factor**number, factor ** (number + 1)])
 
 
+@pytest.mark.slow
 def test_the_cifar_study_runs_the_cells_that_are_selected_and_marks_the_rest(cluster, tmp_path, monkeypatch):
     classes = ["airplane", "automobile", "bird", "cat", "deer", "dog", "horse", "truck"]
     root = published.write_cifar(tmp_path / "data", "CIFAR10", monkeypatch, classes, images=16)

@@ -55,6 +55,7 @@ def papers(*words):
 
 
 @pytest.mark.skipif(not DEBIAN_FOLDER.exists(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.slow
 def test_every_study_gives_its_key_and_its_figure(tmp_path):
     result = papers(*NAMES, "--json", "--seeds", 1, "--effort", 0.01, "--folder", tmp_path)
     assert result.returncode == 0, result.stderr

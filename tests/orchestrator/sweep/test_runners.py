@@ -29,7 +29,7 @@ LEARNING_RATES = {"good": 0.05, "diverging": 1e30, "broken": 0.05, "poor": 1e-12
 GOOD, DIVERGING, BROKEN, POOR, LAST = range(5)
 
 
-@pytest.fixture(scope="module", params=["actor", "train"])
+@pytest.fixture(scope="module", params=["actor", pytest.param("train", marks=pytest.mark.slow)])
 def swept(request, cluster, prepared, tmp_path_factory):
     out, studies = tmp_path_factory.mktemp(request.param), []
     settings = {
