@@ -68,15 +68,7 @@ def run_in_new_process(request: Request) -> "Summary":
             errors="replace",
             start_new_session=True,  # Or Ctrl-C would reach it twice: directly, and through the caller.
         ) as driver:
-            assert driver.stdin
-            try:
-                for line in driver.stdout or ():
-                    print(line, end="", flush=True)
-                driver.wait()
-            except BaseException:
-                driver.stdin.close()
-                driver.wait()
-                raise
+            _wait_for(driver)
         if not outcome_file.exists():
             raise RunError(
                 f"The run's process ended with the status {driver.returncode}. The same call continues it."
@@ -85,6 +77,27 @@ def run_in_new_process(request: Request) -> "Summary":
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
+
+
+def _wait_for(driver: "subprocess.Popen[str]") -> None:
+    assert driver.stdin
+
+    def kill_orphans() -> None:
+        """Helpers that outlive a killed driver would hold its output open for ever."""
+        driver.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(driver.pid, signal.SIGKILL)
+
+    (watcher := threading.Thread(target=kill_orphans, daemon=True)).start()
+    try:
+        for line in driver.stdout or ():
+            print(line, end="", flush=True)
+        driver.wait()
+    except BaseException:
+        driver.stdin.close()
+        driver.wait()
+        raise
+    watcher.join()
 
 
 def main() -> None:

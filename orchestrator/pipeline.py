@@ -41,7 +41,7 @@ def run_pipeline(
     budget = budget or Budget(config.time_budget)
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     config.noise.numbered_map(dataset.classes)
-    network, data, external = prepare_inputs(config, dataset, terminal)
+    dataset, network, data, external = prepare_inputs(config, dataset, terminal)
     config, out, identity = find_run(config, data, network, external, dataset.review.fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:

@@ -13,8 +13,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from stored_data.files import DamagedError
-from stored_data.packs import packs_of
-from stored_data.shards import MANIFEST_FILE, PREPARE_AGAIN, PreparedData, map_array
+from stored_data.packs import copy_rows, packs_of, trim_packs
+from stored_data.shards import (
+    INDEX_FILE,
+    MANIFEST_FILE,
+    PREPARE_AGAIN,
+    PreparedData,
+    map_array,
+    map_table,
+    write_table,
+)
 from stored_data.storage import Location, S3Path
 
 DRAFT = ".partial-"
@@ -70,18 +78,28 @@ def is_whole(folder: Path, say: Callable[[str], None] = print, also: Callable[[]
 
 
 def publish(folder: Path, entry: S3Path) -> None:
-    """Upload an entry and, beside it, its packs. What is there from another entry or an earlier try stays."""
+    """Upload an entry and, beside it, packs of its own images alone. Packs that are there already stay."""
+    indices = {file: map_table(file) for file in folder.glob(f"*/{INDEX_FILE}")}
+    trimmed = trim_packs(folder.parent, indices)
+    with drafting(folder.parent, f"upload-{folder.name}") as draft:
+        for name, (pack, rows) in trimmed.sources.items():
+            if not (entry.parent / name).exists():
+                _upload(
+                    pack if rows is None else copy_rows(pack, rows, draft / "pack.npy"), entry.parent / name
+                )
+    for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE):
+        target = entry / file.relative_to(folder).as_posix()
+        if file in trimmed.indices:
+            write_table(target, trimmed.indices[file])
+        elif not target.exists():
+            _upload(file, target)
+
+
+def _upload(file: Path, target: S3Path) -> None:
     from pyarrow.fs import LocalFileSystem, copy_files
 
-    own = sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE)
-    targets = {folder.parent / pack: entry.parent / pack for pack in packs_of(folder)}
-    targets |= {file: entry / file.relative_to(folder).as_posix() for file in own}
-    for file, target in targets.items():
-        if not target.exists():
-            with target.connected() as s3:
-                copy_files(
-                    str(file), target.path, source_filesystem=LocalFileSystem(), destination_filesystem=s3
-                )
+    with target.connected() as s3:
+        copy_files(str(file), target.path, source_filesystem=LocalFileSystem(), destination_filesystem=s3)
 
 
 def fetch(entry: Location, cache: Path | None = None) -> Path:

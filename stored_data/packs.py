@@ -7,22 +7,33 @@ A pack never changes, and counts once its second file exists. Any number of entr
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stored_data import shards
 from stored_data.files import DamagedError, migrated
-from stored_data.shards import KEY_BYTES, append_rows, finish_rows, map_array, map_table, write_table
+from stored_data.shards import (
+    KEY_BYTES,
+    append_rows,
+    finish_rows,
+    map_array,
+    map_table,
+    write_shard,
+    write_table,
+)
 
 FORMAT = 1
 DIGEST = pa.binary(KEY_BYTES)
 KEYS_SCHEMA = pa.schema([("key", DIGEST), ("picture", DIGEST)], {"format": str(FORMAT)})
 LOCATION_COLUMNS = ["key", "pack", "row"]
+ROWS_PER_COPY = 256
 
 
 class PackStore:
@@ -112,3 +123,53 @@ def packs_of(entry: Path) -> list[str]:
             for name in index["pack"].unique().to_pylist()
         }
     )
+
+
+class TrimmedPacks(NamedTuple):
+    sources: dict[str, tuple[Path, NDArray[np.int32] | None]]
+    """By each pack's new name: the pack that it is cut from, and the rows that it keeps. None keeps all."""
+    indices: dict[Path, pa.Table]
+    """The entry's indices, pointing into those packs. Empty if they need no change."""
+
+
+def trim_packs(cache: Path, indices: Mapping[Path, pa.Table]) -> TrimmedPacks:
+    """For a copy of an entry that holds no image of another dataset. An entry of format 1 needs none."""
+    indices = {file: index for file, index in indices.items() if "pack" in index.column_names}
+    if not indices:
+        return TrimmedPacks({}, {})
+    everything = pa.concat_tables(indices.values())
+    packs = everything["pack"].combine_chunks().dictionary_encode()
+    owners_N, rows_N = packs.indices.to_numpy(), everything["row"].to_numpy().copy()
+    sources: dict[str, tuple[Path, NDArray[np.int32] | None]] = {}
+    for number, name in enumerate(packs.dictionary.to_pylist()):
+        used, rows_N[owners_N == number] = np.unique(rows_N[owners_N == number], return_inverse=True)
+        if len(used) == len(map_array(cache / name)):
+            sources[name] = cache / name, None
+        else:
+            sources[f"{name.removesuffix('.npy')}-{hashlib.sha256(used.tobytes()).hexdigest()[:12]}.npy"] = (
+                cache / name,
+                used,
+            )
+    if all(rows is None for _, rows in sources.values()):
+        return TrimmedPacks(sources, {})
+    names = pa.array(list(sources)).take(owners_N)
+    everything = (
+        everything.drop_columns(["pack", "row"]).append_column("pack", names).append_column("row", [rows_N])
+    )
+    starts = accumulate(map(len, indices.values()), initial=0)
+    return TrimmedPacks(
+        sources,
+        {
+            file: everything.slice(start, len(index))
+            for (file, index), start in zip(indices.items(), starts, strict=False)
+        },
+    )
+
+
+def copy_rows(pack: Path, rows: NDArray[np.int32], target: Path) -> Path:
+    target.unlink(missing_ok=True)
+    whole = map_array(pack)
+    write_shard(
+        target, (whole[rows[start : start + ROWS_PER_COPY]] for start in range(0, len(rows), ROWS_PER_COPY))
+    )
+    return target

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import BinaryIO
 from stored_data.errors import InputError
 from stored_data.s3_client import S3
 from stored_data.storage import S3Path, is_visible, location_of
+
+MAX_READINGS_OF_A_FOLDER = 100
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,22 @@ class LocalPlace:
                     heapq.heappush(
                         waiting, (links + (folder / name).is_symlink(), depth + 1, f"{prefix}{name}/")
                     )
+                else:
+                    yield prefix + name
+
+    def files_by_every_link(self) -> Iterator[str]:
+        """As under reading rules 1: a folder is read once for each path to it that does not pass it twice."""
+        waiting, readings = [("", frozenset[Path]())], Counter[Path]()
+        while waiting:
+            prefix, above = waiting.pop()
+            if (real := Path(self.path, prefix).resolve()) in above:
+                continue
+            readings[real] += 1
+            if readings[real] > MAX_READINGS_OF_A_FOLDER:
+                raise InputError(f"The links in {self} lead to {real} in too many ways.")
+            for name, is_folder in (self / prefix).children().items():
+                if is_folder:
+                    waiting.append((f"{prefix}{name}/", above | {real}))
                 else:
                     yield prefix + name
 

@@ -166,7 +166,7 @@ def map_table(file: Path) -> pa.Table:
         raise DamagedError.of(file, "it is missing or cut short", PREPARE_AGAIN) from error
 
 
-def write_table(file: Path, table: pa.Table) -> None:
+def write_table(file: Location, table: pa.Table) -> None:
     with pa.ipc.new_file(content := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
     write_atomically(file, content.getvalue())

@@ -78,7 +78,8 @@ class Run(Workspace):
 def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) -> tuple[Executor, Executor]:
     """For small jobs, and for bulk work. On one machine, Ray gets only bulk work that one worker would starve."""
     on_ray = RayExecutor(sizer.tasks, sizer.resources, say)
-    if is_joined:
+    # A GPU in exclusive mode takes one process at a time, and the driver would never let go of it.
+    if is_joined or sizer.resources.gpus_per_worker == 1:
         return on_ray, on_ray
     (machine,) = sizer.first_nodes
     threads = sizer.resources.cpus_per_worker or min(machine["CPU"], MAX_CPUS_PER_WORKER)

@@ -42,7 +42,9 @@ class Dataset:
         return sum(map(len, self.sources.values()))
 
 
-def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -> Dataset:
+def open_dataset(
+    data: Data, terminal: Terminal, use_unlabelled: bool = False, follows_every_link: bool = False
+) -> Dataset:
     """`use_unlabelled` makes a split of the training images that have no label."""
     warnings: list[str] = []
 
@@ -51,7 +53,7 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
             terminal.warn(text)
             warnings.append(text)
 
-    found = respell(open_sources(data, terminal.say, warn), warn)
+    found = respell(open_sources(data, terminal.say, warn, follows_every_link), warn)
     labels = given_labels(found["train"])
     found["train"], review = apply_corrections(found["train"], data.corrections, warn)
     labels += review.statements

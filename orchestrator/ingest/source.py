@@ -53,6 +53,7 @@ class Source:
     """The cells of a table's split column, if it has one."""
     warnings: tuple[str, ...] = ()
     """What the reader had to choose, or left unread."""
+    has_unfollowed_links: bool = False
 
     @classmethod
     def of(

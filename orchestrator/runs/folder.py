@@ -19,8 +19,9 @@ from stored_data.storage import Location, S3Path, location_of
 
 FORMAT = 1
 READING_RULES = 2
-"""How images become a run's inputs. Under 1, a val picture that is also in test stays in val, and a timm
-model under an old name is fed 224 pixels with ImageNet's mean. A run keeps the rules that it began with."""
+"""How images become a run's inputs. Under 1, a val picture that is also in test stays in val, a folder is read
+once for each link to it, and a timm model under an old name is fed 224 pixels with ImageNet's mean. A run keeps
+the rules that it began with."""
 STATE_FILE, SUMMARY_FILE = "run.json", "summary.json"
 SECONDS_BETWEEN_LOG_UPLOADS = 60
 
@@ -36,6 +37,9 @@ class RunState(Stored):
     notes: dict[str, str] = Field(default={}, description="By step, what the user should know.")
     config_format: int = Field(default=1, description="Of the release that began the run.")
     reading_rules: int = Field(default=1, description="See `READING_RULES`.")
+    reopened: list[str] = Field(
+        default=[], description="Sweeps that had finished before a trial of theirs was damaged."
+    )
     noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")
 
 

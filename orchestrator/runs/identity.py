@@ -1,12 +1,15 @@
 """Which run a command means: a new one, or one to continue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Protocol
 
 from orchestrator.config import Config, format_1, locations
 from orchestrator.config.loading import changed, flatten, preset_defaults
 from orchestrator.ingest.backbone import Network
 from orchestrator.runs.folder import STATE_FILE, RunState, first_fitting
+from stored_data.files import FormatError
+from stored_data.places import place_of
 from stored_data.shards import PreparedData
 from stored_data.storage import Location
 
@@ -30,35 +33,53 @@ def find_run(
     review: str | None = None,
 ) -> tuple[Config, Location, dict[str, Any]]:
     """The run's config, folder and identity."""
-    identify = _identifier(data.folder.name, network, external, review)
+    identify = _identifier(data.folder.name, network, external.identity if external else None, review)
     config, folder = _as_it_began(config, identify)
     if external and not (folder / STATE_FILE).exists():
         external.try_out()  # Once the run has begun, its folder would refuse another model.
     return config, folder, identify(config)
 
 
-def began_under_reading_rules_1(
-    config: Config, entry: str, network: Network, external: Identified | None, review: str | None
-) -> bool:
+def has_a_run_of_reading_rules_1(config: Config) -> bool:
+    """Whether the command could mean one, judged without reading the data."""
+    return any(_runs_of_reading_rules_1(config))
+
+
+def began_under_reading_rules_1(config: Config, entry: str, network: Network, review: str | None) -> bool:
     """Whether the command means such a run. `entry` and `network` are what those rules give."""
-    identify = _identifier(entry, network, external, review)
-    config, folder = _as_it_began(config, identify)
-    if not (folder / STATE_FILE).exists():
-        return False
-    state = RunState.read(folder / STATE_FILE)
-    return state.reading_rules == 1 and state.identity == identify(config)
+    for state in _runs_of_reading_rules_1(config):
+        # What Pre-Cleaning reads is known only once the data is prepared. `find_run` then compares it.
+        predictions = state.identity.get("pre_cleaning.source") if config.pre_cleaning.source else None
+        identify = _identifier(entry, network, predictions, review)
+        if state.identity == identify(_as_it_began(config, identify)[0]):
+            return True
+    return False
 
 
-def _identifier(entry: str, network: Network, external: Identified | None, review: str | None) -> Identify:
-    """`entry` is the name of the prepared data."""
+def _runs_of_reading_rules_1(config: Config) -> Iterator[RunState]:
+    """In the command's `--out`, or else in the default folders of its name."""
+    folders = [default := locations.out_folder(config, {})]
+    if not config.out:
+        runs, start = place_of(str(default.parent)), f"{locations.model_name(config)}-"
+        folders = [
+            default.parent / name
+            for name in (runs.children() if runs.exists() else ())
+            if name.startswith(start)
+        ]
+    for folder in folders:
+        with suppress(FileNotFoundError, NotADirectoryError, FormatError):  # `find_run` reports its own.
+            if (state := RunState.read(folder / STATE_FILE)).reading_rules == 1:
+                yield state
+
+
+def _identifier(entry: str, network: Network, predictions: str | None, review: str | None) -> Identify:
+    """`entry` is the name of the prepared data, and `predictions` identifies what Pre-Cleaning reads."""
     fingerprint, _, unlabelled = entry.partition("-")
 
     def identify(config: Config) -> dict[str, Any]:
-        fingerprints, predictions = (
-            (fingerprint, network.fingerprint, network.code),
-            external.identity if external else None,
+        identity = locations.run_identity(
+            config, fingerprint, network.fingerprint, network.code, unlabelled, predictions
         )
-        identity = locations.run_identity(config, *fingerprints, unlabelled, predictions)
         return identity | ({"data.corrections": review} if review else {})
 
     return identify

@@ -1,41 +1,70 @@
 """What a run trains on: its backbone, its prepared images, and what Pre-Cleaning reads."""
 
 from functools import partial
+from typing import NamedTuple
 
 from orchestrator.config import Config, locations
+from orchestrator.errors import InputError
 from orchestrator.ingest.backbone import Network, choose_network, has_old_timm_name
-from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.dataset import Dataset, open_dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.prepare import name_with_val_copies, prepare
 from orchestrator.pre_cleaning import ExternalPredictions, open_external_predictions
-from orchestrator.runs.identity import began_under_reading_rules_1
+from orchestrator.runs.identity import began_under_reading_rules_1, has_a_run_of_reading_rules_1
 from orchestrator.terminal import Terminal
 from stored_data.shards import PreparedData
 
 
-def prepare_inputs(
-    config: Config, dataset: Dataset, terminal: Terminal
-) -> tuple[Network, PreparedData, ExternalPredictions | None]:
+class Inputs(NamedTuple):
+    dataset: Dataset
+    network: Network
+    data: PreparedData
+    external: ExternalPredictions | None
+
+
+def prepare_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> Inputs:
     """By today's reading rules, unless the command continues a run that began under earlier ones."""
+    has_links = any(source.has_unfollowed_links for source in dataset.sources.values())
+    rules_differ = has_links or has_old_timm_name(config.backbone.name)
+    if rules_differ and (earlier := _as_first_read(config, dataset, has_links, terminal)):
+        return earlier
+    today = _prepare(config, dataset, choose_network(config, dataset.sides), terminal)
+    if not rules_differ and Findings.read(today.data.folder / FINDINGS_FILE).left_val:
+        return _as_first_read(config, dataset, has_links, terminal) or today
+    return today
 
-    def prepare_for(network: Network, keeps_val_copies: bool = False) -> PreparedData:
-        size, cache, check = (
-            network.sizes.stored,
-            locations.cache_folder(config),
-            partial(_check_before_decoding, config),
+
+def _as_first_read(config: Config, dataset: Dataset, has_links: bool, terminal: Terminal) -> Inputs | None:
+    """The inputs under reading rules 1, if a run that the command means began under those."""
+    if not has_a_run_of_reading_rules_1(config):
+        return None
+    quiet, uses_unlabelled = Terminal(quiet=True), bool(config.relabel.rounds)
+    try:
+        dataset = (
+            open_dataset(config.data, quiet, uses_unlabelled, follows_every_link=True)
+            if has_links
+            else dataset
         )
-        return prepare(dataset, size, config.data, cache, terminal, check, keeps_val_copies)
+        network = choose_network(config, dataset.sides, knows_old_names=False)
+    except InputError:  # Then no run began so.
+        return None
+    entry = name_with_val_copies(dataset, network.sizes.stored, config.data, terminal)
+    if not began_under_reading_rules_1(config, entry, network, dataset.review.fingerprint):
+        return None
+    terminal.say("An earlier release began this run, so it keeps the images as they were read then.")
+    return _prepare(config, dataset, network, terminal, keeps_val_copies=True)
 
-    network = choose_network(config, dataset.sides)
-    data = prepare_for(network)
-    external = open_external_predictions(config, dataset, data, terminal)
-    if Findings.read(data.folder / FINDINGS_FILE).left_val or has_old_timm_name(network.name):
-        earlier = choose_network(config, dataset.sides, knows_old_names=False)
-        entry = name_with_val_copies(dataset, earlier.sizes.stored, config.data, terminal)
-        if began_under_reading_rules_1(config, entry, earlier, external, dataset.review.fingerprint):
-            terminal.say("An earlier release began this run, so it keeps the images as they were read then:")
-            return earlier, prepare_for(earlier, keeps_val_copies=True), external
-    return network, data, external
+
+def _prepare(
+    config: Config, dataset: Dataset, network: Network, terminal: Terminal, keeps_val_copies: bool = False
+) -> Inputs:
+    size, cache, check = (
+        network.sizes.stored,
+        locations.cache_folder(config),
+        partial(_check_before_decoding, config),
+    )
+    data = prepare(dataset, size, config.data, cache, terminal, check, keeps_val_copies)
+    return Inputs(dataset, network, data, open_external_predictions(config, dataset, data, terminal))
 
 
 def _check_before_decoding(config: Config) -> None:

@@ -18,7 +18,7 @@ from orchestrator.tracking.registry import Registry
 
 def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
     manifest, tracker, val = run.data.manifest, run.tracker, dataset.sources["val"]
-    registry = Registry(tracker)
+    registry = Registry(tracker, run.data.split("val").keys.to_pylist())
     with run.step(REGISTER), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)

@@ -41,7 +41,8 @@ def restart_if_damaged(run: Run, record: TrialRecord) -> None:
 
 def _restart(run: Run, record: TrialRecord, damaged: Location) -> None:
     run.terminal.warn(f"{damaged} is damaged or missing, so {record.id} starts again.")
-    run.folder.state.finished_steps.pop(record.step, None)
+    if run.folder.state.finished_steps.pop(record.step, None) is not None:
+        run.folder.state.reopened.append(record.step)
     run.folder.save_state()
     run.tracker.forget(record.id)
     record.state, record.epochs, record.attempts = "running", [], []

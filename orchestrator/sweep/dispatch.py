@@ -151,7 +151,7 @@ class Dispatcher:
 
     def _wants_another(self) -> bool:
         records, plan = self.recorder.records, self.recorder.plan
-        if len(records) >= plan.trials:
+        if len(records) >= plan.trials or self.recorder.is_reopened:
             return False
         an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
         needed = self._seconds_to_start + min(MIN_USEFUL_SHARE * plan.epochs, USEFUL_EPOCHS) * an_epoch

@@ -26,6 +26,8 @@ class Recorder:
     ) -> None:
         self.run, self.plan = run, plan
         self.records = run.ledger.trials(plan.step)
+        self.is_reopened = plan.step in run.folder.state.reopened
+        """Later steps may rest on its trials, so it then starts no new one and drops no weights."""
         shared = {
             "epochs": plan.epochs,
             "dataset.fingerprint": run.data.manifest.fingerprint,
@@ -142,6 +144,8 @@ class Recorder:
         self.run.terminal.say(describe(record, self.plan.epochs))
 
     def _drop_outranked(self) -> None:
+        if self.is_reopened:
+            return
         for record in ranked(record for record in self.records if record.checkpoint)[self.plan.keep :]:
             record.checkpoint = record.val_probabilities = None
             self._save(record)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,15 +21,19 @@ from orchestrator.tracking.alias_lock import alias_lock
 from orchestrator.tracking.archives import download
 from orchestrator.tracking.connection import all_pages
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.tracking.val_sample import sample_of, share_not_in
 from stored_data.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
+VAL_SAMPLE = "val_sample"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
 TRUSTED_VAL, METRIC, DATA, REPRODUCED = "trusted_val", "metric", "data_fingerprint", "reproduced"
 
 
 class Registry:
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, tracker: Tracker, val_digests: Sequence[bytes] = ()) -> None:
+        """`val_digests` are those of the run's validation files."""
+        self._val_digests = val_digests
         self.tracker, self.client, self.name = tracker, tracker.client, tracker.name
 
     def add_version(
@@ -60,6 +65,7 @@ class Registry:
             VAL_FINGERPRINT: manifest.val_fingerprint,
             # A fingerprint, because a thousand class names do not fit in a tag.
             CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
+            **({VAL_SAMPLE: sample_of(self._val_digests)} if self._val_digests else {}),
             SCORE: str(score),
             METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
@@ -116,13 +122,16 @@ class Registry:
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
             to_beat = metrics.score(predicted_N, labels_N, metric)
-            allowance = 0 if has_same_val else metrics.selection_allowance(to_beat, labels_N, metric)
+            new_share = (
+                0 if has_same_val else share_not_in(champion.tags.get(VAL_SAMPLE, ""), self._val_digests)
+            )
+            allowance = new_share * metrics.selection_allowance(to_beat, labels_N, metric)
         figures = (
             f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%} "
             "on the same validation images."
         )
         if allowance:
-            figures += f" Only this one was chosen on them, so it must lead by {100 * allowance:.1f} points."
+            figures += f" It was chosen on images that the champion was not, so it must lead by {100 * allowance:.1f} points."
         if score - allowance > to_beat:
             return True, f"It is the new champion, with {figures}"
         return False, f"{stays}: this one has {figures}"

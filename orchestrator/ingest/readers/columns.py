@@ -50,6 +50,8 @@ class TableOptions:
     """A table of corrections, whose columns no setting names."""
     to_predict: bool = False
     """Only the images are read."""
+    follows_every_link: bool = False
+    """For a run that began under reading rules 1."""
 
     def folder(self, table: Place) -> Place:
         """What the table's relative paths start from."""

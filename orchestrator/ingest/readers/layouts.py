@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from orchestrator.errors import InputError
@@ -11,7 +12,7 @@ from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.folders import image_files, read_folder, top_folders
 from orchestrator.ingest.readers.split_names import SPLIT_NAMES, splits_mentioned
 from orchestrator.ingest.source import NoLabelsError, Source
-from stored_data.places import Place
+from stored_data.places import LocalPlace, Place
 from stored_data.shards import SplitName
 
 Opener = Callable[[TableOptions], Source]
@@ -33,11 +34,13 @@ def open_split(place: Place, options: TableOptions) -> Source:
         suffixes = ", ".join(MANIFESTS + parquet.SUFFIXES)
         raise InputError(f"{place} is neither a folder nor a table ({suffixes}). Unpack an archive first.")
 
+    if options.follows_every_link and isinstance(place, LocalPlace):
+        return _open_folder(place, list(place.files_by_every_link()), options)
     links: list[str] = []
     source = _open_folder(place, list(place.files(links.append)), options)
     if not links:
         return source
-    return source.warning(
+    return replace(source, has_unfollowed_links=True).warning(
         f"These links in {place} are not followed, as they lead to a folder above them "
         f"or to one that is read anyway: {some(sorted(links))}."
     )

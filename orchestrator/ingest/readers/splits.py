@@ -16,13 +16,22 @@ from stored_data.shards import SplitName
 Tell = Callable[[str], None]
 
 
-def open_sources(data: Data, say: Tell, warn: Tell) -> dict[SplitName, Source]:
+def open_sources(
+    data: Data, say: Tell, warn: Tell, follows_every_link: bool = False
+) -> dict[SplitName, Source]:
     """Train comes first. --val and --test outrank the splits that --train holds."""
     if data.train is None:
         say(demo.DESCRIPTION)
         return demo.demo_sources()
     root = place_of(data.image_root) if data.image_root else None
-    options = TableOptions(data.image_column, data.label_column, root, False, data.trusted_label_column)
+    options = TableOptions(
+        data.image_column,
+        data.label_column,
+        root,
+        False,
+        data.trusted_label_column,
+        follows_every_link=follows_every_link,
+    )
     trusted = replace(options, trusted=True)
 
     train, beside_train = _open(place_of(data.train), "train", options, say)

@@ -63,3 +63,8 @@ def test_one_machine_does_small_jobs_itself_and_a_cluster_never_does(
     for_small, for_bulk = choose_executors(sizer, False, print)
     assert (for_small, isinstance(for_bulk, RayExecutor)) == (LocalExecutor(small), bulk_is_on_ray)
     assert [type(executor) for executor in choose_executors(sizer, True, print)] == [RayExecutor] * 2
+
+
+def test_the_driver_stays_off_a_gpu_that_workers_want_whole():
+    executors = choose_executors(Sizer(Resources(gpus_per_worker=1), [{"CPU": 8, "GPU": 1}]), False, print)
+    assert [type(executor) for executor in executors] == [RayExecutor] * 2

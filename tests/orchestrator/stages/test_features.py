@@ -124,6 +124,16 @@ def test_other_labels_upload_and_fetch_no_pixels(embed, root, on_s3, tmp_path):
     assert sizes[0] == sizes[1] and len(sizes[0][0]) == 3
 
 
+def test_a_subset_uploads_only_its_own_images(embed, on_s3, tmp_path):
+    embed()
+    subset = embed(images_per_class=5).pixels
+    publish(subset.folder, on_s3 / "subset")
+    fetched = PreparedData(fetch(on_s3 / "subset", tmp_path / "node"))
+    assert sorted(len(np.load(pack)) for pack in tmp_path.glob("node/packs/*/*")) == [15, 30, 30]
+    for name in "train", "val", "test":
+        assert np.array_equal(fetched.split(name).gather(), subset.split(name).gather())
+
+
 def test_the_step_imports_neither_ray_nor_mlflow():
     script = (
         "import sys, orchestrator.stages.features; sys.exit(bool({'ray', 'mlflow'} & sys.modules.keys()))"

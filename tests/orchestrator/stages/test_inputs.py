@@ -1,10 +1,13 @@
 """A run keeps the reading rules that it began with."""
 
+import shutil
+
 import pytest
 
 from orchestrator.config import load_config
 from orchestrator.ingest.backbone import choose_network
 from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.prepare import prepare
 from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.identity import find_run
 from orchestrator.stages.inputs import prepare_inputs
@@ -26,5 +29,23 @@ def test_an_old_timm_name_is_fed_as_when_the_run_began(
     folder = RunFolder(out, identity)
     folder.state.reading_rules = rules
     folder.save_state()
-    network, _, _ = prepare_inputs(config, dataset, Terminal())
+    network = prepare_inputs(config, dataset, Terminal()).network
     assert (network.sizes.input, network.mean[0]) == (side, mean)
+
+
+@pytest.mark.parametrize(("rules", "images"), [(1, 200), (2, 150)])
+def test_a_folder_with_a_link_to_it_is_read_as_when_the_run_began(
+    folders, tmp_path, monkeypatch, rules, images
+):
+    monkeypatch.setenv("COTEACH_STORAGE", str(tmp_path))
+    root = shutil.copytree(folders, tmp_path / "data")
+    (root / "train/007/more").symlink_to("../=red")
+    config = load_config(None, [("data.train", root)], "smoke")
+    then = open_dataset(config.data, Terminal(), follows_every_link=rules == 1)
+    data = prepare(then, 12, config.data, tmp_path / "prepared", Terminal())
+    _, out, identity = find_run(config, data, choose_network(config, then.sides), None)
+    folder = RunFolder(out, identity)
+    folder.state.reading_rules = rules
+    folder.save_state()
+    now = prepare_inputs(config, open_dataset(config.data, Terminal()), Terminal())
+    assert (now.data.folder, len(now.dataset.sources["train"])) == (data.folder, images)

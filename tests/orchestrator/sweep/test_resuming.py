@@ -272,3 +272,13 @@ def test_a_lost_worker_that_leaves_a_damaged_checkpoint_starts_its_trial_again(d
     with driver(tmp_path, trials=1) as dispatcher:
         (record,) = play(dispatcher, loses_worker)
     assert (epochs, record.state) == ([1, 2, 3, 1, 2, 3, 4], "finished")
+
+
+def test_a_finished_sweep_that_mends_a_trial_starts_no_other_and_keeps_all_weights(driver, tmp_path):
+    with driver(tmp_path, trials=3) as dispatcher:
+        (lost,) = (record for record in play(dispatcher) if not record.checkpoint)
+        dispatcher.recorder.run.folder.state.finished_steps["stage_one"] = 1
+        dispatcher.recorder.run.folder.save_state()
+    (tmp_path / f"ledger/{lost.id}.json").write_text("{")
+    with driver(tmp_path, trials=8) as dispatcher:
+        assert [bool(record.checkpoint) for record in play(dispatcher)] == [True] * 3

@@ -1,6 +1,7 @@
 """The packaged model and its aliases, in a real MLflow store."""
 
 import base64
+import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ from orchestrator.tracking import alias_lock
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.tracking.val_sample import sample_of, share_not_in
 from tests.support import COLOURS, open_source, picture
 from trainables.specs import val_probabilities_file
 
@@ -136,3 +138,21 @@ def test_a_run_that_registers_again_keeps_its_one_version(add_version):
 
 def test_a_version_that_has_not_reproduced_its_predictions_is_not_champion(add_version):
     assert add_version(0.9, on_probation=True)[:2] == (1, 0)
+
+
+@pytest.mark.parametrize(("shared", "expected"), [(1000, 0), (500, 0.5), (0, 1)])
+def test_a_sample_tells_how_many_validation_images_are_new(shared, expected):
+    digests = [hashlib.sha256(b"%d" % number).digest() for number in range(2000)]
+    found = share_not_in(sample_of(digests[:1000]), digests[1000 - shared : 2000 - shared])
+    assert found == pytest.approx(expected, abs=0.2 if shared == 500 else 0)
+
+
+def test_a_champion_that_was_chosen_on_the_same_pictures_gets_no_margin(
+    uri, trial, prepared, folders, tmp_path
+):
+    registry = Registry(Tracker(connect(uri, tmp_path.name)), prepared.split("val").keys.to_pylist())
+    for name, score in ("first", 0.5), ("renamed", 1.001):
+        manifest = prepared.manifest.model_copy(update={"val_fingerprint": name})
+        with registry.tracker.parent_run(RunFolder(tmp_path / name, {}), {}, manifest):
+            version = registry.add_version(trial / "model", manifest, score)
+            assert registry.challenge_champion(version, open_source(folders / "val"))[0]
