@@ -69,12 +69,13 @@ def run_pipeline(
 def run_steps(run: Workspace, inputs: Mapping[str, Any]) -> Any:
     """Give each step what it reads. Returns what the last one does."""
     results: dict[str, Any] = {**inputs, CANDIDATES: {}}
+    functions = {
+        step.name: pkgutil.resolve_name(step.function) for step in STEPS
+    }  # Fails before any training.
     for step in STEPS:
         loss = step.loss_if_it_fails
         with without_failing(run, step.name, loss) if loss else nullcontext():
-            results[step.name] = pkgutil.resolve_name(step.function)(
-                run, *(results[name] for name in step.reads)
-            )
+            results[step.name] = functions[step.name](run, *(results[name] for name in step.reads))
         if step.result_title:
             results[CANDIDATES] = results[CANDIDATES] | {step.name: results[step.name]}
     return results[step.name]
