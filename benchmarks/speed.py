@@ -70,7 +70,7 @@ GPU_PLAN = Plan("preact_resnet18", 32, compiles=True, tries_variants=True)
 
 
 def write_digits(folder: Path, plan: Plan) -> None:
-    """For a host without Fashion-MNIST: scikit-learn's digits, repeated. Speed hardly depends on the content."""
+    """scikit-learn's digits, repeated, in place of Fashion-MNIST. Speed hardly depends on the content."""
     digits = load_digits()
     pixels, val = (digits.images * 15).astype(np.uint8), plan.images // 10 + 10
     train = val + np.arange(plan.images) % (len(pixels) - val)

@@ -14,7 +14,7 @@ SIGNS_OF_A_BUSY_GPU = ("out of memory", "busy or unavailable")
 
 
 def run_a_kernel(device: str) -> None:
-    """Raises if the device cannot compute. Allocating alone succeeds on a card that this build has dropped."""
+    """Raises if the device cannot compute. Allocating alone succeeds on a card that torch has dropped."""
     import torch
 
     torch.ones(1, device=device).add(1)

@@ -20,7 +20,7 @@ _gpu_faults: dict[str, str | None] = {}
 
 
 def node_resources() -> list[dict[str, float]]:
-    """Of each live node, without the GPUs that `unusable_gpus` has found."""
+    """The resources of each live node, without the GPUs that `unusable_gpus` has found."""
     return [
         {
             name: amount
@@ -32,7 +32,7 @@ def node_resources() -> list[dict[str, float]]:
 
 
 def unusable_gpus() -> dict[str, str]:
-    """The cause, by the name of each node on which Ray counts GPUs that cannot train. A node is tried once."""
+    """The cause, by the name of each node whose GPUs cannot train. A node is tried only once."""
     nodes = [node for node in _live_nodes() if node["Resources"].get("GPU")]
     untried = [node for node in nodes if node["NodeID"] not in _gpu_faults]
     answers = on_each_node(why_gpus_fail, SECONDS_TO_ANSWER, untried)

@@ -22,7 +22,7 @@ UNUSED_TRAIN_CALLBACKS = {
 
 @contextmanager
 def starting_private_ray() -> Iterator[None]:
-    """Around a `ray.init` that starts a cluster: it stays on loopback, and a failed start leaves no process."""
+    """Around a `ray.init` that starts a cluster: it stays on loopback, and a failure leaves no process."""
     from ray._private.node import Node
 
     with (

@@ -77,7 +77,7 @@ def _start_private_cluster() -> None:
         | PATIENT_START
         | {
             "RAY_USAGE_STATS_ENABLED": "0",
-            # One more process a Ray Train trial, to watch for a loss of the node that would end the run anyway.
+            # It takes a process for each trial, to watch for a loss of the node that ends the run anyway.
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
             "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

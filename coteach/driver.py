@@ -45,7 +45,7 @@ class Request:
 
 
 def run_in_new_process(request: Request) -> "Summary":
-    """Returns or raises what the pipeline does. Interrupting the caller stops the run, which can be continued."""
+    """Returns or raises what the pipeline does. Interrupting the caller stops the run."""
     is_captured = sys.stdout is not sys.__stdout__  # As in a notebook.
     paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parent.parent)]
     with tempfile.TemporaryDirectory() as scratch:

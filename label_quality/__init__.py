@@ -1,1 +1,1 @@
-"""The mathematics of labels, with arrays in and arrays out. It knows no file, image, network, Ray or MLflow."""
+"""The mathematics of labels, on arrays alone. It knows no file, image, network, Ray or MLflow."""

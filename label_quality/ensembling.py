@@ -32,9 +32,9 @@ FOLDS = 5
 @dataclass(frozen=True)
 class Selection:
     temperatures: dict[int, float]
-    """Of each chosen candidate, in the order of choosing. The first is the best one alone."""
+    """The temperature of each chosen candidate, in the order of choosing. The first is the best one alone."""
     temperature: float
-    """Of their mean."""
+    """The temperature of their mean."""
     correction: Correction | None = None
     held_out_NC: Probabilities = field(default_factory=lambda: np.empty((0, 0)), compare=False)
     """Its probabilities of the trusted images, each under a correction that was fitted without that image."""

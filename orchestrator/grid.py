@@ -135,7 +135,7 @@ def show_grid(cells: Sequence[Cell], terminal: Terminal) -> None:
 
 
 def _configs(config: Config, cell: Cell, seeds: int, is_named: bool) -> Iterator[Config]:
-    """Under a name of their own, so that an ablation never becomes the champion of the user's model."""
+    """One config for each seed. They get a name of their own, so that no ablation becomes a champion."""
     name = config.name if is_named else f"{locations.model_name(config)[:59]}-grid"
     digest = hashlib.sha256(repr(sorted(cell.settings.items())).encode()).hexdigest()[:10]
     for seed in range(config.seed, config.seed + seeds):

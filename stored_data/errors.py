@@ -4,7 +4,7 @@ LONGEST_WORD, LONGEST_LINE = 600, 3000
 
 
 def shortened(message: str) -> str:
-    """Without the middle of any huge name or line, which a message may have from a user's file."""
+    """The message without the middle of any huge name or line, which it may have from a user's file."""
 
     def cut(text: str, longest: int) -> str:
         return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 :]}"

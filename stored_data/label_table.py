@@ -48,7 +48,7 @@ class LabelTable:
         trusted: bool,
         rows: Sequence[int] | None = None,
     ) -> Self:
-        """What one source says about a split's images, or about these `rows` of it. A null label says nothing."""
+        """What one source says about a split's images, or about these `rows`. A null says nothing."""
         positions = np.arange(len(ids)) if rows is None else np.array(rows, np.int64)
         splits, sources, flags = (pa.repeat(value, len(positions)) for value in (split, source, trusted))
         table = pa.table([splits, positions, ids.take(positions), labels, sources, flags], schema=SCHEMA)
@@ -58,7 +58,7 @@ class LabelTable:
         return LabelTable(pa.concat_tables([self.rows, later.rows]))
 
     def labels_of(self, split: str, images: int) -> pa.Array:
-        """The label that stands for each image: its last trusted one, or else its last. Null if it has none."""
+        """The label that stands for each image: its last trusted one, or else its last, or null."""
         rows = self.rows.filter(pc.equal(self.rows["split"], split)).sort_by("trusted")
         standing = np.full(images, -1)
         np.maximum.at(standing, rows["row"].to_numpy(), np.arange(len(rows)))

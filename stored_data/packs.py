@@ -113,7 +113,7 @@ def pointing_into(store: PackStore, index: pa.Table, keys: pa.Array | pa.Chunked
 
 
 def packs_of(entry: Path) -> list[str]:
-    """Those that an entry points into, as paths from the cache's folder."""
+    """The packs that an entry points into, as paths from the cache's folder."""
     indices = (map_table(file) for file in entry.glob(f"*/{shards.INDEX_FILE}"))
     return sorted(
         {

@@ -3,8 +3,8 @@
 An entry of the cache describes one dataset with its labels. The pixels lie apart, in `packs.py`'s packs.
 
 manifest.json           a `Manifest`
-SPLIT/index.arrow       one row an image: `id` (text), `label` (index of its class, or -1), `key` (the digest of
-                        its file), and the `pack` (a path from the cache's folder) and `row` that hold it
+SPLIT/index.arrow       one row an image: `id` (text), `label` (index of its class, or -1), `key` (its file's
+                        digest), and the `pack` (a path from the cache's folder) and `row` that hold it
 
 A pack is uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]. In format 1 the
 index has only `id` and `label`, and its rows are those of the entry's own SPLIT/shard-NNNNN.npy, in order.
@@ -43,10 +43,10 @@ class Manifest(Stored):
     remedy = PREPARE_AGAIN
 
     format: int = FORMAT
-    fingerprint: str = Field(description="Of every labelled image, id and label, and of the stored size.")
-    val_fingerprint: str = Field(description="Of the validation images and labels alone.")
+    fingerprint: str = Field(description="A digest of every labelled image, id and label, and the size.")
+    val_fingerprint: str = Field(description="A digest of the validation images and labels alone.")
     classes: tuple[str, ...]
-    counts: dict[SplitName, int] = Field(description="Of the labelled splits.")
+    counts: dict[SplitName, int] = Field(description="The images in each labelled split.")
     unlabelled: int = Field(default=0, description="Images in the split of that name.")
     trusted_val: bool = Field(description="False if val was held out of the noisy training data.")
     stored_size: int
@@ -81,7 +81,7 @@ class Split:
 
     @property
     def item_shape(self) -> tuple[int, ...]:
-        """Of one image, or of its features."""
+        """The shape of one image, or of its features."""
         return self.shards[0].shape[1:]
 
     @property
@@ -90,7 +90,7 @@ class Split:
 
     @property
     def keys(self) -> pa.ChunkedArray:
-        """What each image is known by in a store of packs. Format 1 has no digests, so there it is its place."""
+        """Each image's key in a store of packs. Format 1 has no digests, so there it is the image's place."""
         if "key" in self.index.column_names:
             return self.index["key"]
         place = hashlib.sha256("/".join(self.folder.parts[-2:]).encode()).digest()[: KEY_BYTES - 4]
@@ -181,7 +181,7 @@ def write_index(split_folder: Path, index: pa.Table) -> None:
 
 
 def write_shards(split_folder: Path, batches: Iterable[NDArray[Any]]) -> None:
-    """For a split that holds its own images, as in format 1. Batches are streamed to disk."""
+    """Write a split that holds its own images, as in format 1. Batches are streamed to disk."""
     split_folder.mkdir(parents=True, exist_ok=True)
     remaining = (batch for batch in batches if len(batch))
     for number, first in enumerate(remaining):
@@ -197,7 +197,7 @@ def write_shard(path: Path, batches: Iterable[NDArray[Any]], full_at: float = np
 
 
 def append_rows(path: Path, batch: NDArray[Any]) -> int:
-    """To a `.npy` file that is being written, or a new one. Returns its size."""
+    """Add rows to a `.npy` file that is being written, or to a new one. Returns the file's size."""
     with path.open("ab") as file:
         if not file.tell():
             _write_header(file, batch, 0)

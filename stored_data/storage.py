@@ -81,7 +81,7 @@ class S3Path:
             return s3.open_input_file(self.path)
 
     def read(self) -> bytes:
-        """Of a file that nobody is replacing. It takes one request fewer than `read_bytes`."""
+        """The content of a file that nobody is replacing, in one request fewer than `read_bytes`."""
         with self.connected() as s3, s3.open_input_file(self.path) as file:
             return file.read()
 
@@ -138,7 +138,7 @@ Location = Annotated[
 
 
 def files_in(folder: Location) -> list[Location]:
-    """Those directly in it, and none if there is no such folder."""
+    """The files directly in a folder, and none if there is no such folder."""
     if isinstance(folder, Path):
         return [file for file in folder.glob("*") if file.is_file()]
     from pyarrow.fs import FileSelector

@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Before anything imports Ray, MLflow or onnxruntime: a temporary home, and no contact with other hosts."""
+    """Before anything imports Ray, MLflow or onnxruntime: a temporary home, and no outside contact."""
     home = Path(tempfile.mkdtemp(prefix="coteach-"))
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     # Without this file, a Ray head probes the clouds' metadata addresses.

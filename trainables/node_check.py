@@ -20,7 +20,7 @@ PACKAGES = ("numpy", "pillow", "pyarrow", "pydantic", "ray", "safetensors", "tim
 
 
 def versions() -> dict[str, str]:
-    """Without builds such as +cpu, in which a head and its GPU nodes may differ."""
+    """This node's versions, without builds such as +cpu, in which a head and its GPU nodes may differ."""
     files = (
         file
         for package in WORKERS_CODE

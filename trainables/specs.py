@@ -31,7 +31,7 @@ class Architecture(Spec):
     classes: int = Field(ge=2)
     crop_size: int = Field(ge=1, description="Side of the square that is cut from a stored image.")
     input_size: int = Field(ge=1, description="Side to which that square is enlarged for the backbone.")
-    mean: Channels = Field(description="Of each channel, on a scale of 0 to 255.")
+    mean: Channels = Field(description="The mean of each channel, on a scale of 0 to 255.")
     std: Channels
     frozen_features: int | None = Field(
         default=None, description="Set if the backbone is frozen: members are heads on this many features."
@@ -190,8 +190,8 @@ class EpochResult(Spec):
     best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
-    seconds: float = Field(description="Of training and validation.")
-    training_seconds: float = Field(default=0, description="Of the steps alone, which come first.")
+    seconds: float = Field(description="The time of training and validation.")
+    training_seconds: float = Field(default=0, description="The time of the steps alone, which come first.")
     ended_at: float = Field(default_factory=time.time, description="Unix time.")
 
     @property

@@ -1,4 +1,4 @@
-"""The parts, in the order in which to run them. A rehearsal does the same on a CPU, with less of everything."""
+"""The parts, in the order of running. A rehearsal does the same on a CPU, with less of everything."""
 
 import csv
 import importlib.util

@@ -17,7 +17,7 @@ def option(help: str, metavar: str, least: int | None = None) -> typer.models.Op
 
 
 TrackingUri = Annotated[str | None, option("MLflow. Default: SQLite in ~/coteach.", "URI")]
-ImageColumn = Annotated[str | None, option("Of the tables. Default: a usual name.", "NAME")]
+ImageColumn = Annotated[str | None, option("The tables' column of images. Default: a usual name.", "NAME")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -24,13 +24,15 @@ Train = Annotated[
 ]
 Val = Annotated[list[str] | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
 Test = Annotated[list[str] | None, option("Trusted images, scored once at the end.", "PATH")]
-LabelColumn = Annotated[str | None, option("Of the training table. Default: a usual name.", "NAME")]
+LabelColumn = Annotated[
+    str | None, option("The training table's column of labels. Default: a usual name.", "NAME")
+]
 OWN_PRESETS = ", ".join(name for name in PRESETS if not name.startswith(PAPER))
 Preset = Annotated[
     str | None,
     option(f"{OWN_PRESETS} or {PAPER}*. A run's default: balanced with a GPU, else quick.", "PRESET"),
 ]
-Name = Annotated[str | None, option("Of the MLflow experiment and the registered model.", "TEXT")]
+Name = Annotated[str | None, option("Names the MLflow experiment and the registered model.", "TEXT")]
 Backbone = Annotated[str | None, option("Built in, timm/NAME, torchvision/NAME or module:function.", "NAME")]
 Pretrained = Annotated[
     bool | None,
@@ -67,7 +69,7 @@ def run(
     name: Name = None,
     out: Annotated[str | None, option("A folder or s3:// URI. Default: in ~/coteach/runs.", "DIR")] = None,
     tracking_uri: TrackingUri = None,
-    seed: Annotated[int | None, option("Of the search and of training. Default: 0.", "N")] = None,
+    seed: Annotated[int | None, option("Seeds the search and training. Default: 0.", "N")] = None,
     time_budget: Annotated[str | None, option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
     assignments: Assignments = None,
     pre_clean: Annotated[

@@ -56,7 +56,7 @@ def tracking_uri(config: Config) -> str:
 
 
 def tracking_and_registry(uri: str) -> tuple[str, str]:
-    """MLflow's two URIs for one of ours. Unity Catalog is only a registry, whose runs are in the workspace."""
+    """MLflow's two URIs for one of ours. Unity Catalog is only a registry, so runs go to its workspace."""
     return DATABRICKS + uri.removeprefix(UNITY_CATALOG) if uri.startswith(UNITY_CATALOG) else uri, uri
 
 

@@ -255,7 +255,7 @@ class Config(Spec):
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
     name: str | None = Field(
         default=None,
-        description="The name of the registered model and the MLflow experiment. By default, from the training "
+        description="Names the registered model and the MLflow experiment. By default, from the training "
         "data's path.",
     )
     out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
@@ -270,13 +270,13 @@ class Config(Spec):
     experiment: str | None = Field(
         default=None,
         min_length=1,
-        description="The MLflow experiment. By default `name`. Databricks needs a path, such as `/Shared/pets`.",
+        description="The MLflow experiment. By default `name`. Databricks needs a path: `/Shared/pets`.",
     )
     seed: int = Field(
         default=0,
         ge=0,
         lt=2**32,
-        description="The seed of the search and of each trial. The order in which parallel trials finish can still"
+        description="Seeds the search and each trial. The order in which parallel trials finish can still"
         " change what Optuna tries.",
     )
     time_budget: Seconds | None = Field(

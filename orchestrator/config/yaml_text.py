@@ -62,7 +62,8 @@ class _TextLoader(yaml.SafeLoader):
             self._refuse(f"it is nested deeper than the limit of {MAX_LEVELS} levels")
         if extent.values > MAX_VALUES or extent.characters > MAX_BYTES:
             self._refuse(
-                f"with any aliases written out, it is over the limit of {MAX_VALUES:,} values or {MAX_BYTES:,} characters"
+                f"with any aliases written out, it is over the limit of {MAX_VALUES:,} values "
+                f"or {MAX_BYTES:,} characters"
             )
         return extent
 

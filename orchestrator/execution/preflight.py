@@ -30,7 +30,7 @@ def check_before_decoding(config: Config) -> None:
 
 
 def check_nodes(run: Run) -> None:
-    """Of a cluster that the run has joined. A private one has only this machine."""
+    """Ask every node of a cluster that the run has joined. A private one has only this machine."""
     if not run.is_joined:
         return
     backbone = run.network.name

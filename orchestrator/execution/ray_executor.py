@@ -15,7 +15,7 @@ from orchestrator.execution.waiting import SECONDS_BETWEEN_LOOKS, Watch
 
 @dataclass(frozen=True)
 class RayExecutor:
-    """A job's worker is like a trial's, under the same limits. Ray repeats a job whose worker or node is lost."""
+    """A job's worker is like a trial's, under the same limits. Ray repeats a job whose worker is lost."""
 
     size_for: Callable[[int], TrialSize]
     """For so many jobs, on the nodes that there are just then."""
@@ -39,7 +39,7 @@ class RayExecutor:
 
         size = self.size_for(count)
         others = {name: amount for name, amount in size.worker.items() if name not in ("CPU", "GPU")}
-        # Given here, not in `options`, a GPU makes Ray end the process after the task, which frees its memory.
+        # Given here, not in `options`, a GPU makes Ray end the process after the task, freeing its memory.
         remote = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)
         task: Any = remote(announce_and_do)
         watch, since, asked = Watch(self.settings, size, self.say), time.monotonic(), 0

@@ -70,13 +70,13 @@ class Run(Workspace):
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """Under an MLflow run of the same name."""
+        """Time a step, under an MLflow run of the same name."""
         with super().step(name), self.tracker.child_run(name):
             yield
 
 
 def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) -> tuple[Executor, Executor]:
-    """For small jobs, and for bulk work. On one machine, Ray gets only bulk work that one worker would starve."""
+    """The executors for small jobs and for bulk work. One machine uses Ray only if it is large."""
     on_ray = RayExecutor(sizer.tasks, sizer.resources, say)
     # A GPU in exclusive mode takes one process at a time, and the driver would never let go of it.
     if is_joined or sizer.resources.gpus_per_worker == 1:

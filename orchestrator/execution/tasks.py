@@ -12,14 +12,14 @@ from orchestrator.execution.workspace import Workspace
 
 
 def results_of(run: Workspace, jobs: Sequence[Job], work: str) -> list[Any]:
-    """Of a few small jobs, in their order. `work` names them for the user."""
+    """The results of a few small jobs, in their order. `work` names them for the user."""
     with run.terminal.progress(work.capitalize(), None), explaining_failure(run, work):
         results = dict(run.executor.map(jobs, len(jobs)))
     return [results[position] for position in range(len(jobs))]
 
 
 def on_workers(run: Workspace, jobs: Iterable[Job], count: int | None = None) -> Iterator[tuple[int, Any]]:
-    """`Executor.map`, for work on every image. Given their `count`, the jobs are made only as they are needed."""
+    """`Executor.map`, for work on every image. Given their `count`, the jobs are made only as needed."""
     if count is None:
         count = len(jobs := list(jobs))
     return run.bulk_executor.map(jobs, count)

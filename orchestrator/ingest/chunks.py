@@ -23,7 +23,7 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 class Decoded(NamedTuple):
     file_digests: bytes
-    """Of each file's bytes, end to end."""
+    """The digest of each file's bytes, end to end."""
     outcomes: list[bytes | DecodeError]
     """For each file, the digest of its picture, or why there are none."""
     pixels: NDArray[np.uint8]

@@ -29,7 +29,7 @@ OPTIONS = TableOptions(of_predictions=True, is_reviewed=True)
 @dataclass(frozen=True)
 class Review:
     ids: frozenset[str] = frozenset()
-    """Of the images that have a decision, be it to keep their label."""
+    """The ids of the images that have a decision, be it to keep their label."""
     changed: int = 0
     statements: LabelTable = field(default_factory=LabelTable.empty, compare=False)
     """Each decision as a trusted label. A rejection confirms the label that was reviewed."""

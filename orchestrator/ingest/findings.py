@@ -43,7 +43,7 @@ class Findings(Stored):
     trusted_val: bool
     val_also_in_test: int
     skipped: list[Skipped]
-    unlabelled: int = Field(default=0, description="Those of them that were kept for relabel rounds.")
+    unlabelled: int = Field(default=0, description="How many of the skipped were kept for relabel rounds.")
 
     @property
     def counts(self) -> dict[SplitName, int]:

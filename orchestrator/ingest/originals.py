@@ -23,10 +23,10 @@ class Originals:
         )
         self.images = source.select(is_whole[of_source])
         self.rows: NDArray[np.int64] = np.flatnonzero(is_whole[of_split])
-        """In the split, of each of `images`."""
+        """The split's row of each of `images`."""
 
     def at(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, Content]]:
-        """Those of the split's rows that have an original, in rising order."""
+        """Each of these rows that has an original file, with that file, in rising order."""
         wanted = np.isin(self.rows, rows)
         if not wanted.any():
             return iter(())

@@ -18,11 +18,11 @@ from stored_data.packs import DIGEST, PackStore, PackWriter
 from stored_data.shards import SplitName
 
 Reading = tuple[bytes, bytes | DecodeError]
-"""Of one file: the digest of its bytes, and the digest of its picture or why there is none."""
+"""The digest of a file's bytes, and the digest of its picture or why there is none."""
 
 
 def as_keys(file_digests: bytes) -> pa.Array:
-    """From digests that lie end to end."""
+    """An array of the digests that lie end to end in these bytes."""
     return pa.Array.from_buffers(
         DIGEST, len(file_digests) // DIGEST_BYTES, [None, pa.py_buffer(file_digests)]
     )
@@ -42,7 +42,7 @@ def hash_files(dataset: Dataset, helpers: Helpers, terminal: Terminal) -> dict[S
 
 
 def holds_some_of(store: PackStore, train: Source) -> bool:
-    """By a sample. If it does not, reading every file once more to look it up would not repay."""
+    """Whether a sample of the images is in the store. If none is, looking every file up would not repay."""
     if store.is_empty:
         return False
     sample = b"".join(hash_chunk([item.content]) for item in sample_of(train))
@@ -73,7 +73,7 @@ class CachingReader:
         )
 
     def read(self, split: SplitName) -> Iterator[Reading]:
-        """In the split's order. Once the last is taken, the store has all that could be decoded."""
+        """A reading for each file, in order. Once the last is taken, the store has every readable one."""
         source, cached = self._sources[split], self._cached.get(split)
         if cached is None:
             yield from self._decode(source)

@@ -60,7 +60,7 @@ class EntryNames:
 
 
 def name_with_val_copies(dataset: Dataset, size: int, data: Data, terminal: Terminal) -> str:
-    """Of the entry that `prepare` gives if it `keeps_val_copies`. It reads every file, and decodes none."""
+    """The name of `prepare`'s entry if it `keeps_val_copies`. This reads every file, and decodes none."""
     with start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers:
         return EntryNames(dataset, size).of(hash_files(dataset, helpers, terminal))
 

@@ -41,7 +41,7 @@ class Scan:
     ):
         """A val picture that is also in test leaves val, unless it `keeps_val_copies` or all of val would."""
         self.file_digests: dict[SplitName, bytes] = {}
-        """Of each split's files, end to end."""
+        """The digests of each split's files, end to end."""
         self._dataset, self._max_skipped_share = dataset, max_skipped_share
         self._terminal, self._keeps_val_copies = terminal, keeps_val_copies
         self._usable: dict[SplitName, NDArray[np.bool_]] = {}

@@ -46,7 +46,8 @@ class Sides:
                 problem = problem or f"{sample.id} ({error})"
         if not sides:
             raise InputError(
-                f"None of {min(len(train), IMAGES_TO_MEASURE)} train images can be read. For example: {problem}. "
+                f"None of {min(len(train), IMAGES_TO_MEASURE)} train images can be read. "
+                f"For example: {problem}. "
                 "A table's paths start from its own folder, or from data.image_root."
             )
         return cls(statistics.median_low(sides), max(sides))

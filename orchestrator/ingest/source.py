@@ -72,8 +72,8 @@ class Source:
         for what, column in ("path", paths), ("label", names):
             if (row := pc.index(pc.greater(pc.utf8_length(column), LONGEST_NAME), True).as_py()) >= 0:
                 raise InputError(
-                    f"The {what} of image {row + 1:,} in {origin} is longer than the limit of {LONGEST_NAME:,} "
-                    "characters. Is that the right column?"
+                    f"The {what} of image {row + 1:,} in {origin} is longer than the limit of "
+                    f"{LONGEST_NAME:,} characters. Is that the right column?"
                 )
         return cls(str(origin), paths, names, contents, declared, cells)
 

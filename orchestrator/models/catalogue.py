@@ -42,7 +42,7 @@ class Version(BaseModel):
 
 
 def list_versions(uri: str, name: str | None = None) -> list[Version]:
-    """Those that coteach registered, each model's newest first."""
+    """The versions that coteach registered, each model's newest first."""
     with existing_store(uri) as client:
         models = [_find(client, name)] if name else _our_models(client)
         return [_describe(client, model, version) for model in models for version in _versions(client, model)]

@@ -26,7 +26,8 @@ def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) ->
     from orchestrator.models.model import Model
     from trainables.inference.onnx_export import run_onnx, to_onnx
 
-    too_large = f"{model_uri} is too large for one ONNX file, which holds {MAX_BYTES_OF_WEIGHTS / 2**30:g} GiB of weights."
+    limit = f"{MAX_BYTES_OF_WEIGHTS / 2**30:g} GiB"
+    too_large = f"{model_uri} is too large for one ONNX file, which holds {limit} of weights."
     program = package.program()
     if sum(tensor.nbytes for tensor in program.state_dict.values()) > MAX_BYTES_OF_WEIGHTS:
         raise RunError(too_large)

@@ -41,7 +41,7 @@ def tables_within(paths: Sequence[str]) -> Iterator[str]:
 
 
 def _open(item: Input, number: int, options: TableOptions) -> tuple[Source, str]:
-    """Also the prefix that tells its ids from those of other inputs."""
+    """One input's images, and the prefix that tells its ids from those of other inputs."""
     if isinstance(item, bytes | bytearray):
         return Source.of(number, [f"#{number}"], [None], lambda: [bytes(item)]), ""
     if not isinstance(item, str | os.PathLike):

@@ -26,7 +26,7 @@ def predict_to_csv(
     image_column: str | None = None,
     image_root: str | None = None,
 ) -> None:
-    """Without `output`, to stdout. All else goes to stderr."""
+    """Write the CSV to `output`, or else to stdout. All else goes to stderr."""
     file = output_file(output, inputs=chain(paths, tables_within(paths))) if output else None
     images = open_images(paths, image_column, image_root)
     package = open_package(model_uri, tracking_uri)

@@ -12,7 +12,7 @@ Scored = Literal["val", "test"]
 
 
 class Agreement(BaseModel):
-    """Of the models that were scored on one split."""
+    """How often the models that were scored on one split agree."""
 
     images: float = Field(description="For balanced accuracy, as many equal images as would be as exact.")
     disagreement: dict[str, dict[str, float]] = Field(
@@ -43,7 +43,7 @@ class Bin(BaseModel):
 
 
 class Failures(BaseModel):
-    """Of the final model."""
+    """Where the final model is right and wrong."""
 
     split: Scored
     images: list[int]

@@ -19,9 +19,9 @@ from stored_data.storage import Location, S3Path, location_of
 
 FORMAT = 1
 READING_RULES = 2
-"""How images become a run's inputs. Under 1, a val picture that is also in test stays in val, a folder is read
-once for each link to it, and a timm model under an old name is fed 224 pixels with ImageNet's mean. A run keeps
-the rules that it began with."""
+"""How images become a run's inputs. Under 1, a val picture that is also in test stays in val, a folder is
+read once for each link to it, and a timm model under an old name is fed 224 pixels with ImageNet's mean.
+A run keeps the rules that it began with."""
 STATE_FILE, SUMMARY_FILE = "run.json", "summary.json"
 SECONDS_BETWEEN_LOG_UPLOADS = 60
 
@@ -35,7 +35,7 @@ class RunState(Stored):
     effort: dict[str, Any] = Field(default={}, description="The trial counts and time budget last given.")
     finished_steps: dict[str, float] = Field(default={}, description="The seconds that each took.")
     notes: dict[str, str] = Field(default={}, description="By step, what the user should know.")
-    config_format: int = Field(default=1, description="Of the release that began the run.")
+    config_format: int = Field(default=1, description="The config format of the release that began the run.")
     reading_rules: int = Field(default=1, description="See `READING_RULES`.")
     reopened: list[str] = Field(
         default=[], description="Sweeps that had finished before a trial of theirs was damaged."
@@ -89,7 +89,7 @@ class RunFolder:
 
     @property
     def is_taken_over(self) -> bool:
-        """Then whatever this driver would still write is out of date."""
+        """Whether another driver has the run now. Whatever this one would still write is out of date."""
         return bool(self._claim and self._claim.is_lost)
 
     def check_claim(self) -> None:

@@ -17,7 +17,7 @@ TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
 
 class Start(BaseModel):
     host: str
-    process: int = Field(description="Of the leading worker.")
+    process: int = Field(description="The process id of the leading worker.")
     after_epoch: int
 
 

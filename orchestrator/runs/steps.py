@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
 
 class TimeShare(NamedTuple):
-    """Of the training time that is left when a sweep starts, by what the run has after stage two."""
+    """A sweep's share of the training time that is left, by what the run has after stage two."""
 
     with_relabelling: float
     with_only_an_audit: float

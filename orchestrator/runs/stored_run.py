@@ -18,7 +18,7 @@ class StoredRun:
 
     @cached_property
     def plan(self) -> Config:
-        """Only the steps' sections are the run's. They come from `run.json`, since users edit `config.yaml`."""
+        """The steps' sections of the config, from `run.json`, since users edit `config.yaml`."""
         stored = unflatten(format_1.OFF | self.folder.state.identity | self.folder.state.effort)
         return Config.model_validate(
             {

@@ -58,7 +58,9 @@ class Summary(Stored):
     warnings: list[str] = Field(description="About the data.")
     notes: list[str]
     metric: Metric = "accuracy"
-    cross_fitted_val_score: float | None = Field(default=None, description="Of the final model, in `metric`.")
+    cross_fitted_val_score: float | None = Field(
+        default=None, description="The final model's score, in `metric`."
+    )
     relabel_rounds: int = Field(default=0, description="How many trained a network.")
     unlabelled: int = Field(default=0, description="Images without a label that those rounds used.")
     audit_is_out_of_fold: bool = False

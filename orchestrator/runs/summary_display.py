@@ -12,7 +12,7 @@ from stored_data.storage import Location
 
 
 def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
-    """Of an earlier run, nothing is said about `champion`, which may have moved since."""
+    """Unless the run `is_new`, nothing is said about `champion`, which may have moved since."""
     titles = result_titles()
     table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")

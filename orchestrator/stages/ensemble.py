@@ -17,7 +17,7 @@ from trainables.inference.jobs import predict_val
 from trainables.specs import EnsembleSpec
 
 Steps = Mapping[str, Sequence[TrialRecord]]
-"""In their order, each ranked, so that a later trial must be better than an earlier one to lead."""
+"""Each step's ranked trials, in the steps' order. A later trial must beat an earlier one to lead."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,17 @@ class Teacher:
 @dataclass(frozen=True)
 class Choice:
     best_of_step: dict[str, TrialRecord]
-    """Without the steps that gave no model."""
+    """The best trial of each step that gave a model."""
     trials: list[TrialRecord]
-    """Those in the ensemble. The first is the best of all steps."""
+    """The trials in the ensemble. The first is the best of all steps."""
     ensemble: EnsembleSpec
     val_predictions: NDArray[np.int64]
-    """With the calibration cross-fitted."""
+    """The ensemble's class for each validation image, with its calibration cross-fitted."""
     val_accuracy: float
     cross_fitted_accuracy: float
-    """In the run's metric, with the choice of members cross-fitted too."""
+    """The score in the run's metric, with the choice of members cross-fitted too."""
     val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
-    """As the final model gives them, which its registered version must reproduce."""
+    """The final model's probabilities, which its registered version must reproduce."""
 
     @property
     def best_step(self) -> str:

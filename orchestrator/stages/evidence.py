@@ -97,7 +97,7 @@ def _pictures(run: Workspace, dataset: Dataset, rows: np.ndarray) -> dict[int, s
 
 
 def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:
-    """Of each step's best trial, and of stage one's best with Nested Dropout."""
+    """The best trials' scores against k, and the share of each class that the best pair keeps."""
     config, inputs = run.config, (run.inputs, run.config.data.cache)
     nested = [
         r

@@ -19,7 +19,7 @@ from trainables.specs import EnsembleSpec
 @dataclass(frozen=True)
 class Scores:
     test_accuracy: dict[str, float]
-    """Of each step's best trial, of `final`, and perhaps of `trusted_only`. Empty without a test split."""
+    """The accuracy of each step's best trial, `final` and any `trusted_only`. Empty without a test split."""
     noise_rate: float
     flagged: int
     program: bytes
@@ -28,7 +28,7 @@ class Scores:
     audit_is_out_of_fold: bool = False
     test_predictions: dict[str, np.ndarray] = field(default_factory=dict)
     test_confidence: np.ndarray | None = None
-    """The final model's."""
+    """The final model's confidence in each test prediction."""
 
 
 def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:

@@ -62,7 +62,7 @@ def sweep_stage_two(
 
 
 def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
-    """Of the labels that stage two trains on. It is stored, so that a continued search keeps its range."""
+    """The share of wrong labels in stage two. It is stored, so that a continued search keeps its range."""
     state = run.folder.state
     if state.noise_after_stage_one is None and not run.budget.is_spent:
         labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels

@@ -39,9 +39,9 @@ class SweepPlan:
     may_diverge: bool = False
     """The run goes on without this step if every trial diverges. Trials that fail still stop it."""
     time_share: float = 1
-    """Of what is left of the time budget."""
+    """The step's share of what is left of the time budget."""
     may_be_skipped: bool = False
-    """If the time budget is spent. Other steps then still train one trial for one epoch."""
+    """The step is left out if the time budget is spent. Other steps still train one trial for an epoch."""
 
     @property
     def title(self) -> str:

@@ -78,7 +78,7 @@ class Recorder:
         self._mlflow.mirror(record)
 
     def _standard_error(self) -> float:
-        """Of the difference between two epochs that disagree on a twentieth of the validation images."""
+        """The standard error of the gap between two epochs that disagree on a twentieth of the images."""
         return (0.05 / self.run.data.manifest.counts["val"]) ** 0.5
 
     def spec(self, record: TrialRecord) -> TrialSpec:

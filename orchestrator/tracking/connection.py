@@ -62,7 +62,7 @@ def client_settings(uri: str) -> AbstractContextManager[object]:
 
 
 def connect(uri: str, name: str, experiment: str | None = None) -> Connection:
-    """Find or create the experiment, which by default has the model's name. Call it within `client_settings`."""
+    """Find or create the experiment, by default of the model's name. Call it within `client_settings`."""
     experiment = experiment or name
     if uri.startswith(DATABRICKS) and not experiment.startswith("/"):
         raise InputError(f"Databricks needs the experiment's path, as in --set experiment=/Shared/{name}.")

@@ -131,7 +131,8 @@ class Registry:
             "on the same validation images."
         )
         if allowance:
-            figures += f" It was chosen on images that the champion was not, so it must lead by {100 * allowance:.1f} points."
+            figures += " It was chosen on images that are new to the champion, "
+            figures += f"so it must lead by {100 * allowance:.1f} points."
         if score - allowance > to_beat:
             return True, f"It is the new champion, with {figures}"
         return False, f"{stays}: this one has {figures}"

@@ -19,7 +19,7 @@ ADVICE_FOR_S3 = (
 
 
 def check_store(tracker: Tracker, small_file: Location, is_joined: bool, warn: Callable[[str], None]) -> None:
-    """Uploads the file to the parent run, and downloads it. `is_joined` is whether the run is on a cluster."""
+    """Upload the file to the parent run, and download it. `is_joined` means that the run is on a cluster."""
     client, run_id = tracker.client, tracker.run_id
     artifacts = str(tracker.outbox.insist(lambda: client.get_run(run_id)).info.artifact_uri)
     with on_disk(small_file) as file, tempfile.TemporaryDirectory() as scratch:

@@ -29,7 +29,7 @@ SECONDS_TO_CLOSE = 10
 
 class Tracker:
     run_id: str
-    """The parent's."""
+    """The id of the parent run."""
     _folder: RunFolder
 
     def __init__(self, connection: Connection, warn: Callable[[str], None] = print) -> None:
@@ -38,7 +38,7 @@ class Tracker:
         self.outbox = Outbox(warn)
         self.run_ids: dict[str, str] = {}
         self.statuses: dict[str, str] = {}
-        """Of the children, as they will be once the outbox is empty."""
+        """Each child's status, as it will be once the outbox is empty."""
         self._maybe_created: set[str] = set()
 
     @contextmanager

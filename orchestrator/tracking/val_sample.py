@@ -14,7 +14,7 @@ def sample_of(file_digests: Iterable[bytes]) -> str:
 
 
 def share_not_in(sample: str, file_digests: Iterable[bytes]) -> float:
-    """Of these files, the estimated share that the sampled set lacks. 1 if there is no telling."""
+    """The estimated share of these files that the sampled set lacks. 1 if there is no telling."""
     theirs = sample.split()
     comparable = {ours for ours in _short(file_digests) if len(theirs) < DIGESTS or ours <= theirs[-1]}
     return len(comparable - set(theirs)) / len(comparable) if comparable else 1

@@ -1,4 +1,4 @@
-"""Digits with labels so bad that plain training fails: 40% are flipped at random, and then 40% to the next class."""
+"""Digits on which plain training fails: 40% of the labels are flipped at random, and then 40% to the next class."""
 
 import json
 

@@ -23,11 +23,12 @@ if not in_a_thread:
 
 def state():
     handlers = [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)]
-    return [*handlers, sys.excepthook, dict(os.environ), random.getstate(), numpy.random.get_state()[2], sys.path[:]]
+    draws = random.getstate(), numpy.random.get_state()[2]
+    return [handlers, draws, sys.excepthook, dict(os.environ), sys.path[:]]
 
 def run():
     settings = {"stage_one": {"trials": 1, "epochs": 1}, "stage_two.trials": 1, "relabel.rounds": 0}
-    settings |= {"audit": {"folds": 2, "epochs": 40}, "training.max_steps_per_epoch": 3, "speed.mixed_precision": False}
+    settings |= {"audit": {"folds": 2, "epochs": 40}, "training.max_steps_per_epoch": 3}
     summaries.append(coteach.run(train=train, out=out, preset="smoke", name="called", settings=settings))
 
 signal.signal(signal.SIGTERM, lambda *_: None)

@@ -58,7 +58,8 @@ def test_the_pipeline_loads_neither_ray_nor_mlflow_before_it_has_to_train():
 def test_a_killed_driver_is_an_error_though_a_helper_of_it_holds_the_output_open(
     tmp_path, monkeypatch, capsys
 ):
-    kills = "import os, subprocess\nsubprocess.Popen(['sleep', '600'])\nprint('starting', flush=True)\nos.kill(os.getpid(), 9)"
+    kills = "import os, subprocess; subprocess.Popen(['sleep', '600']); "
+    kills += "print('starting', flush=True); os.kill(os.getpid(), 9)"
     (tmp_path / "fatal_network.py").write_text(kills)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(coteach.RunError, match="ended with the status -9"):

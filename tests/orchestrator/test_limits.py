@@ -99,7 +99,8 @@ def test_600_mb_of_photographs_in_parquet_are_read_within_the_cap(outcomes):
 def test_what_users_really_bring_is_within_the_limits(tmp_path):
     pairs = "".join(f"  - [class number {n}, class number {n + 1}]\n" for n in range(5000))
     files = {
-        "map.yaml": f"noise:\n kind: class_map\n class_map:\n{pairs}stage_one: &same {{trials: 3}}\nstage_two: *same",
+        "map.yaml": f"noise:\n kind: class_map\n class_map:\n{pairs}"
+        "stage_one: &same {trials: 3}\nstage_two: *same",
         "photo.csv": ROW + "A" * 20_000_000,
         "nested.jsonl": '{"image": "1.png", "label": 1, "x": ' + "[" * 99 + "]" * 99 + "}",
     }

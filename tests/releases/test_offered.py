@@ -57,6 +57,7 @@ from trainables.prediction import validate
 from trainables import shards
 from orchestrator.summary import Summary
 import orchestrator.places, stored_data.shards
-assert orchestrator.places.S3Place and shards is stored_data.shards and shards.__spec__.name == "stored_data.shards"
+assert orchestrator.places.S3Place and shards is stored_data.shards
+assert shards.__spec__.name == "stored_data.shards"
 """
     subprocess.run([sys.executable, "-c", imports], check=True, cwd=REPOSITORY)

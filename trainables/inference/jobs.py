@@ -1,4 +1,4 @@
-"""The work that executors do with trained networks. Each job's last argument is the resources that it may use.
+"""The work that executors do with trained networks. A job's last argument is the resources that it may use.
 
 Each imports what it needs when it is called: torch takes seconds to load, and a cluster's driver needs none.
 """
@@ -118,7 +118,7 @@ def score_kept_features(
     metric: Metric,
     resources: dict[str, float],
 ) -> list[tuple[str, np.ndarray]]:
-    """Of each checkpoint's first member: its compression, and its validation score for every k."""
+    """The compression of each checkpoint's first member, and its validation score for every k."""
     from trainables.inference.diagnosis import scores_by_kept_features
     from trainables.networks.checkpoints import Checkpoint
 

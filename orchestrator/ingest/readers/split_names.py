@@ -20,7 +20,7 @@ UNCLEAR_NAMES = "dev|eval(uation)?|holdout"
 
 
 def splits_mentioned(path: str) -> set[str]:
-    """Of seg_train, split=test/1.parquet and the like."""
+    """The splits that a path names, as do seg_train, split=test/1.parquet and the like."""
     words = re.findall("[a-z]+", path.lower())
     patterns = [*SPLIT_NAMES.items(), ("unclear", UNCLEAR_NAMES)]
     return {split for split, pattern in patterns if any(re.fullmatch(f"({pattern})(set)?", w) for w in words)}

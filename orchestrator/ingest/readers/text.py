@@ -1,4 +1,4 @@
-"""Reading a text table line by line, within limits that keep a wrong or damaged file from filling the memory."""
+"""Reading a text table line by line, within limits that keep a wrong file from filling the memory."""
 
 import io
 import json

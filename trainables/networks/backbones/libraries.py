@@ -35,7 +35,7 @@ class Habits:
 
 
 def habits_of(name: str) -> Habits:
-    """Also refuses an unknown name."""
+    """How the named network is usually fed. An unknown name is refused."""
     if name in BUILT_IN or is_factory(name):
         return Habits()
     if name.startswith(TORCHVISION):
@@ -62,7 +62,7 @@ def habits_of(name: str) -> Habits:
 
 
 def current_timm_name(name: str) -> str:
-    """timm still builds a model by an old name, such as `xception`, but knows its habits only by the new one."""
+    """timm builds a model by an old name, such as `xception`, but knows its habits only by the new one."""
     import timm
 
     architecture, dot, tag = name.removeprefix("timm/").partition(".")
