@@ -132,9 +132,8 @@ def balanced(setting: Setting) -> Figures:
     out = setting.run(
         "balanced", *splits, "--preset=balanced", "--name=cifar10n", *SHORTENED * setting.rehearses
     )
-    scores = {
-        step: row.test_accuracy or 0 for step, row in Summary.read(out / "summary.json").results.items()
-    }
+    results = Summary.read(out / "summary.json").results
+    scores = {step: row.test_accuracy for step, row in results.items() if row.test_accuracy is not None}
     return {
         "test_accuracy": Figure(value=scores.pop("final"), target=(">=", 0.88)),
         "minutes": Figure(

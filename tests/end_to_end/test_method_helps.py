@@ -1,4 +1,4 @@
-"""Digits on which plain training fails: 40% of the labels are flipped at random, and then 40% to the next class."""
+"""Digits on which plain training fails: 40% of the labels are flipped at random, and 40% moved on by one."""
 
 import json
 
