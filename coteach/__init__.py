@@ -1,4 +1,7 @@
-"""The Python API: `run` trains and registers a model, and `load_model` gives one to predict with."""
+"""The Python API.
+
+`audit` finds wrong labels from embeddings, `run` trains and registers a model, and `load_model` loads one.
+"""
 
 import os
 from collections.abc import Mapping
@@ -8,10 +11,24 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from coteach.label_audit import Audit
     from orchestrator.models.model import Model
     from orchestrator.runs.summary import Summary
 
-__all__ = ["InputError", "RunError", "load_model", "run"]
+__all__ = ["InputError", "RunError", "audit", "load_model", "run"]
+
+
+def audit(features: Any, labels: Any, trusted: Any = None, *, device: str | None = None) -> "Audit":
+    """Judge each label without having seen it, and train a classifier. It starts neither Ray nor MLflow.
+
+    `features` are [N, D] embeddings, `labels` N labels of any type with None for none, and `trusted` N
+    booleans that mark the labels known to be right. Raises `InputError` for bad arrays.
+
+    From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
+    """
+    from coteach.label_audit import audit_arrays
+
+    return audit_arrays(features, labels, trusted, device)
 
 
 def run(

@@ -1,24 +1,28 @@
 """How given labels come about, and so what each image's true class probably is. On plain arrays.
 
-    P(true class c | image, given label g)  ∝  belief(c) · P(c, g)
+    P(true class c | image, given label g)  ∝  belief(c) · share(c) · P(g | c, image)
 
+`labeller.py` models the last factor.
 Suffixes give shapes: N images, K candidate classes of an image, C classes.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 
+from label_quality.labeller import Labeller
 from label_quality.types import UNLABELLED, Predictions
 
 MAX_CANDIDATES = 16
-EM_ROUNDS = 30
+# More images are fitted in interleaved groups, which bounds the memory.
+MAX_IMAGES_PER_FIT = 100_000
 MIN_DOUBT_THAT_FLAGS = 0.3
 
 Labels = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,36 @@ class Beliefs:
         return type(self)(self.classes_NK[rows], self.probabilities_NK[rows])
 
     @classmethod
+    def likeliest(cls, probabilities_NC: NDArray[np.floating], labels_N: Labels) -> Self:
+        ranking_NC, labelled = -probabilities_NC, np.flatnonzero(labels_N != UNLABELLED)
+        ranking_NC[labelled, labels_N[labelled]] = -2
+        held = min(MAX_CANDIDATES, probabilities_NC.shape[1])
+        classes_NK = np.argpartition(ranking_NC, held - 1, axis=1)[:, :held]
+        probabilities_NK = np.take_along_axis(probabilities_NC, classes_NK, 1)
+        return cls(classes_NK.astype(np.int32), probabilities_NK.astype(np.float32))
+
+    @property
+    def best_classes(self) -> Labels:
+        return self.classes_NK[np.arange(len(self)), self.probabilities_NK.argmax(1)].astype(np.int64)
+
+    def of_labels(self, labels_N: Labels) -> NDArray[np.float32]:
+        return (self.probabilities_NK * (self.classes_NK == labels_N[:, None])).sum(1)
+
+    def dense(self, classes: int) -> NDArray[np.float32]:
+        """[N, C]. The classes that are not held share what a row lacks to one."""
+        lacking_N1 = (1 - self.probabilities_NK.sum(1, keepdims=True)).clip(min=0)
+        probabilities_NC = np.repeat(lacking_N1 / max(1, classes - self.classes_NK.shape[1]), classes, axis=1)
+        np.put_along_axis(probabilities_NC, self.classes_NK, self.probabilities_NK, 1)
+        return probabilities_NC
+
+    def reweighted(self, old: "Beliefs", new_NC: NDArray[np.floating]) -> Self:
+        """This posterior, had it come from the new beliefs and not from the old."""
+        new_NK = np.take_along_axis(new_NC, self.classes_NK, 1)
+        joint_NK = self.probabilities_NK * (new_NK + 1e-12) / (old.probabilities_NK + 1e-12)
+        unheld_N1 = (1 - self.probabilities_NK.sum(1, keepdims=True)).clip(min=0)
+        return type(self)(self.classes_NK, joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1))
+
+    @classmethod
     def join(cls, *parts: "Beliefs") -> Self:
         classes, probabilities = zip(*((p.classes_NK, p.probabilities_NK) for p in parts), strict=True)
         return cls(np.concatenate(classes), np.concatenate(probabilities))
@@ -46,6 +80,12 @@ class NoiseModel:
     """The expected number of images of each true class (row) with each given label (column)."""
     posterior: Beliefs
     """What a row lacks to one belongs to the classes that are not held."""
+    look_alike_power: float = 0
+    """γ: how much the wrong labels follow what an image resembles."""
+
+    @property
+    def rate(self) -> float:
+        return _share_wrong(self.counts_CC)
 
 
 @dataclass(frozen=True)
@@ -56,16 +96,20 @@ class Verdict:
 
     @property
     def rate(self) -> float:
-        return float(np.clip(1 - self.counts_CC.trace() / self.counts_CC.sum(), 0, 1))
+        return _share_wrong(self.counts_CC)
 
 
-def judge(beliefs: Beliefs, labels_N: Labels, classes: int) -> Verdict:
-    """Where a label is in enough doubt, the likeliest other is suggested."""
-    noise = fit_noise(beliefs, labels_N, classes)
-    is_given_NK, posterior_NK = beliefs.classes_NK == labels_N[:, None], noise.posterior.probabilities_NK
-    of_given_N = (posterior_NK * is_given_NK).sum(1)
-    others_N = beliefs.classes_NK[np.arange(len(beliefs)), np.where(is_given_NK, -1, posterior_NK).argmax(1)]
-    suggested_N = np.where(1 - of_given_N > doubt_that_flags(1 - of_given_N), others_N, labels_N)
+def judge(beliefs: Beliefs, labels_N: Labels, classes: int, trusted_N: Mask | None = None) -> Verdict:
+    return verdict_of(fit_noise(beliefs, labels_N, classes, trusted_N), labels_N)
+
+
+def verdict_of(noise: NoiseModel, labels_N: Labels) -> Verdict:
+    """Where a label is missing or in enough doubt, the likeliest other is suggested."""
+    posterior, is_labelled_N = noise.posterior, labels_N != UNLABELLED
+    of_given_N, is_given_NK = posterior.of_labels(labels_N), posterior.classes_NK == labels_N[:, None]
+    others = Beliefs(posterior.classes_NK, np.where(is_given_NK, -1, posterior.probabilities_NK))
+    is_doubted_N = 1 - of_given_N > doubt_that_flags(1 - of_given_N[is_labelled_N])
+    suggested_N = np.where(is_doubted_N, others.best_classes, labels_N)
     return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N))
 
 
@@ -76,51 +120,40 @@ def doubt_that_flags(doubts_N: NDArray[np.floating]) -> float:
     return max(MIN_DOUBT_THAT_FLAGS, float(halves_N.max()))
 
 
-def fit_noise(beliefs: Beliefs, labels_N: Labels, classes: int) -> NoiseModel:
-    """Expectation-maximisation, from beliefs that come from the images alone and favour no class.
+def fit_noise(
+    beliefs: Beliefs,
+    labels_N: Labels,
+    classes: int,
+    trusted_N: Mask | None = None,
+    power_bounds: tuple[float, float] = (0, 1),
+) -> NoiseModel:
+    """From beliefs that come from the images alone and favour no class.
 
-    Each class's row is shrunk toward symmetric noise by C imaginary images. An image's own share is taken
-    out of the counts that judge it: with many classes, most cells hold nothing else. The classes that are
-    not held count as one more candidate, or a weak network would seem to bear out every given label.
+    A trusted label is certain. Neither it nor an unlabelled image counts toward the noise.
+    `power_bounds` limit γ.
     """
-    true_NK, is_labelled_N1 = beliefs.classes_NK.astype(np.int64), labels_N[:, None] != UNLABELLED
-    cells_NK, is_given_NK = true_NK * classes + labels_N[:, None].clip(min=0), true_NK == labels_N[:, None]
-    evidence_NK = beliefs.probabilities_NK.astype(np.float64) + 1e-12
+    is_labelled_N = labels_N != UNLABELLED
+    trusted_N = np.zeros(len(labels_N), bool) if trusted_N is None else trusted_N & is_labelled_N
+    classes_NK, beliefs_NK = beliefs.classes_NK, beliefs.probabilities_NK
+    posterior_NK, counts_CC = (
+        (classes_NK == labels_N[:, None]).astype(np.float32),
+        np.zeros((classes, classes)),
+    )
 
-    unheld_N1 = (1 - evidence_NK.sum(1, keepdims=True)).clip(min=0) * (true_NK.shape[1] < classes)
+    doubtful = np.flatnonzero(is_labelled_N & ~trusted_N)
+    groups = math.ceil(len(doubtful) / MAX_IMAGES_PER_FIT)
+    for rows in (doubtful[start::groups] for start in range(groups)):
+        labeller = Labeller(classes_NK[rows], beliefs_NK[rows], labels_N[rows], classes)
+        fit = labeller.fit(power_bounds)
+        posterior_NK[rows], power_bounds = fit.posterior_NK, (fit.look_alike_power, fit.look_alike_power)
+        counts_CC += labeller.counts(fit.posterior_NK)
 
-    def count(posterior_NK: NDArray[np.float64]) -> NDArray[np.float64]:
-        weights_NK = posterior_NK * is_labelled_N1
-        sums_CC = np.bincount(cells_NK.ravel(), weights_NK.ravel(), classes**2).reshape(classes, classes)
-        rest_N = (is_labelled_N1[:, 0] - weights_NK.sum(1)).clip(min=0)
-        rest_C = np.bincount(labels_N.clip(min=0), rest_N, classes) / (classes - 1)
-        return np.asarray(sums_CC + rest_C - np.diag(rest_C), np.float64)
-
-    def update(joint_NK: NDArray[np.float64], of_unheld: float) -> NDArray[np.float64]:
-        weights_NK = evidence_NK * joint_NK
-        unheld_weights_N1 = unheld_N1 * np.where(is_labelled_N1, of_unheld, joint_NK.mean(1, keepdims=True))
-        return weights_NK / (weights_NK.sum(1, keepdims=True) + unheld_weights_N1)
-
-    # The weaker the beliefs, the less each round moves. So the start is the best symmetric noise.
-    right = _share_right((evidence_NK * is_given_NK).sum(1)[is_labelled_N1[:, 0]], classes)
-    wrong = (1 - right) / (classes - 1)
-    posterior_NK = update(np.where(is_given_NK, right, wrong), wrong)
-    for _ in range(EM_ROUNDS):
-        counts_CC = count(posterior_NK)
-        sizes_C = counts_CC.sum(1)
-        right = (counts_CC.trace() + 1) / (sizes_C.sum() + 2)
-        wrong = (1 - right) / (classes - 1)
-        imagined_NK = classes * np.where(is_given_NK, right, wrong)
-        others_NK = (counts_CC.ravel()[cells_NK] - posterior_NK).clip(min=0)
-        noise_NK = np.where(is_labelled_N1, (others_NK + imagined_NK) / (sizes_C + classes)[true_NK], 1)
-        posterior_NK = update((sizes_C + 1)[true_NK] * noise_NK, (sizes_C.mean() + 1) * wrong)
-    return NoiseModel(count(posterior_NK), Beliefs(beliefs.classes_NK, posterior_NK.astype(np.float32)))
+    sizes_C, unlabelled = counts_CC.sum(1) + 1, beliefs.take(np.flatnonzero(~is_labelled_N))
+    joint_NK = (unlabelled.probabilities_NK + 1e-12) * sizes_C[unlabelled.classes_NK]
+    unheld_N1 = (1 - unlabelled.probabilities_NK.sum(1, keepdims=True)).clip(min=0) * sizes_C.mean()
+    posterior_NK[~is_labelled_N] = joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1)
+    return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0])
 
 
-def _share_right(of_given_N: NDArray[np.float64], classes: int) -> float:
-    """The likeliest under symmetric noise, from each image's belief in its given label."""
-
-    def loss(right: float) -> float:
-        return -float(np.log(right * of_given_N + (1 - right) * (1 - of_given_N) / (classes - 1)).sum())
-
-    return float(minimize_scalar(loss, bounds=(0.01, 0.99), method="bounded").x)
+def _share_wrong(counts_CC: NDArray[np.float64]) -> float:
+    return float(np.clip(1 - counts_CC.trace() / counts_CC.sum(), 0, 1)) if counts_CC.any() else 0

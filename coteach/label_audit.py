@@ -1,0 +1,87 @@
+"""`coteach.audit` and its result."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coteach.arrays import as_features, as_labels, as_trusted, number_classes
+from label_quality.kernel import CPU, Device
+from label_quality.teacher import NEAR_CHANCE, Classifier, teach
+from label_quality.types import UNLABELLED
+from orchestrator.errors import InputError
+
+# With fewer rows, loading PyTorch and starting CUDA take about as long as the whole audit.
+MIN_ROWS_FOR_A_GPU = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    table: pd.DataFrame = field(repr=False)
+    """`given_label`, `suggested_label`, `score` and `flagged` of each input row, in their order."""
+    noise_rate: float
+    """The estimated share of wrong labels, among those that are not trusted."""
+    noise_range: tuple[float, float] | None
+    """With fewer than 50 trusted labels: where that share probably lies."""
+    _classes: pd.Series = field(repr=False)
+    _classifier: Classifier = field(repr=False)
+
+    @property
+    def classes(self) -> list[Any]:
+        """In the order in which the labels first name them."""
+        return self._classes.tolist()
+
+    def predict(self, features: Any) -> NDArray[Any]:
+        """The label of each row of other features, from the same backbone."""
+        return self._classes.to_numpy()[self._classifier.predict(self._checked(features))]
+
+    def predict_proba(self, features: Any) -> NDArray[np.float32]:
+        """[N, C], with the columns in the order of `classes`."""
+        return self._classifier.probabilities(self._checked(features))
+
+    def _checked(self, features: Any) -> NDArray[Any]:
+        features_ND, width = as_features(features), len(self._classifier.kernel.mean_D)
+        if features_ND.shape[1] != width:
+            raise InputError(f"These rows have {features_ND.shape[1]} features, and the audited had {width}.")
+        return features_ND
+
+
+def audit_arrays(features: Any, labels: Any, trusted: Any, device: str | None) -> Audit:
+    features_ND = as_features(features)
+    given = as_labels(labels, len(features_ND))
+    labels_N, classes = number_classes(given)
+    trusted_N = as_trusted(trusted, labels_N)
+
+    teaching = teach(features_ND, labels_N, trusted_N, len(classes), _choose_device(device, len(labels_N)))
+    if teaching.is_near_chance:
+        warnings.warn(NEAR_CHANCE, stacklevel=3)
+    (suggested_N, of_given_N), is_labelled_N = teaching.verdict.predictions, labels_N != UNLABELLED
+    table = pd.DataFrame(
+        {
+            "given_label": given,
+            "suggested_label": classes.iloc[suggested_N].reset_index(drop=True),
+            "score": np.where(is_labelled_N, 1 - of_given_N.astype(np.float64), np.nan).clip(0, 1),
+            "flagged": is_labelled_N & (suggested_N != labels_N),
+        }
+    )
+    return Audit(table, teaching.verdict.rate, teaching.noise_range, classes, teaching.classifier)
+
+
+def _choose_device(name: str | None, rows: int) -> Device:
+    if name == "cpu" or (name is None and rows < MIN_ROWS_FOR_A_GPU):
+        return CPU
+    import torch
+
+    from cluster.gpus import run_a_kernel
+    from trainables.inference.torch_arrays import arrays_on
+
+    try:
+        run_a_kernel(name or "cuda")
+    except Exception as error:  # A missing driver, an old one and a CPU build each raise their own.
+        if name:
+            raise InputError(f"The device {name} cannot be used: {str(error).splitlines()[0]}") from None
+        return CPU
+    return arrays_on(torch.device(name or "cuda"))

@@ -1,0 +1,171 @@
+"""The teacher's two rounds. Each scores every image without its own label, calibrates, and fits the noise.
+
+The first learns the given labels, and the second the first's posterior. An image's label has shaped its
+neighbours' posterior, through which it would vouch for itself. So the second round judges each of a few
+folds by a posterior that the fold's labels did not shape.
+
+Suffixes give shapes: N images, B of a block, S of a sample, F folds, M landmarks, C classes, K candidates.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from label_quality.calibration import VALUES_TO_FIT
+from label_quality.kernel import Array
+from label_quality.labeller import LOOK_ALIKE_POWERS, Labeller
+from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise
+from label_quality.ridge import Block, Ridge
+from label_quality.sampling import fold_rows, stratified_rows
+from label_quality.score_calibration import ScoreCalibration
+
+FOLDS = 3
+IMAGES_TO_CALIBRATE = 5000
+# Cleaner targets need less of it.
+SECOND_PENALTY_SHARE = 0.33
+# The evident noise, as a share of the model's doubt, up to which labels seem clean and from which noisy.
+SEEMS_CLEAN, SEEMS_NOISY = 0.05, 0.12
+# The mean log likelihood by which noise between certain classes must explain the labels better than doubt.
+MIN_GAIN_OF_CLASS_NOISE = 0.02
+
+Scorer = Callable[[Block], Array]
+
+
+@dataclass(frozen=True)
+class Round:
+    penalty: float
+    weights_MC: Array
+    calibration: ScoreCalibration
+    beliefs: Beliefs
+    noise: NoiseModel
+
+
+class Rounds:
+    def __init__(self, ridge: Ridge, labels_N: Labels, trusted_N: Mask, classes: int) -> None:
+        self._ridge, self._labels_N, self._trusted_N, self._classes = ridge, labels_N, trusted_N, classes
+        self._sample = ridge.block_of(ridge.sample(IMAGES_TO_CALIBRATE))
+        trusted = np.flatnonzero(trusted_N)
+        if len(trusted) * classes > VALUES_TO_FIT:
+            trusted = trusted[stratified_rows(labels_N[trusted], VALUES_TO_FIT // classes)]
+        self._trusted = ridge.block_of(trusted) if len(trusted) else None
+        self._folds_N = np.zeros(len(labels_N), np.int8)
+        for fold in range(1, FOLDS):
+            self._folds_N[fold_rows(labels_N, fold, FOLDS)] = fold
+
+        moments_MC = np.asarray(sum(block.moments(self._given(block)) for block in ridge.blocks()))
+        penalty = ridge.best_penalty(moments_MC, self._sample, self._given(self._sample))
+        self._penalty, self._inverse_M = penalty, ridge.inverse(penalty)
+        self._weights_MC = self._inverse_M[:, None] * moments_MC
+        scores_SC = self._first_scores(self._sample)
+        self._untrusting, self.evident_noise, self._noisiness = _calibrate_without_trust(
+            scores_SC, labels_N[self._sample.rows]
+        )
+        self._confidence, self.first_agreement = (
+            self._untrusting.confidence(scores_SC),
+            self._agree(scores_SC),
+        )
+
+    def run(self) -> Round:
+        """Both rounds. Returns the second."""
+        first, without_FMC = self._first_round()
+        return self._second_round(first, *self._cross_fitted_targets(first, without_FMC))
+
+    def _first_round(self) -> tuple[Round, Array]:
+        """With the weights that it has without each fold: as if those targets were the round's own scores."""
+        calibration = self._fitted_to_trusted(self._untrusting, self._first_scores)
+        without_FMC, parts = np.stack([self._weights_MC] * FOLDS), []
+        for block in self._ridge.blocks():
+            scores_BC = self._first_scores(block)
+            parts.append(Beliefs.likeliest(calibration.beliefs(scores_BC), self._labels_N[block.rows]))
+            changes_BC = scores_BC - self._given(block)
+            for fold, inside_B in self._folds(block):
+                moments_MC = block.part(inside_B).moments(changes_BC[inside_B])
+                without_FMC[fold] += self._inverse_M[:, None] * moments_MC
+        noise = self._fit_noise(beliefs := Beliefs.join(*parts), np.inf)
+        return Round(self._penalty, self._weights_MC, calibration, beliefs, noise), without_FMC
+
+    def _cross_fitted_targets(self, first: Round, without_FMC: Array) -> tuple[Array, Beliefs]:
+        """The moments of the posterior without each fold, and each image's posterior without its own fold."""
+        moments_FMC, own_NK = np.zeros_like(without_FMC), np.empty_like(first.beliefs.probabilities_NK)
+        for block in self._ridge.blocks():
+            given_BC, leverages_B = self._given(block), block.leverages(self._inverse_M)
+            scores_BC = block.left_out_scores(first.weights_MC, leverages_B, given_BC)
+            posterior, beliefs = first.noise.posterior.take(block.rows), first.beliefs.take(block.rows)
+            for fold, inside_B in self._folds(block):
+                targets_BC = np.where(inside_B[:, None], scores_BC, given_BC)
+                without_BC = block.left_out_scores(without_FMC[fold], leverages_B, targets_BC)
+                targets = posterior.reweighted(beliefs, first.calibration.beliefs(without_BC))
+                moments_FMC[fold] += block.moments(targets.dense(self._classes))
+                own_NK[block.rows[inside_B]] = targets.probabilities_NK[inside_B]
+        return moments_FMC, Beliefs(first.beliefs.classes_NK, own_NK)
+
+    def _second_round(self, first: Round, moments_FMC: Array, targets: Beliefs) -> Round:
+        inverse_M = self._ridge.inverse(penalty := SECOND_PENALTY_SHARE * first.penalty)
+        weights_FMC = inverse_M[:, None] * moments_FMC
+
+        def scores(block: Block) -> Array:
+            scores_BC, leverages_B = targets.take(block.rows).dense(self._classes), block.leverages(inverse_M)
+            for fold, inside_B in self._folds(block):
+                own = leverages_B[inside_B], scores_BC[inside_B]
+                scores_BC[inside_B] = block.part(inside_B).left_out_scores(weights_FMC[fold], *own)
+            return scores_BC
+
+        scores_SC = scores(self._sample)
+        gain = max(0, self._agree(scores_SC) - self.first_agreement) / max(self.first_agreement, 1e-3)
+        confidence = min(self._confidence * (1 + gain), (1 + self._confidence) / 2)
+        untrusting = ScoreCalibration.assumed(scores_SC).as_sure_as(confidence, scores_SC)
+        calibration = self._fitted_to_trusted(untrusting, scores)
+        parts = [
+            Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
+            for block in self._ridge.blocks()
+        ]
+        # These scores have sharper tails, which can make even random flips seem to follow the images.
+        noise = self._fit_noise(beliefs := Beliefs.join(*parts), 1.5 * first.noise.look_alike_power)
+        return Round(penalty, weights_FMC.mean(0), calibration, beliefs, noise)
+
+    def _fit_noise(self, beliefs: Beliefs, highest_power: float) -> NoiseModel:
+        powers = 0, min(highest_power, self._noisiness * LOOK_ALIKE_POWERS[-1])
+        return fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers)
+
+    def _fitted_to_trusted(self, calibration: ScoreCalibration, scores: Scorer) -> ScoreCalibration:
+        if self._trusted is None:
+            return calibration
+        return calibration.fitted_to(scores(self._trusted), self._labels_N[self._trusted.rows])
+
+    def _first_scores(self, block: Block) -> Array:
+        return block.left_out_scores(self._weights_MC, block.leverages(self._inverse_M), self._given(block))
+
+    def _agree(self, scores_SC: Array) -> float:
+        """The share of the sample's given labels that the scores predict. It rises with their accuracy."""
+        return float((scores_SC.argmax(1) == self._labels_N[self._sample.rows]).mean())
+
+    def _given(self, block: Block) -> Array:
+        return (self._labels_N[block.rows, None] == np.arange(self._classes)).astype(np.float32)
+
+    def _folds(self, block: Block) -> Iterator[tuple[int, Mask]]:
+        return ((fold, self._folds_N[block.rows] == fold) for fold in range(FOLDS))
+
+
+def _calibrate_without_trust(scores_SC: Array, labels_S: Labels) -> tuple[ScoreCalibration, float, float]:
+    """A calibration, the evident noise, and how surely the labels are noisy, from 0 to 1.
+
+    Clean labels calibrate the scores as trusted ones would. Noisy ones cannot: a labeller who errs on
+    doubtful images gives the same labels as a right one does of images that are more doubtful.
+    """
+    assumed = ScoreCalibration.assumed(scores_SC)
+    of_given, evident = assumed.fitted_to_given(scores_SC, labels_S)
+    doubt = max(1e-3, 1 - of_given.confidence(scores_SC))
+    noisiness = float(np.interp(evident / doubt, (SEEMS_CLEAN, SEEMS_NOISY), (0, 1)))
+
+    def fit(calibration: ScoreCalibration) -> float:
+        beliefs = Beliefs.likeliest(calibration.beliefs(scores_SC), labels_S)
+        labeller = Labeller(beliefs.classes_NK, beliefs.probabilities_NK, labels_S, scores_SC.shape[1])
+        return labeller.fit((0, 0)).log_likelihood / len(labels_S)
+
+    if doubt < 1 - assumed.confidence(scores_SC):
+        return of_given, evident, noisiness
+    # The regression learns noise that always confuses the same classes, so none of that is evident.
+    if noisiness < 1 and fit(assumed) > fit(of_given) + MIN_GAIN_OF_CLASS_NOISE:
+        return assumed, evident, noisiness
+    return of_given.toward(assumed, noisiness), evident, noisiness

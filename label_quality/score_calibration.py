@@ -1,0 +1,160 @@
+"""Turning a ridge regression's scores into beliefs, with trusted labels or without any.
+
+    logits = a · soft_log(s) + b · s + a bias for each class,   where s is the score times its class's scale
+
+Noise lowers all scores, and a class that people often miss has lower ones than the others. Once the scales
+have undone both, nearly the same a and b suit any noise. So they can be assumed, and trusted labels only
+move them.
+
+Suffixes give shapes: S images of a sample, T trusted images, C classes, P classes with a trusted image.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq, minimize
+from scipy.special import log_softmax, softmax
+
+from label_quality.kernel import Array
+
+Labels = NDArray[np.int64]
+
+SOFTNESS = 0.1
+# How much of the differences between the classes' scores is undone. Below the limit, scores are mostly noise.
+CLASS_SCALING, MIN_CLASS_SIZE = 0.75, 0.3
+ASSUMED_SLOPE = 2.3
+# Standard deviations of the Gaussian priors: of a, of b, and of biases that follow the classes' scales.
+SPREADS = np.array([0.5, 0.7, 2])
+GIVEN_SPREAD = 1  # Of both slopes, when the given labels set them.
+BIAS_SPREADS = np.array([0.05, 0.2, 0.4, 0.7, 1])
+
+
+def soft_log(scores: Array) -> Array:
+    """The logarithm of large scores. Those near or below zero fall more slowly."""
+    return np.arcsinh(scores / np.float32(SOFTNESS))
+
+
+@dataclass(frozen=True)
+class ScoreCalibration:
+    """Its beliefs favour no class."""
+
+    scales_C: Array
+    log_slope: float
+    linear_slope: float
+    biases_C: Array
+
+    @classmethod
+    def assumed(cls, scores_SC: Array) -> Self:
+        sizes_C = np.sqrt(np.square(scores_SC).mean(0)) + 1e-12
+        sizes_C = (sizes_C / sizes_C.mean()).clip(min=MIN_CLASS_SIZE)
+        scales_C = 1 / (max(float(scores_SC.max(1).mean()), 1e-3) * sizes_C**CLASS_SCALING)
+        return cls(scales_C, ASSUMED_SLOPE, ASSUMED_SLOPE, np.zeros_like(scales_C))
+
+    def logits(self, scores_NC: Array) -> Array:
+        scaled_NC = scores_NC * self.scales_C
+        return self.log_slope * soft_log(scaled_NC) + self.linear_slope * scaled_NC + self.biases_C
+
+    def beliefs(self, scores_NC: Array) -> Array:
+        return softmax(self.logits(scores_NC), axis=1)
+
+    def confidence(self, scores_SC: Array) -> float:
+        """The mean belief in the likeliest class."""
+        return float(self.beliefs(scores_SC).max(1).mean())
+
+    def toward(self, other: "ScoreCalibration", share: float) -> Self:
+        """With slopes that are this share of the way to the other's."""
+        log_slope = self.log_slope + share * (other.log_slope - self.log_slope)
+        linear_slope = self.linear_slope + share * (other.linear_slope - self.linear_slope)
+        return replace(self, log_slope=log_slope, linear_slope=linear_slope)
+
+    def as_sure_as(self, confidence: float, scores_SC: Array) -> Self:
+        logits_SC, (low, high) = self.logits(scores_SC), (0.05, 3)
+
+        def excess(factor: float) -> float:
+            return float(softmax(factor * logits_SC, axis=1).max(1).mean()) - confidence
+
+        factor = brentq(excess, low, high, xtol=0.01) if excess(low) < 0 < excess(high) else 1
+        return replace(self, log_slope=factor * self.log_slope, linear_slope=factor * self.linear_slope)
+
+    def fitted_to_given(self, scores_SC: Array, labels_S: Labels) -> tuple[Self, float]:
+        """The likeliest slopes if the only noise is symmetric, and its rate: the *evident* noise.
+
+        It shows on images that leave no doubt. What people get wrong on others is taken for doubt.
+        """
+        scaled_SC, given = scores_SC * self.scales_C, (np.arange(len(labels_S)), labels_S)
+        terms, classes = (soft_log(scaled_SC), scaled_SC), scaled_SC.shape[1]
+        log_shares_C = np.log(np.bincount(labels_S, minlength=classes) + 1, dtype=np.float32)
+
+        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            of_log, of_linear, rate = values.tolist()
+            beliefs_SC = softmax(of_log * terms[0] + of_linear * terms[1] + log_shares_C, axis=1)
+            of_given_S, contrast = beliefs_SC[given].astype(np.float64), 1 - rate - rate / (classes - 1)
+            chances_S = rate / (classes - 1) + contrast * of_given_S
+            pulls_S = contrast * of_given_S / chances_S
+            of_slopes = [pulls_S @ (x[given] - np.einsum("sc,sc->s", beliefs_SC, x)) for x in terms]
+            of_rate = ((1 - classes * of_given_S) / (classes - 1) / chances_S).sum()
+            moves = (values[:2] - ASSUMED_SLOPE) / GIVEN_SPREAD
+            loss = moves @ moves / 2 - np.log(chances_S).sum()
+            gradient = np.r_[moves / GIVEN_SPREAD - of_slopes, -of_rate]
+            return loss / len(labels_S), gradient / len(labels_S)
+
+        bounds = [(0, None), (0, None), (1e-3, 0.99 * (1 - 1 / classes))]
+        start, options = [ASSUMED_SLOPE, ASSUMED_SLOPE, 0.2], {"maxiter": 30, "ftol": 1e-7}
+        best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        of_log, of_linear, rate = best.x.tolist()
+        return replace(self, log_slope=of_log, linear_slope=of_linear), rate
+
+    def fitted_to(self, scores_TC: Array, labels_T: Labels) -> Self:
+        """The most probable calibration, with this one as the centre of its prior.
+
+        A class with no trusted image takes no part in the fit, which would otherwise rule it out.
+        """
+        present_P, labels_T, counts_P = np.unique(labels_T, return_inverse=True, return_counts=True)
+        if len(present_P) < 2:
+            return self
+        scaled_TC, trend_C = scores_TC * self.scales_C, np.log(self.scales_C) - np.log(self.scales_C).mean()
+        terms = np.broadcast_arrays(soft_log(scaled_TC), scaled_TC, trend_C)
+        terms_TP3 = np.stack(terms, -1)[:, present_P] * SPREADS
+        start_TP = self.logits(scores_TC)[:, present_P] + np.log(counts_P)
+        # Smoothed by one image's worth, or a set with no errors would call for certainty.
+        targets_TP = np.full(start_TP.shape, 1 / (len(labels_T) + 1) / len(present_P))
+        targets_TP[np.arange(len(labels_T)), labels_T] += 1 - 1 / (len(labels_T) + 1)
+
+        moves_3, _, fitted_TP = _most_probable(start_TP, terms_TP3, 0, targets_TP)
+        spread = _likeliest_bias_spread(fitted_TP, targets_TP)
+        moves_3, biases_P, _ = _most_probable(start_TP, terms_TP3, spread, targets_TP)
+        of_log, of_linear, of_trend = (moves_3 * SPREADS).tolist()
+        biases_C = self.biases_C + of_trend * trend_C
+        biases_C[present_P] += biases_P
+        slopes = max(0, self.log_slope + of_log), max(0, self.linear_slope + of_linear)
+        return type(self)(self.scales_C, *slopes, biases_C)
+
+
+def _most_probable(
+    start_TP: np.ndarray, terms_TP3: np.ndarray, bias_spread: float, targets_TP: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The terms' weights in units of their priors' spreads, the biases, and the fitted probabilities."""
+
+    def log_probabilities(values: np.ndarray) -> np.ndarray:
+        return log_softmax(start_TP + terms_TP3 @ values[:3] + bias_spread * values[3:], axis=1)
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_q_TP = log_probabilities(values)
+        errors_TP = np.exp(log_q_TP) - targets_TP
+        gradient = np.r_[np.einsum("tp,tpi->i", errors_TP, terms_TP3), bias_spread * errors_TP.sum(0)]
+        return values @ values / 2 - (targets_TP * log_q_TP).sum(), values + gradient
+
+    start, options = np.zeros(3 + start_TP.shape[1]), {"maxiter": 60, "ftol": 1e-5}
+    values = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
+    return values[:3], bias_spread * values[3:], np.exp(log_probabilities(values))
+
+
+def _likeliest_bias_spread(fitted_TP: np.ndarray, targets_TP: np.ndarray) -> float:
+    """By Laplace's approximation of the evidence. Where the noise favours no class, biases only add error."""
+    gradients_P, curvatures_P = (fitted_TP - targets_TP).sum(0), (fitted_TP * (1 - fitted_TP)).sum(0)
+    variances_V1 = BIAS_SPREADS[:, None] ** 2
+    widths_VP = 1 + variances_V1 * curvatures_P
+    evidence_V = (variances_V1 * gradients_P**2 / widths_VP - np.log(widths_VP)).sum(1) / 2
+    return float(BIAS_SPREADS[np.argmax(evidence_V - 2 * BIAS_SPREADS)])
