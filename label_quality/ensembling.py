@@ -2,6 +2,7 @@
 
 Whatever adds to a model, be it a member or a freer calibration, must lower the log loss by more than a
 standard error. That is a steadier guide than accuracy on a small set, and gives near-ties to the simpler.
+A `Caution` guards against the luck of a small set.
 
 Suffixes give shapes: T candidate trials, N trusted images, C classes.
 """
@@ -24,9 +25,11 @@ from label_quality.calibration import (
     log_losses,
 )
 from label_quality.metrics import Metric, image_weights, score
+from label_quality.near_ties import Caution, eligible, is_clearly_more_accurate, is_too_small, near_ties
 from label_quality.types import CalibrationKind, Correction
 
 FOLDS = 5
+NO_CAUTION = Caution()
 
 
 @dataclass(frozen=True)
@@ -54,22 +57,35 @@ def select(
     *,
     lead: int | None = None,
     floor: float | None = None,
+    caution: Caution = NO_CAUTION,
 ) -> Selection:
     """Start from the best candidate (the first on ties), add others greedily, and calibrate their mean.
 
-    The last additions are undone until the result scores as well as that first candidate. Candidates are
+    The last additions are undone until the result scores as well as that first candidate, or until only it
+    and its near-ties are left. Candidates are
     calibrated before they are averaged, or those trained with a small t1, which are very unsure, would not
     count. `lead` and `floor` name another first candidate, and another score to reach.
     """
     temperatures = [fit_temperature(probabilities_NC, labels_N) for probabilities_NC in probabilities_TNC]
     calibrated_TNC = np.stack(list(map(calibrate, probabilities_TNC, temperatures)))
     scores_T = [score(probabilities_NC.argmax(1), labels_N, metric) for probabilities_NC in probabilities_TNC]
-    chosen, weights_N = [int(np.argmax(scores_T)) if lead is None else lead], image_weights(labels_N, metric)
-    floor = max(scores_T) if floor is None else floor
+    predicted_TN, weights_N = probabilities_TNC.argmax(2), image_weights(labels_N, metric)
+    allowed = eligible(predicted_TN, scores_T, labels_N, metric, caution.doubted)
+    best_alone = max(allowed, key=scores_T.__getitem__)
+    chosen, floor = [best_alone if lead is None else lead], scores_T[best_alone] if floor is None else floor
+
+    def fits(row: int) -> bool:
+        return (
+            row in allowed and row not in chosen and sum(members_T[r] for r in [*chosen, row]) <= max_members
+        )
 
     def options() -> Iterator[list[int]]:
-        room = max_members - sum(members_T[row] for row in chosen)
-        return ([*chosen, row] for row, size in enumerate(members_T) if row not in chosen and size <= room)
+        return ([*chosen, row] for row in allowed if fits(row))
+
+    if caution.average_ties and is_too_small(floor, labels_N, metric):
+        for row in near_ties(calibrated_TNC, chosen[0], labels_N, metric):
+            chosen += [row] * fits(row)
+    fewest = len(chosen)
 
     def mean(rows: list[int]) -> Probabilities:
         return calibrated_TNC[rows].mean(0)
@@ -79,15 +95,25 @@ def select(
             break
         chosen = best
 
-    for rows in (chosen[:count] for count in range(len(chosen), 0, -1)):
+    def calibrated(rows: list[int], most: CalibrationKind, is_accepted: bool) -> Selection | None:
+        """With the freest calibration that reaches the floor."""
         of_mean = fit_temperature(mean(rows), labels_N)
         mean_NC = calibrate(mean(rows), of_mean)
-        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, calibration, metric)):
-            is_first_alone = len(rows) == 1 and used == "temperature"
-            if is_first_alone or score(held_out_NC.argmax(1), labels_N, metric) >= floor:
+        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, most, metric)):
+            if (is_accepted and used == "temperature") or score(
+                held_out_NC.argmax(1), labels_N, metric
+            ) >= floor:
                 correction = fit_correction(mean_NC, labels_N, used, weights_N)
                 return Selection({row: temperatures[row] for row in rows}, of_mean, correction, held_out_NC)
-    raise AssertionError("The first candidate alone is always accepted.")
+        return None
+
+    counts = range(len(chosen), fewest - 1, -1)
+    selection = next(filter(None, (calibrated(chosen[:n], calibration, n == fewest) for n in counts)))
+    if (incumbent := caution.incumbent) is None or is_clearly_more_accurate(
+        selection.held_out_NC.argmax(1), predicted_TN[incumbent], labels_N, metric
+    ):
+        return selection
+    return Selection({incumbent: temperatures[incumbent]}, 1, None, calibrated_TNC[incumbent])
 
 
 def is_clearly_better(new_NC: Probabilities, old_NC: Probabilities, labels_N: Labels, metric: Metric) -> bool:
@@ -102,12 +128,20 @@ def cross_fitted_accuracy(
     max_members: int,
     calibration: CalibrationKind = "temperature",
     metric: Metric = "accuracy",
+    *,
+    caution: Caution = NO_CAUTION,
 ) -> float:
     """The score of `select`, when no image helps to select the ensemble that predicts it."""
     predicted_N = np.empty_like(labels_N)
     for seen, held_out in _folds(labels_N):
         selection = select(
-            probabilities_TNC[:, seen], labels_N[seen], members_T, max_members, calibration, metric
+            probabilities_TNC[:, seen],
+            labels_N[seen],
+            members_T,
+            max_members,
+            calibration,
+            metric,
+            caution=caution,
         )
         predicted_N[held_out] = selection.predict(probabilities_TNC[:, held_out]).argmax(1)
     return score(predicted_N, labels_N, metric)

@@ -14,20 +14,17 @@ import numpy as np
 
 from label_quality.calibration import VALUES_TO_FIT
 from label_quality.kernel import Array
-from label_quality.labeller import LOOK_ALIKE_POWERS, Labeller
+from label_quality.labeller import LOOK_ALIKE_POWERS
 from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise
 from label_quality.ridge import Block, Ridge
 from label_quality.sampling import fold_rows, stratified_rows
 from label_quality.score_calibration import ScoreCalibration
+from label_quality.untrusted_calibration import calibrate_without_trust
 
 FOLDS = 3
 IMAGES_TO_CALIBRATE = 5000
 # Cleaner targets need less of it.
 SECOND_PENALTY_SHARE = 0.33
-# The evident noise, as a share of the model's doubt, up to which labels seem clean and from which noisy.
-SEEMS_CLEAN, SEEMS_NOISY = 0.05, 0.12
-# The mean log likelihood by which noise between certain classes must explain the labels better than doubt.
-MIN_GAIN_OF_CLASS_NOISE = 0.02
 
 Scorer = Callable[[Block], Array]
 
@@ -58,7 +55,7 @@ class Rounds:
         self._penalty, self._inverse_M = penalty, ridge.inverse(penalty)
         self._weights_MC = self._inverse_M[:, None] * moments_MC
         scores_SC = self._first_scores(self._sample)
-        self._untrusting, self.evident_noise, self._noisiness = _calibrate_without_trust(
+        self._untrusting, self.evident_noise, self._noisiness = calibrate_without_trust(
             scores_SC, labels_N[self._sample.rows]
         )
         self._confidence, self.first_agreement = (
@@ -145,27 +142,3 @@ class Rounds:
 
     def _folds(self, block: Block) -> Iterator[tuple[int, Mask]]:
         return ((fold, self._folds_N[block.rows] == fold) for fold in range(FOLDS))
-
-
-def _calibrate_without_trust(scores_SC: Array, labels_S: Labels) -> tuple[ScoreCalibration, float, float]:
-    """A calibration, the evident noise, and how surely the labels are noisy, from 0 to 1.
-
-    Clean labels calibrate the scores as trusted ones would. Noisy ones cannot: a labeller who errs on
-    doubtful images gives the same labels as a right one does of images that are more doubtful.
-    """
-    assumed = ScoreCalibration.assumed(scores_SC)
-    of_given, evident = assumed.fitted_to_given(scores_SC, labels_S)
-    doubt = max(1e-3, 1 - of_given.confidence(scores_SC))
-    noisiness = float(np.interp(evident / doubt, (SEEMS_CLEAN, SEEMS_NOISY), (0, 1)))
-
-    def fit(calibration: ScoreCalibration) -> float:
-        beliefs = Beliefs.likeliest(calibration.beliefs(scores_SC), labels_S)
-        labeller = Labeller(beliefs.classes_NK, beliefs.probabilities_NK, labels_S, scores_SC.shape[1])
-        return labeller.fit((0, 0)).log_likelihood / len(labels_S)
-
-    if doubt < 1 - assumed.confidence(scores_SC):
-        return of_given, evident, noisiness
-    # The regression learns noise that always confuses the same classes, so none of that is evident.
-    if noisiness < 1 and fit(assumed) > fit(of_given) + MIN_GAIN_OF_CLASS_NOISE:
-        return assumed, evident, noisiness
-    return of_given.toward(assumed, noisiness), evident, noisiness

@@ -59,7 +59,7 @@ class Teaching:
     classifier: Classifier
     verdict: Verdict
     agreement: float
-    """The share of the labels that it predicts, each without having seen it."""
+    """The share of the untrusted labels that it predicts, each without having seen it."""
     is_near_chance: bool
     expected_errors: float
     """The share of the suggested labels that is probably wrong, among the labelled images."""
@@ -82,10 +82,11 @@ def teach(
     rounds = Rounds(ridge, labels_N, trusted_N, classes)
     last = rounds.run()
     verdict = verdict_of(last.noise, labels_N)
+    agrees_N = (last.beliefs.best_classes == labels_N)[is_labelled_N & ~trusted_N]
     return Teaching(
         classifier=_classifier(ridge, last, classes),
         verdict=verdict,
-        agreement=float((last.beliefs.best_classes == labels_N)[is_labelled_N].mean()),
+        agreement=float(agrees_N.sum() / max(1, len(agrees_N))),
         is_near_chance=_is_near_chance(rounds.first_agreement, labels_N),
         expected_errors=1
         - float(last.noise.posterior.of_labels(verdict.predictions.labels)[is_labelled_N].mean()),

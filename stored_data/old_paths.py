@@ -10,6 +10,7 @@ from typing import Any
 
 # A key with a colon is a name that has left the module, which is given by today's path.
 OLD_PATHS = {
+    "orchestrator.stages.supervised:train_baseline": "orchestrator.stages.baseline:train_baseline",
     "orchestrator.audit": "orchestrator.stages.audit_files",
     "orchestrator.backbone": "orchestrator.ingest.backbone",
     "orchestrator.borrowing": "orchestrator.runs.borrowing",

@@ -43,6 +43,13 @@ class Architecture(Spec):
         return max(16, 256 * 32**2 // max(32, self.input_size) ** 2)
 
 
+class Fitted(Spec):
+    """A classifier of a pretrained backbone's features that is solved for, and not trained by epochs."""
+
+    features: int = Field(ge=1)
+    landmarks: int = Field(default=0, ge=0, description="Of a teacher's kernel. A linear model has none.")
+
+
 class MemberSpec(Spec):
     """One network. The defaults are plain cross-entropy with no compression."""
 
@@ -52,6 +59,7 @@ class MemberSpec(Spec):
     p: float = Field(default=0.5, ge=0, lt=1, description="Dropout's rate.")
     t1: float = Field(default=1, gt=0)
     t2: float = Field(default=1, ge=1)
+    fitted: Fitted | None = None
 
 
 class Augmentation(Spec):
@@ -143,6 +151,9 @@ class Relabelling(Supervised):
     distortion: Distortion = Distortion()
     start: tuple[Location, int] | None = Field(default=None, description="A checkpoint, and a member of it.")
     left_out: tuple[int, int] | None = Field(default=None, description="Never see fold I of so many.")
+    reviewed: Location | None = Field(
+        default=None, description="A file of the rows whose labels are certain."
+    )
 
 
 class TrialSpec(Spec):

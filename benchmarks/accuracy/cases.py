@@ -71,20 +71,27 @@ class Workshop:
         return folder
 
     def run(self, case: Case, seed: int) -> FinishedRun:
-        data, out = self.data(case, seed), self.folder / "runs" / f"{case.name}-{seed}"
+        noise = (
+            [f"--set=noise.kind={case.noise[0]}", f"--set=noise.rate={case.noise[1]}"] if case.noise else []
+        )
+        return self.run_on(self.data(case, seed), case.name, seed, [*case.options, *noise], case.column)
+
+    def run_on(
+        self, data: Path, name: str, seed: int, of_case: Sequence[str], column: str = "label"
+    ) -> FinishedRun:
+        out = self.folder / "runs" / f"{name}-{seed}"
         if not (out / "summary.json").exists():
             settings = {
                 **{f"data.{split}": data / f"{split}.parquet" for split in ("train", "val", "test")},
-                **({"noise.kind": case.noise[0], "noise.rate": case.noise[1]} if case.noise else {}),
-                "data.label_column": case.column,
+                "data.label_column": column,
                 "data.trusted_label_column": "label",
                 "data.cache": self.folder / "prepared",
                 "tracking_uri": f"sqlite:///{self.folder / 'mlflow.db'}",
-                "name": case.name,
+                "name": name,
                 "out": out,
                 "seed": seed,
             }
             options = [f"--set={key}={value}" for key, value in settings.items()]
-            command = [sys.executable, "-m", "orchestrator.pipeline", *case.options, *options, *self.options]
+            command = [sys.executable, "-m", "orchestrator.pipeline", *of_case, *options, *self.options]
             subprocess.run(command, stdout=sys.stderr, check=True)
         return FinishedRun(out)

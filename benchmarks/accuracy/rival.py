@@ -6,8 +6,10 @@ best epoch of a short or a long schedule, or on a frozen backbone's features log
 
 import shutil
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,21 +28,31 @@ FOLDS = 5
 
 def run_cleanlab(run: FinishedRun) -> dict[str, float]:
     """`plain_accuracy` is that of the same tuned classifier on the given labels."""
-    from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
 
-    rival = LinearRival(run) if run.config.backbone.frozen else NetworkRival(run)
-    folds = [fold_rows(run.given, fold, FOLDS) for fold in range(FOLDS)]
-    probabilities_NC = np.empty((len(run.given), len(run.summary.classes)))
-    probabilities_NC[np.concatenate(folds)] = np.concatenate(
-        in_parallel(partial(rival.out_of_fold, rows) for rows in folds)
+    train, val, test = (run.data.split(name) for name in ("train", "val", "test"))
+    rival: LinearRival | NetworkRival = (
+        LinearRival(train.gather(), run.given, val.gather(), val.labels, test.gather())
+        if run.config.backbone.frozen
+        else NetworkRival(run)
     )
-    flagged_N = find_label_issues(run.given, probabilities_NC, n_jobs=1)
-    test_N = run.data.split("test").labels
+    flagged_N, probabilities_NC = flag_with_cleanlab(rival, run.given, in_parallel)
     return {
-        "plain_accuracy": score(rival.plain_predictions, test_N),
-        "accuracy": score(rival.predict_without(np.flatnonzero(flagged_N)), test_N),
+        "plain_accuracy": score(rival.plain_predictions, test.labels),
+        "accuracy": score(rival.predict_without(np.flatnonzero(flagged_N)), test.labels),
     } | run.score_audit(flagged_N, -get_label_quality_scores(run.given, probabilities_NC))
+
+
+def flag_with_cleanlab(
+    rival: "LinearRival | NetworkRival", given_N: np.ndarray, results_of: Callable[[Any], list[Any]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The flags, and the out-of-fold probabilities. `results_of` calls each of some functions."""
+    from cleanlab.filter import find_label_issues
+
+    folds = [fold_rows(given_N, fold, FOLDS) for fold in range(FOLDS)]
+    probabilities_NC = np.concatenate(results_of(partial(rival.out_of_fold, rows) for rows in folds))
+    probabilities_NC = probabilities_NC[np.concatenate(folds).argsort()].astype(np.float64)
+    return find_label_issues(given_N, probabilities_NC, n_jobs=1), probabilities_NC
 
 
 class NetworkRival:

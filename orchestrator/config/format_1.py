@@ -2,7 +2,9 @@
 
 from typing import Any
 
-OFF: dict[str, Any] = {
+from orchestrator.config import format_2
+
+OFF: dict[str, Any] = format_2.OFF | {
     "relabel.rounds": 0,
     "audit.folds": 0,
     "stage_two.centre_on_noise": False,
@@ -18,7 +20,7 @@ OFF: dict[str, Any] = {
 }
 """The keys that format 1 lacks, with the values that turn their parts off."""
 
-_SWITCHES = {"relabel.rounds", "audit.folds", "noise.kind", "pre_cleaning.source"}
+_SWITCHES = {"relabel.rounds", "audit.folds", "noise.kind", "pre_cleaning.source", "teacher.enabled"}
 """Each turns its whole section off."""
 
 _DEFAULTS = {"stage_two.space.forget_rate.high": 0.7}
@@ -27,7 +29,7 @@ _PRESETS = {"quick": {"stage_one.trials": 8, "stage_one.epochs": 40, "stage_two.
 
 def defaults(preset: str) -> dict[str, Any]:
     """By dotted key, wherever they differ from today's."""
-    return OFF | _DEFAULTS | _PRESETS.get(preset, {})
+    return format_2.defaults(preset) | OFF | _DEFAULTS | _PRESETS.get(preset, {})
 
 
 def without_unused(settings: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.config import format_1
+from orchestrator.config import format_1, format_2
 from orchestrator.config.schema import Config, is_model_uri
 from orchestrator.config.values import absolute
 from orchestrator.config.yaml_text import MAX_BYTES, MAX_LEVELS, parse_yaml
@@ -19,6 +19,8 @@ from search_spaces.ranges import BRANCH_TAGS
 Tree = dict[str, Any]
 
 MAX_PROBLEMS_SHOWN = 20
+EARLIER_DEFAULTS = {"2": format_2.defaults, "1": format_1.defaults}
+"""By config format, the latest first."""
 
 PATH_KEYS = (
     "out",
@@ -47,8 +49,8 @@ def load_config(
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     under, over = _preset_layers(PRESETS[preset]), [*layers, {"preset": preset}]
-    if str(given.get("format")) == "1":
-        under += [_nest(key, value) for key, value in format_1.defaults(preset).items()]
+    if earlier_defaults := EARLIER_DEFAULTS.get(str(given.get("format"))):
+        under += [_nest(key, value) for key, value in earlier_defaults(preset).items()]
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone

@@ -24,7 +24,7 @@ from stored_data.storage import Location
 from trainables.networks.backbones import BUILT_IN
 from trainables.specs import Augmentation, Distortion, Schedule, SelectionRule, Share, Spec, Speed, Training
 
-FORMAT = 2
+FORMAT = 3
 MODEL_NAME = r"\w([\w .-]{0,62}\w)?"
 
 
@@ -121,7 +121,20 @@ class Backbone(Spec):
 class Baseline(Spec):
     """Plain cross-entropy, with stage one's network, augmentation, epochs and schedule."""
 
-    learning_rate: float = Field(default=0.1, gt=0, description="The peak learning rate.")
+    learning_rate: float = Field(default=0.1, gt=0, description="The first trial's peak learning rate.")
+    trials: int = Field(
+        default=3,
+        ge=1,
+        description="The others take a third of that rate, three times it, a ninth, and so on.",
+    )
+    linear: bool = Field(default=True, description="On frozen features, also tune a logistic regression.")
+
+
+class Teacher(Spec):
+    """With a pretrained backbone: it pre-cleans the labels, audits them, and competes for the final model."""
+
+    enabled: bool = Field(default=True, description="False leaves the teacher out.")
+    folds: int = Field(default=5, ge=2, description="Parts of the validation split, to score the teacher on.")
 
 
 class EarlyStopping(Spec):
@@ -171,14 +184,14 @@ class Relabel(Spec):
     mixup_alpha: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
         Field(default=(0.4, 0), description="The trials take these in turn.")
     )
-    distortion: Distortion = Distortion(cutout=0.4)
+    distortion: Distortion = Distortion()
     refresh: Share = Field(default=0.4, description="Weight of a network's own beliefs after each epoch.")
     # While the learning rate is high, a network knows less than its teacher.
     refresh_from: Share = Field(default=0.5, description="Share of the epochs that come before any refresh.")
 
 
 class Audit(Spec):
-    """Its networks have stage one's schedule, and the compression of its best trial."""
+    """With no teacher. Its networks have stage one's schedule, and the compression of its best trial."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
     epochs: int = Field(default=10, ge=1, description="The epochs of each fold's network.")
@@ -248,6 +261,9 @@ class Ensemble(Spec):
         description="Average over mirror images, if that helps and `augmentation.flip` is on. It doubles "
         "the cost of a prediction.",
     )
+    average_ties: bool = Field(
+        default=True, description="Average the trials that a small validation split cannot tell apart."
+    )
 
 
 class Config(Spec):
@@ -295,12 +311,22 @@ class Config(Spec):
     training: Training = Training()
     speed: Speed = Speed()
     baseline: Baseline = Baseline()
+    teacher: Teacher = Teacher()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
     relabel: Relabel = Relabel()
     ensemble: Ensemble = Ensemble()
     audit: Audit = Audit()
     resources: Resources = Resources()
+
+    @property
+    def has_teacher(self) -> bool:
+        return self.teacher.enabled and self.backbone.is_pretrained
+
+    @property
+    def audit_folds(self) -> int:
+        """The networks that the audit trains. A teacher needs none."""
+        return 0 if self.has_teacher else self.audit.folds
 
     @model_validator(mode="after")
     def _keeps_corrections(self) -> Self:

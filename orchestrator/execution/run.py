@@ -66,7 +66,7 @@ class Run(Workspace):
         return self.sizer.resources
 
     def time_share(self, sweep: str) -> float:
-        return time_share(sweep, bool(self.config.relabel.rounds), bool(self.config.audit.folds))
+        return time_share(sweep, bool(self.config.relabel.rounds), bool(self.config.audit_folds))
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:

@@ -55,18 +55,34 @@ class Workspace:
         """Where workers find the prepared data."""
         return locations.for_workers(self.data.folder, self.folder.path)
 
+    @property
+    def has_features(self) -> bool:
+        """Whether the pretrained backbone's features of every image are computed."""
+        return bool(self.architecture.frozen_features) or self.config.has_teacher
+
+    @property
+    def frozen_architecture(self) -> Architecture:
+        """That of the same run with `--frozen`, with which it shares the cached features."""
+        features = self.network.frozen_features or self.network.features
+        return self.architecture.model_copy(update={"frozen_features": features})
+
     @cached_property
     def features_folder(self) -> Path:
-        """In the driver's cache, for a frozen backbone."""
-        key = repr((self.data.folder.name, self.network.fingerprint, self.network.code, self.architecture))
+        """In the driver's cache."""
+        key = repr(
+            (self.data.folder.name, self.network.fingerprint, self.network.code, self.frozen_architecture)
+        )
         return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
+
+    @property
+    def features(self) -> Location:
+        """Where workers find the features."""
+        return locations.for_workers(self.features_folder, self.folder.path)
 
     @property
     def inputs(self) -> Location:
         """What trials read: the prepared images, or a frozen backbone's features of them."""
-        if not self.architecture.frozen_features:
-            return self.images
-        return locations.for_workers(self.features_folder, self.folder.path)
+        return self.features if self.architecture.frozen_features else self.images
 
     @property
     def given_labels(self) -> Location | None:
@@ -75,8 +91,18 @@ class Workspace:
 
     @property
     def cleaned_labels(self) -> Location | None:
-        """The label file for stages one and two: pre-cleaned if configured, else as `given_labels`."""
-        return self.folder.pre_cleaned_labels if self.config.pre_cleaning.source else self.given_labels
+        """The label file for stages one and two: pre-cleaned by a source or a teacher, else the given."""
+        is_cleaned = self.config.pre_cleaning.source or self.config.has_teacher
+        return self.folder.pre_cleaned_labels if is_cleaned else self.given_labels
+
+    @property
+    def reviewed_rows(self) -> Location | None:
+        """The file of the rows that a person has decided on. Held-out rows follow train's."""
+        return self.folder.reviewed_rows if self.folder.reviewed_rows.exists() else None
+
+    def is_reviewed(self, images: int) -> NDArray[np.bool_]:
+        """For the first so many of those rows."""
+        return np.isin(np.arange(images), read_array(file) if (file := self.reviewed_rows) else [])
 
     def checkpoint(self, record: TrialRecord) -> Location:
         if record.checkpoint is None:

@@ -28,6 +28,8 @@ class Network:
     std: Channels | None = None
     code: str | None = None
     """A digest of the file that holds a factory, so that an edited network is a new one."""
+    features: int | None = None
+    """How many the backbone gives, if it is pretrained."""
 
     @property
     def fingerprint(self) -> str | None:
@@ -95,6 +97,7 @@ def choose_network(config: Config, sides: Sides, knows_old_names: bool = True) -
         mean=backbone.mean or (habits.mean if weights else None),
         std=backbone.std or (habits.std if weights else None),
         code=code,
+        features=features if weights else None,
     )
 
 

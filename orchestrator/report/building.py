@@ -14,8 +14,8 @@ from orchestrator.report import figures, studies, tallies
 from orchestrator.report.comparison import compare
 from orchestrator.report.earlier import evidence_from_files
 from orchestrator.report.evidence import Evidence
-from orchestrator.runs.ledger import ranked
-from orchestrator.runs.steps import BASELINE, FINAL, planned_parts, title
+from orchestrator.runs.ledger import TrialRecord, ranked
+from orchestrator.runs.steps import BASELINE, FINAL, LINEAR, TEACHER, planned_parts, title
 from orchestrator.runs.stored_run import StoredRun, open_run
 from orchestrator.runs.summary import Summary
 from stored_data.files import write_atomically
@@ -89,7 +89,7 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
         review=_review(run, summary, evidence),
         class_rows=_class_rows(evidence),
         calibration_error=failures and tallies.calibration_error(failures.calibration),
-        is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity,
+        is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity or run.plan.has_teacher,
         search=search,
         times=_times(run, summary),
         commands=_commands(run, summary, evidence),
@@ -150,8 +150,12 @@ def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
             if step in trials
         ],
         "curves": trials and figures.learning_curves(trials, chosen),
-        "lineage": trials and figures.lineage(trials, chosen, leaders),
+        "lineage": trials and figures.lineage(_fitted(run) | trials, chosen, leaders),
     }
+
+
+def _fitted(run: StoredRun) -> dict[str, list[TrialRecord]]:
+    return {step: ranked(run.ledger.trials(step)) for step in (LINEAR, TEACHER)}
 
 
 def _times(run: StoredRun, summary: Summary) -> dict[str, float]:

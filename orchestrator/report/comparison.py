@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from orchestrator.report.evidence import Evidence, Scored
 from orchestrator.report.intervals import Interval, of_gain, of_score
 from orchestrator.runs.steps import BASELINE, FINAL, result_titles
-from orchestrator.runs.summary import RIVAL, RIVAL_TITLE, Summary
+from orchestrator.runs.summary import RIVAL_TITLES, Summary
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,13 @@ class Comparison:
     """On which the gains are measured."""
     rows: dict[str, Row]
     over_rival: Interval | None
-    """The final model's gain over the trusted images alone."""
+    """The final model's gain over the best simple rival."""
+    rival: str | None = None
+    """Of the baseline and the linear models with trusted images, the one with the best score."""
 
 
 def compare(summary: Summary, evidence: Evidence) -> Comparison:
-    results = ({RIVAL: summary.trusted_only} if summary.trusted_only else {}) | summary.results
+    results = summary.rivals | summary.results
     scores = {
         step: {
             split: of_score(score, agreement.images)
@@ -36,17 +38,19 @@ def compare(summary: Summary, evidence: Evidence) -> Comparison:
         for step, result in results.items()
     }
     split: Scored = "test" if "test" in evidence.agreement else "val"
-    agreement, steps = evidence.agreement[split], [step for step in summary.results if scores[step]]
+    agreement, steps = evidence.agreement[split], [step for step in summary.results if split in scores[step]]
 
     def gain(new: str, old: str | None) -> Interval | None:
-        if old is None or new == old or not (scores[new] and scores.get(old)):
+        if old is None or new == old or not (split in scores[new] and split in scores.get(old, ())):
             return None
         disagreement = agreement.disagreement.get(new, {}).get(old)
         return of_gain(scores[new][split].value, scores[old][split].value, agreement.images, disagreement)
 
-    previous, titles = dict(zip(steps[1:], steps, strict=False)), result_titles() | {RIVAL: RIVAL_TITLE}
+    previous, titles = dict(zip(steps[1:], steps, strict=False)), result_titles() | RIVAL_TITLES
     rows = {
         step: Row(titles[step], scores[step], gain(step, BASELINE), gain(step, previous.get(step)))
         for step in results
     }
-    return Comparison(split, rows, gain(FINAL, RIVAL))
+    simple = [step for step in (BASELINE, *summary.rivals) if split in scores.get(step, ())]
+    rival = max(simple, key=lambda step: scores[step][split].value, default=None)
+    return Comparison(split, rows, gain(FINAL, rival), rival)

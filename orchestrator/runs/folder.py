@@ -40,7 +40,9 @@ class RunState(Stored):
     reopened: list[str] = Field(
         default=[], description="Sweeps that had finished before a trial of theirs was damaged."
     )
-    noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")
+    noise_after_stage_one: float | None = Field(
+        default=None, description="Centres the forget rate's search. A teacher sets it."
+    )
 
 
 class RunFolder:
@@ -63,6 +65,8 @@ class RunFolder:
         self.label_table = self.targets / "label-table.parquet"
         self.spoiled_labels = self.targets / "spoiled-labels.npy"
         self.pre_cleaned_labels = self.targets / "pre-cleaned-labels.npy"
+        self.reviewed_rows = self.targets / "reviewed-rows.npy"
+        self.teacher_audit = self.targets / "teacher-audit.safetensors"
         self.state_file = path / STATE_FILE
 
         if self.state_file.exists():
@@ -81,6 +85,8 @@ class RunFolder:
             self.trials,
             self.spoiled_labels,
             self.pre_cleaned_labels,
+            self.reviewed_rows,
+            self.teacher_audit,
         ):
             if ours.exists():
                 raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from orchestrator.config import Config, format_1, locations
-from orchestrator.config.loading import changed, flatten, preset_defaults
+from orchestrator.config.loading import EARLIER_DEFAULTS, changed, flatten, preset_defaults
 from orchestrator.ingest.backbone import Network
 from orchestrator.runs.folder import STATE_FILE, RunState, first_fitting
 from stored_data.files import FormatError
@@ -86,21 +86,22 @@ def _identifier(entry: str, network: Network, predictions: str | None, review: s
 
 
 def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
-    """A run that this same command began under the defaults of format 1 goes on under those."""
+    """A run that this same command began under the defaults of an earlier format goes on under those."""
     given, today = dict(flatten(config.model_dump())), preset_defaults(config.preset)
-    unset = {k: v for k, v in format_1.defaults(config.preset).items() if k in given and given[k] == today[k]}
     folder = _folder(config, identify)
-    if not config.out and not (folder / STATE_FILE).exists():
-        as_before = changed(config, unset)
-        state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
-        if state_file.exists() and RunState.read(state_file).config_format == 1:
-            return as_before, earlier
-    elif (folder / STATE_FILE).exists():
-        state = RunState.read(folder / STATE_FILE)
-        stored = format_1.OFF | state.identity | state.effort
-        as_before = changed(config, {key: value for key, value in unset.items() if stored.get(key) == value})
-        if state.config_format == 1 and identify(as_before) == state.identity:
-            return as_before, folder
+    for config_format, defaults in EARLIER_DEFAULTS.items():
+        unset = {k: v for k, v in defaults(config.preset).items() if k in given and given[k] == today[k]}
+        if not config.out and not (folder / STATE_FILE).exists():
+            as_before = changed(config, unset)
+            state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
+            if state_file.exists() and RunState.read(state_file).config_format == int(config_format):
+                return as_before, earlier
+        elif (folder / STATE_FILE).exists():
+            state = RunState.read(folder / STATE_FILE)
+            stored = format_1.OFF | state.identity | state.effort
+            as_before = changed(config, {k: v for k, v in unset.items() if stored.get(k) == v})
+            if state.config_format == int(config_format) and identify(as_before) == state.identity:
+                return as_before, folder
     return config, folder
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from orchestrator.runs.steps import LINEAR, TEACHER
 from stored_data.files import RUN_AGAIN, Stored
 from stored_data.storage import Location, files_in
 from trainables.specs import EpochResult
@@ -53,6 +54,11 @@ class TrialRecord(Stored):
         """The first epoch with the best validation score, or the last one within `tolerance` of it."""
         top = max(self.epochs, key=lambda result: result.score)
         return next((r for r in reversed(self.epochs) if r.score > top.score - self.tolerance), top)
+
+    @property
+    def is_fitted(self) -> bool:
+        """The teacher and the linear baseline are solved for in one go. No sweep can train them further."""
+        return self.step in (TEACHER, LINEAR)
 
     @property
     def members(self) -> int:

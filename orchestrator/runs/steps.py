@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # These names are stored: in trials' ids, `run.json`, `summary.json` and MLflow.
 FEATURES, BASELINE, STAGE_ONE, REFIT, STAGE_TWO = "features", "baseline", "stage_one", "refit", "stage_two"
 RELABEL, FINAL, AUDIT, ENSEMBLE, REGISTER = "relabel", "final", "audit", "ensemble", "register"
+TEACHER, LINEAR = "teacher", "linear"
 # These only have a share of the time: stage one's search on a subset, and a round that no other can follow.
 SUBSET, LAST_RELABEL = "subset", "last_relabel"
 
@@ -80,10 +81,20 @@ STEPS = (
     Step(FEATURES, "orchestrator.stages.features:compute_features"),
     Step(
         BASELINE,
-        "orchestrator.stages.supervised:train_baseline",
-        parts=lambda config: [Part(BASELINE, 1, config.stage_one.epochs)],
+        "orchestrator.stages.baseline:train_baseline",
+        parts=lambda config: [Part(BASELINE, config.baseline.trials, config.stage_one.epochs)],
+        settings="baseline",
         time_shares={BASELINE: TimeShare(0.12, 0.2, 0.2)},
         result_title="Baseline (cross-entropy)",
+        is_lent=True,
+    ),
+    Step(
+        TEACHER,
+        "orchestrator.stages.teacher:fit_teacher",
+        parts=lambda config: [Part(TEACHER)] * config.has_teacher,
+        settings="teacher",
+        result_title="Teacher",
+        is_optional=True,
         is_lent=True,
     ),
     Step(
@@ -125,7 +136,7 @@ STEPS = (
         "orchestrator.stages.audit:audit_labels",
         reads=(FINAL,),
         parts=lambda config: (
-            [Part(AUDIT, config.audit.folds, config.audit.epochs)] if config.audit.folds else []
+            [Part(AUDIT, config.audit_folds, config.audit.epochs)] if config.audit_folds else []
         ),
         settings="audit",
     ),

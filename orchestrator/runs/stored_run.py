@@ -20,13 +20,10 @@ class StoredRun:
     def plan(self) -> Config:
         """The steps' sections of the config, from `run.json`, since users edit `config.yaml`."""
         stored = unflatten(format_1.OFF | self.folder.state.identity | self.folder.state.effort)
-        return Config.model_validate(
-            {
-                step.settings: stored[step.settings]
-                for step in STEPS
-                if step.settings and step.settings in stored
-            }
-        )
+        sections = {s.settings: stored[s.settings] for s in STEPS if s.settings and s.settings in stored}
+        # All that the steps need to know of the backbone. Its weights may be gone.
+        backbone = {"name": "stored", "pretrained": bool(stored.get("backbone", {}).get("weights"))}
+        return Config.model_validate(sections | {"backbone": backbone})
 
     @cached_property
     def trials(self) -> dict[str, list[TrialRecord]]:

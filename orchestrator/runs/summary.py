@@ -3,11 +3,14 @@
 from pydantic import BaseModel, Field
 
 from label_quality.metrics import Metric
+from orchestrator.runs.steps import TEACHER
 from stored_data.files import Stored
 from stored_data.storage import Location
 
 FORMAT = 1
 RIVAL, RIVAL_TITLE = "trusted_only", "Trusted images alone"
+POOLED = "with_trusted"
+RIVAL_TITLES = {RIVAL: RIVAL_TITLE, POOLED: "Linear, trusted images too"}
 
 
 class Result(BaseModel):
@@ -64,5 +67,24 @@ class Summary(Stored):
     relabel_rounds: int = Field(default=0, description="How many trained a network.")
     unlabelled: int = Field(default=0, description="Images without a label that those rounds used.")
     audit_is_out_of_fold: bool = False
-    trusted_only: Result | None = Field(default=None, description="A frozen backbone's rival.")
+    trusted_only: Result | None = Field(default=None, description="A rival: linear, on features.")
+    with_trusted: Result | None = Field(
+        default=None, description="A rival: linear, on the given and the trusted labels. Cross-fitted on val."
+    )
+    noise_range: tuple[float, float] | None = Field(
+        default=None, description="Where the noise rate probably lies, if a teacher had few trusted labels."
+    )
     out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
+
+    @property
+    def rivals(self) -> dict[str, Result]:
+        """Those that were scored, by the names in `RIVAL_TITLES`."""
+        return {name: result for name in RIVAL_TITLES if (result := getattr(self, name))}
+
+    @property
+    def noise_statement(self) -> tuple[str, str]:
+        """The words before the share of wrong labels, and that share."""
+        if self.noise_range:
+            return "Probably", "{:.0%} to {:.0%}".format(*self.noise_range)
+        is_bound = not self.trusted_val and TEACHER not in self.results
+        return "At most about" if is_bound else "An estimated", f"{self.noise_rate:.0%}"

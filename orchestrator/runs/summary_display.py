@@ -6,22 +6,21 @@ from rich import box
 from rich.table import Table
 
 from orchestrator.runs.steps import FINAL, result_titles
-from orchestrator.runs.summary import RIVAL_TITLE, Summary
+from orchestrator.runs.summary import RIVAL_TITLES, Summary
 from orchestrator.terminal import Terminal
 from stored_data.storage import Location
 
 
 def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
     """Unless the run `is_new`, nothing is said about `champion`, which may have moved since."""
-    titles = result_titles()
+    titles = result_titles() | RIVAL_TITLES
     table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")
-    rival = {RIVAL_TITLE: summary.trusted_only} if summary.trusted_only else {}
-    for title, result in (rival | {titles[step]: result for step, result in summary.results.items()}).items():
+    for step, result in (summary.rivals | summary.results).items():
         scores = (getattr(result, f"{split}_{summary.metric}") for split in ("val", "test"))
         cells = ("-" if x is None else f"{x:.1%}" for x in scores)
-        table.add_row(title, *cells, style="bold" if title == titles[FINAL] else None)
+        table.add_row(titles[step], *cells, style="bold" if step == FINAL else None)
     terminal.show(table)
 
     model = summary.model
@@ -29,10 +28,9 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
         terminal.warn(warning)
     for note in summary.notes:
         terminal.say(note)
-    about = "An estimated" if summary.trusted_val else "At most about"
+    about, share = summary.noise_statement
     terminal.say(
-        f"{about} {summary.noise_rate:.0%} of the training labels are wrong. "
-        f"label_issues.csv flags {summary.flagged:,}."
+        f"{about} {share} of the training labels are wrong. label_issues.csv flags {summary.flagged:,}."
     )
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
     if (report := folder / "report.html").exists():

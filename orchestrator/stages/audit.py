@@ -1,4 +1,4 @@
-"""The audit step: each given label is judged by a network that never saw the image."""
+"""The audit step: each given label is judged by a model that never saw it: the teacher, or a new network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from label_quality.noise import Beliefs, Verdict
 from label_quality.sampling import fold_rows
+from label_quality.types import Predictions
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
@@ -20,6 +21,7 @@ from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
 from stored_data.shards import Split
+from stored_data.teacher_audit import TeacherAudit
 from trainables.inference.jobs import Rows
 from trainables.specs import EnsembleSpec, Relabelling
 
@@ -38,11 +40,37 @@ class Audit:
     is_out_of_fold: bool
     images: Split | None = None
     verdict: Verdict | None = None
+    noise_range: tuple[float, float] | None = None
 
 
 def audit_labels(run: Run, choice: Choice) -> Audit:
     """Writes `label_issues.csv` and `noise_matrix.csv`."""
     manifest, train = run.data.manifest, run.data.split("train").with_labels(run.given_labels)
+    # Held-out images came with the training data, so they are audited too.
+    audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
+    if run.config.has_teacher:
+        found = TeacherAudit.read(run.folder.teacher_audit)
+        suggested_N, of_given_N = found.verdict.predictions
+        predictions = Predictions(suggested_N[: len(audited)], of_given_N[: len(audited)])
+        verdict, is_out_of_fold, noise_range = (
+            Verdict(found.verdict.counts_CC, predictions),
+            True,
+            found.noise_range,
+        )
+        rate = verdict.rate
+    else:
+        beliefs, is_out_of_fold = _beliefs_of_networks(run, choice, train)
+        verdict, noise_range = judge_given_labels(run, beliefs, audited.labels), None
+        # Without trusted labels, the model's own errors cannot be told from wrong labels.
+        rate = verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy
+
+    flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
+    write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
+    return Audit(rate, flagged, is_out_of_fold, audited, verdict, noise_range)
+
+
+def _beliefs_of_networks(run: Run, choice: Choice, train: Split) -> tuple[Beliefs, bool]:
+    """About train and any held-out images, and whether they are out of fold."""
     folds = min(run.config.audit.folds, len(train))
     records = _train_folds(run, choice, folds) if folds else []
     questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
@@ -56,18 +84,11 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
             [fold_rows(train.labels, record.number, folds) for record in records]
         ).argsort()
 
-    # Held-out images came with the training data, so they are audited too. No network trained on them.
-    held_out: Sequence[tuple[EnsembleSpec, Rows]] = [] if manifest.trusted_val else [(choice.ensemble, "val")]
+    is_held_out = not run.data.manifest.trusted_val
+    held_out: Sequence[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "val")] if is_held_out else []
     answers = predict_beliefs(run, [*questions, *held_out], run.given_labels)
-    beliefs = Beliefs.join(Beliefs.join(*answers[: len(questions)]).take(order), *answers[len(questions) :])
-    audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
-    verdict = judge_given_labels(run, beliefs, audited.labels)
-
-    flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
-    write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
-    # Without trusted labels, the model's own errors cannot be told from wrong labels.
-    rate = verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy
-    return Audit(rate, flagged, is_out_of_fold, audited, verdict)
+    of_train = Beliefs.join(*answers[: len(questions)]).take(order)
+    return Beliefs.join(of_train, *answers[len(questions) :]), is_out_of_fold
 
 
 def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
@@ -82,7 +103,9 @@ def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
 
     def method(params: Params) -> Relabelling:
         member, left_out = member_spec(run, params), (params["fold"], folds)
-        return Relabelling(member=member, weights=run.weights, teacher=beliefs, left_out=left_out)
+        return Relabelling(
+            member=member, weights=run.weights, teacher=beliefs, left_out=left_out, reviewed=run.reviewed_rows
+        )
 
     plan = SweepPlan(
         step=AUDIT,

@@ -24,7 +24,13 @@ def predict_beliefs(
 
 
 def judge_given_labels(run: Workspace, beliefs: Beliefs, labels_N: NDArray[np.int64]) -> Verdict:
-    job = partial(judge_labels, beliefs, labels_N, len(run.data.manifest.classes))
+    job = partial(
+        judge_labels,
+        beliefs,
+        labels_N,
+        len(run.data.manifest.classes),
+        trusted_N=run.is_reviewed(len(labels_N)),
+    )
     return results_of(run, [job], "estimating the label noise")[0]
 
 

@@ -18,7 +18,7 @@ from orchestrator.report.studies import save_studies
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import FINAL, RELABEL, STAGE_ONE, STAGE_TWO, STEPS, result_titles
 from orchestrator.runs.stored_run import StoredRun
-from orchestrator.runs.summary import RIVAL, RegisteredModel, Result, Summary
+from orchestrator.runs.summary import POOLED, RIVAL, RegisteredModel, Result, Summary
 from orchestrator.stages.audit import IN_SAMPLE
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.scoring import Scores
@@ -47,7 +47,11 @@ def conclude(
             trials=[record.id for record in trials],
         )
 
-    left_out = [step.name for step in STEPS if step.is_optional and not sweeps[step.name]]
+    left_out = [
+        step.name
+        for step in STEPS
+        if step.is_optional and not (sweeps[step.name] or step.name in choice.best_of_step)
+    ]
     results = {step: result(step) for step in titles if step not in left_out}
     for step, record in choice.best_of_step.items():
         results[step] = result(step, run.val_probabilities(record).argmax(1), [record])
@@ -82,10 +86,14 @@ def conclude(
         unlabelled=manifest.unlabelled if rounds else 0,
         audit_is_out_of_fold=scores.audit_is_out_of_fold,
         trusted_only=result(RIVAL) if RIVAL in scores.test_accuracy else None,
+        with_trusted=result(POOLED, scores.rival_val_predictions[POOLED])
+        if scores.rival_val_predictions
+        else None,
+        noise_range=scores.noise_range,
     )
     metrics = {
         f"{step}.{name}": value
-        for step, row in results.items()
+        for step, row in (summary.rivals | results).items()
         for name, value in row.model_dump(exclude={"trials"}, exclude_none=True).items()
     }
     with without_failing(run, "report", "There is no report"):

@@ -1,4 +1,4 @@
-"""Choosing the final model, and each relabel round's teacher, from validation probabilities alone."""
+"""Choosing the final model, and each relabel round's teacher, by their validation probabilities."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +7,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.ensembling import Selection, cross_fitted_accuracy, is_clearly_better, select
+from label_quality.ensembling import NO_CAUTION, Selection, cross_fitted_accuracy, is_clearly_better, select
 from label_quality.metrics import score
+from label_quality.near_ties import CLEAR_LEAD, Caution, is_too_small
+from label_quality.sampling import stratified_rows
 from label_quality.types import CalibrationKind
 from orchestrator.execution.tasks import results_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
-from trainables.inference.jobs import predict_val
+from orchestrator.runs.steps import TEACHER
+from stored_data.teacher_audit import TeacherAudit
+from trainables.inference.jobs import count_agreement, predict_val
 from trainables.specs import EnsembleSpec
 
 Steps = Mapping[str, Sequence[TrialRecord]]
 """Each step's ranked trials, in the steps' order. A later trial must beat an earlier one to lead."""
+IMAGES_TO_DOUBT_BY = 2000
 
 
 @dataclass(frozen=True)
@@ -40,26 +45,51 @@ class Choice:
     cross_fitted_accuracy: float
     """The score in the run's metric, with the choice of members cross-fitted too."""
     val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
-    """The final model's probabilities, which its registered version must reproduce."""
+    """The final model's probabilities, with the teacher's cross-fitted."""
+    lead_step: str | None = None
+    """The step of the first trial, which need not be that step's best."""
+    caution: Caution = NO_CAUTION
+    is_val_too_small: bool = False
 
     @property
     def best_step(self) -> str:
-        return next(step for step, record in self.best_of_step.items() if record is self.trials[0])
+        return self.lead_step or next(
+            s for s, record in self.best_of_step.items() if record is self.trials[0]
+        )
+
+    @property
+    def has_learnt_val(self) -> bool:
+        return any(record.step == TEACHER for record in self.trials)
 
     def explain(self) -> list[str]:
         best, steps = self.trials[0], list(self.best_of_step)
         notes = []
-        if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
-            losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
-            notes.append(f"{losers} did not beat {best.id} on validation, so the earlier model wins.")
+        if self.is_val_too_small:
+            notes.append(
+                f"{len(self.val_predictions):,} validation images are too few to choose between models "
+                "that are within about five points of each other. More trusted labels would help."
+            )
+        if self.caution.incumbent is not None and self.has_learnt_val and len(self.trials) == 1:
+            notes.append("The final model is the teacher alone: nothing beat it clearly on validation.")
+        else:
+            if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
+                losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
+                notes.append(f"{losers} did not beat {best.id} on validation, so the earlier model wins.")
+            notes.append(self._describe())
+        if self.has_learnt_val:
+            notes.append(
+                "The teacher learnt the validation labels too, so its score on them is cross-fitted."
+            )
+        return notes
+
+    def _describe(self) -> str:
         extras = ["mirror images"] * self.ensemble.flip + ["class biases"] * bool(self.ensemble.correction)
         uses = f" It uses {' and '.join(extras)}." if extras else ""
         if others := ", ".join(record.id for record in self.trials[1:]):
-            return [*notes, f"The final model is {best.id}, averaged with {others}.{uses}"]
-        return [
-            *notes,
-            f"The final model is {best.id} alone: adding others did not help on validation.{uses}",
-        ]
+            return f"The final model is {self.trials[0].id}, averaged with {others}.{uses}"
+        return (
+            f"The final model is {self.trials[0].id} alone: adding others did not help on validation.{uses}"
+        )
 
 
 def choose_final(run: Workspace, steps: Steps) -> Choice:
@@ -96,29 +126,60 @@ def choose_ensemble(
         metric,
     )
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
-    selection = select(probabilities, *rules)
+    caution = _caution(run, candidates)
+    selection = select(probabilities, *rules, caution=caution)
     if flip:
         specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
         job = partial(predict_val, specs, run.inputs, run.config.data.cache)
         (flipped,) = results_of(run, [job], "scoring mirror images")
+        for row, record in enumerate(candidates):
+            if record.step == TEACHER:  # It knows these images.
+                flipped[row] = probabilities[row]
         best_alone = max(score(alone.argmax(1), labels, metric) for alone in probabilities)
-        rival = select(flipped, *rules, lead=next(iter(selection.temperatures)), floor=best_alone)
+        rival = select(
+            flipped, *rules, lead=next(iter(selection.temperatures)), floor=best_alone, caution=caution
+        )
         flip = score(rival.held_out_NC.argmax(1), labels, metric) >= best_alone and is_clearly_better(
             rival.held_out_NC, selection.held_out_NC, labels, metric
         )
         if flip:
             probabilities, selection = flipped, rival
         del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
-    predictions = selection.held_out_NC.argmax(1)
+    predictions, lead = selection.held_out_NC.argmax(1), candidates[next(iter(selection.temperatures))]
     return Choice(
         best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
         ensemble=_spec(run, candidates, selection, flip),
         val_predictions=predictions,
         val_accuracy=score(predictions, labels),
-        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, *rules),
+        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, *rules, caution=caution),
         val_probabilities=selection.predict(probabilities),
+        lead_step=next(step for step, records in steps.items() if lead in records),
+        caution=caution,
+        is_val_too_small=is_too_small(score(predictions, labels, metric), labels, metric),
     )
+
+
+def _caution(run: Workspace, candidates: Sequence[TrialRecord]) -> Caution:
+    """With a teacher, the noisy labels are evidence too, and there are many more of them.
+
+    A network has seen them, which can only flatter it. If it still predicts fewer of them than the teacher
+    does without having seen them, it is doubted. Heads on frozen features learn from the teacher and see
+    what it sees, so there the teacher stays unless it is clearly beaten.
+    """
+    average_ties = run.config.ensemble.average_ties
+    teacher = next((row for row, record in enumerate(candidates) if record.step == TEACHER), None)
+    if teacher is None:
+        return Caution(average_ties)
+    others = [row for row in range(len(candidates)) if row != teacher]
+    rows = stratified_rows(run.data.split("train").with_labels(run.given_labels).labels, IMAGES_TO_DOUBT_BY)
+    files = [run.checkpoint(candidates[row]) for row in others]
+    job = partial(count_agreement, files, run.inputs, run.config.data.cache, run.given_labels, rows)
+    (shares,) = results_of(run, [job], "scoring on the given labels")
+    expected = TeacherAudit.read(run.folder.teacher_audit).agreement
+    least = expected - CLEAR_LEAD * np.sqrt(expected * (1 - expected) / len(rows))
+    doubted = frozenset(row for row, share in zip(others, shares, strict=True) if share < least)
+    return Caution(average_ties, teacher if run.architecture.frozen_features else None, doubted)
 
 
 def _candidates(steps: Steps) -> list[TrialRecord]:

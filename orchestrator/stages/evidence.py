@@ -31,7 +31,9 @@ def gather_evidence(run: Workspace, dataset: Dataset, choice: Choice, audit: Aud
     val_N = run.data.split("val").labels
     on_val = {step: run.val_probabilities(record).argmax(1) for step, record in choice.best_of_step.items()}
     agreement: dict[Scored, Agreement] = {
-        "val": measure_agreement(on_val | {FINAL: choice.val_predictions}, val_N, metric)
+        "val": measure_agreement(
+            scores.rival_val_predictions | on_val | {FINAL: choice.val_predictions}, val_N, metric
+        )
     }
     if scores.test_confidence is None:
         found_NC = choice.val_probabilities
@@ -104,7 +106,9 @@ def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float |
         for r in ranked(run.ledger.trials(STAGE_ONE))
         if r.checkpoint and r.params["compression"] == "nested"
     ]
-    records = {record.id: record for record in [*choice.best_of_step.values(), *nested[:1]]}
+    records = {
+        record.id: record for record in [*choice.best_of_step.values(), *nested[:1]] if not record.is_fitted
+    }
     jobs: list[Job] = [
         partial(score_kept_features, list(map(run.checkpoint, records.values())), *inputs, config.metric)
     ]

@@ -1,4 +1,4 @@
-"""With a frozen backbone: every image's features, computed once for each file's content and cached."""
+"""For a frozen backbone or a teacher: every image's features, cached by each file's content."""
 
 import hashlib
 import math
@@ -23,9 +23,11 @@ MIN_IMAGES_PER_TASK, MIN_IMAGES_PER_GPU_TASK, MAX_TASKS_PER_SPLIT = 1000, 25_000
 
 
 def compute_features(run: Workspace) -> None:
-    """Make sure that `run.inputs` exists. Without a frozen backbone, that is the prepared data itself."""
-    folder, features = run.features_folder, run.architecture.frozen_features
-    if not features or not run.weights or (isinstance(run.inputs, S3Path) and is_complete(run.inputs)):
+    """Make sure that `run.features` exists, if the run needs it."""
+    folder, features = run.features_folder, run.frozen_architecture.frozen_features
+    if not (run.has_features and features and run.weights):
+        return
+    if isinstance(run.features, S3Path) and is_complete(run.features):
         return
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder, run.terminal.warn):
@@ -46,12 +48,12 @@ def compute_features(run: Workspace) -> None:
                 write_index(draft / name, pointing_into(store, split.index, split.keys))
             run.data.manifest.save(draft / MANIFEST_FILE)
             draft.rename(folder)
-        distribute(run, folder, run.inputs)
+        distribute(run, folder, run.features)
 
 
 def _kind(run: Workspace) -> str:
     """All that an image's features depend on, beside its file."""
-    feeding = run.architecture.model_dump_json(exclude={"classes"})
+    feeding = run.frozen_architecture.model_dump_json(exclude={"classes"})
     key = repr((run.network.fingerprint, run.network.code, run.data.manifest.stored_size, feeding))
     return f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
 
@@ -60,7 +62,7 @@ def _encode(
     run: Workspace, weights: Location, missing: Mapping[SplitName, np.ndarray], writer: PackWriter
 ) -> None:
     """Each task's result is stored at once, so an interruption loses only the tasks under way."""
-    encode = partial(encode_rows, run.architecture, weights, run.images, run.config.data.cache)
+    encode = partial(encode_rows, run.frozen_architecture, weights, run.images, run.config.data.cache)
     fewest = MIN_IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else MIN_IMAGES_PER_TASK
     jobs, keys = [], []
     for name, rows in missing.items():

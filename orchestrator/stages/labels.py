@@ -8,6 +8,7 @@ from label_quality.types import UNLABELLED
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.pre_cleaning import ExternalPredictions
+from stored_data.files import write_array
 from stored_data.shards import write_labels
 
 IMAGES_PER_BATCH = 1024
@@ -22,6 +23,7 @@ def settle_labels(
         dataset.labels.save(run.folder.label_table)
         if dataset.review.ids:
             state.notes["corrections"] = dataset.review.note
+            _save_reviewed_rows(run, dataset.review.ids)
     if run.given_labels and not run.given_labels.exists():
         given_N = _spoil(run)
         state.notes["noise"] = (
@@ -31,12 +33,18 @@ def settle_labels(
         _store(run, "noise", given_N)
     if external and run.cleaned_labels and not run.cleaned_labels.exists():
         given_N, predicted_N = train.with_labels(run.given_labels).labels, external.predict(run)
-        cleaned_N = np.where(predicted_N == UNLABELLED, given_N, predicted_N)
+        cleaned_N = np.where((predicted_N == UNLABELLED) | run.is_reviewed(len(train)), given_N, predicted_N)
         note = f"Pre-Cleaning changed {(cleaned_N != given_N).sum():,} of the {len(train):,} training labels."
         if missing := (predicted_N == UNLABELLED).sum():
             note += f" Images with no prediction keep their given label: {missing:,}."
         state.notes["pre_cleaning"] = note
         _store(run, "pre_cleaning", cleaned_N)
+
+
+def _save_reviewed_rows(run: Workspace, ids: frozenset[str]) -> None:
+    train = run.data.split("train")
+    split = train if run.config.data.val else train.followed_by(run.data.split("val"))
+    write_array(run.folder.reviewed_rows, np.flatnonzero([id in ids for id in split.index["id"].to_pylist()]))
 
 
 def _store(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:

@@ -1,10 +1,14 @@
 """The register step: a new model version, and its aliases."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from orchestrator.config.locations import without_credentials
 from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import results_of
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.originals import Originals
 from orchestrator.models.packaging import save_model
@@ -14,6 +18,7 @@ from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.reproduce import why_not_reproduced
 from orchestrator.stages.scoring import Scores
 from orchestrator.tracking.registry import Registry
+from trainables.inference.jobs import predict_val
 
 
 def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
@@ -24,10 +29,15 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
         save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
         version = tracker.outbox.insist(
             lambda: registry.add_version(
-                folder, manifest, choice.cross_fitted_accuracy, run.config.metric, on_probation=True
+                folder,
+                manifest,
+                choice.cross_fitted_accuracy,
+                run.config.metric,
+                on_probation=True,
+                learnt_val=choice.has_learnt_val,
             )
         )
-        if problem := why_not_reproduced(run, version, choice.val_probabilities, val):
+        if problem := why_not_reproduced(run, version, _expected(run, choice), val):
             run.folder.state.notes[REGISTER] = f"The registered model failed its check: {problem}."
         else:
             run.folder.state.notes.pop(REGISTER, None)
@@ -45,3 +55,11 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
         champion=is_champion,
         champion_reason=reason,
     )
+
+
+def _expected(run: Run, choice: Choice) -> np.ndarray:
+    """The final model's own probabilities of the validation images."""
+    if not choice.has_learnt_val:
+        return choice.val_probabilities
+    job = partial(predict_val, [choice.ensemble], run.inputs, run.config.data.cache)
+    return results_of(run, [job], "predicting the validation images")[0][0]

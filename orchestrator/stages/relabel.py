@@ -20,6 +20,8 @@ COMPRESSION_KEYS = ("compression", "sigma", "p")
 def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     """Go on while each round improves the ensemble's validation score. Returns all trials, best first."""
     records: list[TrialRecord] = []
+    # The teacher has learnt the validation labels, so nothing that they score may learn from it.
+    earlier = {step: [r for r in trials if not r.is_fitted] for step, trials in earlier.items()}
     to_beat = -1.0
     for number in range(1, run.config.relabel.rounds + 1):
         steps = {**earlier, RELABEL: records}
@@ -57,6 +59,7 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
             member=member_spec(run, params),
             start=(run.checkpoint(by_id[params["start"]]), params["member"]),
             teacher=beliefs,
+            reviewed=run.reviewed_rows,
             refresh=settings.refresh,
             refresh_from=settings.refresh_from,
             mixup_alpha=params["mixup_alpha"],

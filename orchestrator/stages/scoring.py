@@ -8,10 +8,12 @@ import numpy as np
 from label_quality.metrics import score
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, results_of
-from orchestrator.runs.steps import ENSEMBLE, FINAL
-from orchestrator.runs.summary import RIVAL
+from orchestrator.runs.steps import ENSEMBLE, FINAL, LINEAR
+from orchestrator.runs.summary import POOLED, RIVAL
 from orchestrator.stages.audit import Audit
 from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.fitted import features_of, fitted_earlier
+from trainables.inference.feature_jobs import predict_with_trusted
 from trainables.inference.jobs import classify_split, export_program, fit_trusted_only, predict_split
 from trainables.specs import EnsembleSpec
 
@@ -19,7 +21,7 @@ from trainables.specs import EnsembleSpec
 @dataclass(frozen=True)
 class Scores:
     test_accuracy: dict[str, float]
-    """The accuracy of each step's best trial, `final` and any `trusted_only`. Empty without a test split."""
+    """The accuracy of each step's best trial, `final` and any rival. Empty without a test split."""
     noise_rate: float
     flagged: int
     program: bytes
@@ -29,6 +31,8 @@ class Scores:
     test_predictions: dict[str, np.ndarray] = field(default_factory=dict)
     test_confidence: np.ndarray | None = None
     """The final model's confidence in each test prediction."""
+    rival_val_predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    noise_range: tuple[float, float] | None = None
 
 
 def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
@@ -40,11 +44,10 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
         export = partial(export_program, choice.ensemble, manifest.stored_size, run.weights)
         (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
         answers = dict(zip(tests, predicted, strict=True))
+        on_val, on_test = _rivals(run)
+        on_test |= {row: answer.labels for row, answer in answers.items()}
         plain, balanced = (
-            {
-                row: score(answer.labels, run.data.split("test").labels, metric)
-                for row, answer in answers.items()
-            }
+            {row: score(labels_N, run.data.split("test").labels, metric) for row, labels_N in on_test.items()}
             for metric in ("accuracy", "balanced_accuracy")
         )
         run.tracker.log(
@@ -64,8 +67,10 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
         torch_version,
         balanced,
         audit.is_out_of_fold,
-        test_predictions={row: answer.labels for row, answer in answers.items()},
+        test_predictions=on_test,
         test_confidence=answers[FINAL].confidence if answers else None,
+        rival_val_predictions=on_val,
+        noise_range=audit.noise_range,
     )
 
 
@@ -76,7 +81,16 @@ def _tests(run: Run, choice: Choice) -> dict[str, Job]:
         row: partial(predict_split, ensemble, *inputs, "test") for row, ensemble in rows.items()
     }
     jobs[FINAL] = partial(classify_split, choice.ensemble, *inputs, "test")
-    # With good features, ignoring the unreliable labels altogether is a real rival.
-    if run.architecture.frozen_features and run.data.manifest.trusted_val and not run.budget.overrun:
-        jobs[RIVAL] = partial(fit_trusted_only, *inputs)
     return jobs
+
+
+def _rivals(run: Run) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The simple rivals' classes for val and for test. One learns only the trusted images."""
+    if not (run.has_features and run.data.manifest.trusted_val) or run.budget.overrun:
+        return {}, {}
+    penalty = linear.params["penalty"] if (linear := fitted_earlier(run, LINEAR)) else None
+    jobs: list[Job] = [partial(predict_with_trusted, features_of(run), penalty)]
+    if "test" in run.data.manifest.counts:
+        jobs.append(partial(fit_trusted_only, run.features, run.config.data.cache))
+    (on_val_N, on_test_N), *alone = results_of(run, jobs, "fitting the simple rivals")
+    return {POOLED: on_val_N}, {RIVAL: alone[0].labels, POOLED: on_test_N} if alone else {}

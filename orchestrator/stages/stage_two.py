@@ -18,7 +18,7 @@ def sweep_stage_two(
     run: Run, stage_one: Sequence[TrialRecord], baseline: Sequence[TrialRecord]
 ) -> list[TrialRecord]:
     """Search the pair, the forget rate and the learning rate. All trials of a run share an architecture."""
-    stage = run.config.stage_two
+    stage, baseline = run.config.stage_two, [record for record in baseline if not record.is_fitted]
     best = [record for record in stage_one if record.checkpoint][: stage.pair_from_top]
     if len(best) < 2 and not baseline:
         run.terminal.warn("Stage two is left out: it needs two usable trials to pair, and there is one.")

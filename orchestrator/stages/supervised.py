@@ -1,4 +1,4 @@
-"""The two steps that train new networks: the baseline and stage one."""
+"""Stage one, and what it shares with the baseline: both train new networks."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
-from orchestrator.runs.steps import BASELINE, REFIT, STAGE_ONE, SUBSET
+from orchestrator.runs.steps import REFIT, STAGE_ONE, SUBSET
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
@@ -25,37 +25,6 @@ def stage_one_schedule(config: Config, images: int) -> tuple[int, Schedule]:
     return epochs, stage.schedule.model_copy(update={"warmup": extra / epochs, "milestones": milestones})
 
 
-def train_baseline(run: Run) -> list[TrialRecord]:
-    """Plain cross-entropy with stage one's network and schedule: the figure to beat."""
-    epochs, schedule = stage_one_schedule(run.config, run.data.manifest.counts["train"])
-    plan = SweepPlan(
-        step=BASELINE,
-        trials=1,
-        epochs=epochs,
-        schedule=schedule,
-        early_stopping=EarlyStopping(enabled=False),
-        suggest=lambda trial: {"learning_rate": run.config.baseline.learning_rate},
-        method=lambda params: _method(run, params),
-        may_diverge=True,
-        labels=run.given_labels,
-        time_share=run.time_share(BASELINE),
-    )
-    baseline = run_sweep(run, plan)
-    if baseline:
-        run.budget.reserve(_seconds_to_score(run, baseline[0]))
-    return baseline
-
-
-def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
-    """For the largest ensemble on every image, if a forward pass is a third of a training step."""
-    training, manifest = run.config.training, run.data.manifest
-    an_epoch = training.steps_an_epoch(manifest.counts["train"]) * training.batch_size
-    an_image = min(result.seconds for result in baseline.epochs) * run.resources.workers_per_trial / an_epoch
-    return (
-        an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
-    )
-
-
 def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:
     """Search compression, temperatures, Mixup and the learning rate.
 
@@ -68,12 +37,12 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     plan = SweepPlan(
         step=STAGE_ONE,
         trials=stage.trials,
-        epochs=(baseline[0].shortened_to if baseline else None) or epochs,
+        epochs=max((r.shortened_to or epochs for r in baseline if not r.is_fitted), default=epochs),
         schedule=schedule,
         early_stopping=stage.early_stopping,
         suggest=stage.space.suggest,
         starting_points=stage.space.starting_points(),
-        method=lambda params: _method(run, params),
+        method=lambda params: supervised_method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
         labels=run.cleaned_labels,
@@ -100,6 +69,6 @@ def member_spec(run: Run, params: Params) -> MemberSpec:
     return MemberSpec(architecture=run.architecture, **of_member)
 
 
-def _method(run: Run, params: Params) -> Supervised:
+def supervised_method(run: Run, params: Params) -> Supervised:
     member = member_spec(run, params)
     return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0), weights=run.weights)

@@ -25,7 +25,7 @@ from orchestrator.tracking.val_sample import sample_of, share_not_in
 from stored_data.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
-VAL_SAMPLE = "val_sample"
+VAL_SAMPLE, LEARNT_VAL = "val_sample", "learnt_val"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
 TRUSTED_VAL, METRIC, DATA, REPRODUCED = "trusted_val", "metric", "data_fingerprint", "reproduced"
 
@@ -44,6 +44,7 @@ class Registry:
         metric: metrics.Metric = "accuracy",
         *,
         on_probation: bool = False,
+        learnt_val: bool = False,
     ) -> ModelVersion:
         """Upload a saved model to the parent run, register it, and point `latest-run` at it.
 
@@ -69,6 +70,7 @@ class Registry:
             SCORE: str(score),
             METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
+            **({LEARNT_VAL: "True"} if learnt_val else {}),
             **({REPRODUCED: "False"} if on_probation else {}),
         }
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
@@ -125,6 +127,10 @@ class Registry:
             new_share = (
                 0 if has_same_val else share_not_in(champion.tags.get(VAL_SAMPLE, ""), self._val_digests)
             )
+            if (
+                LEARNT_VAL in champion.tags
+            ):  # On images that it has learnt, only its cross-fitted score counts.
+                to_beat = min(to_beat, new_share * to_beat + (1 - new_share) * float(champion.tags[SCORE]))
             allowance = new_share * metrics.selection_allowance(to_beat, labels_N, metric)
         figures = (
             f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%} "

@@ -15,5 +15,5 @@ relabel:
   trials: 2
   epochs: 100
   learning_rate: 0.2
-  distortion: {jitter: 0.3}
+  distortion: {cutout: 0.4, jitter: 0.3}
 audit: {folds: 4, epochs: 30}

@@ -16,6 +16,6 @@ relabel:
   trials: 4
   epochs: 300
   learning_rate: 0.2
-  distortion: {jitter: 0.3}
+  distortion: {cutout: 0.4, jitter: 0.3}
 ensemble: {max_members: 12}
 audit: {folds: 8, epochs: 60}

@@ -3,6 +3,8 @@ data: {max_image_size: 32}
 backbone: small_cnn
 augmentation: {shift: 0.04}
 training: {batch_size: 64, max_steps_per_epoch: 25}
+baseline: {trials: 1}
+teacher: {folds: 2}
 stage_one:
   trials: 3
   epochs: 3

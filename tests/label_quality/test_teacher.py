@@ -103,6 +103,14 @@ def test_the_noise_model_finds_how_much_mistakes_follow_the_images(kind, low, hi
     assert fit.rate == pytest.approx((labels != truth).mean(), abs=0.02)
 
 
+@pytest.mark.parametrize(("images", "spread"), [(150, 0.1), (150, 0.6), (1500, 0.1)])
+def test_one_confusion_between_tight_clusters_is_not_taken_for_doubt(images, spread):
+    embeddings, truth, exact = clusters(images, 3, spread)
+    labels = spoiled(truth, exact, "pairs")
+    suggested = teach(embeddings, labels, np.zeros(images, bool), 3).verdict.predictions.labels
+    assert (suggested == truth).mean() > 0.97
+
+
 def test_no_label_vouches_for_itself_through_its_neighbours():
     random = np.random.default_rng(0)
     labels = random.integers(0, 4, 1500)

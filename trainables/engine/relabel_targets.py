@@ -9,6 +9,7 @@ from torch import Tensor
 
 from label_quality.noise import Beliefs, fit_noise
 from stored_data.beliefs import load_beliefs
+from stored_data.files import read_array
 from stored_data.shards import PreparedData
 from trainables.engine.batches import Batches
 from trainables.engine.team import Team
@@ -25,6 +26,8 @@ class Relabeller:
         self._method, self._data, self._batches, self._team = method, data, batches, team
         # Where an epoch is only a part of the data, predicting all of it each time would cost the most.
         self._epochs_a_pass = math.ceil(len(batches.split) / (batches.steps * batches.batch_size))
+        reviewed = read_array(method.reviewed) if method.reviewed else np.array([], np.int64)
+        self._is_reviewed_N = np.isin(np.arange(len(batches.split)), reviewed)
         self._adopt(load_beliefs(method.teacher))
 
     @property
@@ -67,6 +70,7 @@ class Relabeller:
 
     def _adopt(self, beliefs: Beliefs) -> None:
         self.beliefs = beliefs
-        targets = fit_noise(beliefs, self._batches.split.labels, len(self._data.manifest.classes)).posterior
+        labels_N, classes = self._batches.split.labels, len(self._data.manifest.classes)
+        targets = fit_noise(beliefs, labels_N, classes, self._is_reviewed_N).posterior
         shares_NK = targets.probabilities_NK / targets.probabilities_NK.sum(1, keepdims=True)
         self._batches.set_targets(torch.tensor(shares_NK), torch.tensor(targets.classes_NK))

@@ -75,6 +75,25 @@ def predict_val(
     return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
 
 
+def count_agreement(
+    checkpoints: list[Location],
+    data: Location,
+    cache: Path | None,
+    labels: Location | None,
+    rows: np.ndarray,
+    resources: dict[str, float],
+) -> list[float]:
+    """For each checkpoint, the share of these training images whose given label it predicts."""
+    from trainables.inference.prediction import classify, load_ensemble
+
+    train, device = (
+        PreparedData(fetch(data, cache)).split("train").with_labels(labels),
+        claim_device(resources),
+    )
+    networks = (load_ensemble(EnsembleSpec(checkpoints={file: 1})) for file in checkpoints)
+    return [float((classify(x, train, device, rows).labels == train.labels[rows]).mean()) for x in networks]
+
+
 def form_beliefs(
     ensemble: EnsembleSpec,
     data: Location,
@@ -99,9 +118,13 @@ def form_beliefs(
 
 
 def judge_labels(
-    beliefs: Beliefs, labels_N: np.ndarray, classes: int, resources: dict[str, float]
+    beliefs: Beliefs,
+    labels_N: np.ndarray,
+    classes: int,
+    resources: dict[str, float],
+    trusted_N: np.ndarray | None = None,
 ) -> Verdict:
-    return judge(beliefs, labels_N, classes)
+    return judge(beliefs, labels_N, classes, trusted_N)
 
 
 def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:

@@ -54,9 +54,12 @@ def predict(ensemble: Ensemble, split: Split, device: torch.device) -> Predictio
 
 
 @torch.no_grad()
-def classify(ensemble: Ensemble, split: Split, device: torch.device) -> Answers:
+def classify(
+    ensemble: Ensemble, split: Split, device: torch.device, rows: np.ndarray | None = None
+) -> Answers:
     place(ensemble, device)
-    tops = [ensemble(images_BHWC).max(1) for images_BHWC in in_batches(split, ensemble.architecture, device)]
+    batches = in_batches(split, ensemble.architecture, device, rows)
+    tops = [ensemble(images_BHWC).max(1) for images_BHWC in batches]
     confidence_N, labels_N = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
     return Answers(labels_N, confidence_N)
 

@@ -20,7 +20,7 @@ from stored_data.storage import Location, on_disk
 from trainables.networks.members import Member
 from trainables.specs import MemberSpec, Schedule
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Optimiser(Protocol):

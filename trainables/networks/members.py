@@ -17,6 +17,7 @@ from stored_data.storage import Location
 from trainables.networks.backbones.built_in import VGG19, FeatureHead
 from trainables.networks.backbones.libraries import build_backbone, count_features
 from trainables.networks.compression import NestedDropout, build_mask
+from trainables.networks.kernel_features import KernelFeatures
 from trainables.networks.losses import recover_probabilities, two_temperature_loss
 from trainables.specs import Architecture, MemberSpec
 
@@ -61,7 +62,13 @@ class Member(nn.Module):
         """`weights` are the backbone's to start from."""
         super().__init__()
         self.spec, architecture = spec, spec.architecture
-        if architecture.frozen_features:
+        if fitted := spec.fitted:
+            layers: list[nn.Module] = [] if architecture.frozen_features else [Encoder(architecture, weights)]
+            if fitted.landmarks:
+                layers.append(KernelFeatures(fitted.features, fitted.landmarks, architecture.classes))
+            self.encoder = nn.Sequential(*layers)
+            features = fitted.landmarks + architecture.classes if fitted.landmarks else fitted.features
+        elif architecture.frozen_features:
             self.encoder, features = FeatureHead(architecture.frozen_features), FeatureHead.features
         else:
             self.encoder = Encoder(architecture, weights)

@@ -1,6 +1,8 @@
 # What the compression paper's recipes share: two networks with one setting and cross-entropy, and then
 # Co-teaching. None of our additions. "Ours" marks what the paper leaves open.
 training: {momentum: 0.9}
+baseline: {trials: 1, linear: false}
+teacher: {enabled: false}
 stage_one:
   trials: 2
   warmup_steps: 6000
@@ -14,4 +16,4 @@ stage_two:
   centre_on_noise: false
 relabel: {rounds: 0}
 audit: {folds: 0}
-ensemble: {max_members: 2, calibration: temperature, flip: false}
+ensemble: {max_members: 2, calibration: temperature, flip: false, average_ties: false}

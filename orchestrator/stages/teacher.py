@@ -1,0 +1,90 @@
+"""The teacher step. Three kinds of teacher keep the search honest, and still let every label count.
+
+- One that never sees the validation split pre-cleans the labels for the sweeps, which that split scores.
+- One that learns every label audits them, and competes for the final model.
+- That one is scored by others like it, each of which lacks a fold of the validation labels.
+"""
+
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from label_quality.noise import Mask
+from label_quality.sampling import fold_rows
+from label_quality.teacher import NEAR_CHANCE, Teaching
+from orchestrator.execution.run import Run
+from orchestrator.execution.tasks import Job, explaining_failure, on_workers
+from orchestrator.execution.workspace import Workspace
+from orchestrator.runs.ledger import TrialRecord
+from orchestrator.runs.steps import TEACHER
+from orchestrator.stages.fitted import features_of, fitted_earlier, record_fitted
+from stored_data.shards import write_labels
+from stored_data.teacher_audit import TeacherAudit
+from trainables.inference.feature_jobs import teach_with_val, teach_without_val
+
+
+def fit_teacher(run: Run) -> list[TrialRecord]:
+    if not run.config.has_teacher:
+        return []
+    with run.step(TEACHER):
+        record = teach_and_pre_clean(run)
+        run.tracker.log(TEACHER, params=record.params, metrics={"val_accuracy": record.best.val_accuracy})
+    return [record]
+
+
+def teach_and_pre_clean(run: Workspace) -> TrialRecord:
+    """Makes only what an earlier driver has not left whole."""
+    counts, folder = run.data.manifest.counts, run.folder
+    trusted_N = run.is_reviewed(counts["train"] + counts["val"])
+    trusted_N[counts["train"] :] |= run.data.manifest.trusted_val
+    if not run.config.pre_cleaning.source and not folder.pre_cleaned_labels.exists():
+        (blind,) = _results(run, [partial(teach_without_val, features_of(run), trusted_N)], "Pre-Cleaning")
+        _pre_clean(run, blind)
+    record = fitted_earlier(run, TEACHER)
+    return record if record and folder.teacher_audit.exists() else _teach(run, trusted_N)
+
+
+def _pre_clean(run: Workspace, blind: Teaching) -> None:
+    given_N, state = run.data.split("train").with_labels(run.given_labels).labels, run.folder.state
+    cleaned_N = blind.verdict.predictions.labels
+    state.noise_after_stage_one = round(blind.expected_errors, 3)
+    state.notes["pre_cleaning"] = (
+        f"For stages one and two, the teacher changed {(cleaned_N != given_N).sum():,} of the "
+        f"{len(given_N):,} training labels. About {blind.expected_errors:.0%} are probably still wrong."
+    )
+    run.terminal.say(state.notes["pre_cleaning"])
+    run.folder.save_state()
+    write_labels(run.folder.pre_cleaned_labels, cleaned_N)
+
+
+def _teach(run: Workspace, trusted_N: Mask) -> TrialRecord:
+    started, val_N = time.perf_counter(), run.data.split("val").labels
+    count = min(run.config.teacher.folds, len(val_N))
+    folds = [fold_rows(val_N, fold, count) for fold in range(count)]
+    jobs = [partial(teach_with_val, features_of(run), trusted_N, hidden) for hidden in (None, *folds)]
+    teaching, *of_folds = _results(run, list(jobs), "Teacher")
+    probabilities_NC = np.concatenate(of_folds)[np.concatenate(folds).argsort()]
+
+    if teaching.is_near_chance:
+        run.folder.state.notes[TEACHER] = NEAR_CHANCE
+        run.folder.save_state()
+    TeacherAudit(teaching.verdict, teaching.noise_range, teaching.agreement).save(run.folder.teacher_audit)
+    params = {"folds": count, "landmarks": len(teaching.classifier.kernel.landmarks_MD)}
+    record = record_fitted(run, TEACHER, teaching.classifier, params, probabilities_NC, started)
+    run.terminal.say(
+        f"Teacher: {record.best.score:.1%} on validation, cross-fitted. "
+        f"About {teaching.verdict.rate:.0%} of the training labels are wrong.",
+        style="bold",
+    )
+    return record
+
+
+def _results(run: Workspace, jobs: list[Job], work: str) -> list[Any]:
+    results = {}
+    with run.terminal.progress(work, len(jobs)) as advance, explaining_failure(run, "fitting the teacher"):
+        for position, result in on_workers(run, jobs):
+            results[position] = result
+            advance(1)
+    return [results[position] for position in range(len(jobs))]

@@ -1,0 +1,119 @@
+"""The executors' work on a pretrained backbone's features: teachers and linear models.
+
+A job's last argument is the resources that it may use.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from label_quality.kernel import CPU, Device
+from label_quality.linear import LinearModel, LinearModels
+from label_quality.noise import Labels, Mask
+from label_quality.teacher import Classifier, Teaching, teach
+from label_quality.types import UNLABELLED
+from stored_data.cache import fetch
+from stored_data.shards import PreparedData, Split
+from stored_data.storage import Location
+from trainables.inference.jobs import claim_device
+from trainables.specs import Architecture
+
+
+@dataclass(frozen=True)
+class Features:
+    folder: Location
+    cache: Path | None
+    labels: Location | None
+    """A file that replaces the train split's labels."""
+
+    def open(self) -> tuple[PreparedData, Split]:
+        data = PreparedData(fetch(self.folder, self.cache))
+        return data, data.split("train").with_labels(self.labels)
+
+
+@dataclass(frozen=True)
+class _Embeddings:
+    split: Split
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.split.gather(rows)
+
+
+def teach_without_val(features: Features, trusted_N: Mask, resources: dict[str, float]) -> Teaching:
+    """`trusted_N` covers train and then val, here and below."""
+    data, train = features.open()
+    with _computing(resources) as device:
+        classes = len(data.manifest.classes)
+        return teach(_Embeddings(train), train.labels, trusted_N[: len(train)], classes, device)
+
+
+def teach_with_val(
+    features: Features, trusted_N: Mask, hidden: Labels | None, resources: dict[str, float]
+) -> Teaching | np.ndarray:
+    """It does not learn the `hidden` rows of val. If there are any, it gives only their probabilities."""
+    data, train = features.open()
+    both = train.followed_by(val := data.split("val"))
+    labels_N = both.labels.copy()
+    if hidden is not None:
+        labels_N[len(train) + hidden] = UNLABELLED
+    with _computing(resources) as device:
+        teaching = teach(_Embeddings(both), labels_N, trusted_N, len(data.manifest.classes), device)
+    return teaching if hidden is None else teaching.classifier.probabilities(val.gather(hidden))
+
+
+def tune_linear(features: Features, resources: dict[str, float]) -> tuple[LinearModel, float, np.ndarray]:
+    """The model, its penalty, and its probabilities of the validation images."""
+    with _computing(resources) as device:
+        model, penalty = _linear_models(features, device).tuned()
+    return model, penalty, model.probabilities(features.open()[0].split("val").gather())
+
+
+def predict_with_trusted(
+    features: Features, penalty: float | None, resources: dict[str, float]
+) -> tuple[Labels, Labels | None]:
+    """A linear model that also learns the trusted labels: its classes for val, cross-fitted, and for test."""
+    with _computing(resources) as device:
+        models = _linear_models(features, device)
+        model, on_val_T = models.with_trusted(penalty or models.tuned()[1])
+    data, _ = features.open()
+    has_test = "test" in data.manifest.counts
+    return on_val_T, model.probabilities(data.split("test").gather()).argmax(1) if has_test else None
+
+
+def save_fitted(
+    model: Classifier | LinearModel,
+    architecture: Architecture,
+    weights: Location | None,
+    file: Location,
+    resources: dict[str, float],
+) -> int:
+    """As a checkpoint. Returns the number of features below its head."""
+    from trainables.inference.fitted_members import as_member, save_member
+
+    save_member(member := as_member(model, architecture, weights), file)
+    return member.kept_features
+
+
+def _linear_models(features: Features, device: Device) -> LinearModels:
+    data, train = features.open()
+    val, classes = data.split("val"), len(data.manifest.classes)
+    return LinearModels(_Embeddings(train), train.labels, val.gather(), val.labels, classes, device)
+
+
+@contextmanager
+def _computing(resources: dict[str, float]) -> Iterator[Device]:
+    with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
+        if resources.get("GPU"):
+            from trainables.inference.torch_arrays import arrays_on
+
+            yield arrays_on(claim_device(resources))
+        else:
+            yield CPU
