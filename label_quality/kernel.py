@@ -19,7 +19,7 @@ IMAGES_PER_BLOCK = 4096
 # A coordinate of this length, in typical lengths, keeps apart embeddings that differ only in their length.
 LIFT = 0.5
 # The kernel falls to exp(-DECAY) at the distance within which this share of all pairs lie.
-NEAR_SHARE, DECAY, SHARPNESS_BOUNDS = 0.02, 0.7, (1, 6)
+NEAR_SHARE, DECAY, SHARPNESS_BOUNDS = 0.02, 0.55, (0.5, 6)
 
 
 class Embeddings(Protocol):

@@ -19,7 +19,7 @@ Array = NDArray[np.floating]
 
 LOOK_ALIKES = 8
 # Beliefs below this say nothing about what an image resembles.
-BELIEF_FLOOR = 1e-4
+BELIEF_FLOOR = 3e-5
 # Above these, beliefs that are too sure would make clean labels look noisy.
 LOOK_ALIKE_POWERS = (0, 0.1, 0.2, 0.3, 0.4)
 # W is shrunk toward symmetric noise by imaginary images. Those of a wrong cell are searched, but not below
@@ -28,6 +28,8 @@ IMAGINED_RIGHT, IMAGINED_WRONG, IMAGINED_STEP, FEWEST_WRONG = 10, 0.7, 3, 6
 FIRST_ROUNDS, ROUNDS_PER_POWER, LAST_ROUNDS = 5, 3, 4
 # The log likelihood, summed over the images, that a larger γ or another shrinkage must gain.
 MIN_GAIN = 1.5
+# Labellers favour some classes, which spreads the logarithms of the class sizes by about this much.
+SPREAD_FROM_LABELLERS = 0.3
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ class Labeller:
         totals_NK, of_unheld_N = self._totals(weights_CC, power)
         chances_NK /= (totals_NK - of_cells(weights_CC) * of_given_N1).clip(min=0) + chances_NK
 
-        sizes_C = (counts_CC.sum(1) + 1).astype(np.float32)
+        sizes_C = class_shares(counts_CC)
         prior_NK, unheld_N = self._beliefs_NK * sizes_C[self._true_NK], self._unheld_N * sizes_C.mean()
         joint_NK = prior_NK * chances_NK
         evidence_N = joint_NK.sum(1) + unheld_N * np.float32(wrong) * of_given_N1[:, 0] / of_unheld_N
@@ -185,6 +187,13 @@ class Labeller:
 
     def _lacking(self, posterior_NK: Array) -> Array:
         return (1 - posterior_NK.sum(1)).clip(min=0) * (posterior_NK.shape[1] < self._classes)
+
+
+def class_shares(counts_CC: Array) -> Array:
+    """The true classes' prior, up to a factor. It is shrunk toward equal shares, as by James and Stein."""
+    log_sizes_C = np.log(counts_CC.sum(1) + 1)
+    kept = 1 - SPREAD_FROM_LABELLERS**2 / max(log_sizes_C.var(), SPREAD_FROM_LABELLERS**2)
+    return np.exp(kept * log_sizes_C).astype(np.float32)
 
 
 def _share_right(of_given_N: Array, classes: int) -> float:

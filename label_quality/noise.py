@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.labeller import Labeller
+from label_quality.labeller import Labeller, class_shares
 from label_quality.types import UNLABELLED, Predictions
 
 MAX_CANDIDATES = 16
@@ -148,7 +148,7 @@ def fit_noise(
         posterior_NK[rows], power_bounds = fit.posterior_NK, (fit.look_alike_power, fit.look_alike_power)
         counts_CC += labeller.counts(fit.posterior_NK)
 
-    sizes_C, unlabelled = counts_CC.sum(1) + 1, beliefs.take(np.flatnonzero(~is_labelled_N))
+    sizes_C, unlabelled = class_shares(counts_CC), beliefs.take(np.flatnonzero(~is_labelled_N))
     joint_NK = (unlabelled.probabilities_NK + 1e-12) * sizes_C[unlabelled.classes_NK]
     unheld_N1 = (1 - unlabelled.probabilities_NK.sum(1, keepdims=True)).clip(min=0) * sizes_C.mean()
     posterior_NK[~is_labelled_N] = joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1)

@@ -24,7 +24,8 @@ from label_quality.untrusted_calibration import calibrate_without_trust
 FOLDS = 3
 IMAGES_TO_CALIBRATE = 5000
 # Cleaner targets need less of it.
-SECOND_PENALTY_SHARE = 0.33
+SECOND_PENALTY_SHARE = 0.4
+STANDARD_ERRORS_OF_NOISE = (2, 4)
 
 Scorer = Callable[[Block], Array]
 
@@ -62,6 +63,8 @@ class Rounds:
             self._untrusting.confidence(scores_SC),
             self._agree(scores_SC),
         )
+
+        self._noisiness = max(self._noisiness, self._noisiness_by_trusted())
 
     def run(self) -> Round:
         """Both rounds. Returns the second."""
@@ -124,6 +127,16 @@ class Rounds:
     def _fit_noise(self, beliefs: Beliefs, highest_power: float) -> NoiseModel:
         powers = 0, min(highest_power, self._noisiness * LOOK_ALIKE_POWERS[-1])
         return fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers)
+
+    def _noisiness_by_trusted(self) -> float:
+        """Labels are surely noisy if the scores predict trusted ones much more often."""
+        if self._trusted is None:
+            return 0
+        agrees_T = self._first_scores(self._trusted).argmax(1) == self._labels_N[self._trusted.rows]
+        error = np.sqrt((self.first_agreement * (1 - self.first_agreement) + 1e-3) / len(agrees_T))
+        return float(
+            np.interp((agrees_T.mean() - self.first_agreement) / error, STANDARD_ERRORS_OF_NOISE, (0, 1))
+        )
 
     def _fitted_to_trusted(self, calibration: ScoreCalibration, scores: Scorer) -> ScoreCalibration:
         if self._trusted is None:

@@ -23,7 +23,7 @@ Labels = NDArray[np.int64]
 
 SOFTNESS = 0.1
 # How much of the differences between the classes' scores is undone. Below the limit, scores are mostly noise.
-CLASS_SCALING, MIN_CLASS_SIZE = 0.75, 0.3
+CLASS_SCALING, MIN_CLASS_SIZE = 0.85, 0.3
 ASSUMED_SLOPE = 2.3
 # Standard deviations of the Gaussian priors: of a, of b, and of biases that follow the classes' scales.
 SPREADS = np.array([0.5, 0.7, 2])

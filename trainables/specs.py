@@ -154,6 +154,9 @@ class Relabelling(Supervised):
     reviewed: Location | None = Field(
         default=None, description="A file of the rows whose labels are certain."
     )
+    learns_val: bool = Field(
+        default=False, description="Also train on the trusted split. Its score is then void."
+    )
 
 
 class TrialSpec(Spec):

@@ -7,6 +7,7 @@ OFF: dict[str, Any] = {
     "baseline.trials": 1,
     "baseline.linear": False,
     "ensemble.average_ties": False,
+    "ensemble.refit_epochs": 0,
 }
 """The keys that format 2 lacks, with the values that turn their parts off."""
 

@@ -264,6 +264,9 @@ class Ensemble(Spec):
     average_ties: bool = Field(
         default=True, description="Average the trials that a small validation split cannot tell apart."
     )
+    refit_epochs: int = Field(
+        default=5, ge=0, description="The chosen relabel networks then train on with the trusted images too."
+    )
 
 
 class Config(Spec):

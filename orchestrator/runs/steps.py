@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # These names are stored: in trials' ids, `run.json`, `summary.json` and MLflow.
 FEATURES, BASELINE, STAGE_ONE, REFIT, STAGE_TWO = "features", "baseline", "stage_one", "refit", "stage_two"
 RELABEL, FINAL, AUDIT, ENSEMBLE, REGISTER = "relabel", "final", "audit", "ensemble", "register"
-TEACHER, LINEAR = "teacher", "linear"
+TEACHER, LINEAR, FINAL_REFIT = "teacher", "linear", "final_refit"
 # These only have a share of the time: stage one's search on a subset, and a round that no other can follow.
 SUBSET, LAST_RELABEL = "subset", "last_relabel"
 
@@ -72,6 +72,11 @@ def _stage_one_parts(config: "Config") -> list[Part]:
 def _relabel_parts(config: "Config") -> list[Part]:
     stage = config.relabel
     return [Part(round_name(number + 1), stage.trials, stage.epochs) for number in range(stage.rounds)]
+
+
+def _final_refit_parts(config: "Config") -> list[Part]:
+    stage, epochs = config.relabel, config.ensemble.refit_epochs
+    return [Part(FINAL_REFIT, stage.trials, epochs)] if stage.rounds and epochs else []
 
 
 STEPS = (
@@ -132,6 +137,13 @@ STEPS = (
     ),
     Step(FINAL, "orchestrator.stages.ensemble:choose_final", reads=(CANDIDATES,), settings="ensemble"),
     Step(
+        FINAL_REFIT,
+        "orchestrator.stages.final_refit:refit_with_trusted",
+        reads=(FINAL,),
+        parts=_final_refit_parts,
+        time_shares={FINAL_REFIT: TimeShare(0.25, 0, 0)},
+    ),
+    Step(
         AUDIT,
         "orchestrator.stages.audit:audit_labels",
         reads=(FINAL,),
@@ -143,25 +155,25 @@ STEPS = (
     Step(
         ENSEMBLE,
         "orchestrator.stages.scoring:score_and_export",
-        reads=(FINAL, AUDIT),
+        reads=(FINAL_REFIT, AUDIT),
         parts=lambda config: [Part(ENSEMBLE)],
     ),
     Step(
         REGISTER,
         "orchestrator.stages.register:register",
-        reads=(FINAL, ENSEMBLE, "dataset"),
+        reads=(FINAL_REFIT, ENSEMBLE, "dataset"),
         parts=lambda config: [Part(REGISTER)],
     ),
     Step(
         "evidence",
         "orchestrator.stages.evidence:gather_evidence",
-        reads=("dataset", FINAL, AUDIT, ENSEMBLE),
+        reads=("dataset", FINAL_REFIT, AUDIT, ENSEMBLE),
         loss_if_it_fails="The report lacks its pictures and some figures",
     ),
     Step(
         "summary",
         "orchestrator.stages.conclude:conclude",
-        reads=(FINAL, ENSEMBLE, REGISTER, "dataset", "started"),
+        reads=(FINAL_REFIT, ENSEMBLE, REGISTER, "dataset", "started"),
     ),
 )
 
@@ -177,7 +189,7 @@ def planned_parts(config: "Config", wanted: Callable[[Step], object] = lambda st
 
 def time_share(sweep: str, relabels: bool, audits: bool) -> float:
     """What one sweep does not use goes to the later ones."""
-    if sweep == LAST_RELABEL and not audits:
+    if sweep in (LAST_RELABEL, FINAL_REFIT) and not audits:
         return 1
     share = next(step.time_shares[sweep] for step in STEPS if sweep in step.time_shares)
     return share.with_relabelling if relabels else share.with_only_an_audit if audits else share.with_neither

@@ -50,6 +50,8 @@ class Choice:
     """The step of the first trial, which need not be that step's best."""
     caution: Caution = NO_CAUTION
     is_val_too_small: bool = False
+    refitted: Sequence[TrialRecord] = ()
+    """These went on from chosen trials, with the validation images, and have their places in `ensemble`."""
 
     @property
     def best_step(self) -> str:
@@ -59,6 +61,10 @@ class Choice:
 
     @property
     def has_learnt_val(self) -> bool:
+        return self.has_teacher or bool(self.refitted)
+
+    @property
+    def has_teacher(self) -> bool:
         return any(record.step == TEACHER for record in self.trials)
 
     def explain(self) -> list[str]:
@@ -69,14 +75,18 @@ class Choice:
                 f"{len(self.val_predictions):,} validation images are too few to choose between models "
                 "that are within about five points of each other. More trusted labels would help."
             )
-        if self.caution.incumbent is not None and self.has_learnt_val and len(self.trials) == 1:
+        if self.caution.incumbent is not None and self.has_teacher and len(self.trials) == 1:
             notes.append("The final model is the teacher alone: nothing beat it clearly on validation.")
         else:
             if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
                 losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
                 notes.append(f"{losers} did not beat {best.id} on validation, so the earlier model wins.")
             notes.append(self._describe())
-        if self.has_learnt_val:
+        if starts := " and ".join(sorted(record.params["start"] for record in self.refitted)):
+            notes.append(
+                f"{starts} then learnt the validation images too. The validation score is from before."
+            )
+        if self.has_teacher:
             notes.append(
                 "The teacher learnt the validation labels too, so its score on them is cross-fitted."
             )

@@ -52,7 +52,7 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
         )
         run.tracker.log(
             ENSEMBLE,
-            params={record.id: record.checkpoint for record in choice.trials},
+            params={record.id: record.checkpoint for record in [*choice.trials, *choice.refitted]},
             metrics={
                 "temperature": choice.ensemble.temperature,
                 "val_accuracy": choice.val_accuracy,

@@ -13,5 +13,5 @@ stage_two:
   trials: 2
   epochs: 1
 relabel: {rounds: 1, trials: 1, epochs: 2}
-ensemble: {max_members: 2}
+ensemble: {max_members: 2, refit_epochs: 0}
 audit: {folds: 0}

@@ -90,6 +90,8 @@ class TrainingLoop:
         train = data.to_relabel(spec.labels) if relabelling else data.split("train").with_labels(spec.labels)
         left_out = relabelling and relabelling.left_out
         self.val = data.split("val")
+        if relabelling and relabelling.learns_val:
+            train = train.followed_by(self.val)
         self.batches = Batches(
             train,
             len(data.manifest.classes),

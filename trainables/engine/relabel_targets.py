@@ -28,7 +28,15 @@ class Relabeller:
         self._epochs_a_pass = math.ceil(len(batches.split) / (batches.steps * batches.batch_size))
         reviewed = read_array(method.reviewed) if method.reviewed else np.array([], np.int64)
         self._is_reviewed_N = np.isin(np.arange(len(batches.split)), reviewed)
-        self._adopt(load_beliefs(method.teacher))
+        beliefs = load_beliefs(method.teacher)
+        if method.learns_val:  # Its rows come last. A certain label needs no belief, only its place.
+            self._is_reviewed_N[len(beliefs) :] = True
+            labels_N1, held = batches.split.labels[len(beliefs) :, None], beliefs.classes_NK.shape[1]
+            classes_NK = ((labels_N1 + np.arange(held)) % len(data.manifest.classes)).astype(np.int32)
+            beliefs = Beliefs.join(
+                beliefs, Beliefs(classes_NK, np.full(classes_NK.shape, 1 / held, np.float32))
+            )
+        self._adopt(beliefs)
 
     @property
     def state(self) -> dict[str, Tensor]:

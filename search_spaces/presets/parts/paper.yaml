@@ -16,4 +16,4 @@ stage_two:
   centre_on_noise: false
 relabel: {rounds: 0}
 audit: {folds: 0}
-ensemble: {max_members: 2, calibration: temperature, flip: false, average_ties: false}
+ensemble: {max_members: 2, calibration: temperature, flip: false, average_ties: false, refit_epochs: 0}
