@@ -92,10 +92,12 @@ def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
     for config_format, defaults in EARLIER_DEFAULTS.items():
         unset = {k: v for k, v in defaults(config.preset).items() if k in given and given[k] == today[k]}
         if not config.out and not (folder / STATE_FILE).exists():
-            as_before = changed(config, unset)
-            state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
-            if state_file.exists() and RunState.read(state_file).config_format == int(config_format):
-                return as_before, earlier
+            # The command may also have named the value that is today's default.
+            for values in unset, {k: v for k, v in unset.items() if k in format_1.OFF}:
+                as_before = changed(config, values)
+                state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
+                if state_file.exists() and RunState.read(state_file).config_format == int(config_format):
+                    return as_before, earlier
         elif (folder / STATE_FILE).exists():
             state = RunState.read(folder / STATE_FILE)
             stored = format_1.OFF | state.identity | state.effort

@@ -9,20 +9,18 @@ from numpy.typing import NDArray
 
 from label_quality.ensembling import NO_CAUTION, Selection, cross_fitted_accuracy, is_clearly_better, select
 from label_quality.metrics import score
-from label_quality.near_ties import CLEAR_LEAD, Caution, is_too_small
-from label_quality.sampling import stratified_rows
+from label_quality.near_ties import Caution, is_too_small
 from label_quality.types import CalibrationKind
 from orchestrator.execution.tasks import results_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import TEACHER
-from stored_data.teacher_audit import TeacherAudit
-from trainables.inference.jobs import count_agreement, predict_val
+from orchestrator.stages.caution import caution_about
+from trainables.inference.jobs import predict_val
 from trainables.specs import EnsembleSpec
 
 Steps = Mapping[str, Sequence[TrialRecord]]
 """Each step's ranked trials, in the steps' order. A later trial must beat an earlier one to lead."""
-IMAGES_TO_DOUBT_BY = 2000
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,7 @@ def choose_ensemble(
         metric,
     )
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
-    caution = _caution(run, candidates)
+    caution = caution_about(run, candidates)
     selection = select(probabilities, *rules, caution=caution)
     if flip:
         specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
@@ -168,28 +166,6 @@ def choose_ensemble(
         caution=caution,
         is_val_too_small=is_too_small(score(predictions, labels, metric), labels, metric),
     )
-
-
-def _caution(run: Workspace, candidates: Sequence[TrialRecord]) -> Caution:
-    """With a teacher, the noisy labels are evidence too, and there are many more of them.
-
-    A network has seen them, which can only flatter it. If it still predicts fewer of them than the teacher
-    does without having seen them, it is doubted. Heads on frozen features learn from the teacher and see
-    what it sees, so there the teacher stays unless it is clearly beaten.
-    """
-    average_ties = run.config.ensemble.average_ties
-    teacher = next((row for row, record in enumerate(candidates) if record.step == TEACHER), None)
-    if teacher is None:
-        return Caution(average_ties)
-    others = [row for row in range(len(candidates)) if row != teacher]
-    rows = stratified_rows(run.data.split("train").with_labels(run.given_labels).labels, IMAGES_TO_DOUBT_BY)
-    files = [run.checkpoint(candidates[row]) for row in others]
-    job = partial(count_agreement, files, run.inputs, run.config.data.cache, run.given_labels, rows)
-    (shares,) = results_of(run, [job], "scoring on the given labels")
-    expected = TeacherAudit.read(run.folder.teacher_audit).agreement
-    least = expected - CLEAR_LEAD * np.sqrt(expected * (1 - expected) / len(rows))
-    doubted = frozenset(row for row, share in zip(others, shares, strict=True) if share < least)
-    return Caution(average_ties, teacher if run.architecture.frozen_features else None, doubted)
 
 
 def _candidates(steps: Steps) -> list[TrialRecord]:

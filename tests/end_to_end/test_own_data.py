@@ -98,3 +98,12 @@ def test_check_agrees_with_the_run_and_starts_no_other_process(run, machine):
     report = json.loads(machine.run(COTEACH, "check", *run.data, "--json").stdout)
     assert (report["classes"], report["counts"]) == (run.summary["classes"], run.summary["counts"])
     assert machine.guard_log.read_text() == "watching\n"
+
+
+def test_the_teacher_finds_the_noise_with_no_trusted_label(run):
+    low, high = run.summary["noise_range"]
+    assert low <= 0.2 <= high + 0.01 and f"{low:.0%} to {high:.0%}" in (run.out / "report.html").read_text()
+    assert run.summary["results"]["final"]["trials"] == ["teacher-000"]
+    assert run.summary["results"]["baseline"]["trials"] == ["linear-000"]
+    rows = csv.DictReader((run.out / "label_issues.csv").read_text().splitlines())
+    assert all((row["flagged"] == "true") == ("wrong" in row["id"]) for row in rows)

@@ -134,3 +134,18 @@ def test_a_file_of_labels_replaces_the_prepared_ones(prepared, tmp_path):
         list(TrainingLoop(trial_spec(prepared, tmp_path, labels=tmp_path / "labels"), CPU))[-1].val_accuracy
         < 0.4
     )
+
+
+def test_reviewed_and_validation_labels_are_certain_targets(prepared, tmp_path):
+    train, val = prepared.split("train"), prepared.split("val")
+    reviewed = np.flatnonzero(train.labels != true_labels(prepared))[:4]
+    np.save(tmp_path / "reviewed.npy", reviewed)
+    method = relabelling(prepared, tmp_path).model_copy(update={"reviewed": tmp_path / "reviewed.npy"})
+    loop = TrainingLoop(trial_spec(prepared, tmp_path, method=method, epochs=8), CPU)
+    list(loop)
+    assert np.flatnonzero(targets(loop).argmax(1) != true_labels(prepared)).tolist() == reviewed.tolist()
+
+    refit = method.model_copy(update={"learns_val": True, "refresh": 0})
+    loop = TrainingLoop(trial_spec(prepared, tmp_path, method=refit), CPU)
+    assert np.array_equal(targets(loop)[len(train) :], np.eye(3)[val.labels])
+    assert np.array_equal(loop.batches.split.gather()[len(train) :], val.gather())

@@ -156,3 +156,18 @@ def test_a_champion_that_was_chosen_on_the_same_pictures_gets_no_margin(
         with registry.tracker.parent_run(RunFolder(tmp_path / name, {}), {}, manifest):
             version = registry.add_version(trial / "model", manifest, score)
             assert registry.challenge_champion(version, open_source(folders / "val"))[0]
+
+
+def test_a_champion_is_not_scored_by_validation_images_that_it_has_learnt(
+    uri, trial, prepared, folders, tmp_path
+):
+    registry, moves = (
+        Registry(Tracker(connect(uri, tmp_path.name)), prepared.split("val").keys.to_pylist()),
+        [],
+    )
+    for name, score in ("first", 0.8), ("worse", 0.7), ("better", 0.9):
+        manifest = prepared.manifest.model_copy(update={"val_fingerprint": name})
+        with registry.tracker.parent_run(RunFolder(tmp_path / name, {}), {}, manifest):
+            version = registry.add_version(trial / "model", manifest, score, learnt_val=True)
+            moves.append(registry.challenge_champion(version, open_source(folders / "val"))[0])
+    assert moves == [True, False, True]
