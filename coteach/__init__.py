@@ -18,17 +18,22 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "RunError", "audit", "load_model", "run"]
 
 
-def audit(features: Any, labels: Any, trusted: Any = None, *, device: str | None = None) -> "Audit":
+def audit(
+    features: Any, labels: Any, trusted: Any = None, *, previous_labels: Any = None, device: str | None = None
+) -> "Audit":
     """Judge each label without having seen it, and train a classifier. It starts neither Ray nor MLflow.
 
     `features` are [N, D] embeddings, `labels` N labels of any type with None for none, and `trusted` N
     booleans that mark the labels known to be right. Raises `InputError` for bad arrays.
 
+    If you trust rows because you reviewed them as suspects, give all labels as they were before as
+    `previous_labels`. Otherwise the remaining ones seem cleaner than they are.
+
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
     from coteach.label_audit import audit_arrays
 
-    return audit_arrays(features, labels, trusted, device)
+    return audit_arrays(features, labels, trusted, previous_labels, device)
 
 
 def run(

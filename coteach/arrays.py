@@ -53,7 +53,7 @@ def as_labels(labels: Any, rows: int) -> pd.Series:
         raise InputError(f"The labels must have the shape [{rows}], not {list(labels.shape)}.")
     if len(labels) != rows:
         raise InputError(f"There are {len(labels):,} labels for {rows:,} rows of features.")
-    if hasattr(labels, "dtype"):
+    if hasattr(labels, "dtype") and not isinstance(labels, pd.MultiIndex):
         return pd.Series(labels).reset_index(drop=True)
     given = pd.Series(list(labels), dtype=object)
     return given if given.isna().any() or given.map(type).nunique() > 1 else given.infer_objects()
@@ -94,6 +94,12 @@ def as_trusted(trusted: Any, labels_N: NDArray[np.int64]) -> NDArray[np.bool_]:
     if len(bad := np.flatnonzero(trusted_N & (labels_N == UNLABELLED))):
         raise InputError(f"Row {bad[0]} is trusted, but has no label.")
     return trusted_N
+
+
+def as_reviewed(previous_labels: Any, classes: pd.Series, rows: int) -> NDArray[np.int64]:
+    """Their class numbers. A row with no previous label, or one of no class today, counts as not reviewed."""
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    return np.array([numbers.get(label, UNLABELLED) for label in as_labels(previous_labels, rows).tolist()])
 
 
 def _without_tensor(values: Any) -> Any:

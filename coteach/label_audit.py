@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coteach.arrays import as_features, as_labels, as_trusted, number_classes
+from coteach.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
 from label_quality.kernel import CPU, Device
 from label_quality.teacher import NEAR_CHANCE, Classifier, teach
 from label_quality.types import UNLABELLED
@@ -49,13 +49,16 @@ class Audit:
         return features_ND
 
 
-def audit_arrays(features: Any, labels: Any, trusted: Any, device: str | None) -> Audit:
+def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any, device: str | None) -> Audit:
     features_ND = as_features(features)
     given = as_labels(labels, len(features_ND))
     labels_N, classes = number_classes(given)
     trusted_N = as_trusted(trusted, labels_N)
+    previous_N = None if previous_labels is None else as_reviewed(previous_labels, classes, len(labels_N))
 
-    teaching = teach(features_ND, labels_N, trusted_N, len(classes), _choose_device(device, len(labels_N)))
+    teaching = teach(
+        features_ND, labels_N, trusted_N, len(classes), _choose_device(device, len(labels_N)), previous_N
+    )
     if teaching.is_near_chance:
         warnings.warn(NEAR_CHANCE, stacklevel=3)
     (suggested_N, of_given_N), is_labelled_N = teaching.verdict.predictions, labels_N != UNLABELLED

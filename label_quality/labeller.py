@@ -25,7 +25,7 @@ LOOK_ALIKE_POWERS = (0, 0.1, 0.2, 0.3, 0.4)
 # W is shrunk toward symmetric noise by imaginary images. Those of a wrong cell are searched, but not below
 # FEWEST_WRONG a row: fewer make the labels likelier only by taking the model's own confusions for noise.
 IMAGINED_RIGHT, IMAGINED_WRONG, IMAGINED_STEP, FEWEST_WRONG = 10, 0.7, 3, 6
-FIRST_ROUNDS, ROUNDS_PER_POWER, LAST_ROUNDS = 5, 3, 4
+SHRINKAGE_ROUNDS, MAX_FIRST_ROUNDS, ROUNDS_PER_POWER, LAST_ROUNDS = 4, 25, 3, 4
 # The log likelihood, summed over the images, that a larger γ or another shrinkage must gain.
 MIN_GAIN = 1.5
 # Labellers favour some classes, which spreads the logarithms of the class sizes by about this much.
@@ -70,8 +70,10 @@ class Labeller:
     def fit(self, power_bounds: tuple[float, float]) -> Fit:
         """γ rises from 0 for as long as the given labels become likelier, within these bounds."""
         fit, (power, highest) = self._start(), power_bounds
-        for _ in range(FIRST_ROUNDS):
-            fit = self._round(fit, 0, searches_shrinkage=True)
+        for number in range(MAX_FIRST_ROUNDS):  # What EM has still to gain would be credited to γ.
+            earlier, fit = fit, self._round(fit, 0, searches_shrinkage=number < SHRINKAGE_ROUNDS)
+            if number >= SHRINKAGE_ROUNDS and fit.log_likelihood < earlier.log_likelihood + MIN_GAIN / 3:
+                break
         if power < highest:
             fit, best = self._search_power(fit)
             power = min(max(power, best), highest)

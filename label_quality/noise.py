@@ -47,6 +47,11 @@ class Beliefs:
         probabilities_NK = np.take_along_axis(probabilities_NC, classes_NK, 1)
         return cls(classes_NK.astype(np.int32), probabilities_NK.astype(np.float32))
 
+    @classmethod
+    def certain(cls, labels_N: Labels, held: int, classes: int) -> Self:
+        classes_NK = ((labels_N[:, None] + np.arange(held)) % classes).astype(np.int32)
+        return cls(classes_NK, (classes_NK == labels_N[:, None]).astype(np.float32))
+
     @property
     def best_classes(self) -> Labels:
         return self.classes_NK[np.arange(len(self)), self.probabilities_NK.argmax(1)].astype(np.int64)
@@ -155,5 +160,19 @@ def fit_noise(
     return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0])
 
 
+def settled(noise: NoiseModel, rows: Labels, fitted_R: Labels, true_R: Labels) -> NoiseModel:
+    """After these rows, which were fitted with one label, have been found to be of the true classes."""
+    classes, posterior = len(noise.counts_CC), noise.posterior
+    counts_CC, classes_NK, posterior_NK = (
+        noise.counts_CC.copy(),
+        posterior.classes_NK.copy(),
+        posterior.probabilities_NK.copy(),
+    )
+    np.subtract.at(counts_CC, (classes_NK[rows], fitted_R[:, None]), posterior_NK[rows])
+    certain = Beliefs.certain(true_R, classes_NK.shape[1], classes)
+    classes_NK[rows], posterior_NK[rows] = certain.classes_NK, certain.probabilities_NK
+    return NoiseModel(counts_CC.clip(min=0), Beliefs(classes_NK, posterior_NK), noise.look_alike_power)
+
+
 def _share_wrong(counts_CC: NDArray[np.float64]) -> float:
-    return float(np.clip(1 - counts_CC.trace() / counts_CC.sum(), 0, 1)) if counts_CC.any() else 0
+    return float(np.clip(1 - counts_CC.trace() / counts_CC.sum(), 0, 1)) if counts_CC.sum() > 0.5 else 0

@@ -15,10 +15,11 @@ import numpy as np
 from label_quality.calibration import VALUES_TO_FIT
 from label_quality.kernel import Array
 from label_quality.labeller import LOOK_ALIKE_POWERS
-from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise
+from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise, settled
 from label_quality.ridge import Block, Ridge
-from label_quality.sampling import fold_rows, stratified_rows
+from label_quality.sampling import stratified_rows
 from label_quality.score_calibration import ScoreCalibration
+from label_quality.types import UNLABELLED
 from label_quality.untrusted_calibration import calibrate_without_trust
 
 FOLDS = 3
@@ -40,16 +41,24 @@ class Round:
 
 
 class Rounds:
-    def __init__(self, ridge: Ridge, labels_N: Labels, trusted_N: Mask, classes: int) -> None:
-        self._ridge, self._labels_N, self._trusted_N, self._classes = ridge, labels_N, trusted_N, classes
+    def __init__(
+        self, ridge: Ridge, labels_N: Labels, trusted_N: Mask, previous_N: Labels, classes: int
+    ) -> None:
+        """A reviewed image has a previous label. It trains with its new one, and is judged by the old.
+
+        People review the most suspect images. Taken as trusted, those would mislead the calibration, and
+        without their old labels the others would seem clean.
+        """
+        self._ridge, self._targets_N, self._classes = ridge, labels_N, classes
+        self._reviewed = np.flatnonzero(is_reviewed_N := trusted_N & (previous_N != UNLABELLED))
+        self._labels_N = labels_N = np.where(is_reviewed_N, previous_N, labels_N)
+        self._trusted_N = trusted_N = trusted_N & ~is_reviewed_N
         self._sample = ridge.block_of(ridge.sample(IMAGES_TO_CALIBRATE))
         trusted = np.flatnonzero(trusted_N)
         if len(trusted) * classes > VALUES_TO_FIT:
             trusted = trusted[stratified_rows(labels_N[trusted], VALUES_TO_FIT // classes)]
         self._trusted = ridge.block_of(trusted) if len(trusted) else None
-        self._folds_N = np.zeros(len(labels_N), np.int8)
-        for fold in range(1, FOLDS):
-            self._folds_N[fold_rows(labels_N, fold, FOLDS)] = fold
+        self._folds_N = np.random.RandomState(1).permutation(len(labels_N)) % FOLDS
 
         moments_MC = np.asarray(sum(block.moments(self._given(block)) for block in ridge.blocks()))
         penalty = ridge.best_penalty(moments_MC, self._sample, self._given(self._sample))
@@ -98,7 +107,7 @@ class Rounds:
                 targets = posterior.reweighted(beliefs, first.calibration.beliefs(without_BC))
                 moments_FMC[fold] += block.moments(targets.dense(self._classes))
                 own_NK[block.rows[inside_B]] = targets.probabilities_NK[inside_B]
-        return moments_FMC, Beliefs(first.beliefs.classes_NK, own_NK)
+        return moments_FMC, Beliefs(first.noise.posterior.classes_NK, own_NK)
 
     def _second_round(self, first: Round, moments_FMC: Array, targets: Beliefs) -> Round:
         inverse_M = self._ridge.inverse(penalty := SECOND_PENALTY_SHARE * first.penalty)
@@ -126,7 +135,11 @@ class Rounds:
 
     def _fit_noise(self, beliefs: Beliefs, highest_power: float) -> NoiseModel:
         powers = 0, min(highest_power, self._noisiness * LOOK_ALIKE_POWERS[-1])
-        return fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers)
+        noise, rows = (
+            fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers),
+            self._reviewed,
+        )
+        return settled(noise, rows, self._labels_N[rows], self._targets_N[rows]) if len(rows) else noise
 
     def _noisiness_by_trusted(self) -> float:
         """Labels are surely noisy if the scores predict trusted ones much more often."""
@@ -151,7 +164,7 @@ class Rounds:
         return float((scores_SC.argmax(1) == self._labels_N[self._sample.rows]).mean())
 
     def _given(self, block: Block) -> Array:
-        return (self._labels_N[block.rows, None] == np.arange(self._classes)).astype(np.float32)
+        return (self._targets_N[block.rows, None] == np.arange(self._classes)).astype(np.float32)
 
     def _folds(self, block: Block) -> Iterator[tuple[int, Mask]]:
         return ((fold, self._folds_N[block.rows] == fold) for fold in range(FOLDS))

@@ -118,9 +118,7 @@ class ScoreCalibration:
         terms = np.broadcast_arrays(soft_log(scaled_TC), scaled_TC, trend_C)
         terms_TP3 = np.stack(terms, -1)[:, present_P] * SPREADS
         start_TP = self.logits(scores_TC)[:, present_P] + np.log(counts_P)
-        # Smoothed by one image's worth, or a set with no errors would call for certainty.
-        targets_TP = np.full(start_TP.shape, 1 / (len(labels_T) + 1) / len(present_P))
-        targets_TP[np.arange(len(labels_T)), labels_T] += 1 - 1 / (len(labels_T) + 1)
+        targets_TP = np.eye(len(present_P))[labels_T]
 
         moves_3, _, fitted_TP = _most_probable(start_TP, terms_TP3, 0, targets_TP)
         spread = _likeliest_bias_spread(fitted_TP, targets_TP)

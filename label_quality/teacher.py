@@ -73,13 +73,19 @@ def teach(
     trusted_N: Mask,
     classes: int,
     device: Device = CPU,
+    previous_N: Labels | None = None,
 ) -> Teaching:
-    """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never doubted."""
+    """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never doubted.
+
+    `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
+    """
     is_labelled_N = labels_N != UNLABELLED
     trusted_N = trusted_N & is_labelled_N
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
     ridge = Ridge(Kernel.fit(embeddings, classes), embeddings, weights_N, device)
-    rounds = Rounds(ridge, labels_N, trusted_N, classes)
+    previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
+    has_enough_trusted = (trusted_N & (previous_N == UNLABELLED)).sum() >= TRUSTED_FOR_A_RATE
+    rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
     last = rounds.run()
     verdict = verdict_of(last.noise, labels_N)
     agrees_N = (last.beliefs.best_classes == labels_N)[is_labelled_N & ~trusted_N]
@@ -90,9 +96,7 @@ def teach(
         is_near_chance=_is_near_chance(rounds.first_agreement, labels_N),
         expected_errors=1
         - float(last.noise.posterior.of_labels(verdict.predictions.labels)[is_labelled_N].mean()),
-        noise_range=None
-        if trusted_N.sum() >= TRUSTED_FOR_A_RATE
-        else _noise_range(last, rounds.evident_noise),
+        noise_range=None if has_enough_trusted else _noise_range(last, rounds.evident_noise),
     )
 
 

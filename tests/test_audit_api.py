@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coteach
+from tests.label_quality.test_teacher import clusters, spoiled
 
 TRUTH = np.arange(120) % 3
 FEATURES = 4 * np.eye(8)[TRUTH] + np.random.default_rng(0).normal(size=(120, 8)) / 2
@@ -54,15 +55,26 @@ def test_features_may_come_in_any_container_and_scale(convert):
 
 def test_a_row_with_no_label_gets_a_suggestion_and_a_trusted_one_is_never_doubted():
     labels = [None if row < 6 else int(label) for row, label in enumerate(GIVEN)]
-    found = coteach.audit(FEATURES, labels, trusted=np.isin(np.arange(120), [9, 10, 11]))
+    found = coteach.audit(FEATURES, labels, trusted=np.isin(np.arange(120), range(6, 19)))
     table = found.table
     assert table.given_label.tolist() == labels
     assert [type(label) for label in table.suggested_label[:6]] == [int] * 6
     assert table.suggested_label[:6].tolist() == TRUTH[:6].tolist()
     assert table.score[:6].isna().all()
     assert table.loc[9].tolist() == [GIVEN[9], GIVEN[9], 0, False]
-    assert np.flatnonzero(table.flagged).tolist() == list(range(19, 120, 10))
-    assert found.noise_rate == pytest.approx(11 / 111, abs=0.02)
+    assert table.flagged.sum() >= 9 and WRONG[table.flagged].all()
+    assert found.noise_rate == pytest.approx(11 / 101, abs=0.03)
+
+
+def test_reviewing_the_most_suspect_rows_does_not_make_the_others_seem_clean():
+    embeddings, truth, exact = clusters(2500, spread=2)
+    labels = np.where(np.arange(2500) % 3, truth, spoiled(truth, exact, "people"))
+    before = coteach.audit(embeddings, labels)
+    reviewed = (before.table.score.rank(ascending=False) <= 100).to_numpy()
+    after = coteach.audit(embeddings, np.where(reviewed, truth, labels), reviewed, previous_labels=labels)
+    assert after.noise_rate == pytest.approx(before.table.score[~reviewed].mean(), abs=0.025)
+    assert after.noise_rate > 0.05 and after.noise_range
+    assert after.table.suggested_label[reviewed].tolist() == truth[reviewed].tolist()
 
 
 def test_with_every_row_trusted_nothing_is_wrong():

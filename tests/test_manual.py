@@ -115,7 +115,7 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
 
     import mlflow
 
-    for example in blocks("python", PAGES[:1]):
+    for example in blocks("python", [PAGES[0], REPOSITORY / "docs/audit.md"]):
         try:
             exec(example.replace("digits-demo", "pets"), {})
         finally:

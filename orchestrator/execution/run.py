@@ -66,7 +66,8 @@ class Run(Workspace):
         return self.sizer.resources
 
     def time_share(self, sweep: str) -> float:
-        return time_share(sweep, bool(self.config.relabel.rounds), bool(self.config.audit_folds))
+        later = self.config.relabel.rounds, self.config.audit_folds, self.config.ensemble.refit_epochs
+        return time_share(sweep, *map(bool, later))
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:

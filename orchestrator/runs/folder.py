@@ -66,6 +66,7 @@ class RunFolder:
         self.spoiled_labels = self.targets / "spoiled-labels.npy"
         self.pre_cleaned_labels = self.targets / "pre-cleaned-labels.npy"
         self.reviewed_rows = self.targets / "reviewed-rows.npy"
+        self.previous_labels = self.targets / "labels-before-review.npy"
         self.teacher_audit = self.targets / "teacher-audit.safetensors"
         self.state_file = path / STATE_FILE
 
@@ -86,6 +87,7 @@ class RunFolder:
             self.spoiled_labels,
             self.pre_cleaned_labels,
             self.reviewed_rows,
+            self.previous_labels,
             self.teacher_audit,
         ):
             if ours.exists():

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from orchestrator.runs.steps import LINEAR, TEACHER
+from orchestrator.runs.steps import FINAL_REFIT, LINEAR, TEACHER
 from stored_data.files import RUN_AGAIN, Stored
 from stored_data.storage import Location, files_in
 from trainables.specs import EpochResult
@@ -59,6 +59,11 @@ class TrialRecord(Stored):
     def is_fitted(self) -> bool:
         """The teacher and the linear baseline are solved for in one go. No sweep can train them further."""
         return self.step in (TEACHER, LINEAR)
+
+    @property
+    def has_learnt_val(self) -> bool:
+        """Its epochs' scores are then of images that it trains on, so they are no validation scores."""
+        return self.step == FINAL_REFIT
 
     @property
     def members(self) -> int:

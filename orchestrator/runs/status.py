@@ -60,7 +60,10 @@ def status_of(run: StoredRun) -> Status:
             under_way={record.id: len(record.epochs) for record in records if record.state == "running"},
             errors={record.id: record.error for record in records if record.error},
             epochs_planned=(records[-1].planned_epochs if records else None) or planned[step].epochs,
-            best_val_score=max((r.best.score for r in records if r.epochs and not r.error), default=None),
+            best_val_score=max(
+                (r.best.score for r in records if r.epochs and not (r.error or r.has_learnt_val)),
+                default=None,
+            ),
             seconds=done.get(step),
         )
 

@@ -18,6 +18,8 @@ TEACHER, LINEAR, FINAL_REFIT = "teacher", "linear", "final_refit"
 # These only have a share of the time: stage one's search on a subset, and a round that no other can follow.
 SUBSET, LAST_RELABEL = "subset", "last_relabel"
 
+LAST_RELABEL_BEFORE_A_REFIT = 0.85
+
 CANDIDATES = "candidates"
 """A step can read this: by name, the trials of each earlier step that has a `result_title`."""
 
@@ -187,10 +189,10 @@ def planned_parts(config: "Config", wanted: Callable[[Step], object] = lambda st
     return [part for step in STEPS if wanted(step) for part in step.parts(config)]
 
 
-def time_share(sweep: str, relabels: bool, audits: bool) -> float:
+def time_share(sweep: str, relabels: bool, audits: bool, refits: bool = False) -> float:
     """What one sweep does not use goes to the later ones."""
     if sweep in (LAST_RELABEL, FINAL_REFIT) and not audits:
-        return 1
+        return LAST_RELABEL_BEFORE_A_REFIT if refits and sweep == LAST_RELABEL else 1
     share = next(step.time_shares[sweep] for step in STEPS if sweep in step.time_shares)
     return share.with_relabelling if relabels else share.with_only_an_audit if audits else share.with_neither
 

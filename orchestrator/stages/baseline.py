@@ -36,7 +36,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         labels=run.given_labels,
         time_share=run.time_share(BASELINE),
     )
-    networks = run_sweep(run, plan)
+    networks = [record for record in run_sweep(run, plan) if record.checkpoint]
     if networks:
         run.budget.reserve(_seconds_to_score(run, networks[0]))
     if not (config.baseline.linear and run.architecture.frozen_features):

@@ -68,11 +68,6 @@ class Choice:
     def explain(self) -> list[str]:
         best, steps = self.trials[0], list(self.best_of_step)
         notes = []
-        if self.is_val_too_small:
-            notes.append(
-                f"{len(self.val_predictions):,} validation images are too few to choose between models "
-                "that are within about five points of each other. More trusted labels would help."
-            )
         if self.caution.incumbent is not None and self.has_teacher and len(self.trials) == 1:
             notes.append("The final model is the teacher alone: nothing beat it clearly on validation.")
         else:
@@ -87,6 +82,11 @@ class Choice:
         if self.has_teacher:
             notes.append(
                 "The teacher learnt the validation labels too, so its score on them is cross-fitted."
+            )
+        if self.is_val_too_small:
+            notes.append(
+                f"{len(self.val_predictions):,} validation images are too few to choose between models "
+                "that are within about five points of each other. More trusted labels would help."
             )
         return notes
 

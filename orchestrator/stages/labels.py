@@ -1,6 +1,7 @@
 """A run's labels: its label table, and those that are spoiled for an experiment or pre-cleaned."""
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from label_quality import synthetic_noise
@@ -23,7 +24,7 @@ def settle_labels(
         dataset.labels.save(run.folder.label_table)
         if dataset.review.ids:
             state.notes["corrections"] = dataset.review.note
-            _save_reviewed_rows(run, dataset.review.ids)
+            _save_review(run, dataset)
     if run.given_labels and not run.given_labels.exists():
         given_N = _spoil(run)
         state.notes["noise"] = (
@@ -41,10 +42,19 @@ def settle_labels(
         _store(run, "pre_cleaning", cleaned_N)
 
 
-def _save_reviewed_rows(run: Workspace, ids: frozenset[str]) -> None:
-    train = run.data.split("train")
-    split = train if run.config.data.val else train.followed_by(run.data.split("val"))
-    write_array(run.folder.reviewed_rows, np.flatnonzero([id in ids for id in split.index["id"].to_pylist()]))
+def _save_review(run: Workspace, dataset: Dataset) -> None:
+    """The reviewed rows, and the label that each had before."""
+    train, statements = run.data.split("train"), dataset.labels.rows
+    ids = (train if run.config.data.val else train.followed_by(run.data.split("val"))).index["id"].to_pylist()
+    rows = np.flatnonzero([id in dataset.review.ids for id in ids])
+    given = statements.filter(pc.invert(statements["trusted"]))
+    names = dict(zip(given["id"].to_pylist(), given["label"].to_pylist(), strict=True))
+    numbers = {name: number for number, name in enumerate(run.data.manifest.classes)}
+    write_labels(
+        run.folder.previous_labels,
+        np.array([numbers.get(names.get(ids[row], ""), UNLABELLED) for row in rows]),
+    )
+    write_array(run.folder.reviewed_rows, rows)
 
 
 def _store(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:

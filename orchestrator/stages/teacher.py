@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from label_quality.noise import Mask
+from label_quality.noise import Labels, Mask
 from label_quality.sampling import fold_rows
 from label_quality.teacher import NEAR_CHANCE, Teaching
+from label_quality.types import UNLABELLED
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, explaining_failure, on_workers
 from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import TEACHER
 from orchestrator.stages.fitted import features_of, fitted_earlier, record_fitted
+from stored_data.files import read_array
 from stored_data.shards import write_labels
 from stored_data.teacher_audit import TeacherAudit
 from trainables.inference.feature_jobs import teach_with_val, teach_without_val
@@ -39,16 +41,23 @@ def teach_and_pre_clean(run: Workspace) -> TrialRecord:
     counts, folder = run.data.manifest.counts, run.folder
     trusted_N = run.is_reviewed(counts["train"] + counts["val"])
     trusted_N[counts["train"] :] |= run.data.manifest.trusted_val
+    previous_N = np.full(len(trusted_N), UNLABELLED)
+    if run.reviewed_rows:
+        previous_N[read_array(run.reviewed_rows)] = read_array(folder.previous_labels)
     if not run.config.pre_cleaning.source and not folder.pre_cleaned_labels.exists():
-        (blind,) = _results(run, [partial(teach_without_val, features_of(run), trusted_N)], "Pre-Cleaning")
+        (blind,) = _results(
+            run, [partial(teach_without_val, features_of(run), trusted_N, previous_N)], "Pre-Cleaning"
+        )
         _pre_clean(run, blind)
     record = fitted_earlier(run, TEACHER)
-    return record if record and folder.teacher_audit.exists() else _teach(run, trusted_N)
+    return record if record and folder.teacher_audit.exists() else _teach(run, trusted_N, previous_N)
 
 
 def _pre_clean(run: Workspace, blind: Teaching) -> None:
     given_N, state = run.data.split("train").with_labels(run.given_labels).labels, run.folder.state
-    cleaned_N = blind.verdict.predictions.labels
+    suggested_N = blind.verdict.predictions.labels
+    # A class may be too small for the teacher to learn. The sweeps would then never see it.
+    cleaned_N = np.where(np.isin(given_N, suggested_N), suggested_N, given_N)
     state.noise_after_stage_one = round(blind.expected_errors, 3)
     state.notes["pre_cleaning"] = (
         f"For stages one and two, the teacher changed {(cleaned_N != given_N).sum():,} of the "
@@ -59,11 +68,13 @@ def _pre_clean(run: Workspace, blind: Teaching) -> None:
     write_labels(run.folder.pre_cleaned_labels, cleaned_N)
 
 
-def _teach(run: Workspace, trusted_N: Mask) -> TrialRecord:
+def _teach(run: Workspace, trusted_N: Mask, previous_N: Labels) -> TrialRecord:
     started, val_N = time.perf_counter(), run.data.split("val").labels
     count = min(run.config.teacher.folds, len(val_N))
     folds = [fold_rows(val_N, fold, count) for fold in range(count)]
-    jobs = [partial(teach_with_val, features_of(run), trusted_N, hidden) for hidden in (None, *folds)]
+    jobs = [
+        partial(teach_with_val, features_of(run), trusted_N, previous_N, hidden) for hidden in (None, *folds)
+    ]
     teaching, *of_folds = _results(run, list(jobs), "Teacher")
     probabilities_NC = np.concatenate(of_folds)[np.concatenate(folds).argsort()]
 

@@ -177,4 +177,5 @@ def describe(record: TrialRecord, epochs: int) -> str:
         return f"  {record.id}  {record.state}: {record.error}  ({params})"
     cut = "stopped at" if record.stop_after else "time budget: ended at"
     early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
-    return f"  {record.id}  val {record.best.score:6.1%}  {params}{early}"
+    score = "" if record.has_learnt_val else f"val {record.best.score:6.1%}  "
+    return f"  {record.id}  {score}{params}{early}"

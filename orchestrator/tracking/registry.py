@@ -127,9 +127,7 @@ class Registry:
             new_share = (
                 0 if has_same_val else share_not_in(champion.tags.get(VAL_SAMPLE, ""), self._val_digests)
             )
-            if (
-                LEARNT_VAL in champion.tags
-            ):  # On images that it has learnt, only its cross-fitted score counts.
+            if LEARNT_VAL in champion.tags and _metric(champion) == metric:  # Those images flatter it.
                 to_beat = min(to_beat, new_share * to_beat + (1 - new_share) * float(champion.tags[SCORE]))
             allowance = new_share * metrics.selection_allowance(to_beat, labels_N, metric)
         figures = (

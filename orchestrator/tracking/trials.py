@@ -31,7 +31,7 @@ class TrialRuns:
             tracker.start(name, record.step)
             tracker.log(name, params=self._params(record), tags={"step": record.step})
         epochs = list(record.epochs)
-        tracker.outbox.post(lambda: self._send_curves(name, epochs), key=name)
+        tracker.outbox.post(lambda: self._send_curves(name, epochs, record.has_learnt_val), key=name)
         if status != "RUNNING":
             tracker.log(
                 name, tags={"state": record.state} | ({"error": record.error} if record.error else {})
@@ -44,10 +44,11 @@ class TrialRuns:
             params |= {f"parent_{number}.trial": parent, f"parent_{number}.checkpoint": checkpoint}
         return params
 
-    def _send_curves(self, name: str, epochs: Sequence[EpochResult]) -> None:
+    def _send_curves(self, name: str, epochs: Sequence[EpochResult], has_learnt_val: bool) -> None:
         points = []
         for result in epochs[self._epochs_sent[name] :]:
             values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"}, exclude_none=True)
+            values = {key: value for key, value in values.items() if not (has_learnt_val and "val_" in key)}
             values |= {f"kept_features_{n}": kept for n, kept in enumerate(result.kept_features, 1)}
             points += as_metrics(values, result.epoch, result.ended_at)
         if points:

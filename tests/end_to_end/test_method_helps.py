@@ -8,6 +8,7 @@ SETTINGS = [
     "stage_two={trials: 1, epochs: 3}",
     "relabel={trials: 1, epochs: 20}",
     "audit.folds=0",
+    "baseline.trials=2",
     "ensemble.max_members=2",
 ]
 
@@ -18,4 +19,6 @@ def test_the_final_model_is_far_better_than_the_baseline(machine, tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     baseline, final = (summary["results"][step]["test_accuracy"] for step in ("baseline", "final"))
     assert baseline < 0.72 and final > baseline + 0.12, result.stdout
+    assert "relabel_1-000 then learnt the validation images too" in " ".join(summary["notes"])
+    assert summary["model"]["champion"], summary["model"]
     assert abs(summary["noise_rate"] - 0.62) < 0.06

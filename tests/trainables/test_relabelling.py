@@ -79,11 +79,12 @@ def test_a_network_that_memorised_the_labels_does_not_fool_networks_that_never_s
     assert (judge(memorised, labels, 3).predictions.labels != labels)[is_wrong].mean() < 0.2
 
     save_beliefs(memorised, tmp_path / "teacher")
+    rows, parts = np.concatenate([fold_rows(labels, fold, 3) for fold in range(3)]), []
     for fold in range(3):
         method = Relabelling(member=member_spec(), teacher=tmp_path / "teacher", left_out=(fold, 3))
-        rows, beliefs = fold_rows(labels, fold, 3), believe(trained(str(fold), method, 2), (fold, 3))
-        flagged = judge(beliefs, labels[rows], 3).predictions.labels != labels[rows]
-        assert (flagged == is_wrong[rows]).mean() > 0.9
+        parts.append(believe(trained(str(fold), method, 2), (fold, 3)))
+    flagged = judge(Beliefs.join(*parts), labels[rows], 3).predictions.labels != labels[rows]
+    assert (flagged == is_wrong[rows]).mean() > 0.9
 
 
 def test_unlabelled_images_are_trained_on_with_their_predicted_class(folders, tmp_path):

@@ -29,13 +29,10 @@ class Relabeller:
         reviewed = read_array(method.reviewed) if method.reviewed else np.array([], np.int64)
         self._is_reviewed_N = np.isin(np.arange(len(batches.split)), reviewed)
         beliefs = load_beliefs(method.teacher)
-        if method.learns_val:  # Its rows come last. A certain label needs no belief, only its place.
+        if method.learns_val:  # Its rows come last.
             self._is_reviewed_N[len(beliefs) :] = True
-            labels_N1, held = batches.split.labels[len(beliefs) :, None], beliefs.classes_NK.shape[1]
-            classes_NK = ((labels_N1 + np.arange(held)) % len(data.manifest.classes)).astype(np.int32)
-            beliefs = Beliefs.join(
-                beliefs, Beliefs(classes_NK, np.full(classes_NK.shape, 1 / held, np.float32))
-            )
+            shape = beliefs.classes_NK.shape[1], len(data.manifest.classes)
+            beliefs = Beliefs.join(beliefs, Beliefs.certain(batches.split.labels[len(beliefs) :], *shape))
         self._adopt(beliefs)
 
     @property

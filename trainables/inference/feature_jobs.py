@@ -47,16 +47,29 @@ class _Embeddings:
         return self.split.gather(rows)
 
 
-def teach_without_val(features: Features, trusted_N: Mask, resources: dict[str, float]) -> Teaching:
-    """`trusted_N` covers train and then val, here and below."""
+def teach_without_val(
+    features: Features, trusted_N: Mask, previous_N: Labels, resources: dict[str, float]
+) -> Teaching:
+    """The arrays are those of `teach`. They cover train and then val, here and below."""
     data, train = features.open()
     with _computing(resources) as device:
         classes = len(data.manifest.classes)
-        return teach(_Embeddings(train), train.labels, trusted_N[: len(train)], classes, device)
+        return teach(
+            _Embeddings(train),
+            train.labels,
+            trusted_N[: len(train)],
+            classes,
+            device,
+            previous_N[: len(train)],
+        )
 
 
 def teach_with_val(
-    features: Features, trusted_N: Mask, hidden: Labels | None, resources: dict[str, float]
+    features: Features,
+    trusted_N: Mask,
+    previous_N: Labels,
+    hidden: Labels | None,
+    resources: dict[str, float],
 ) -> Teaching | np.ndarray:
     """It does not learn the `hidden` rows of val. If there are any, it gives only their probabilities."""
     data, train = features.open()
@@ -65,7 +78,9 @@ def teach_with_val(
     if hidden is not None:
         labels_N[len(train) + hidden] = UNLABELLED
     with _computing(resources) as device:
-        teaching = teach(_Embeddings(both), labels_N, trusted_N, len(data.manifest.classes), device)
+        teaching = teach(
+            _Embeddings(both), labels_N, trusted_N, len(data.manifest.classes), device, previous_N
+        )
     return teaching if hidden is None else teaching.classifier.probabilities(val.gather(hidden))
 
 

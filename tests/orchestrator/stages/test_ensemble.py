@@ -25,7 +25,7 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
         for step, count in zip(STEPS, correct, strict=True)
     }
     run = SimpleNamespace(
-        config=Config(),
+        config=Config(ensemble={"average_ties": False}),
         data=SimpleNamespace(split={"val": SimpleNamespace(labels=np.zeros(10, int))}.get),
         checkpoint=lambda record: Path(record.checkpoint),
         val_probabilities=lambda record: 0.1 + 0.8 * np.eye(2)[1 * (np.arange(10) >= record.correct)],
@@ -33,3 +33,4 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
     choice = choose_ensemble(run, steps)
     assert (choice.best_step, choice.val_accuracy) == (winner, max(correct) / 10)
     assert words in choice.explain()[0]
+    assert "10 validation images are too few" in choice.explain()[-1]

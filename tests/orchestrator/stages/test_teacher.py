@@ -101,6 +101,9 @@ def test_a_reviewed_label_is_neither_overruled_nor_flagged(workspace, root, tmp_
     kept = next((root / "train").glob("*/wrong-*"))
     (tmp_path / "reviews.csv").write_text(f"id,label\n{kept.parent.name}/{kept.name},{kept.parent.name}\n")
     run = workspace(corrections=tmp_path / "reviews.csv")
+    assert read_array(run.folder.previous_labels).tolist() == [
+        run.data.manifest.classes.index(kept.parent.name)
+    ]
     audit = audit_labels(run, choose_final(run, {"teacher": [teach_and_pre_clean(run)]}))
     for labels in read_array(run.cleaned_labels), audit.verdict.predictions.labels:
         assert len(changed := changed_ids(run, labels)) == 29 and not any(kept.name in id for id in changed)
