@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 Array = NDArray[np.float32]
 
-MIN_LANDMARKS, LANDMARKS_PER_CLASS, MAX_LANDMARKS = 1000, 2, 3000
+MIN_LANDMARKS, LANDMARKS_PER_CLASS, MAX_LANDMARKS = 900, 2, 3000
 IMAGES_PER_LANDMARK, K_MEANS_ROUNDS = 20, 2
 IMAGES_PER_BLOCK = 4096
 # A coordinate of this length, in typical lengths, keeps apart embeddings that differ only in their length.

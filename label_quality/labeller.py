@@ -25,7 +25,7 @@ LOOK_ALIKE_POWERS = (0, 0.1, 0.2, 0.3, 0.4)
 # W is shrunk toward symmetric noise by imaginary images. Those of a wrong cell are searched, but not below
 # FEWEST_WRONG a row: fewer make the labels likelier only by taking the model's own confusions for noise.
 IMAGINED_RIGHT, IMAGINED_WRONG, IMAGINED_STEP, FEWEST_WRONG = 10, 0.7, 3, 6
-SHRINKAGE_ROUNDS, MAX_FIRST_ROUNDS, ROUNDS_PER_POWER, LAST_ROUNDS = 4, 25, 3, 4
+SHRINKAGE_ROUNDS, MAX_ROUNDS_AT_ZERO, ROUNDS_PER_POWER, LAST_ROUNDS = 4, 20, 3, 3
 # The log likelihood, summed over the images, that a larger γ or another shrinkage must gain.
 MIN_GAIN = 1.5
 # Labellers favour some classes, which spreads the logarithms of the class sizes by about this much.
@@ -65,19 +65,24 @@ class Labeller:
         self._of_alike_NJ = np.take_along_axis(self._beliefs_NK, likeliest_NJ, 1)
         self._of_others_N = (1 - self._of_alike_NJ.sum(1)).clip(min=0) / max(1, classes - look_alikes)
         self._cells_NKJ = self._true_NK[:, :, None] * classes + self._alike_NJ[:, None, :]
+        self._last_totals: tuple[Array, float, tuple[Array, Array]] | None = None
         self._resemblance: tuple[float, Array, Array, Array] | None = None
 
     def fit(self, power_bounds: tuple[float, float]) -> Fit:
         """γ rises from 0 for as long as the given labels become likelier, within these bounds."""
         fit, (power, highest) = self._start(), power_bounds
-        for number in range(MAX_FIRST_ROUNDS):  # What EM has still to gain would be credited to γ.
-            earlier, fit = fit, self._round(fit, 0, searches_shrinkage=number < SHRINKAGE_ROUNDS)
-            if number >= SHRINKAGE_ROUNDS and fit.log_likelihood < earlier.log_likelihood + MIN_GAIN / 3:
+        for _ in range(SHRINKAGE_ROUNDS):
+            fit = self._round(fit, 0, searches_shrinkage=True)
+        if power == highest and power:
+            return self._rounds(fit, power, ROUNDS_PER_POWER + LAST_ROUNDS)
+        for _ in range(MAX_ROUNDS_AT_ZERO):  # What EM has still to gain would be credited to γ.
+            earlier, fit = fit, self._round(fit, 0)
+            if fit.log_likelihood < earlier.log_likelihood + MIN_GAIN / 3:
                 break
         if power < highest:
             fit, best = self._search_power(fit)
             power = min(max(power, best), highest)
-        return self._rounds(fit, power, LAST_ROUNDS)
+        return self._rounds(fit, power, LAST_ROUNDS) if power else fit
 
     def counts(self, posterior_NK: Array) -> NDArray[np.float64]:
         """The expected number of images of each true class (row) with each given label (column)."""
@@ -170,13 +175,16 @@ class Labeller:
 
     def _totals(self, weights_CC: Array, power: float) -> tuple[Array, Array]:
         """The sum over g of W[c, g] · belief(g)^γ, for each candidate c and for a class that is not held."""
+        if self._last_totals and self._last_totals[0] is weights_CC and self._last_totals[1] == power:
+            return self._last_totals[2]
         floor_N, extra_NJ, _ = self._resemblances(power)
         rows_C = weights_CC.sum(1)
         totals_NK = rows_C[self._true_NK] * floor_N[:, None]
         if power:
             totals_NK += np.einsum("nkj,nj->nk", weights_CC.take(self._cells_NKJ), extra_NJ)
         wrong = (rows_C - weights_CC.diagonal()).mean() / (self._classes - 1)
-        return totals_NK, rows_C.mean() * floor_N + wrong * extra_NJ.sum(1)
+        self._last_totals = weights_CC, power, (totals_NK, rows_C.mean() * floor_N + wrong * extra_NJ.sum(1))
+        return self._last_totals[2]
 
     def _resemblances(self, power: float) -> tuple[Array, Array, Array]:
         """belief^γ: what every class has, what the look-alikes have beyond that, and the given label's."""

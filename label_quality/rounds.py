@@ -23,9 +23,11 @@ from label_quality.types import UNLABELLED
 from label_quality.untrusted_calibration import calibrate_without_trust
 
 FOLDS = 3
-IMAGES_TO_CALIBRATE = 5000
+IMAGES_TO_CALIBRATE = 4000
 # Cleaner targets need less of it.
 SECOND_PENALTY_SHARE = 0.4
+# Of γ, which a search would raise by about this much on people's labels, and from 0 even on random flips.
+SECOND_POWER_FACTOR = 1.2
 STANDARD_ERRORS_OF_NOISE = (2, 4)
 
 Scorer = Callable[[Block], Array]
@@ -91,7 +93,7 @@ class Rounds:
             for fold, inside_B in self._folds(block):
                 moments_MC = block.part(inside_B).moments(changes_BC[inside_B])
                 without_FMC[fold] += self._inverse_M[:, None] * moments_MC
-        noise = self._fit_noise(beliefs := Beliefs.join(*parts), np.inf)
+        noise = self._fit_noise(beliefs := Beliefs.join(*parts), (0, self._noisiness * LOOK_ALIKE_POWERS[-1]))
         return Round(self._penalty, self._weights_MC, calibration, beliefs, noise), without_FMC
 
     def _cross_fitted_targets(self, first: Round, without_FMC: Array) -> tuple[Array, Beliefs]:
@@ -129,12 +131,11 @@ class Rounds:
             Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
             for block in self._ridge.blocks()
         ]
-        # These scores have sharper tails, which can make even random flips seem to follow the images.
-        noise = self._fit_noise(beliefs := Beliefs.join(*parts), 1.5 * first.noise.look_alike_power)
+        power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
+        noise = self._fit_noise(beliefs := Beliefs.join(*parts), (power, power))
         return Round(penalty, weights_FMC.mean(0), calibration, beliefs, noise)
 
-    def _fit_noise(self, beliefs: Beliefs, highest_power: float) -> NoiseModel:
-        powers = 0, min(highest_power, self._noisiness * LOOK_ALIKE_POWERS[-1])
+    def _fit_noise(self, beliefs: Beliefs, powers: tuple[float, float]) -> NoiseModel:
         noise, rows = (
             fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers),
             self._reviewed,

@@ -28,7 +28,7 @@ NEAR_CHANCE = (
     "Check that features and labels are in the same order, or try another backbone."
 )
 TRUSTED_WEIGHT = 3
-LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 512, 0.05, 8
+LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 384, 0.05, 6
 # With fewer trusted labels, the noise rate has a range: this share of the teacher's doubt, either way.
 TRUSTED_FOR_A_RATE, UNKNOWN_SHARE_OF_DOUBT = 50, 0.28
 
