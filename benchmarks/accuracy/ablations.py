@@ -39,7 +39,7 @@ RELABELLING: dict[str, dict[str, Any]] = {
     "every part": {},
     "no refresh": {"refresh": 0},
     "refresh from the first epoch": {"refresh_from": 0},
-    "no cutout": {"distortion": Distortion()},
+    "with cutout": {"distortion": Distortion(cutout=0.4)},
     "no Mixup": {"mixup_alpha": 0},
     "given labels as targets": {"teacher": None},
 }
