@@ -63,10 +63,7 @@ class LinearModels:
 
         @cache
         def loss(position: int) -> float:
-            found_TC = model(position).probabilities(self._val_TD)
-            return float(
-                log_losses(calibrate(found_TC, fit_temperature(found_TC, self._val_T)), self._val_T).mean()
-            )
+            return self._loss(model(position).probabilities(self._val_TD))
 
         best = FIRST_PENALTY
         while (nearby := min((best, max(0, best - 1), min(len(PENALTIES) - 1, best + 1)), key=loss)) != best:
@@ -75,17 +72,22 @@ class LinearModels:
 
     def with_trusted(self, penalty: float) -> tuple[LinearModel, Labels]:
         """With the validation images at the best weight, and its cross-fitted predictions of them."""
-        best: tuple[float, int, Labels] = -1, 0, self._val_T
+        best: tuple[float, int, Labels] = np.inf, 0, self._val_T
         for weight in TRUSTED_WEIGHTS:
-            predicted_T = np.empty_like(self._val_T)
+            found_TC = np.empty_like(self._targets_NC[self._images :])
             for rows in (fold_rows(self._val_T, fold, TRUSTED_FOLDS) for fold in range(TRUSTED_FOLDS)):
-                model = self._fit(penalty, weight * ~np.isin(np.arange(len(predicted_T)), rows))
-                predicted_T[rows] = model.probabilities(self._val_TD[rows]).argmax(1)
-            if (accuracy := float((predicted_T == self._val_T).mean())) < best[0]:
+                model = self._fit(penalty, weight * ~np.isin(np.arange(len(found_TC)), rows))
+                found_TC[rows] = model.probabilities(self._val_TD[rows])
+            if (loss := self._loss(found_TC)) >= best[0]:
                 break
-            if accuracy > best[0]:
-                best = accuracy, weight, predicted_T
+            best = loss, weight, found_TC.argmax(1)
         return self._fit(penalty, np.full(len(self._val_T), best[1])), best[2]
+
+    def _loss(self, found_TC: Array) -> float:
+        """Once calibrated, the log loss is a steadier guide than the accuracy."""
+        return float(
+            log_losses(calibrate(found_TC, fit_temperature(found_TC, self._val_T)), self._val_T).mean()
+        )
 
     def _fit(self, penalty: float, of_val_T: np.ndarray) -> LinearModel:
         weights_N = np.r_[np.ones(self._images), of_val_T].astype(np.float32)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from label_quality.calibration import Labels, Probabilities, log_losses
-from label_quality.metrics import Metric, image_weights, selection_allowance
+from label_quality.metrics import Metric, image_weights, score, selection_allowance
 
-# In standard errors. The best of many candidates, each at its best epoch, often leads by one through luck.
+# In standard errors.
 CLEAR_LEAD = 2
 # A set whose score has a larger standard error is too small to choose with.
 LARGEST_USEFUL_ERROR = 0.02
@@ -34,7 +34,9 @@ def is_too_small(best_score: float, labels_N: Labels, metric: Metric) -> bool:
 
 
 def is_clearly_more_accurate(new_N: Labels, old_N: Labels, labels_N: Labels, metric: Metric) -> bool:
-    return _accuracy_lead(new_N, old_N, labels_N, metric) > CLEAR_LEAD
+    """The new one's epoch, kept features and settings were chosen on these images, so that luck comes off."""
+    luck = selection_allowance(score(old_N, labels_N, metric), labels_N, metric)
+    return _accuracy_lead(new_N, old_N, labels_N, metric, luck) > CLEAR_LEAD
 
 
 def eligible(
@@ -69,7 +71,7 @@ def near_ties(calibrated_TNC: Probabilities, lead: int, labels_N: Labels, metric
     ]
 
 
-def _accuracy_lead(new_N: Labels, old_N: Labels, labels_N: Labels, metric: Metric) -> float:
+def _accuracy_lead(new_N: Labels, old_N: Labels, labels_N: Labels, metric: Metric, luck: float = 0) -> float:
     """In standard errors, by McNemar's test: only the images on which they differ tell them apart."""
     gains_N = ((new_N == labels_N).astype(float) - (old_N == labels_N)) * image_weights(labels_N, metric)
-    return float(gains_N.sum() / np.sqrt(gains_N @ gains_N + 1))
+    return float((gains_N.sum() - luck * len(gains_N)) / np.sqrt(gains_N @ gains_N + 1))

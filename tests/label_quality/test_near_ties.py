@@ -2,7 +2,7 @@ import numpy as np
 from scipy.special import softmax
 
 from label_quality.ensembling import select
-from label_quality.near_ties import Caution, is_too_small
+from label_quality.near_ties import Caution, is_clearly_more_accurate, is_too_small
 
 
 def candidates(skills, images, seed):
@@ -55,3 +55,11 @@ def test_a_doubted_candidate_needs_a_clear_lead_to_take_part():
     for skills, takes_part in ([2, 2.1], False), ([1, 3], True):
         probabilities, labels = candidates(skills, 100, 0)
         assert (1 in select(probabilities, labels, [1, 1], 6, caution=caution).temperatures) == takes_part
+
+
+def test_a_lead_that_tuning_on_the_same_images_often_gives_is_not_clear():
+    labels = np.zeros(500, int)
+    old = 1 * (np.arange(500) < 109)
+    for gained, is_clear in (43, False), (60, True):  # It also loses 24 images.
+        new = 1 * ((np.arange(500) >= gained) & (np.arange(500) < 133))
+        assert is_clearly_more_accurate(new, old, labels, "accuracy") == is_clear
