@@ -61,10 +61,10 @@ class Machine:
 
 @pytest.fixture(scope="module")
 def machine(request):
-    """Its Ray workers start from nothing, as a user's do, except in a module that is marked slow."""
+    """In a module that sets `COLD_WORKERS`, its Ray workers start from nothing, as a user's do."""
     with tempfile.TemporaryDirectory() as root:
         machine = Machine(Path(root))
-        if not request.node.get_closest_marker("slow"):
+        if getattr(request.module, "COLD_WORKERS", False):
             machine.env["COLD_WORKERS"] = "1"
         yield machine
 

@@ -4,6 +4,8 @@ import sys
 
 from tests.support import REPOSITORY
 
+COLD_WORKERS = True
+
 
 def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(machine, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]

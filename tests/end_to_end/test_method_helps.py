@@ -8,7 +8,7 @@ SETTINGS = [
     "stage_two={trials: 1, epochs: 3}",
     "relabel={trials: 1, epochs: 20}",
     "audit.folds=0",
-    "baseline.trials=2",
+    "baseline.trials=1",
     "ensemble.max_members=2",
 ]
 

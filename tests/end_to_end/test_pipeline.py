@@ -18,6 +18,8 @@ from PIL import Image
 from orchestrator.report.evidence import Evidence
 from tests.support import COLOURS, REPOSITORY
 
+COLD_WORKERS = True
+
 LOAD_WITHOUT_US = """
 import pathlib, sys
 ours = ["orchestrator", "trainables", "cluster", "search_spaces", "label_quality", "stored_data"]

@@ -31,7 +31,7 @@ def test_a_recipe_runs_on_its_dataset_with_none_of_our_additions(
     else:
         getattr(published, f"write_{dataset}")(root)
     settings = [f"--set={setting}" for setting in SHORT]
-    if preset.endswith("dropout") or dataset == "cifar100":  # Another preset has tried the same network.
+    if preset != "paper-cifar10":  # The large networks take a minute each, and have tests of their own.
         settings += ["--backbone", "small_cnn"]
     coteach("run", "--preset", preset, "--train", root, "--out", tmp_path / "out", *settings)
 
