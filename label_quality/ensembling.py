@@ -95,11 +95,11 @@ def select(
             break
         chosen = best
 
-    def calibrated(rows: list[int], most: CalibrationKind, is_accepted: bool) -> Selection | None:
+    def calibrated(rows: list[int], is_accepted: bool) -> Selection | None:
         """With the freest calibration that reaches the floor."""
         of_mean = fit_temperature(mean(rows), labels_N)
         mean_NC = calibrate(mean(rows), of_mean)
-        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, most, metric)):
+        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, calibration, metric)):
             if (is_accepted and used == "temperature") or score(
                 held_out_NC.argmax(1), labels_N, metric
             ) >= floor:
@@ -108,7 +108,7 @@ def select(
         return None
 
     counts = range(len(chosen), fewest - 1, -1)
-    selection = next(filter(None, (calibrated(chosen[:n], calibration, n == fewest) for n in counts)))
+    selection = next(filter(None, (calibrated(chosen[:n], n == fewest) for n in counts)))
     if (incumbent := caution.incumbent) is None or is_clearly_more_accurate(
         selection.held_out_NC.argmax(1), predicted_TN[incumbent], labels_N, metric
     ):

@@ -56,13 +56,19 @@ class Beliefs:
     def best_classes(self) -> Labels:
         return self.classes_NK[np.arange(len(self)), self.probabilities_NK.argmax(1)].astype(np.int64)
 
+    @property
+    def unheld_N1(self) -> NDArray[np.float32]:
+        """What each row lacks to one. It belongs to the classes that are not held."""
+        return (1 - self.probabilities_NK.sum(1, keepdims=True)).clip(min=0)
+
     def of_labels(self, labels_N: Labels) -> NDArray[np.float32]:
         return (self.probabilities_NK * (self.classes_NK == labels_N[:, None])).sum(1)
 
     def dense(self, classes: int) -> NDArray[np.float32]:
         """[N, C]. The classes that are not held share what a row lacks to one."""
-        lacking_N1 = (1 - self.probabilities_NK.sum(1, keepdims=True)).clip(min=0)
-        probabilities_NC = np.repeat(lacking_N1 / max(1, classes - self.classes_NK.shape[1]), classes, axis=1)
+        probabilities_NC = np.repeat(
+            self.unheld_N1 / max(1, classes - self.classes_NK.shape[1]), classes, axis=1
+        )
         np.put_along_axis(probabilities_NC, self.classes_NK, self.probabilities_NK, 1)
         return probabilities_NC
 
@@ -70,8 +76,7 @@ class Beliefs:
         """This posterior, had it come from the new beliefs and not from the old."""
         new_NK = np.take_along_axis(new_NC, self.classes_NK, 1)
         joint_NK = self.probabilities_NK * (new_NK + 1e-12) / (old.probabilities_NK + 1e-12)
-        unheld_N1 = (1 - self.probabilities_NK.sum(1, keepdims=True)).clip(min=0)
-        return type(self)(self.classes_NK, joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1))
+        return type(self)(self.classes_NK, joint_NK / (joint_NK.sum(1, keepdims=True) + self.unheld_N1))
 
     @classmethod
     def join(cls, *parts: "Beliefs") -> Self:
@@ -155,7 +160,7 @@ def fit_noise(
 
     sizes_C, unlabelled = class_shares(counts_CC), beliefs.take(np.flatnonzero(~is_labelled_N))
     joint_NK = (unlabelled.probabilities_NK + 1e-12) * sizes_C[unlabelled.classes_NK]
-    unheld_N1 = (1 - unlabelled.probabilities_NK.sum(1, keepdims=True)).clip(min=0) * sizes_C.mean()
+    unheld_N1 = unlabelled.unheld_N1 * sizes_C.mean()
     posterior_NK[~is_labelled_N] = joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1)
     return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0])
 

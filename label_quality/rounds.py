@@ -35,7 +35,6 @@ Scorer = Callable[[Block], Array]
 
 @dataclass(frozen=True)
 class Round:
-    penalty: float
     weights_MC: Array
     calibration: ScoreCalibration
     beliefs: Beliefs
@@ -94,7 +93,7 @@ class Rounds:
                 moments_MC = block.part(inside_B).moments(changes_BC[inside_B])
                 without_FMC[fold] += self._inverse_M[:, None] * moments_MC
         noise = self._fit_noise(beliefs := Beliefs.join(*parts), (0, self._noisiness * LOOK_ALIKE_POWERS[-1]))
-        return Round(self._penalty, self._weights_MC, calibration, beliefs, noise), without_FMC
+        return Round(self._weights_MC, calibration, beliefs, noise), without_FMC
 
     def _cross_fitted_targets(self, first: Round, without_FMC: Array) -> tuple[Array, Beliefs]:
         """The moments of the posterior without each fold, and each image's posterior without its own fold."""
@@ -112,7 +111,7 @@ class Rounds:
         return moments_FMC, Beliefs(first.noise.posterior.classes_NK, own_NK)
 
     def _second_round(self, first: Round, moments_FMC: Array, targets: Beliefs) -> Round:
-        inverse_M = self._ridge.inverse(penalty := SECOND_PENALTY_SHARE * first.penalty)
+        inverse_M = self._ridge.inverse(SECOND_PENALTY_SHARE * self._penalty)
         weights_FMC = inverse_M[:, None] * moments_FMC
 
         def scores(block: Block) -> Array:
@@ -133,7 +132,7 @@ class Rounds:
         ]
         power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
         noise = self._fit_noise(beliefs := Beliefs.join(*parts), (power, power))
-        return Round(penalty, weights_FMC.mean(0), calibration, beliefs, noise)
+        return Round(weights_FMC.mean(0), calibration, beliefs, noise)
 
     def _fit_noise(self, beliefs: Beliefs, powers: tuple[float, float]) -> NoiseModel:
         noise, rows = (

@@ -13,13 +13,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax, softmax
 
+from label_quality.calibration import Labels
 from label_quality.kernel import Array
-
-Labels = NDArray[np.int64]
 
 SOFTNESS = 0.1
 # How much of the differences between the classes' scores is undone. Below the limit, scores are mostly noise.

@@ -9,8 +9,9 @@ Suffixes give shapes: S images of a sample, C classes.
 
 import numpy as np
 
+from label_quality.calibration import Labels
 from label_quality.kernel import Array
-from label_quality.score_calibration import Labels, ScoreCalibration
+from label_quality.score_calibration import ScoreCalibration
 
 # The evident noise, as a share of the model's doubt, up to which labels seem clean and from which noisy.
 SEEMS_CLEAN, SEEMS_NOISY = 0.05, 0.12

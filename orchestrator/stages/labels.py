@@ -31,7 +31,7 @@ def settle_labels(
             f"Synthetic noise ({run.config.noise.kind}) changed {(given_N != train.labels).mean():.1%} "
             "of the training labels."
         )
-        _store(run, "noise", given_N)
+        store_labels(run, "noise", given_N)
     if external and run.cleaned_labels and not run.cleaned_labels.exists():
         given_N, predicted_N = train.with_labels(run.given_labels).labels, external.predict(run)
         cleaned_N = np.where((predicted_N == UNLABELLED) | run.is_reviewed(len(train)), given_N, predicted_N)
@@ -39,7 +39,7 @@ def settle_labels(
         if missing := (predicted_N == UNLABELLED).sum():
             note += f" Images with no prediction keep their given label: {missing:,}."
         state.notes["pre_cleaning"] = note
-        _store(run, "pre_cleaning", cleaned_N)
+        store_labels(run, "pre_cleaning", cleaned_N)
 
 
 def _save_review(run: Workspace, dataset: Dataset) -> None:
@@ -57,7 +57,8 @@ def _save_review(run: Workspace, dataset: Dataset) -> None:
     write_array(run.folder.reviewed_rows, rows)
 
 
-def _store(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:
+def store_labels(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:
+    """Write the spoiled or the pre-cleaned labels, once the state's note of that name is said and saved."""
     run.terminal.say(run.folder.state.notes[note])
     run.folder.save_state()
     write_labels(run.folder.spoiled_labels if note == "noise" else run.folder.pre_cleaned_labels, labels_N)

@@ -21,8 +21,8 @@ from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import TEACHER
 from orchestrator.stages.fitted import features_of, fitted_earlier, record_fitted
+from orchestrator.stages.labels import store_labels
 from stored_data.files import read_array
-from stored_data.shards import write_labels
 from stored_data.teacher_audit import TeacherAudit
 from trainables.inference.feature_jobs import teach_with_val, teach_without_val
 
@@ -63,9 +63,7 @@ def _pre_clean(run: Workspace, blind: Teaching) -> None:
         f"For stages one and two, the teacher changed {(cleaned_N != given_N).sum():,} of the "
         f"{len(given_N):,} training labels. About {blind.expected_errors:.0%} are probably still wrong."
     )
-    run.terminal.say(state.notes["pre_cleaning"])
-    run.folder.save_state()
-    write_labels(run.folder.pre_cleaned_labels, cleaned_N)
+    store_labels(run, "pre_cleaning", cleaned_N)
 
 
 def _teach(run: Workspace, trusted_N: Mask, previous_N: Labels) -> TrialRecord:
