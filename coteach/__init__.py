@@ -26,8 +26,8 @@ def audit(
     `features` are [N, D] embeddings, `labels` N labels of any type with None for none, and `trusted` N
     booleans that mark the labels known to be right. Raises `InputError` for bad arrays.
 
-    If you trust rows because you reviewed them as suspects, give all labels as they were before as
-    `previous_labels`. Otherwise the remaining ones seem cleaner than they are.
+    If you trust rows because you reviewed them as suspects, give their earlier labels as `previous_labels`,
+    with None for all other rows. Otherwise the remaining labels seem cleaner than they are.
 
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
