@@ -1,6 +1,7 @@
 """The Python API.
 
-`audit` finds wrong labels from embeddings, `run` trains and registers a model, and `load_model` loads one.
+`embed` gives images' features, and `audit` finds wrong labels from those. `run` trains and registers a
+model, and `load_model` loads one.
 """
 
 import os
@@ -11,11 +12,34 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from coteach.label_audit import Audit
     from orchestrator.models.model import Model
     from orchestrator.runs.summary import Summary
 
-__all__ = ["InputError", "RunError", "audit", "load_model", "run"]
+__all__ = ["InputError", "RunError", "audit", "embed", "load_model", "run"]
+
+
+def embed(
+    images: Any,
+    backbone: str | os.PathLike[str] | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    quiet: bool = False,
+) -> "pd.DataFrame":
+    """A pretrained backbone's features: one row for each image, in order, with the images' ids as the index.
+
+    `images` are what a model's `predict` takes: paths, files' bytes, PIL images or uint8 arrays. The default
+    backbone is `facebook/dinov2-small`, which is downloaded once. `settings` are those of `--set`, such as
+    `{"data.fit": "pad"}`. Raises `InputError` if an image cannot be read.
+    """
+    from coteach.embedding import embed_images
+    from orchestrator.config.loading import DEFAULT_ENCODER
+
+    chosen = {"backbone.name": os.fspath(backbone or DEFAULT_ENCODER), **(settings or {})}
+    return embed_images(images, chosen, device, quiet)
 
 
 def audit(

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from coteach.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
+from label_quality.inspection import inspect
 from label_quality.kernel import CPU, Device
 from label_quality.teacher import NEAR_CHANCE, Classifier, teach
 from label_quality.types import UNLABELLED
@@ -21,7 +22,7 @@ MIN_ROWS_FOR_A_GPU = 50_000
 @dataclass(frozen=True, eq=False)
 class Audit:
     table: pd.DataFrame = field(repr=False)
-    """`given_label`, `suggested_label`, `score` and `flagged` of each input row, in their order."""
+    """One row for each input row, in their order, with the columns of `label_issues.csv`."""
     noise_rate: float
     """The estimated share of wrong labels, among those that are not trusted."""
     noise_range: tuple[float, float] | None
@@ -56,8 +57,17 @@ def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any,
     trusted_N = as_trusted(trusted, labels_N)
     previous_N = None if previous_labels is None else as_reviewed(previous_labels, classes, len(labels_N))
 
+    chosen = _choose_device(device, len(labels_N))
+    found = inspect(features_ND, labels_N, trusted_N)
     teaching = teach(
-        features_ND, labels_N, trusted_N, len(classes), _choose_device(device, len(labels_N)), previous_N
+        features_ND,
+        labels_N,
+        trusted_N,
+        len(classes),
+        chosen,
+        previous_N,
+        firsts_N=found.firsts_N,
+        is_outlier_N=found.is_outlier_N,
     )
     if teaching.is_near_chance:
         warnings.warn(NEAR_CHANCE, stacklevel=3)
@@ -68,6 +78,13 @@ def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any,
             "suggested_label": classes.iloc[suggested_N].reset_index(drop=True),
             "score": np.where(is_labelled_N, 1 - of_given_N.astype(np.float64), np.nan).clip(0, 1),
             "flagged": is_labelled_N & (suggested_N != labels_N),
+            "is_outlier": found.is_outlier_N,
+            "outlier_score": found.outlier_scores_N.astype(np.float64),
+            "duplicate_of": pd.Series(found.firsts_N, dtype="Int64").mask(
+                found.firsts_N == np.arange(len(given))
+            ),
+            "review_priority": np.asarray(teaching.verdict.priorities_N, np.float64),
+            "reviewed": trusted_N,
         }
     )
     return Audit(table, teaching.verdict.rate, teaching.noise_range, classes, teaching.classifier)

@@ -103,6 +103,13 @@ class Verdict:
     counts_CC: NDArray[np.float64]
     predictions: Predictions
     """Each image's suggested label, and the probability that its given label is right."""
+    priorities_N: NDArray[np.float32] | None = None
+    """From 0 to 1, and higher where a review is likelier to overturn the suggestion."""
+
+    def take(self, rows: slice | NDArray[np.int64]) -> "Verdict":
+        suggested_N, of_given_N = self.predictions
+        priorities_N = None if self.priorities_N is None else self.priorities_N[rows]
+        return Verdict(self.counts_CC, Predictions(suggested_N[rows], of_given_N[rows]), priorities_N)
 
     @property
     def rate(self) -> float:
@@ -120,7 +127,8 @@ def verdict_of(noise: NoiseModel, labels_N: Labels) -> Verdict:
     others = Beliefs(posterior.classes_NK, np.where(is_given_NK, -1, posterior.probabilities_NK))
     is_doubted_N = 1 - of_given_N > doubt_that_flags(1 - of_given_N[is_labelled_N])
     suggested_N = np.where(is_doubted_N, others.best_classes, labels_N)
-    return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N))
+    priorities_N = (1 - posterior.of_labels(suggested_N)).clip(0, 1)
+    return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N), priorities_N)
 
 
 def doubt_that_flags(doubts_N: NDArray[np.floating]) -> float:

@@ -19,10 +19,25 @@ def stratified_rows(labels_N: NDArray[np.int64], size: int) -> NDArray[np.int64]
     return np.flatnonzero(first_of_each_class(labels_N, wanted_C))
 
 
-def fold_rows(labels_N: NDArray[np.int64], fold: int, folds: int) -> NDArray[np.int64]:
-    """One of so many equal parts of the labelled rows. Each class is spread evenly over them."""
+def fold_rows(
+    labels_N: NDArray[np.int64], fold: int, folds: int, firsts_N: NDArray[np.int64] | None = None
+) -> NDArray[np.int64]:
+    """One of so many equal parts of the labelled rows. Each class is spread evenly over them.
+
+    `firsts_N` holds the first row of each row's group of copies. A group is in the fold of that row.
+    """
     by_class_N = _shuffled_by_class(labels_N)
-    return np.sort(by_class_N[labels_N[by_class_N] >= 0][fold::folds])
+    by_class_N = by_class_N[labels_N[by_class_N] >= 0]
+    if firsts_N is None:
+        return np.sort(by_class_N[fold::folds])
+    leaders = by_class_N[firsts_N[by_class_N] == by_class_N][fold::folds]
+    return np.flatnonzero(np.isin(firsts_N, leaders) & (labels_N >= 0))
+
+
+def grouping_by(keys_N: np.ndarray) -> NDArray[np.int64]:
+    """For each row, the first row with the same key."""
+    _, firsts, groups_N = np.unique(keys_N, return_index=True, return_inverse=True)
+    return firsts[groups_N]
 
 
 def _shuffled_by_class(labels_N: NDArray[np.int64]) -> NDArray[np.int64]:

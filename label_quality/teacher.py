@@ -10,18 +10,20 @@ Suffixes give shapes: N images, S of a sample, M landmarks, C classes.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
+from label_quality.copies import speakers
 from label_quality.kernel import CPU, Array, Device, Embeddings, Kernel
 from label_quality.logistic import MAX_VALUES, fit_logistic
-from label_quality.noise import Labels, Mask, Verdict, verdict_of
+from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, Verdict, verdict_of
 from label_quality.ridge import Ridge
 from label_quality.rounds import Round, Rounds
 from label_quality.score_calibration import soft_log
 from label_quality.types import UNLABELLED
+from label_quality.votes import label_chances, weighed
 
 NEAR_CHANCE = (
     "The features predict the labels no better than chance, so the flags and the noise rate mean little. "
@@ -65,6 +67,7 @@ class Teaching:
     """The share of the suggested labels that is probably wrong, among the labelled images."""
     noise_range: tuple[float, float] | None
     """Where the noise rate probably lies, if there were too few trusted labels to calibrate on."""
+    posterior: Beliefs
 
 
 def teach(
@@ -74,20 +77,31 @@ def teach(
     classes: int,
     device: Device = CPU,
     previous_N: Labels | None = None,
+    *,
+    firsts_N: Labels | None = None,
+    is_outlier_N: Mask | None = None,
 ) -> Teaching:
     """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never doubted.
 
     `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
+    `firsts_N` groups copies, of which only one teaches, or they would vouch for each other's label.
+    An outlier's label is judged, and teaches nothing.
     """
+    given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
+    speakers_N = rows_N if firsts_N is None else speakers(firsts_N, given_N, is_certain_N)
+    is_silent_N = (speakers_N != rows_N) | (False if is_outlier_N is None else is_outlier_N)
+    labels_N = np.where(is_silent_N, UNLABELLED, given_N)
     is_labelled_N = labels_N != UNLABELLED
-    trusted_N = trusted_N & is_labelled_N
+    trusted_N = is_certain_N & is_labelled_N
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
     ridge = Ridge(Kernel.fit(embeddings, classes), embeddings, weights_N, device)
     previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
     has_enough_trusted = (trusted_N & (previous_N == UNLABELLED)).sum() >= TRUSTED_FOR_A_RATE
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
     last = rounds.run()
-    verdict = verdict_of(last.noise, labels_N)
+    posterior = _for_every_row(last.noise, labels_N, given_N, speakers_N, is_certain_N)
+    last = replace(last, noise=replace(last.noise, posterior=posterior))
+    verdict = verdict_of(last.noise, given_N)
     agrees_N = (last.beliefs.best_classes == labels_N)[is_labelled_N & ~trusted_N]
     return Teaching(
         classifier=_classifier(ridge, last, classes),
@@ -97,7 +111,21 @@ def teach(
         expected_errors=1
         - float(last.noise.posterior.of_labels(verdict.predictions.labels)[is_labelled_N].mean()),
         noise_range=None if has_enough_trusted else _noise_range(last, rounds.evident_noise),
+        posterior=posterior,
     )
+
+
+def _for_every_row(
+    noise: NoiseModel, taught_N: Labels, given_N: Labels, speakers_N: Labels, is_certain_N: Mask
+) -> Beliefs:
+    """Copies share one posterior. A label that several of them have was probably copied, and counts once."""
+    is_unheard_N = (given_N != UNLABELLED) & (given_N != taught_N[speakers_N]) & ~is_certain_N[speakers_N]
+    rows_V, labels_V = np.unique(np.c_[speakers_N, given_N][is_unheard_N], axis=0).T
+    posterior = weighed(noise.posterior, rows_V, labels_V, label_chances(noise.counts_CC)).take(speakers_N)
+    certain = Beliefs.certain(given_N[is_certain_N], posterior.classes_NK.shape[1], len(noise.counts_CC))
+    posterior.classes_NK[is_certain_N] = certain.classes_NK
+    posterior.probabilities_NK[is_certain_N] = certain.probabilities_NK
+    return posterior
 
 
 def _noise_range(last: Round, evident_noise: float) -> tuple[float, float]:

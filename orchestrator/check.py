@@ -8,22 +8,33 @@ from rich.table import Table
 
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
-from orchestrator.ingest.backbone import choose_network
+from orchestrator.ingest.backbone import choose_network, frame
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.findings import Findings
 from orchestrator.ingest.parallel import start_helpers
 from orchestrator.ingest.pixels import read_without_storing
 from orchestrator.ingest.prepare import estimate_room
 from orchestrator.ingest.scan import Scan
+from orchestrator.stages.default_backbone import describe_default
+from orchestrator.stages.inputs import with_held_out_copies
 from orchestrator.terminal import Terminal
+from trainables.networks.backbones import Habits
 
 MAX_ROWS = 50
+DEFAULT_ENCODERS_SIDE = 224
 
 
 def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
     """Returns what `--json` prints."""
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
-    size = choose_network(config, dataset.sides).sizes.stored
+    dataset = with_held_out_copies(config, dataset)
+    if config.for_photographs and dataset.sides.are_photographs:  # A check fetches nothing unasked.
+        terminal.say(describe_default(config := config.for_photographs))
+        sizes, _ = frame(
+            config.data.fit, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Habits()
+        )
+    else:
+        sizes = choose_network(config, dataset.sides, say=terminal.say).sizes
     with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
         scan = Scan(dataset, config.data.max_skipped_share, terminal)
         findings = scan.run(partial(read_without_storing, dataset, helpers))
@@ -36,7 +47,7 @@ def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
             terminal.say(f"  {item.split}  {item.id}: {item.reason}")
         _say_rest(len(findings.skipped), terminal)
     try:
-        room = estimate_room(dataset.images, size, locations.cache_folder(config))
+        room = estimate_room(dataset.images, sizes.stored, locations.cache_folder(config))
         terminal.say(f"With the preset {config.preset} and {config.backbone.name}: {room}")
     except InputError as error:  # The run may be on another machine, or find the data in the cache.
         terminal.warn(str(error))

@@ -2,15 +2,26 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 
 from stored_data.errors import shortened
+
+SECONDS_BETWEEN_LOGGED_PROGRESS = 30
 
 
 class Terminal:
@@ -29,12 +40,27 @@ class Terminal:
 
     @contextmanager
     def progress(self, description: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A bar that vanishes afterwards, and is left out of logs. Yields the function that advances it."""
+        """A bar that vanishes afterwards, or in a log a line now and then. Yields what advances it."""
+        started = said_at = time.monotonic()
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done, said_at
+            progress.advance(task, amount)
+            done, now = done + amount, time.monotonic()
+            is_due = now - said_at > max(SECONDS_BETWEEN_LOGGED_PROGRESS, (now - started) / 10)
+            if is_due and not self.console.is_terminal and 0 < done < (total or 0):
+                left, said_at = timedelta(seconds=round((now - started) * ((total or 0) / done - 1))), now
+                self.say(f"  {description}: {done:,} of {total:,}, about {left} left")
+
+        time_left = [TimeRemainingColumn(), TextColumn("left")] if total else []
         with Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
             TimeElapsedColumn(),
+            *time_left,
+            speed_estimate_period=300,
             console=self.console,
             transient=True,
             refresh_per_second=2,
@@ -43,7 +69,7 @@ class Terminal:
             disable=not self.console.is_terminal,
         ) as progress:
             task = progress.add_task(description, total=total)
-            yield lambda amount: progress.advance(task, amount)
+            yield advance
 
     @contextmanager
     def other_output_to(self, log: Path) -> Iterator[None]:

@@ -92,16 +92,17 @@ class PackWriter:
     ) -> None:
         if not len(rows):
             return
-        self._keys.append(pa.table([keys, pictures or pa.nulls(len(keys), DIGEST)], schema=KEYS_SCHEMA))
         self._example = rows[:1].copy()
-        if append_rows(self._file, rows) >= shards.SHARD_BYTES:
+        size = append_rows(self._file, rows)  # First, so that a flush after a fault names no missing row.
+        self._keys.append(pa.table([keys, pictures or pa.nulls(len(keys), DIGEST)], schema=KEYS_SCHEMA))
+        if size >= shards.SHARD_BYTES:
             self.flush()
 
     def flush(self) -> None:
-        if self._keys:
+        keys, self._keys = self._keys, []
+        if keys:
             finish_rows(self._file, self._example)
-            self._store.add(self._file, pa.concat_tables(self._keys).combine_chunks())
-            self._keys = []
+            self._store.add(self._file, pa.concat_tables(keys).combine_chunks())
 
 
 def pointing_into(store: PackStore, index: pa.Table, keys: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -4,7 +4,8 @@ An entry of the cache describes one dataset with its labels. The pixels lie apar
 
 manifest.json           a `Manifest`
 SPLIT/index.arrow       one row an image: `id` (text), `label` (index of its class, or -1), `key` (its file's
-                        digest), and the `pack` (a path from the cache's folder) and `row` that hold it
+                        digest), and the `pack` (a path from the cache's folder) and `row` that hold it.
+                        After an inspection, also `group`, a number that near copies share
 
 A pack is uint8 images [count, side, side, RGB], or a frozen backbone's features [count, K]. In format 1 the
 index has only `id` and `label`, and its rows are those of the entry's own SPLIT/shard-NNNNN.npy, in order.
@@ -14,7 +15,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
@@ -24,6 +25,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from label_quality.sampling import fold_rows, grouping_by
 from stored_data.files import DamagedError, Stored, read_array, write_array, write_atomically
 from stored_data.storage import Location
 
@@ -36,7 +38,7 @@ KEY_BYTES = 16
 SHARD_BYTES = 1 << 30
 PREPARE_AGAIN = "The same command makes it again. If there is a copy on S3, delete that too."
 
-SplitName = Literal["train", "val", "test", "unlabelled"]
+SplitName = Literal["train", "val", "test", "unlabelled", "outliers"]
 
 
 class Manifest(Stored):
@@ -48,14 +50,18 @@ class Manifest(Stored):
     classes: tuple[str, ...]
     counts: dict[SplitName, int] = Field(description="The images in each labelled split.")
     unlabelled: int = Field(default=0, description="Images in the split of that name.")
+    outliers: int = Field(default=0, description="Labelled images of no class, in the split of that name.")
     trusted_val: bool = Field(description="False if val was held out of the noisy training data.")
     stored_size: int
+    fit: str = Field(default="crop", description="How each picture was made a square.")
+    resampling: str = "bilinear"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
     @property
     def all_counts(self) -> dict[SplitName, int]:
-        return {**self.counts, "unlabelled": self.unlabelled} if self.unlabelled else self.counts
+        others: dict[SplitName, int] = {"unlabelled": self.unlabelled, "outliers": self.outliers}
+        return self.counts | {name: count for name, count in others.items() if count}
 
 
 class Split:
@@ -100,18 +106,46 @@ class Split:
     def labels(self) -> NDArray[np.int64]:
         return self.index["label"].to_numpy().astype(np.int64)
 
+    @property
+    def firsts(self) -> NDArray[np.int64] | None:
+        """The first row of each row's group of near copies, if an inspection has found any."""
+        return grouping_by(self.index["group"].to_numpy()) if "group" in self.index.column_names else None
+
+    def fold_rows(self, fold: int, folds: int) -> NDArray[np.int64]:
+        """No group of copies straddles two folds."""
+        return fold_rows(self.labels, fold, folds, self.firsts)
+
+    @property
+    def located_index(self) -> pa.Table:
+        """The index with `key`, `pack` and `row`. In format 1, the entry's own shards serve as packs."""
+        if "pack" in self.index.column_names:
+            return self.index
+        files = sorted(self.folder.glob("shard-*.npy"))
+        packs = pa.array([file.relative_to(self.folder.parents[1]).as_posix() for file in files])
+        places = {
+            "key": self.keys,
+            "pack": packs.take(self._owners_N),
+            "row": self._offsets_N.astype(np.int32),
+        }
+        return pa.table({name: self.index[name] for name in ("id", "label")} | places)
+
     def with_labels(self, file: Location | None) -> Self:
         """The same images, with the labels that `write_labels` put in this file."""
-        if file is None:
-            return self
-        labels = pa.array(read_array(file), pa.int32())
-        return self._with_index(self.index.set_column(1, "label", labels))
+        return self if file is None else self.relabelled(read_array(file))
+
+    def relabelled(self, labels_N: NDArray[np.integer]) -> Self:
+        return self._with_index(self.index.set_column(1, "label", pa.array(labels_N, pa.int32())))
 
     def followed_by(self, other: "Split") -> Self:
         split = self._with_index(pa.concat_tables([self.index, other.index]))
         split.shards = self.shards + other.shards
         split._owners_N = np.r_[self._owners_N, len(self.shards) + other._owners_N]
         split._offsets_N = np.r_[self._offsets_N, other._offsets_N]
+        return split
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        split = self._with_index(self.index.take(rows))
+        split._owners_N, split._offsets_N = self._owners_N[rows], self._offsets_N[rows]
         return split
 
     def _with_index(self, index: pa.Table) -> Self:
@@ -138,10 +172,14 @@ class PreparedData:
     def split(self, name: SplitName) -> Split:
         return Split(self.folder / name)
 
+    def joined(self, names: Iterable[SplitName], labels: Location | None = None) -> Split:
+        """Train, with the labels of this file, and then those of these splits that there are."""
+        others = (self.split(name) for name in names if name in self.manifest.all_counts)
+        return reduce(Split.followed_by, others, self.split("train").with_labels(labels))
+
     def to_relabel(self, labels: Location | None = None) -> Split:
         """The train split, and then the unlabelled images."""
-        train = self.split("train").with_labels(labels)
-        return train.followed_by(self.split("unlabelled")) if self.manifest.unlabelled else train
+        return self.joined(["unlabelled"], labels)
 
 
 def write_labels(file: Location, labels_N: NDArray[np.int64]) -> None:

@@ -16,7 +16,7 @@ FORMAT = 1
 @dataclass(frozen=True)
 class TeacherAudit:
     verdict: Verdict
-    """About the images of train, and then those of val."""
+    """About the images of train, then those of val, and then the outliers."""
     noise_range: tuple[float, float] | None
     agreement: float
     """The share of the given labels that the teacher predicts, each without having seen it."""
@@ -29,10 +29,14 @@ class TeacherAudit:
             "noise_range": np.array(self.noise_range or (), np.float64),
             "agreement": np.array([self.agreement]),
         }
+        if self.verdict.priorities_N is not None:
+            arrays["priorities"] = self.verdict.priorities_N
         save_arrays(path, FORMAT, arrays)
 
     @classmethod
     def read(cls, path: Location) -> Self:
         arrays = load_arrays(path, FORMAT)
-        verdict = Verdict(arrays["counts"], Predictions(arrays["suggested"], arrays["of_given"]))
+        verdict = Verdict(
+            arrays["counts"], Predictions(arrays["suggested"], arrays["of_given"]), arrays.get("priorities")
+        )
         return cls(verdict, tuple(arrays["noise_range"].tolist()) or None, float(arrays["agreement"][0]))

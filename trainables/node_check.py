@@ -16,7 +16,18 @@ from stored_data.shards import MANIFEST_FILE
 from stored_data.storage import Location, S3Path
 
 WORKERS_CODE = ("label_quality", "stored_data", "trainables")
-PACKAGES = ("numpy", "pillow", "pyarrow", "pydantic", "ray", "safetensors", "timm", "torch", "torchvision")
+PACKAGES = (
+    "numpy",
+    "pillow",
+    "pyarrow",
+    "pydantic",
+    "ray",
+    "safetensors",
+    "timm",
+    "torch",
+    "torchvision",
+    "transformers",
+)
 
 
 def versions() -> dict[str, str]:

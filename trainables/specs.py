@@ -36,6 +36,7 @@ class Architecture(Spec):
     frozen_features: int | None = Field(
         default=None, description="Set if the backbone is frozen: members are heads on this many features."
     )
+    blueprint: str | None = Field(default=None, repr=False, description="Builds a Hugging Face encoder.")
 
     @property
     def images_a_batch(self) -> int:
@@ -89,6 +90,9 @@ class Training(Spec):
     )
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
     weight_decay: float = Field(default=5e-4, ge=0, description="SGD's weight decay.")
+    backbone_rate: float = Field(
+        default=1, gt=0, le=1, description="The backbone's learning rate, as a share of the head's."
+    )
     min_steps_per_epoch: int = Field(default=10, ge=1, description="A small dataset repeats to fill these.")
     max_steps_per_epoch: int | None = Field(
         default=None,

@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.gpu.setting import Setting
@@ -19,7 +20,8 @@ from orchestrator.ingest.sizes import Sizes
 from orchestrator.terminal import Terminal
 from stored_data.shards import PreparedData
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.prediction import encode
+from trainables.inference.features import FeatureExtractor
+from trainables.inference.streaming import stream
 from trainables.networks.members import Encoder
 from trainables.specs import Architecture, MemberSpec, Speed, Supervised, Training, TrialSpec
 
@@ -47,7 +49,8 @@ def measure_photos(setting: Setting, photos: Path) -> dict[str, float]:
 def _rates(
     architecture: Architecture, data: PreparedData, device: torch.device, folder: Path, is_short: bool
 ) -> dict[str, float]:
-    train, encoder = data.split("train"), Encoder(architecture)
+    train, extract = data.split("train"), FeatureExtractor(Encoder(architecture), device, is_fast=True)
+    chunks = np.array_split(np.arange(len(train)), 1 + len(train) // extract.chunk_size)
     spec = TrialSpec(
         data=data.folder,
         folder=folder,
@@ -61,7 +64,7 @@ def _rates(
     loop = TrainingLoop(spec, device)
     loop.fast_step.prepare()
     of_features, of_an_epoch = seconds_of(
-        lambda: list(encode(encoder, train, range(len(train)), device)),
+        lambda: list(extract(stream(train, chunks, device), torch.get_num_threads())),
         loop.train_epoch,
         turns=1 if is_short else 5,
     )

@@ -28,6 +28,9 @@ def predict(
     image_root: Annotated[
         str | None, option("Where tables' paths start. Default: beside them.", "DIR")
     ] = None,
+    outliers: Annotated[
+        bool, typer.Option("--outliers", help="Add columns that mark images unlike any class.")
+    ] = False,
 ) -> None:
     """Label images, as CSV. One that cannot be read gets a row that says why."""
     with exit_statuses(failure="Prediction failed"):
@@ -43,6 +46,7 @@ def predict(
             device=device,
             image_column=image_column,
             image_root=image_root,
+            outliers=outliers,
         )
 
 
@@ -82,10 +86,11 @@ def export(
     model_uri: ModelUri,
     output: Annotated[str, option("Where to write it.", "FILE.onnx")],
     tracking_uri: TrackingUri = None,
+    outliers: Annotated[bool, typer.Option("--outliers", help="Add the output outlier_score.")] = False,
 ) -> None:
     """Write a model as ONNX, and check it against PyTorch."""
     with exit_statuses(failure="The export failed"):
         from orchestrator.models.exporting import export_onnx
 
-        difference = export_onnx(model_uri, output, tracking_uri)
+        difference = export_onnx(model_uri, output, tracking_uri, outliers)
     print(f"Wrote {output}. In onnxruntime, its probabilities are within {difference:.1g} of PyTorch's.")

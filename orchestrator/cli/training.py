@@ -1,4 +1,4 @@
-"""`coteach run`, `coteach grid` and `coteach check`."""
+"""`coteach run`, `coteach audit`, `coteach grid` and `coteach check`."""
 
 import json
 import signal
@@ -33,7 +33,14 @@ Preset = Annotated[
     option(f"{OWN_PRESETS} or {PAPER}*. A run's default: balanced with a GPU, else quick.", "PRESET"),
 ]
 Name = Annotated[str | None, option("Names the MLflow experiment and the registered model.", "TEXT")]
-Backbone = Annotated[str | None, option("Built in, timm/NAME, torchvision/NAME or module:function.", "NAME")]
+Backbone = Annotated[
+    str | None,
+    option(
+        "Built in, timm/NAME, torchvision/NAME, module:function, or a Hugging Face name or folder. "
+        "Default for photographs: facebook/dinov2-small.",
+        "NAME",
+    ),
+]
 Pretrained = Annotated[
     bool | None,
     typer.Option(
@@ -88,6 +95,33 @@ def run(
         from orchestrator.pipeline import run_pipeline
 
         run_pipeline(config, budget=budget)
+
+
+def audit(
+    context: typer.Context,
+    config_file: ConfigFile = None,
+    train: Train = None,
+    val: Val = None,
+    test: Test = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    preset: Preset = None,
+    backbone: Backbone = None,
+    pretrained: Pretrained = None,
+    frozen: Frozen = None,
+    out: Annotated[str | None, option("A folder or s3:// URI. Default: in ~/coteach/audits.", "DIR")] = None,
+    assignments: Assignments = None,
+    corrections: Corrections = None,
+) -> None:
+    """Find wrong labels, images of no class and copies. A later run reuses its work."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with exit_statuses("Stopped. The same command again continues the audit.", "The audit failed"):
+        config = _load_config(config_file, context.params, assignments, default_preset="quick")
+
+        from orchestrator.auditing import audit_data
+        from orchestrator.terminal import Terminal
+
+        audit_data(config, Terminal(), is_untrained=pretrained is False)
 
 
 def grid(

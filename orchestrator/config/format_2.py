@@ -1,4 +1,4 @@
-"""Configs and runs of format 2, which had no teacher and one baseline trial. They keep their meaning."""
+"""Configs and runs of format 2, which had no teacher, no inspection and one baseline trial."""
 
 from typing import Any
 
@@ -8,6 +8,11 @@ OFF: dict[str, Any] = {
     "baseline.linear": False,
     "ensemble.average_ties": False,
     "ensemble.refit_epochs": 0,
+    "data.fit": "crop",
+    "backbone.fast_features": False,
+    "training.backbone_rate": 1,
+    "inspection.copies": False,
+    "inspection.outliers": False,
 }
 """The keys that format 2 lacks, with the values that turn their parts off."""
 

@@ -1,8 +1,8 @@
 """Layers a config: defaults, the preset and its adjustments, the user's file, the command line."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from orchestrator.config.yaml_text import MAX_BYTES, MAX_LEVELS, parse_yaml
 from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
+from trainables.networks.backbones import is_encoder_folder, is_hugging_face
 
 Tree = dict[str, Any]
 
+DEFAULT_ENCODER = "facebook/dinov2-small"
 MAX_PROBLEMS_SHOWN = 20
 EARLIER_DEFAULTS = {"2": format_2.defaults, "1": format_1.defaults}
 """By config format, the latest first."""
@@ -38,19 +40,45 @@ PATH_KEYS = (
 def load_config(
     file: Path | None = None, overrides: Iterable[tuple[str, Any]] = (), default_preset: str | None = None
 ) -> Config:
-    """Build and check a config. Overrides are (dotted key, value), and later ones win."""
+    """Build and check a config. Overrides are (dotted key, value), and later ones win.
+
+    With a `default_preset`, the hardware is not looked at, and is taken to be a CPU.
+    """
     layers = [_read(file)] if file else []
     layers += [_nest(key, value) for key, value in overrides]
     layers = list(map(_expand_shorthand, layers))
     given = dict(flatten(reduce(_merge, layers, {})))
-    is_demo = given.get("data.train") is None
+    has_gpu = cache(lambda: not default_preset and _has_gpu(layers))
+    resolve = partial(_resolve, file, default_preset, has_gpu)
 
-    preset = given.get("preset") or default_preset or ("demo" if is_demo else _preset_for_hardware(layers))
+    is_named = any(given.get(key) for key in ("preset", "backbone.name", "backbone.weights"))
+    is_earlier = str(given.get("format")) in EARLIER_DEFAULTS
+    if is_named or is_earlier or given.get("data.train") is None:
+        return resolve(layers)
+    with_encoder = [*layers, _nest("backbone.name", DEFAULT_ENCODER)]
+    if given.get("backbone.frozen") or given.get("backbone.pretrained"):
+        return resolve(with_encoder)
+    is_refused = given.get("backbone.pretrained") is False
+    return resolve(layers).with_config_for_photographs(None if is_refused else resolve(with_encoder))
+
+
+def _resolve(
+    file: Path | None, default_preset: str | None, has_gpu: Callable[[], bool], layers: list[Tree]
+) -> Config:
+    given = dict(flatten(reduce(_merge, layers, {})))
+    is_demo = given.get("data.train") is None
+    preset = (
+        given.get("preset") or default_preset or ("demo" if is_demo else "balanced" if has_gpu() else "quick")
+    )
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     under, over = _preset_layers(PRESETS[preset]), [*layers, {"preset": preset}]
     if earlier_defaults := EARLIER_DEFAULTS.get(str(given.get("format"))):
         under += [_nest(key, value) for key, value in earlier_defaults(preset).items()]
+    is_encoder = is_hugging_face(str(given.get("backbone.name", "")))
+    if is_encoder and "backbone.pretrained" not in given:
+        is_decided = "backbone.frozen" in given
+        under.append({"backbone": {"pretrained": True, "frozen": not (is_decided or has_gpu())}})
     backbone = _validate(
         [{key: layer[key] for key in layer.keys() & {"backbone"}} for layer in under + over]
     ).backbone
@@ -58,6 +86,8 @@ def load_config(
     cases = {
         "demo": is_demo,
         "fine-tuning": backbone.is_fine_tuned and not is_a_recipe,
+        "encoder": backbone.is_fine_tuned and is_encoder,
+        "short-fine-tuning": backbone.is_fine_tuned and is_encoder and not given.get("preset"),
         "frozen": backbone.frozen,
     }
     if file and "format" in layers[0]:
@@ -79,13 +109,16 @@ def _preset_layers(file: Path) -> list[Tree]:
 def changed(config: Config, values: Mapping[str, Any]) -> Config:
     """With these values, by dotted key."""
     layers = [config.model_dump(exclude={"out"}), *(_nest(key, value) for key, value in values.items())]
-    return _validate(layers).model_copy(update={"out": config.out})
+    for_photographs = config.for_photographs and changed(config.for_photographs, values)
+    return (
+        _validate(layers).model_copy(update={"out": config.out}).with_config_for_photographs(for_photographs)
+    )
 
 
 def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_tuning: bool) -> None:
     """A run's config.yaml sets every key, so no other preset or adjustment could change one."""
     keys = dict(flatten(settings)).keys()
-    if not keys >= dict(flatten(Config().training.model_dump(), "training.")).keys():
+    if not keys >= dict(flatten(Config().training.model_dump(), "training.")).keys() - format_2.OFF.keys():
         return
     saved = _validate([{key: settings[key] for key in settings.keys() & {"preset", "backbone"}}])
     if preset != saved.preset or (is_fine_tuning and not saved.backbone.is_fine_tuned):
@@ -134,14 +167,14 @@ def unflatten(values: Mapping[str, Any]) -> Tree:
     return reduce(_merge, (_nest(key, value) for key, value in values.items()), {})
 
 
-def _preset_for_hardware(layers: list[Tree]) -> str:
+def _has_gpu(layers: list[Tree]) -> bool:
     from cluster.session import has_gpu  # Imports Ray, which a config with a preset need not wait for.
 
     # An autoscaler may have no GPU node yet.
     resources = _validate(
         [{key: layer[key] for key in layer.keys() & {"resources"}} for layer in layers]
     ).resources
-    return "balanced" if resources.names_a_gpu or has_gpu() else "quick"
+    return resources.names_a_gpu or has_gpu()
 
 
 def _read(file: Path) -> Tree:
@@ -154,7 +187,9 @@ def _read(file: Path) -> Tree:
     if not isinstance(tree, dict):
         raise InputError(f"{file} must hold settings as `key: value` lines.")
     for key, value in list(flatten(tree)):
-        if key in PATH_KEYS:
+        if key in PATH_KEYS or (
+            key in ("backbone", "backbone.name") and is_encoder_folder(file.parent / str(value))
+        ):
             tree = _merge(tree, _nest(key, _from_folder(value, file.parent)))
     return tree
 

@@ -121,6 +121,15 @@ def out_folder(config: Config, identity: dict[str, Any]) -> Location:
     return config.out or (_storage() or _home() / "runs") / f"{model_name(config)}-{digest.hexdigest()[:10]}"
 
 
+def audit_folder(config: Config) -> Location:
+    """One for each place of the data, whatever its labels are today."""
+    digest = hashlib.sha256(
+        repr((config.data.train, config.data.val, config.data.test)).encode(errors="replace")
+    )
+    name = f"{model_name(config)}-{digest.hexdigest()[:10]}"
+    return config.out or (_storage() or _home()) / "audits" / name
+
+
 def _home() -> Path:
     return Path.home() / "coteach"
 

@@ -1,13 +1,16 @@
 """Every setting of a run."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -21,7 +24,7 @@ from orchestrator.errors import InputError
 from search_spaces.ranges import as_choices
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from stored_data.storage import Location
-from trainables.networks.backbones import BUILT_IN
+from trainables.networks.backbones import BUILT_IN, is_encoder_folder
 from trainables.specs import Augmentation, Distortion, Schedule, SelectionRule, Share, Spec, Speed, Training
 
 FORMAT = 3
@@ -52,6 +55,10 @@ class Data(Spec):
     )
     images_per_class: int | None = Field(default=None, ge=1, description="Use a balanced subset of train.")
     image_size: int | None = Field(default=None, ge=4, le=1024, description="Side that the backbone sees.")
+    fit: Literal["auto", "crop", "pad", "squash"] = Field(
+        default="auto",
+        description="How a picture becomes a square. auto squashes where a crop would lose much.",
+    )
     max_image_size: int = Field(
         default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
     )
@@ -82,7 +89,8 @@ class Backbone(Spec):
     name: str = Field(
         default="small_cnn",
         min_length=1,
-        description="Built in, `timm/NAME`, `torchvision/NAME` or `module:function`.",
+        description="Built in, `timm/NAME`, `torchvision/NAME`, `module:function`, or a Hugging Face "
+        "encoder's name or folder.",
     )
     pretrained: bool = Field(
         default=False, description="Start from the library's, or the factory's, weights."
@@ -91,6 +99,9 @@ class Backbone(Spec):
         default=None, description="Start from the weights in this file instead."
     )
     frozen: bool = Field(default=False, description="Train only a small head. Implies pretrained.")
+    fast_features: bool = Field(
+        default=True, description="Compute a pretrained backbone's features in 8 or 16 bits, and not in 32."
+    )
     mean: tuple[Share, Share, Share] | None = Field(
         default=None, description="The mean of R, G and B, from 0 to 1."
     )
@@ -105,6 +116,12 @@ class Backbone(Spec):
     @property
     def is_fine_tuned(self) -> bool:
         return self.is_pretrained and not self.frozen
+
+    @field_validator("name")
+    @classmethod
+    def _folder_is_absolute(cls, name: str) -> str:
+        is_folder = name not in BUILT_IN and is_encoder_folder(folder := absolute(name))
+        return os.path.normpath(folder) if is_folder else name
 
     @model_validator(mode="after")
     def _has_its_weights(self) -> Self:
@@ -128,6 +145,17 @@ class Baseline(Spec):
         description="The others take a third of that rate, three times it, a ninth, and so on.",
     )
     linear: bool = Field(default=True, description="On frozen features, also tune a logistic regression.")
+
+
+class Inspection(Spec):
+    """What is wrong with the images themselves. Their labels are the audit's concern."""
+
+    copies: bool = Field(
+        default=True, description="Group near copies, and take those of val and test images out of train."
+    )
+    outliers: bool = Field(
+        default=True, description="With a pretrained backbone, keep images of no class out of training."
+    )
 
 
 class Teacher(Spec):
@@ -269,6 +297,13 @@ class Ensemble(Spec):
     )
 
 
+@dataclass(frozen=True)
+class _Alternative:
+    """Two configs with the same settings are equal, whatever else their commands could have meant."""
+
+    config: "Config | None" = field(default=None, compare=False)
+
+
 class Config(Spec):
     format: int = Field(default=FORMAT, description="Version of the config's layout.")
     preset: str = Field(default="quick", description="Where the settings that you left out came from.")
@@ -314,6 +349,7 @@ class Config(Spec):
     training: Training = Training()
     speed: Speed = Speed()
     baseline: Baseline = Baseline()
+    inspection: Inspection = Inspection()
     teacher: Teacher = Teacher()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
@@ -321,6 +357,18 @@ class Config(Spec):
     ensemble: Ensemble = Ensemble()
     audit: Audit = Audit()
     resources: Resources = Resources()
+    _for_photographs: _Alternative = PrivateAttr(_Alternative())
+
+    @property
+    def for_photographs(self) -> "Config | None":
+        """If the command named no backbone and no preset: what it means if the images are photographs."""
+        config = self._for_photographs.config
+        return config and config.model_copy(update={"out": self.out})
+
+    def with_config_for_photographs(self, config: "Config | None") -> Self:
+        copy = self.model_copy()
+        copy._for_photographs = _Alternative(config)
+        return copy
 
     @property
     def has_teacher(self) -> bool:

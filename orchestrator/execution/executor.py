@@ -4,7 +4,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
+
+from joblib import cpu_count
+
+from cluster.gpus import why_cuda_fails
+from cluster.sizing import Resources
 
 Job = Callable[[dict[str, float]], Any]
 """It is called with the resources that it may use: `CPU`, and perhaps `GPU`. It must survive pickling."""
@@ -17,6 +23,9 @@ class JobError(RuntimeError):
 class Executor(Protocol):
     @property
     def has_gpu(self) -> bool: ...
+
+    def workers_for(self, jobs: int) -> int:
+        """How many of so many jobs would run at once."""
 
     def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
         """Each job's position and result, as it ends. Jobs are taken only as there is room for them."""
@@ -32,6 +41,9 @@ class LocalExecutor:
     def has_gpu(self) -> bool:
         return "GPU" in self.resources
 
+    def workers_for(self, jobs: int) -> int:
+        return 1
+
     def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
         for position, job in enumerate(jobs):
             try:
@@ -41,6 +53,25 @@ class LocalExecutor:
             finally:
                 _release_device()
             yield position, result
+
+
+@dataclass(frozen=True)
+class OwnMachine:
+    """A `LocalExecutor` with all cores, and a GPU if there is one. Looking loads torch, so that waits."""
+
+    settings: Resources
+    uses_gpu: bool = True
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        return self.uses_gpu and self.settings.gpus_per_worker != 0 and not why_cuda_fails()
+
+    def workers_for(self, jobs: int) -> int:
+        return 1
+
+    def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
+        cores = self.settings.cpus_per_worker or cpu_count()
+        return LocalExecutor({"CPU": cores} | ({"GPU": 1} if self.has_gpu else {})).map(jobs, count)
 
 
 def _release_device() -> None:

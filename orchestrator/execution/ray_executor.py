@@ -26,6 +26,9 @@ class RayExecutor:
     def has_gpu(self) -> bool:
         return "GPU" in self.size_for(1).worker
 
+    def workers_for(self, jobs: int) -> int:
+        return self.size_for(jobs).at_once
+
     def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
         try:
             yield from self._map(iter(jobs), count)

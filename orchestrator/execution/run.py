@@ -1,22 +1,20 @@
 """A run with Ray and MLflow connected: its beginning, its end, and the size of its work."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import yaml
 
-from cluster.address import has_cluster, may_autoscale
+from cluster.address import has_cluster
 from cluster.nodes import node_resources
 from cluster.session import ray_session
-from cluster.sizing import MAX_CPUS_PER_WORKER, Node, ResourceError, Resources, TrialSize, size_trials
+from cluster.sizing import Resources
 from orchestrator.config import Config, locations
-from orchestrator.errors import InputError
 from orchestrator.execution.budget import Budget
-from orchestrator.execution.executor import Executor, LocalExecutor
 from orchestrator.execution.machines import check_gpus
-from orchestrator.execution.ray_executor import RayExecutor
+from orchestrator.execution.sizer import Sizer, choose_executors, resources_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
@@ -29,29 +27,6 @@ from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
 from stored_data.files import write_atomically
 from stored_data.shards import PreparedData
-
-
-@dataclass(frozen=True)
-class Sizer:
-    """Sizes work for today's nodes. If those that it needs have left, it waits for them to come back."""
-
-    resources: Resources
-    first_nodes: Sequence[Node]
-    """The cluster as it was when this command started."""
-
-    def trials(self, count: int) -> TrialSize:
-        return self._size(self.resources, count, is_search=True)
-
-    def tasks(self, count: int) -> TrialSize:
-        return self._size(self.resources.model_copy(update={"workers_per_trial": 1}), count, is_search=False)
-
-    def _size(self, wanted: Resources, count: int, is_search: bool) -> TrialSize:
-        at_first = size_or_refuse(wanted, self.first_nodes, count, is_search)
-        with suppress(ResourceError):
-            now = size_trials(wanted, node_resources(), count, is_search)
-            if "GPU" in now.worker or "GPU" not in at_first.worker:
-                return now
-        return at_first
 
 
 @dataclass(frozen=True)
@@ -76,33 +51,6 @@ class Run(Workspace):
             yield
 
 
-def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) -> tuple[Executor, Executor]:
-    """The executors for small jobs and for bulk work. One machine uses Ray only if it is large."""
-    on_ray = RayExecutor(sizer.tasks, sizer.resources, say)
-    # A GPU in exclusive mode takes one process at a time, and the driver would never let go of it.
-    if is_joined or sizer.resources.gpus_per_worker == 1:
-        return on_ray, on_ray
-    (machine,) = sizer.first_nodes
-    threads = sizer.resources.cpus_per_worker or min(machine["CPU"], MAX_CPUS_PER_WORKER)
-    local = LocalExecutor({"CPU": threads} | ({"GPU": 1} if on_ray.has_gpu else {}))
-    holds_several = machine.get("GPU", 0) > 1 if local.has_gpu else machine["CPU"] >= 2 * threads
-    return local, on_ray if holds_several else local
-
-
-def resources_of(config: Config) -> Resources:
-    """With `autoscaling` worked out."""
-    if config.resources.autoscaling is not None:
-        return config.resources
-    return config.resources.model_copy(update={"autoscaling": may_autoscale()})
-
-
-def size_or_refuse(wanted: Resources, nodes: Sequence[Node], count: int, is_search: bool = True) -> TrialSize:
-    try:
-        return size_trials(wanted, nodes, count, is_search)
-    except ResourceError as error:
-        raise InputError(str(error)) from None
-
-
 @contextmanager
 def start_run(
     config: Config,
@@ -123,10 +71,7 @@ def start_run(
         write_atomically(folder.weights, network.weights)
     folder.state.effort = locations.run_effort(config)
     folder.save_state()
-    state = "frozen" if network.frozen_features else "pretrained" if network.weights else "from scratch"
-    terminal.say(
-        f"Backbone: {network.name}, {state}, at {network.sizes.input} x {network.sizes.input} pixels."
-    )
+    terminal.say(network.describe())
     terminal.say(f"Run: {folder.path} (preset {config.preset}; Ray's output goes to {folder.log.name} there)")
 
     with (

@@ -7,7 +7,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from orchestrator.config import Config, locations
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.executor import Executor
 from orchestrator.ingest.backbone import Network
+from orchestrator.ingest.inspected import Inspected
 from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.ledger import Ledger, TrialRecord
 from orchestrator.terminal import Terminal
@@ -40,6 +41,12 @@ class Workspace:
     """For small jobs."""
     bulk_executor: Executor
     """For work on every image, which can repay starting several workers."""
+    narrowed_by: Inspected | None = field(default=None, kw_only=True)
+    """Once the images have been inspected, `data` holds those that stay."""
+
+    @cached_property
+    def inspected(self) -> Inspected:
+        return self.narrowed_by or Inspected.of_copies(self.data)
 
     @property
     def architecture(self) -> Architecture:
@@ -69,9 +76,8 @@ class Workspace:
     @cached_property
     def features_folder(self) -> Path:
         """In the driver's cache."""
-        key = repr(
-            (self.data.folder.name, self.network.fingerprint, self.network.code, self.frozen_architecture)
-        )
+        source = self.data.folder.name, self.network.fingerprint, self.network.code, self.frozen_architecture
+        key = repr(source) + "fast" * self.config.backbone.fast_features
         return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
 
     @property

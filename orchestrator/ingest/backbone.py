@@ -1,13 +1,20 @@
 """Settling the backbone, its weights and the image sizes, before any image is decoded."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 from orchestrator.config import Config
 from orchestrator.errors import InputError, root_cause
+from orchestrator.ingest.decoding import CENTRE_CROP, Framing
+from orchestrator.ingest.encoders import try_encoder
+from orchestrator.ingest.hub import encoder_folder
 from orchestrator.ingest.sizes import Sides, Sizes
 from stored_data.shards import Manifest
-from trainables.networks.backbones import BUILT_IN, BackboneError, is_factory
+from trainables.networks.backbones import BUILT_IN, BackboneError, Habits, is_factory, is_hugging_face
 from trainables.specs import Architecture, Channels
 
 # These fit any size, and need no trying out. That saves the driver from loading torch.
@@ -27,11 +34,13 @@ class Network:
     """On a scale of 0 to 1. None to use the data's own."""
     std: Channels | None = None
     code: str | None = None
-    """A digest of the file that holds a factory, so that an edited network is a new one."""
+    """A digest of a blueprint or a factory's file, so that an edited network is a new one."""
     features: int | None = None
     """How many the backbone gives, if it is pretrained."""
+    framing: Framing = CENTRE_CROP
+    blueprint: str | None = None
 
-    @property
+    @cached_property
     def fingerprint(self) -> str | None:
         return _digest(self.weights) if self.weights else None
 
@@ -44,61 +53,107 @@ class Network:
             mean=[255 * value for value in self.mean] if self.mean else manifest.mean,
             std=[255 * value for value in self.std] if self.std else manifest.std,
             frozen_features=self.frozen_features,
+            blueprint=self.blueprint,
         )
+
+    def describe(self) -> str:
+        state = "frozen" if self.frozen_features else "pretrained" if self.weights else "from scratch"
+        whole = {"pad": " Whole pictures are padded.", "squash": " Whole pictures are squashed."}
+        side = self.sizes.input
+        return f"Backbone: {self.name}, {state}, at {side} x {side} pixels.{whole.get(self.framing.fit, '')}"
 
 
 def has_old_timm_name(name: str) -> bool:
-    if name in BUILT_IN or is_factory(name) or name.startswith("torchvision/"):
+    if name in BUILT_IN or is_factory(name) or name.startswith("torchvision/") or is_hugging_face(name):
         return False
     from trainables.networks.backbones.libraries import current_timm_name
 
     return current_timm_name(name) != name.removeprefix("timm/")
 
 
-def choose_network(config: Config, sides: Sides, knows_old_names: bool = True) -> Network:
+def choose_network(
+    config: Config,
+    sides: Sides,
+    knows_old_names: bool = True,
+    *,
+    must_export: bool = True,
+    cache: Path | None = None,
+    say: Callable[[str], None] = print,
+) -> Network:
     """Unless it `knows_old_names`, a timm model under one is fed as under reading rules 1."""
     backbone, data = config.backbone, config.data
-    of_the_data = min(sides.typical, data.max_image_size)
     if backbone.name in ALWAYS_FIT and not backbone.is_pretrained:
-        sizes = Sizes.for_input(data.image_size or of_the_data, sides)
-        return Network(backbone.name, sizes, mean=backbone.mean, std=backbone.std)
+        return _network(config, sides, data.image_size or min(sides.typical, data.max_image_size), Habits())
+    if is_hugging_face(backbone.name):
+        folder = encoder_folder(backbone.name, backbone.is_pretrained and not backbone.weights, say)
+        with _refusing(backbone.name, data.image_size):
+            tried, weights = try_encoder(folder, backbone, data.image_size, must_export, cache)
+        size = data.image_size or tried.habits.size or 0
+        network = _network(config, sides, size, tried.habits, tried.features, weights)
+        return replace(network, blueprint=tried.blueprint, code=_digest(tried.blueprint.encode()))
 
-    from trainables.networks.backbones.libraries import Habits, factory_source, habits_of
-    from trainables.networks.inspection import inspect_backbone, takes_size
+    from trainables.networks.backbones.libraries import factory_source, habits_of
+    from trainables.networks.inspection import inspect_backbone
 
-    size = data.image_size
-    try:
-        habits = (
-            Habits(224)
-            if not knows_old_names and has_old_timm_name(backbone.name)
-            else habits_of(backbone.name)
+    with _refusing(backbone.name, data.image_size):
+        is_as_first_read = not knows_old_names and has_old_timm_name(backbone.name)
+        habits = Habits(224) if is_as_first_read else habits_of(backbone.name)
+        size = data.image_size or _default_size(config, sides, habits)
+    with _refusing(backbone.name, size):
+        features, weights, _ = inspect_backbone(
+            backbone.name, size, backbone.is_pretrained, backbone.weights, must_export
         )
-        if not size and habits.size and (backbone.is_pretrained or habits.fixed_size):
-            size = habits.size
-        elif not size:
-            # From scratch, enlarging the images would only cost time.
-            smaller = min(sides.typical, habits.size) if habits.size else of_the_data
-            options = smaller, max(smaller, SMALLEST_USUAL_SIDE), habits.size or smaller
-            size = next(
-                (side for side in options[bool(habits.size) :] if takes_size(backbone.name, side)), None
-            )
-            size = size or options[-1]
-        features, weights = inspect_backbone(backbone.name, size, backbone.is_pretrained, backbone.weights)
         code = _digest(factory_source(backbone.name)) if is_factory(backbone.name) else None
-    except Exception as error:  # A library, a hub or the user's own code can fail in any way.
-        cause = error if isinstance(error, BackboneError) else f"{type(error).__name__}: {root_cause(error)}"
-        where = f" at {size} x {size} pixels" if size else ""
-        raise InputError(f"Cannot use the backbone {backbone.name}{where}: {cause}") from None
+    return replace(_network(config, sides, size, habits, features, weights), code=code)
+
+
+def frame(fit: str, sides: Sides, size: int, habits: Habits) -> tuple[Sizes, Framing]:
+    if fit == "auto":
+        fit = "squash" if sides.lose_much_by_cropping else habits.fit
+    return Sizes.for_input(size, sides, habits.margin, fit != "crop"), Framing(fit, habits.resampling)
+
+
+def _network(
+    config: Config,
+    sides: Sides,
+    size: int,
+    habits: Habits,
+    features: int | None = None,
+    weights: bytes | None = None,
+) -> Network:
+    backbone, (sizes, framing) = config.backbone, frame(config.data.fit, sides, size, habits)
     return Network(
         backbone.name,
-        Sizes.for_input(size, sides),
+        sizes,
         frozen_features=features if backbone.frozen else None,
         weights=weights,
         mean=backbone.mean or (habits.mean if weights else None),
         std=backbone.std or (habits.std if weights else None),
-        code=code,
         features=features if weights else None,
+        framing=framing,
     )
+
+
+def _default_size(config: Config, sides: Sides, habits: Habits) -> int:
+    from trainables.networks.inspection import takes_size
+
+    if habits.size and (config.backbone.is_pretrained or habits.fixed_size):
+        return habits.size
+    # From scratch, enlarging the images would only cost time.
+    smaller = min(sides.typical, habits.size or config.data.max_image_size)
+    options = smaller, max(smaller, SMALLEST_USUAL_SIDE), habits.size or smaller
+    fitting = (side for side in options[bool(habits.size) :] if takes_size(config.backbone.name, side))
+    return next(fitting, options[-1])
+
+
+@contextmanager
+def _refusing(name: str, size: int | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A library, a hub or the user's own code can fail in any way.
+        cause = error if isinstance(error, BackboneError) else f"{type(error).__name__}: {root_cause(error)}"
+        where = f" at {size} x {size} pixels" if size else ""
+        raise InputError(f"Cannot use the backbone {name}{where}: {cause}") from None
 
 
 def _digest(content: bytes) -> str:

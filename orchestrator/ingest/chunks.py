@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from orchestrator.ingest.decoding import DecodeError, fit, open_picture
+from orchestrator.ingest.decoding import CENTRE_CROP, DecodeError, Framing, fit, open_picture
 from orchestrator.ingest.source import Content, read_content
 from stored_data.storage import S3Path
 
@@ -34,13 +34,17 @@ def hash_chunk(contents: Sequence[Content | DecodeError]) -> bytes:
     return b"".join(map(_file_digest, _read_all(contents)))
 
 
-def decode_chunk(contents: Sequence[Content | DecodeError], size: int) -> Decoded:
+def decode_chunk(
+    contents: Sequence[Content | DecodeError], size: int, framing: Framing = CENTRE_CROP
+) -> Decoded:
     """A size of 0 checks the images, and keeps no pixels."""
     digests, outcomes, squares = bytearray(), list[bytes | DecodeError](), bytearray()
     blank = bytes(size * size * 3)
     for encoded in _read_all(contents):
         digests += _file_digest(encoded)
-        outcome, square = (encoded, None) if isinstance(encoded, DecodeError) else _decode(encoded, size)
+        outcome, square = (
+            (encoded, None) if isinstance(encoded, DecodeError) else _decode(encoded, size, framing)
+        )
         outcomes.append(outcome)
         squares += square or blank
     return Decoded(
@@ -48,22 +52,24 @@ def decode_chunk(contents: Sequence[Content | DecodeError], size: int) -> Decode
     )
 
 
-def square_chunk(contents: Sequence[Content | DecodeError], size: int) -> list[bytes | DecodeError]:
+def square_chunk(
+    contents: Sequence[Content | DecodeError], size: int, framing: Framing = CENTRE_CROP
+) -> list[bytes | DecodeError]:
     """Each image's pixels, or why there are none."""
     return [
-        encoded if isinstance(encoded, DecodeError) else _square(encoded, size)
+        encoded if isinstance(encoded, DecodeError) else _square(encoded, size, framing)
         for encoded in _read_all(contents)
     ]
 
 
-def _square(encoded: bytes, size: int) -> bytes | DecodeError:
+def _square(encoded: bytes, size: int, framing: Framing) -> bytes | DecodeError:
     try:
-        return fit(open_picture(encoded, size), size).tobytes()
+        return fit(open_picture(encoded, size), size, framing).tobytes()
     except DecodeError as error:
         return type(error)(str(error))
 
 
-def _decode(encoded: bytes, size: int) -> tuple[bytes | DecodeError, bytes | None]:
+def _decode(encoded: bytes, size: int, framing: Framing) -> tuple[bytes | DecodeError, bytes | None]:
     """A digest that is the same for one picture in any file, and the picture's square."""
     try:
         picture = open_picture(encoded, size)
@@ -75,7 +81,7 @@ def _decode(encoded: bytes, size: int) -> tuple[bytes | DecodeError, bytes | Non
     digest = hashlib.sha256(b"%d %d " % picture.size + telling).digest()[:DIGEST_BYTES]
     if is_small and picture.size == (size, size):
         return digest, telling
-    return digest, fit(picture, size).tobytes() if size else None
+    return digest, fit(picture, size, framing).tobytes() if size else None
 
 
 def try_reading(content: Content | DecodeError) -> bytes | DecodeError:

@@ -36,10 +36,18 @@ class Dataset:
     review: Review = field(default_factory=Review)
     labels: LabelTable = field(default_factory=LabelTable.empty)
     """Every statement about the train and val images. `sources` have the labels that stand."""
+    keeps_held_out_copies: bool = False
+    """Whether a train image stays if its copy was held out. The inspection then reunites them."""
 
     @property
     def images(self) -> int:
         return sum(map(len, self.sources.values()))
+
+    @property
+    def val_candidates(self) -> Source:
+        """Every image that can be in val after the inspection, in order."""
+        train, val = self.sources["train"], self.sources["val"]
+        return train.followed_by(val) if self.keeps_held_out_copies else val
 
 
 def open_dataset(

@@ -6,6 +6,7 @@ only NumPy, Pillow and the standard library.
 
 import io
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,18 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 MAX_PIXELS = 120_000_000
 MIN_DRAFT_SIDE = 512
 BITS_PER_SAMPLE = 258  # A TIFF tag.
+PADDING = (128, 128, 128)
+
+
+class Framing(NamedTuple):
+    """How a picture of any shape becomes a square."""
+
+    fit: str = "crop"
+    """`crop` takes the centre. `pad` and `squash` keep the whole picture."""
+    resampling: str = "bilinear"
+
+
+CENTRE_CROP = Framing()
 
 
 class DecodeError(ValueError):
@@ -67,16 +80,24 @@ def _to_8_bits(grey: Image.Image) -> Image.Image:
     return Image.fromarray((values * (255 / white)).round().clip(max=255).astype(np.uint8))
 
 
-def fit(picture: Image.Image, size: int) -> Image.Image:
-    """The picture's central square, scaled to this side."""
-    if picture.size != (size, size):
+def fit(picture: Image.Image, size: int, framing: Framing = CENTRE_CROP) -> Image.Image:
+    """The picture as a square of this side."""
+    if picture.size == (size, size):
+        return picture
+    resampling = Image.Resampling[framing.resampling.upper()]
+    if framing.fit == "crop":
         side = min(picture.size)
         left, top = (picture.width - side) / 2, (picture.height - side) / 2
-        square = (left, top, left + side, top + side)
-        picture = picture.resize((size, size), Image.Resampling.BILINEAR, square, reducing_gap=2)
-    return picture
+        return picture.resize((size, size), resampling, (left, top, left + side, top + side), reducing_gap=2)
+    if framing.fit == "squash":
+        return picture.resize((size, size), resampling, reducing_gap=2)
+    width, height = (max(1, round(side * size / max(picture.size))) for side in picture.size)
+    square = Image.new("RGB", (size, size), PADDING)
+    scaled = picture.resize((width, height), resampling, reducing_gap=2)
+    square.paste(scaled, ((size - width) // 2, (size - height) // 2))
+    return square
 
 
-def decode(encoded: bytes, size: int) -> NDArray[np.uint8]:
+def decode(encoded: bytes, size: int, framing: Framing = CENTRE_CROP) -> NDArray[np.uint8]:
     """[size, size, RGB]."""
-    return np.asarray(fit(open_picture(encoded, size), size))
+    return np.asarray(fit(open_picture(encoded, size), size, framing))

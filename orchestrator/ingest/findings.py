@@ -23,6 +23,7 @@ HEADINGS = {
     "unreadable": "Skipped as unreadable",
     "unlabelled": "Skipped as unlabelled",
     "duplicate": "Removed as copies of validation or test images",
+    "outlier": "Kept out of training, as they seem to belong to no class",
 }
 
 
@@ -30,7 +31,7 @@ class Skipped(NamedTuple):
     split: SplitName
     """As the user gave it: a held-out image is still train's."""
     id: str
-    kind: Literal["unreadable", "unlabelled", "duplicate"]
+    kind: Literal["unreadable", "unlabelled", "duplicate", "outlier"]
     reason: str
 
 
@@ -58,7 +59,7 @@ class Findings(Stored):
     def has_removable_val_copies(self) -> bool:
         return 0 < self.val_also_in_test < self.counts["val"]
 
-    def warnings(self) -> list[str]:
+    def warnings(self, is_for_training: bool = True) -> list[str]:
         warnings = []
         for kind, heading in HEADINGS.items():
             if items := [item for item in self.skipped if item.kind == kind]:
@@ -69,6 +70,8 @@ class Findings(Stored):
                     else ""
                 )
                 warnings.append(f"{heading}: {splits}.{but} {examples(items)}")
+        if not is_for_training:
+            return warnings
         if unscored := [
             name for name, n in zip(self.classes, self.class_counts["val"], strict=True) if not n
         ]:
@@ -80,10 +83,18 @@ class Findings(Stored):
             )
         return warnings if self.trusted_val else [*warnings, NOISY_VALIDATION]
 
-    def show(self, terminal: Terminal) -> None:
-        counts = ", ".join(f"{count:,} {split}" for split, count in self.counts.items())
-        terminal.say(f"Data: {counts} images in {len(self.classes):,} classes.")
-        for warning in self.warnings():
+    def given_counts(self) -> dict[SplitName, int]:
+        """With the held-out images as train's."""
+        counts = dict(self.counts)
+        if not self.trusted_val:
+            counts["train"] += counts.pop("val")
+        return counts
+
+    def show(self, terminal: Terminal, is_for_training: bool = True) -> None:
+        counts = self.counts if is_for_training else self.given_counts()
+        sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+        terminal.say(f"Data: {sizes} images in {len(self.classes):,} classes.")
+        for warning in self.warnings(is_for_training):
             terminal.warn(warning)
 
 

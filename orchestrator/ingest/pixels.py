@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from orchestrator.ingest.chunks import DIGEST_BYTES, Decoded, decode_chunk, hash_chunk
 from orchestrator.ingest.dataset import Dataset
-from orchestrator.ingest.decoding import DecodeError
+from orchestrator.ingest.decoding import DecodeError, Framing
 from orchestrator.ingest.parallel import Helpers
 from orchestrator.ingest.sizes import sample_of
 from orchestrator.ingest.source import Source
@@ -59,6 +59,7 @@ class CachingReader:
         self,
         dataset: Dataset,
         size: int,
+        framing: Framing,
         store: PackStore,
         digests: Mapping[SplitName, bytes],
         helpers: Helpers,
@@ -66,6 +67,7 @@ class CachingReader:
     ) -> None:
         """`digests` are those of `hash_files`. Without them, every file is decoded."""
         self._sources, self._size, self._helpers = dataset.sources, size, helpers
+        self._decode_chunk = partial(decode_chunk, size=size, framing=framing)
         self._writer = PackWriter(store, draft)
         self._cached = {split: store.locate(as_keys(of_split)) for split, of_split in digests.items()}
         self.to_decode = dataset.images - sum(
@@ -85,7 +87,7 @@ class CachingReader:
         self._writer.flush()
 
     def _decode(self, source: Source) -> Iterator[Reading]:
-        for chunk in self._helpers.map(partial(decode_chunk, size=self._size), source.contents(), self._size):
+        for chunk in self._helpers.map(self._decode_chunk, source.contents(), self._size):
             readings = list(_readings(chunk))
             is_decoded = np.array([isinstance(outcome, bytes) for outcome in chunk.outcomes])
             keys = [key for key, outcome in readings if isinstance(outcome, bytes)]

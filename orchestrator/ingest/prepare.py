@@ -14,6 +14,7 @@ import numpy as np
 
 from orchestrator.config.schema import Data
 from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.decoding import CENTRE_CROP, Framing
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, check_unreadable
 from orchestrator.ingest.parallel import start_helpers
 from orchestrator.ingest.pixels import CachingReader, hash_files, holds_some_of
@@ -39,14 +40,19 @@ INDEX_BYTES_PER_IMAGE = 160
 
 
 class EntryNames:
-    def __init__(self, dataset: Dataset, size: int) -> None:
+    def __init__(self, dataset: Dataset, size: int, framing: Framing = CENTRE_CROP) -> None:
         self.listings = {
             split: _listing_digest(source)
             for split, source in sorted(dataset.sources.items())
             if split != "unlabelled"
         }
+        self.pixels = "-".join(["pixels", str(size), *(framing if framing != CENTRE_CROP else ())])
+        """The kind of their packs."""
+        unusual = [self.pixels] * (framing != CENTRE_CROP) + [
+            "held-out copies"
+        ] * dataset.keeps_held_out_copies
         self.key = _digest(
-            NAMING, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size
+            NAMING, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size, *unusual
         )
 
     def of(self, file_digests: Mapping[SplitName, bytes], is_val_reduced: bool = False) -> str:
@@ -73,9 +79,11 @@ def prepare(
     terminal: Terminal,
     before_decoding: Callable[[], None] = lambda: None,
     keeps_val_copies: bool = False,
+    framing: Framing = CENTRE_CROP,
+    is_for_training: bool = True,
 ) -> PreparedData:
     """Only the files that the cache lacks at this size are decoded, whatever their labels."""
-    names = EntryNames(dataset, size)
+    names = EntryNames(dataset, size, framing)
 
     def serves(folder: Path) -> bool:
         read_findings = partial(Findings.read, folder / FINDINGS_FILE)
@@ -87,14 +95,14 @@ def prepare(
         drafting(cache, names.key) as draft,
         start_helpers(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as helpers,
     ):
-        store = PackStore(cache, f"pixels-{size}", terminal.warn)
+        store = PackStore(cache, names.pixels, terminal.warn)
         folder, digests = None, {}
         if any(cache.glob(f"{names.key}*")) or holds_some_of(store, dataset.sources["train"]):
             digests = hash_files(dataset, helpers, terminal)
             entries = cache / names.of(digests), cache / names.of(digests, not keeps_val_copies)
             folder = next(filter(serves, entries), None)
         if folder is None:
-            reader = CachingReader(dataset, size, store, digests, helpers, draft)
+            reader = CachingReader(dataset, size, framing, store, digests, helpers, draft)
             if reader.to_decode:
                 terminal.say(estimate_room(reader.to_decode, size, cache))
                 before_decoding()
@@ -115,6 +123,7 @@ def prepare(
                 unlabelled=findings.unlabelled,
                 trusted_val=dataset.trusted_val,
                 stored_size=size,
+                **framing._asdict(),
                 mean=mean,
                 std=std,
             ).save(draft / MANIFEST_FILE)
@@ -124,7 +133,7 @@ def prepare(
     for split in findings.counts:  # The entry may have been made under a looser limit.
         unreadable = [item for item in findings.skipped if (item.split, item.kind) == (split, "unreadable")]
         check_unreadable(unreadable, given_size(dataset, split), data.max_skipped_share)
-    findings.show(terminal)
+    findings.show(terminal, is_for_training)
     return PreparedData(folder)
 
 

@@ -137,6 +137,8 @@ class Scan:
             self._unreadable[given].append(Skipped(given, self._id(split, row), "unreadable", str(outcome)))
             return False
         twin = self._scored.get(outcome)
+        if twin and twin[0] == "val" and self._dataset.keeps_held_out_copies:
+            return True
         if twin and twin[0] != split and (given == "train" or not self._keeps_val_copies):
             reason = f"it is a duplicate of {self._id(*twin)} in {twin[0]}"
             self._duplicates.append(Skipped(given, self._id(split, row), "duplicate", reason))

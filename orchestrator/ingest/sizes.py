@@ -17,7 +17,11 @@ IMAGES_TO_MEASURE = 50
 ROWS_TO_SAMPLE_FROM = 20_000
 SMALLEST_SIDE, LARGEST_SIDE = 8, 1024
 # Images up to this side are augmented by shifting. Larger ones are stored with a margin (256 for 224).
-LARGEST_UNCROPPED_SIDE = 64
+LARGEST_UNCROPPED_SIDE, USUAL_MARGIN = 64, 8 / 7
+# A central square leaves out a third of a camera's 3:2, which seldom matters, and 44% of a screen's 16:9.
+ELONGATED_FROM, SHARE_THAT_NEEDS_THE_WHOLE = 1.6, 0.25
+# Smaller images, such as MNIST's, are learnt better from scratch than through a pretrained backbone.
+SMALLEST_COLOUR_PHOTOGRAPH, SMALLEST_GREY_PHOTOGRAPH = 32, 64
 
 
 def sample_of(source: Source) -> Iterator[Sample]:
@@ -29,28 +33,45 @@ def sample_of(source: Source) -> Iterator[Sample]:
 
 @dataclass(frozen=True)
 class Sides:
-    """The shorter side of a sample of the training images."""
+    """What a sample of the training images is like."""
 
     typical: int
+    """The median of their shorter sides."""
     largest: int
+    longest: int = 0
+    """The largest of their longer sides."""
+    elongated_share: float = 0
+    has_colour: bool = True
+
+    @property
+    def are_photographs(self) -> bool:
+        return self.typical >= (SMALLEST_COLOUR_PHOTOGRAPH if self.has_colour else SMALLEST_GREY_PHOTOGRAPH)
+
+    @property
+    def lose_much_by_cropping(self) -> bool:
+        return self.elongated_share >= SHARE_THAT_NEEDS_THE_WHOLE
 
     @classmethod
     def measure(cls, train: Source) -> Self:
-        sides, problem = [], ""
+        shapes, has_colour, problem = [], False, ""
         for sample in sample_of(train):
             try:
-                sides.append(
-                    max(SMALLEST_SIDE, min(open_picture(read_content(sample.content), LARGEST_SIDE).size))
-                )
+                picture = open_picture(read_content(sample.content), LARGEST_SIDE)
             except DecodeError as error:
                 problem = problem or f"{sample.id} ({error})"
+            else:
+                shapes.append(sorted(picture.size))
+                has_colour = has_colour or bool(np.ptp(np.asarray(picture), axis=2).any())
+        sides = [max(SMALLEST_SIDE, short) for short, _ in shapes]
         if not sides:
             raise InputError(
                 f"None of {min(len(train), IMAGES_TO_MEASURE)} train images can be read. "
                 f"For example: {problem}. "
                 "A table's paths start from its own folder, or from data.image_root."
             )
-        return cls(statistics.median_low(sides), max(sides))
+        elongated = statistics.fmean(long >= ELONGATED_FROM * short for short, long in shapes)
+        longest = max(long for _, long in shapes)
+        return cls(statistics.median_low(sides), max(sides), longest, elongated, has_colour)
 
 
 @dataclass(frozen=True)
@@ -61,8 +82,10 @@ class Sizes:
     """What the backbone sees. If larger than the crop, the device enlarges each batch."""
 
     @classmethod
-    def for_input(cls, size: int, sides: Sides) -> Self:
+    def for_input(cls, size: int, sides: Sides, margin: float = USUAL_MARGIN, is_whole: bool = False) -> Self:
+        """A picture that `is_whole` has no margin to crop from."""
+        largest = max(sides.largest, sides.longest) if is_whole else sides.largest
         # Storing 32-pixel images at 256 would take 64 times the disk, and add nothing.
-        if 2 * sides.largest <= size:
-            return cls(sides.largest, sides.largest, size)
-        return cls(size if size <= LARGEST_UNCROPPED_SIDE else round(size * 8 / 7), size, size)
+        if 2 * largest <= size:
+            return cls(largest, largest, size)
+        return cls(size if is_whole or size <= LARGEST_UNCROPPED_SIDE else round(size * margin), size, size)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -90,6 +90,15 @@ class Source:
             ids=self.ids.filter(wanted),
             labels=self.labels.filter(wanted),
             contents=lambda: compress(self.contents(), wanted),
+            splits=None,
+        )
+
+    def followed_by(self, other: "Source") -> Self:
+        return replace(
+            self,
+            ids=pa.concat_arrays([self.ids, other.ids]),
+            labels=pa.concat_arrays([self.labels, other.labels]),
+            contents=lambda: chain(self.contents(), other.contents()),
             splits=None,
         )
 

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from orchestrator.errors import RunError, root_cause
 from orchestrator.models.package import Package, open_package
 from orchestrator.output import output_file
 from stored_data.files import write_atomically
+from trainables.inference.random_pictures import random_pictures
 
 FORMAT = 1
 TOLERANCE = 1e-3
@@ -19,12 +19,16 @@ IMAGES_TO_CHECK = 12
 MAX_BYTES_OF_WEIGHTS = 1536 << 20
 
 
-def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) -> float:
+def export_onnx(
+    model_uri: str, output: str, tracking_uri: str | None = None, outliers: bool = False
+) -> float:
     """Returns the largest difference in a probability between onnxruntime and PyTorch."""
     file, package = output_file(output), open_package(model_uri, tracking_uri)
+    if outliers:
+        package.require_outlier_scores()
 
     from orchestrator.models.model import Model
-    from trainables.inference.onnx_export import run_onnx, to_onnx
+    from trainables.inference.onnx_export import OUTLIER_SCORE, run_onnx, to_onnx
 
     limit = f"{MAX_BYTES_OF_WEIGHTS / 2**30:g} GiB"
     too_large = f"{model_uri} is too large for one ONNX file, which holds {limit} of weights."
@@ -32,20 +36,23 @@ def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) ->
     if sum(tensor.nbytes for tensor in program.state_dict.values()) > MAX_BYTES_OF_WEIGHTS:
         raise RunError(too_large)
     size, model = package.settings.stored_size, Model(package, "cpu")
-    batches = np.split(_test_cards(size), [1])  # Two sizes, neither of which the conversion saw.
+    batches = np.split(
+        random_pictures(size, IMAGES_TO_CHECK), [1]
+    )  # Two sizes, neither of which the conversion saw.
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "model.onnx")
         try:
-            to_onnx(program, size, _metadata(package)).save(draft, external_data=False)
-            answers = run_onnx(str(draft), batches)
+            to_onnx(program, size, _metadata(package), outliers).save(draft, external_data=False)
+            answers = run_onnx(str(draft), batches) + (
+                run_onnx(str(draft), batches, OUTLIER_SCORE) if outliers else []
+            )
         except Exception as error:  # A user's backbone can hold any operation.
             cause = root_cause(error.__cause__ or error)
             raise RunError(f"{model_uri} cannot be turned into ONNX ({cause}).") from error
         if len(list(Path(scratch).iterdir())) > 1:
             raise RunError(too_large)
-        difference = float(
-            np.abs(np.concatenate(answers) - np.concatenate(list(map(model.probabilities, batches)))).max()
-        )
+        expected = [*map(model.probabilities, batches), *map(model.outlier_scores, batches * outliers)]
+        difference = float(np.max([np.abs(x - y).max() for x, y in zip(answers, expected, strict=True)]))
         if not difference <= TOLERANCE:
             raise RunError(
                 f"ONNX and PyTorch differ by {difference:.2g} in a probability, so nothing was written."
@@ -55,17 +62,23 @@ def export_onnx(model_uri: str, output: str, tracking_uri: str | None = None) ->
 
 
 def _metadata(package: Package) -> dict[str, str]:
-    side = package.settings.stored_size
+    settings, side = package.settings, package.settings.stored_size
+    scale = f"{settings.resampling} with antialiasing"
+    squaring = {
+        "crop": ["cut the central square", f"scale to {side} x {side}, {scale}"],
+        "squash": [f"scale the whole picture to {side} x {side}, {scale}"],
+        "pad": [f"scale the longer side to {side}, {scale}", "centre on a square of grey (128)"],
+    }
     preprocessing = {
         "size": side,
         "layout": "NHWC",
         "dtype": "uint8",
         "channels": "RGB",
+        "fit": settings.fit,
         "steps": [
             "turn upright by EXIF",
             "put transparency on white",
-            "cut the central square",
-            f"scale to {side} x {side}, bilinear with antialiasing",
+            *squaring[settings.fit],
         ],
         "normalisation": "inside the model",
     }
@@ -74,10 +87,3 @@ def _metadata(package: Package) -> dict[str, str]:
         "classes": json.dumps(package.settings.classes),
         "preprocessing": json.dumps(preprocessing),
     }
-
-
-def _test_cards(size: int) -> np.ndarray:
-    """Random pictures, from flat to fine-grained. A model holds none of its user's images."""
-    random, grains = np.random.default_rng(0), np.geomspace(1, size, IMAGES_TO_CHECK).astype(int)
-    coarse = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in grains)
-    return np.stack([np.asarray(picture.resize((size, size))) for picture in coarse])

@@ -1,19 +1,58 @@
-"""The images that `predict` is given: files, folders, manifests and Parquet. Labels are not read."""
+"""The images that `predict` is given: files, folders, tables, PIL images and arrays. No label is read."""
 
+import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
 
 from orchestrator.errors import InputError
+from orchestrator.ingest.chunks import square_chunk
+from orchestrator.ingest.decoding import DecodeError, Framing
+from orchestrator.ingest.parallel import start_helpers
 from orchestrator.ingest.readers import parquet
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.folders import file_id, image_files
 from orchestrator.ingest.readers.layouts import MANIFESTS, open_split
+from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Content, Source
 from stored_data.places import place_of
 
-Input = str | os.PathLike[str] | bytes | bytearray
-"""A path, or an image file's content."""
+Input = str | os.PathLike[str] | bytes | bytearray | Image.Image | np.ndarray
+"""A path, an image file's content, or a picture."""
+
+# With fewer images, measuring them takes longer than helpers could save.
+MIN_IMAGES_TO_MEASURE = 200
+
+
+def as_inputs(images: Any) -> list[Input]:
+    """One input or several. An array of numbers is one picture, unless it has four dimensions."""
+    is_numbers = isinstance(images, np.ndarray) and images.dtype.kind in "biuf"
+    is_one = isinstance(images, str | bytes | bytearray | os.PathLike) or hasattr(images, "columns")
+    return (
+        [images]
+        if is_one or (is_numbers and images.ndim != 4) or not isinstance(images, Iterable)
+        else list(images)
+    )
+
+
+@contextmanager
+def squares_of(
+    images: Source, size: int, framing: Framing, give_way: bool
+) -> Iterator[Iterator[tuple[str, bytes | DecodeError]]]:
+    """Each image's id and pixels, in order. Other processes decode, if there is enough to do."""
+    side = size
+    if len(images) >= MIN_IMAGES_TO_MEASURE:
+        with suppress(InputError):
+            side = Sides.measure(images).typical
+    with start_helpers(len(images), side, ray_from=None, give_way=give_way) as helpers:
+        chunks = helpers.map(partial(square_chunk, size=size, framing=framing), images.contents(), size)
+        yield zip(images.ids.to_pylist(), chain.from_iterable(chunks), strict=True)
 
 
 def open_images(
@@ -44,8 +83,14 @@ def _open(item: Input, number: int, options: TableOptions) -> tuple[Source, str]
     """One input's images, and the prefix that tells its ids from those of other inputs."""
     if isinstance(item, bytes | bytearray):
         return Source.of(number, [f"#{number}"], [None], lambda: [bytes(item)]), ""
+    if isinstance(item, Image.Image | np.ndarray):
+        picture = item if isinstance(item, Image.Image) else _checked(item, number)
+        return Source.of(number, [f"#{number}"], [None], lambda: [_as_file(picture)]), ""
     if not isinstance(item, str | os.PathLike):
-        raise InputError(f"An image must be a path or an image file's bytes, not {type(item).__name__}.")
+        raise InputError(
+            f"An image must be a path or an image file's bytes, "
+            f"a PIL image or a NumPy array, not {type(item).__name__}."
+        )
     place = place_of(os.fspath(item))
     if not place.exists():
         raise InputError(f"{place} does not exist.")
@@ -64,3 +109,26 @@ def _open(item: Input, number: int, options: TableOptions) -> tuple[Source, str]
         )
     ids = list(map(file_id, images))
     return Source.of(place, ids, [None] * len(ids), lambda: (place / image for image in images)), prefix
+
+
+def _checked(pixels: np.ndarray, number: int) -> np.ndarray:
+    """Floats are refused, since their range and any normalisation would have to be guessed."""
+    is_shaped = pixels.size and (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4)))
+    if pixels.dtype != np.uint8 or not is_shaped:
+        raise InputError(
+            f"Image #{number} is {pixels.dtype} of shape {list(pixels.shape)}. An array must be uint8, and "
+            "[height, width] or [height, width, channels] with 1, 3 (RGB) or 4 channels."
+        )
+    return pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels
+
+
+def _as_file(picture: Image.Image | np.ndarray) -> bytes:
+    """Uncompressed. The one decoder then treats it as it would the picture's own file."""
+    picture = (
+        ImageOps.exif_transpose(picture) if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    )
+    if not picture.mode.startswith(("I", "F")):
+        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    picture.info.clear()
+    picture.save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()

@@ -1,11 +1,8 @@
 """A registered model, ready to predict on this machine's GPU or CPU."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import chain, islice, repeat
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -15,21 +12,16 @@ from torch.export.passes import move_to_device_pass
 from cluster.allocator import keep_freed_memory
 from cluster.gpus import run_a_kernel
 from orchestrator.errors import InputError
-from orchestrator.ingest.chunks import square_chunk
-from orchestrator.ingest.decoding import DecodeError
-from orchestrator.ingest.parallel import start_helpers
-from orchestrator.ingest.sizes import Sides
+from orchestrator.ingest.decoding import DecodeError, Framing
 from orchestrator.ingest.source import Source
-from orchestrator.models.inputs import Input, open_images
-from orchestrator.models.package import Package
+from orchestrator.models.inputs import Input, as_inputs, open_images, squares_of
+from orchestrator.models.package import NO_OUTLIER_SCORES, Package
 from orchestrator.terminal import Terminal
 
 if TYPE_CHECKING:
     import pandas as pd
 
 GPU_BATCH_FACTOR = 4
-# With fewer images, measuring them takes longer than helpers could save.
-MIN_IMAGES_TO_MEASURE = 200
 
 
 class Answer(NamedTuple):
@@ -39,21 +31,29 @@ class Answer(NamedTuple):
     labels: Sequence[str] = ()
     confidences: Sequence[float] = ()
     error: str | None = None
+    outlier_score: float | None = None
 
-    def cells(self, top_k: int) -> list[str | float | None]:
+    @property
+    def is_outlier(self) -> bool | None:
+        return None if self.outlier_score is None else self.outlier_score > 0.5
+
+    def cells(self, top_k: int, outliers: bool = False) -> list[str | float | None]:
         ranks = chain.from_iterable(zip(self.labels, self.confidences, strict=True))
-        return [self.id, *([None] * 2 * top_k if self.error else ranks), self.error]
+        marks = [self.is_outlier, self.outlier_score] * outliers
+        return [self.id, *([None] * 2 * top_k if self.error else ranks), self.error, *marks]
 
 
-def columns(top_k: int) -> list[str]:
+def columns(top_k: int, outliers: bool = False) -> list[str]:
     runners_up = (f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "confidence"))
-    return ["id", "label", "confidence", *runners_up, "error"]
+    return ["id", "label", "confidence", *runners_up, "error", *["is_outlier", "outlier_score"] * outliers]
 
 
 class Model:
     def __init__(self, package: Package, device: str | None = None) -> None:
         self.classes, self.image_size = package.settings.classes, package.settings.stored_size
-        self.device = _usable(device) if device else _default_device()
+        self.finds_outliers = package.settings.finds_outliers
+        self._framing = Framing(package.settings.fit, package.settings.resampling)
+        self.device = choose_device(device)
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
         # `_forward` checks the input, and in much less time.
         self._network = move_to_device_pass(package.program(), self.device).module(check_guards=False)
@@ -67,62 +67,72 @@ class Model:
         *,
         image_column: str | None = None,
         image_root: str | None = None,
+        outliers: bool = False,
     ) -> "pd.DataFrame":
-        """The table of `coteach predict`, for paths as it takes them, or for image files' bytes."""
+        """The table of `coteach predict`, for paths as it takes them, files' bytes, PIL images or arrays.
+
+        `outliers` adds the columns that mark an image which is unlike any class.
+        """
         import pandas as pd
 
-        is_one = isinstance(images, str | bytes | bytearray | os.PathLike | pd.DataFrame)
-        inputs: list[Any] = [images] if is_one or not isinstance(images, Iterable) else list(images)
+        if outliers and not self.finds_outliers:
+            raise InputError(NO_OUTLIER_SCORES)
         top_k = min(top_k, len(self.classes))
-        answers = self.answers(open_images(inputs, image_column, image_root), top_k)
-        return pd.DataFrame((answer.cells(top_k) for answer in answers), columns=columns(top_k))
+        answers = self.answers(open_images(as_inputs(images), image_column, image_root), top_k)
+        return pd.DataFrame(
+            (answer.cells(top_k, outliers) for answer in answers), columns=columns(top_k, outliers)
+        )
 
     def probabilities(self, pixels_BHWC: NDArray[np.uint8]) -> NDArray[np.float32]:
         """[B, classes], for one batch of RGB squares of `image_size`."""
-        return self._forward(pixels_BHWC).cpu().numpy()
+        return self._forward(pixels_BHWC)[0].cpu().numpy()
+
+    def outlier_scores(self, pixels_BHWC: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """[B], for the same. Over a half, an image is unlike any class."""
+        if (scores_B := self._forward(pixels_BHWC)[1]) is None:
+            raise InputError(NO_OUTLIER_SCORES)
+        return scores_B.cpu().numpy()
 
     def answers(self, images: Source, top_k: int = 1) -> Iterator[Answer]:
         """In the images' order. Other processes decode, if there is enough to do."""
         if top_k < 1:
             raise InputError(f"top_k must be 1 or more, not {top_k}.")
-        side = self.image_size
-        if len(images) >= MIN_IMAGES_TO_MEASURE:
-            with suppress(InputError):
-                side = Sides.measure(images).typical
-        with start_helpers(len(images), side, ray_from=None, give_way=self.device.type == "cpu") as helpers:
-            chunks = helpers.map(
-                partial(square_chunk, size=self.image_size), images.contents(), self.image_size
-            )
-            decoded = zip(images.ids.to_pylist(), chain.from_iterable(chunks), strict=True)
+        with squares_of(images, self.image_size, self._framing, self.device.type == "cpu") as decoded:
             while batch := list(islice(decoded, self.batch_size)):
                 ranked = self._rank([square for _, square in batch if isinstance(square, bytes)], top_k)
                 for id, square in batch:
-                    yield (
-                        Answer(id, error=str(square))
-                        if isinstance(square, DecodeError)
-                        else Answer(id, *next(ranked))
-                    )
+                    is_unread = isinstance(square, DecodeError)
+                    yield Answer(id, error=str(square)) if is_unread else next(ranked)._replace(id=id)
 
-    def _rank(self, squares: Sequence[bytes], top_k: int) -> Iterator[tuple[list[str], list[float]]]:
+    def _rank(self, squares: Sequence[bytes], top_k: int) -> Iterator[Answer]:
         shape = -1, self.image_size, self.image_size, 3
-        top = self._forward(np.frombuffer(bytearray().join(squares), np.uint8).reshape(shape)).topk(top_k)
-        for numbers, confidences in zip(top.indices.tolist(), top.values.tolist(), strict=True):
-            yield [self.classes[number] for number in numbers], confidences
+        probabilities_BC, scores_B = self._forward(
+            np.frombuffer(bytearray().join(squares), np.uint8).reshape(shape)
+        )
+        top, scores = probabilities_BC.topk(top_k), repeat(None) if scores_B is None else scores_B.tolist()
+        for numbers, confidences, score in zip(
+            top.indices.tolist(), top.values.tolist(), scores, strict=False
+        ):
+            yield Answer("", [self.classes[number] for number in numbers], confidences, None, score)
 
     @torch.inference_mode()
-    def _forward(self, pixels_BHWC: NDArray[np.uint8]) -> torch.Tensor:
+    def _forward(self, pixels_BHWC: NDArray[np.uint8]) -> tuple[torch.Tensor, torch.Tensor | None]:
         expected = self.image_size, self.image_size, 3
         if pixels_BHWC.shape[1:] != expected or pixels_BHWC.dtype != np.uint8:
             raise InputError(
                 f"The model takes a batch of uint8 images of shape {expected}, "
                 f"not {pixels_BHWC.dtype} of shape {pixels_BHWC.shape[1:]}."
             )
-        return self._network(
+        output = self._network(
             torch.from_numpy(np.require(pixels_BHWC, requirements=["C", "W"])).to(self.device)
         )
+        return output if self.finds_outliers else (output, None)
 
 
-def _default_device() -> torch.device:
+def choose_device(name: str | None) -> torch.device:
+    """By default, a GPU if torch can use one."""
+    if name:
+        return _usable(name)
     if torch.cuda.is_available():
         try:
             return _usable("cuda")

@@ -16,7 +16,11 @@ from stored_data.files import Stored
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-FORMAT = 1
+FORMAT = 2
+NO_OUTLIER_SCORES = (
+    "This model cannot tell images of no class. That takes a run with a pretrained backbone, at least 50 "
+    "images, and inspection.outliers left on."
+)
 
 
 class Settings(Stored):
@@ -24,6 +28,10 @@ class Settings(Stored):
     classes: tuple[str, ...]
     stored_size: int
     batch_size: int
+    fit: str = "crop"
+    resampling: str = "bilinear"
+    finds_outliers: bool = False
+    """Whether the program's output is a pair, of probabilities and outlier scores."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class Package:
     uri: str
     settings: Settings
     archive: bytes
+
+    def require_outlier_scores(self) -> None:
+        if not self.settings.finds_outliers:
+            raise InputError(NO_OUTLIER_SCORES)
 
     def program(self) -> "ExportedProgram":
         import torch

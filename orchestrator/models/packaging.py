@@ -11,7 +11,7 @@ from unittest import mock
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType, Array
 from PIL import Image
 
@@ -32,6 +32,18 @@ SIGNATURE = ModelSignature(
     ),
 )
 
+SIGNATURE_WITH_OUTLIERS = ModelSignature(
+    inputs=SIGNATURE.inputs,
+    outputs=Schema(
+        [
+            *SIGNATURE.outputs.inputs,
+            ColSpec("boolean", "is_outlier", required=False),
+            ColSpec("double", "outlier_score", required=False),
+        ]
+    ),
+    params=ParamSchema([ParamSpec("outliers", "boolean", False)]),
+)
+
 
 def example_image() -> str:
     """A grey ramp in base64. A model that is handed on holds none of the user's images."""
@@ -39,8 +51,22 @@ def example_image() -> str:
     return base64.b64encode(png.getvalue()).decode()
 
 
-def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manifest, batch_size: int) -> None:
-    settings = Settings(classes=manifest.classes, stored_size=manifest.stored_size, batch_size=batch_size)
+def save_model(
+    folder: Path,
+    program: bytes,
+    torch_version: str,
+    manifest: Manifest,
+    batch_size: int,
+    finds_outliers: bool = False,
+) -> None:
+    settings = Settings(
+        classes=manifest.classes,
+        stored_size=manifest.stored_size,
+        batch_size=batch_size,
+        fit=manifest.fit,
+        resampling=manifest.resampling,
+        finds_outliers=finds_outliers,
+    )
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
     requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]
@@ -57,7 +83,7 @@ def save_model(folder: Path, program: bytes, torch_version: str, manifest: Manif
                 "settings": str(settings_file),
                 "decoding": decoding.__file__,
             },
-            signature=SIGNATURE,
+            signature=SIGNATURE_WITH_OUTLIERS if finds_outliers else SIGNATURE,
             pip_requirements=requirements,
             metadata=settings.model_dump(mode="json"),
             input_example=pd.DataFrame({"image": [example_image()]}),

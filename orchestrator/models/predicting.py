@@ -25,15 +25,18 @@ def predict_to_csv(
     device: str | None = None,
     image_column: str | None = None,
     image_root: str | None = None,
+    outliers: bool = False,
 ) -> None:
     """Write the CSV to `output`, or else to stdout. All else goes to stderr."""
     file = output_file(output, inputs=chain(paths, tables_within(paths))) if output else None
     images = open_images(paths, image_column, image_root)
     package = open_package(model_uri, tracking_uri)
+    if outliers:
+        package.require_outlier_scores()
 
     from orchestrator.models.model import Model, columns  # Bad input is refused without waiting for torch.
 
-    model, failures = Model(package, device), 0
+    model, failures, unlike = Model(package, device), 0, 0
     model.batch_size, top_k = batch_size or model.batch_size, min(top_k, len(model.classes))
     terminal = Terminal(stderr=True)
     # Rows on the screen show the progress themselves, and a bar would garble them.
@@ -42,20 +45,32 @@ def predict_to_csv(
     with bar.progress(f"Predicting on {model.device}", len(images)) as advance:
 
         def rows() -> Iterator[list[str]]:
-            nonlocal failures
+            nonlocal failures, unlike
             for number, answer in enumerate(model.answers(images, top_k), 1):
                 failures += bool(answer.error)
-                yield [f"{x:.6f}" if isinstance(x, float) else x or "" for x in answer.cells(top_k)]
+                unlike += bool(answer.is_outlier)
+                yield list(map(_as_text, answer.cells(top_k, outliers)))
                 if not number % ROWS_PER_UPDATE:
                     advance(ROWS_PER_UPDATE)
 
         if file:
-            write_csv(file, columns(top_k), rows())
+            write_csv(file, columns(top_k, outliers), rows())
         else:
-            write_rows(sys.stdout, columns(top_k), rows())
+            write_rows(sys.stdout, columns(top_k, outliers), rows())
     if file:
         terminal.say(
             f"Predicted {len(images) - failures:,} of {len(images):,} images, on {model.device}: {file}"
         )
     if failures:
         terminal.warn(f"{failures:,} of the images could not be read. The error column says why.")
+    if unlike:
+        advice = "The is_outlier column" if outliers else "--outliers adds a column that"
+        terminal.warn(
+            f"Unlike any class that the model knows: {unlike:,} of the images. {advice} marks them."
+        )
+
+
+def _as_text(cell: str | float | None) -> str:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return f"{cell:.6f}" if isinstance(cell, float) else str(cell or "")

@@ -21,12 +21,14 @@ class CoteachModel(PythonModel):
         settings = json.loads(Path(context.artifacts["settings"]).read_bytes())
         self.classes, self.size = settings["classes"], settings["stored_size"]
         self.batch_size = settings["batch_size"]
+        self.finds_outliers = settings["finds_outliers"]
 
         # Loaded by path, not by name, so that two models in one process each use their own copy.
         spec = importlib.util.spec_from_file_location("decoding", context.artifacts["decoding"])
         assert spec and spec.loader
         self.decoding = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(self.decoding)
+        self.framing = self.decoding.Framing(settings["fit"], settings["resampling"])
 
         import torch  # Not at the top: the driver runs this file to save it, and has no use for torch.
 
@@ -40,17 +42,22 @@ class CoteachModel(PythonModel):
         if len(model_input) == 1 and isinstance(model_input["image"].iloc[0], list):
             model_input = model_input.explode("image", ignore_index=True)
         cells = list(model_input["image"])
-        probabilities = np.empty((len(cells), len(self.classes)))
+        probabilities, scores = np.empty((len(cells), len(self.classes))), np.zeros(len(cells))
         for start in range(0, len(cells), self.batch_size):
             rows = range(start, min(start + self.batch_size, len(cells)))
             images = np.stack([self._pixels(cells[row], row) for row in rows])
             with torch.no_grad():
-                probabilities[rows] = self.ensemble(torch.from_numpy(images)).numpy()
+                output = self.ensemble(torch.from_numpy(images))
+            if self.finds_outliers:
+                output, scores[rows] = output[0], output[1].numpy()
+            probabilities[rows] = output.numpy()
+        is_marked = self.finds_outliers and (params or {}).get("outliers")
         return pd.DataFrame(
             {
                 "label": [self.classes[number] for number in probabilities.argmax(1)],
                 "confidence": probabilities.max(1),
                 "probabilities": probabilities.tolist(),
+                **({"is_outlier": scores > 0.5, "outlier_score": scores} if is_marked else {}),
             },
             index=model_input.index,
         )
@@ -60,7 +67,7 @@ class CoteachModel(PythonModel):
         try:
             if isinstance(cell, str):
                 cell = base64.b64decode(cell.partition(",")[2] if cell.startswith("data:") else cell)
-            return self.decoding.decode(bytes(memoryview(cell)), self.size)
+            return self.decoding.decode(bytes(memoryview(cell)), self.size, self.framing)
         except self.decoding.TooLargeError as error:
             raise MlflowException.invalid_parameter_value(
                 f"Row {row} of `image` is too large: {error}"

@@ -18,7 +18,7 @@ from stored_data.shards import PreparedData
 
 class ExternalPredictions(Identified, Protocol):
     def predict(self, run: Workspace) -> NDArray[np.int64]:
-        """A class for each training image, or `UNLABELLED`."""
+        """A class for each training image as it was prepared, or `UNLABELLED`."""
 
 
 def open_external_predictions(

@@ -40,7 +40,7 @@ class ExternalModel:
     def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
         self._uri = str(config.pre_cleaning.source)
         self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
-        originals = Originals(train, data.split("train"))
+        originals, self._count = Originals(train, data.split("train")), data.manifest.counts["train"]
         self._images, self._rows_M = originals.images, originals.rows
 
     @cached_property
@@ -58,7 +58,7 @@ class ExternalModel:
     def predict(self, run: Workspace) -> NDArray[np.int64]:
         archive, labels_N = (
             run.folder.targets / "outside-model.zip",
-            np.full(run.data.manifest.counts["train"], UNLABELLED),
+            np.full(self._count, UNLABELLED),
         )
         write_atomically(archive, self._archive)
         share = IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else IMAGES_PER_TASK

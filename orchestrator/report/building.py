@@ -1,28 +1,23 @@
 """Filling the page's template."""
 
 import shlex
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-
 from orchestrator.config.locations import tracking_and_registry
 from orchestrator.errors import InputError
-from orchestrator.ingest import corrections
 from orchestrator.report import figures, studies, tallies
 from orchestrator.report.comparison import compare
 from orchestrator.report.earlier import evidence_from_files
 from orchestrator.report.evidence import Evidence
+from orchestrator.report.pages import fill, with_corrections, write_audit_report
 from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.runs.steps import BASELINE, FINAL, LINEAR, TEACHER, planned_parts, title
-from orchestrator.runs.stored_run import StoredRun, open_run
-from orchestrator.runs.summary import Summary
+from orchestrator.runs.stored_run import StoredRun, open_audit, open_run
+from orchestrator.runs.summary import AuditSummary, Summary
 from stored_data.files import write_atomically
-from stored_data.spreadsheet import as_line
 from stored_data.storage import Location
 
-LONGEST_NAME = 60
 FEW_TRIALS = 20
 
 
@@ -36,6 +31,10 @@ class ClassRow(NamedTuple):
 
 
 def rebuild_report(out: str, file: Location | None = None) -> Location:
+    if audit := open_audit(out):
+        return write_audit_report(
+            audit, AuditSummary.read(audit.summary), Evidence.read(audit.evidence), file
+        )
     run = open_run(out)
     if not run.folder.summary.exists():
         raise InputError(
@@ -55,19 +54,6 @@ def write_report(run: StoredRun, summary: Summary, file: Location | None = None)
 
 
 def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("page")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "percent": _percent,
-        "points": lambda gain: f"{100 * gain:+z.1f}".replace("-", "−"),
-        "number": lambda count: "-" if count is None else f"{count:,.0f}",
-        "step": title,
-    }
     comparison, failures = compare(summary, evidence), evidence.failures
     with figures.style():
         split = comparison.split
@@ -79,14 +65,14 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
             "against_k": evidence.curves and figures.against_k(evidence.curves),
         }
         search = _search(run, summary)
-    return templates.get_template("report.html").render(
-        summary=summary,
-        evidence=evidence,
+    return fill(
+        "report.html",
+        run.folder,
+        summary,
+        evidence,
         metric=summary.metric.replace("_", " "),
-        names=list(map(_short, summary.classes)),
         comparison=comparison,
         plots=plots,
-        review=_review(run, summary, evidence),
         class_rows=_class_rows(evidence),
         calibration_error=failures and tallies.calibration_error(failures.calibration),
         is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity or run.plan.has_teacher,
@@ -94,30 +80,6 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
         times=_times(run, summary),
         commands=_commands(run, summary, evidence),
     )
-
-
-def _percent(share: float | None, digits: int = 1) -> str:
-    return "-" if share is None else f"{share:.{digits}%}"
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 16]}…{name[-15:]}"
-
-
-def _decisions_file(run: StoredRun) -> str:
-    return f"corrections-{run.folder.state.id[:8]}.csv"
-
-
-def _review(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str, Any]:
-    """For the page's script. Cells are ready for the CSV file, so that the script escapes nothing."""
-    counts = Counter(number for s in evidence.suspects for number in (s.given, s.suggested))
-    return {
-        "file": _decisions_file(run),
-        "header": as_line(corrections.COLUMNS),
-        "classes": {number: as_line([summary.classes[number]]) for number in counts},
-        "rows": [(as_line([suspect.id]), suspect.given, suspect.suggested) for suspect in evidence.suspects],
-        "counts": dict(sorted(counts.items())),
-    }
 
 
 def _class_rows(evidence: Evidence) -> list[ClassRow]:
@@ -170,9 +132,6 @@ def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str,
         tracking_and_registry(model.tracking_uri),
     )
     config, database = (str(f) if isinstance(f, Path) else f.name for f in (folder.config, folder.studies))
-    reviewed = [
-        word for file in [*evidence.corrections, _decisions_file(run)] for word in ("--corrections", file)
-    ]
     commands = {
         "predict": ["coteach", "predict", model.uri, "images/", *store, "--output", "predictions.csv"],
         "export": ["coteach", "export", model.uri, *store, "--output", "model.onnx"],
@@ -189,10 +148,10 @@ def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str,
             "local",
         ],
         "repeat": ["coteach", "run", config, "--out", "another-folder"],
-        "correct": ["coteach", "run", config, *reviewed],
         "dashboard": ["optuna-dashboard", f"sqlite:///{database}"],
     }
     return {name: shlex.join(words) for name, words in commands.items()} | {
+        "correct": with_corrections("run", folder, evidence),
         "load": model.loading_code(model.uri),
         "where": "" if isinstance(folder.path, Path) else str(folder.path),
     }

@@ -18,7 +18,7 @@ def evidence_from_files(folder: RunFolder, summary: Summary) -> Evidence:
     try:
         rows = [
             (id, numbers[a], numbers[b], float(score))
-            for id, a, b, score, _ in read_own_csv(folder.label_issues)
+            for id, a, b, score, *_ in read_own_csv(folder.label_issues)
         ]
         ids, given_N, suggested_N, scores_N = (
             np.array(column, object if n == 0 else None) for n, column in enumerate(zip(*rows, strict=True))

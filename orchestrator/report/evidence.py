@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from stored_data.files import Stored
 
-FORMAT = 1
+FORMAT = 2
 
 Scored = Literal["val", "test"]
 
@@ -26,6 +26,27 @@ class Suspect(BaseModel):
     suggested: int
     score: float
     picture: str | None = Field(default=None, description="A data URI.")
+
+
+class Shown(BaseModel):
+    id: str
+    label: int | None
+    split: str = "train"
+    picture: str | None = None
+
+
+class ImageFindings(BaseModel):
+    """What the inspection found: counts, and as many examples as the page has room for."""
+
+    looked_for_outliers: bool
+    outliers: int
+    leaks: int = Field(description="Exact copies included, which were removed before they had a picture.")
+    groups: int
+    conflicting_groups: int
+    copies: int = Field(description="The images of those groups, less one of each.")
+    shown_outliers: list[Shown] = []
+    shown_leaks: list[list[Shown]] = []
+    shown_groups: list[list[Shown]] = []
 
 
 class Confusions(BaseModel):
@@ -67,7 +88,7 @@ class Evidence(Stored):
     )
 
     format: int = FORMAT
-    agreement: dict[Scored, Agreement]
+    agreement: dict[Scored, Agreement] = Field(default={})
     given: list[int] = Field(description="Audited images, by given label.")
     flagged: list[int]
     suspects: list[Suspect]
@@ -77,3 +98,4 @@ class Evidence(Stored):
     failures: Failures | None = None
     kept_shares: list[float | None] | None = Field(default=None, description="By the best Co-teaching pair.")
     curves: list[Curve] = Field(default=[])
+    images: ImageFindings | None = None

@@ -13,7 +13,7 @@ from orchestrator.ingest.decoding import DecodeError, open_picture
 from orchestrator.ingest.source import Content, read_content
 from orchestrator.report.evidence import Suspect
 
-MAX_SUSPECTS, MAX_BYTES = 1200, 6_000_000
+MAX_SUSPECTS, MAX_BYTES = 1200, 5_000_000
 SIDE, LARGEST_LOSSLESS_SIDE = 128, 40
 # A card's markup, and how many times its id is in the page.
 BYTES_PER_CARD, COPIES_OF_AN_ID = 1200, 3

@@ -20,9 +20,10 @@ from stored_data.storage import Location, S3Path, location_of
 FORMAT = 1
 READING_RULES = 2
 """How images become a run's inputs. Under 1, a val picture that is also in test stays in val, a folder is
-read once for each link to it, and a timm model under an old name is fed 224 pixels with ImageNet's mean.
+read once for each link to it, a timm model under an old name is fed 224 pixels with ImageNet's mean, every
+picture is cropped, and a train image leaves if its exact copy is held out.
 A run keeps the rules that it began with."""
-STATE_FILE, SUMMARY_FILE = "run.json", "summary.json"
+STATE_FILE, AUDIT_FILE, SUMMARY_FILE = "run.json", "audit.json", "summary.json"
 SECONDS_BETWEEN_LOG_UPLOADS = 60
 
 
@@ -68,14 +69,35 @@ class RunFolder:
         self.reviewed_rows = self.targets / "reviewed-rows.npy"
         self.previous_labels = self.targets / "labels-before-review.npy"
         self.teacher_audit = self.targets / "teacher-audit.safetensors"
+        self.inspection = self.targets / "inspection.safetensors"
         self.state_file = path / STATE_FILE
+        self._open(identity)
 
+    def _open(self, identity: dict[str, Any]) -> None:
+        path = self.path
         if self.state_file.exists():
             self.state = RunState.read(self.state_file)
             if changes := differences(self.state.identity, identity):
                 heading = f"{path} holds a run with other data or settings. Choose another --out."
                 raise InputError("\n  ".join([heading, *changes]))
             return
+        self._refuse_to_overwrite("A run")
+        self.state = RunState(identity=identity, config_format=schema.FORMAT, reading_rules=READING_RULES)
+        self.save_state()
+
+    @property
+    def label_files(self) -> tuple[Location, ...]:
+        """What follows from the labels, and is made only if it is missing."""
+        return (
+            self.spoiled_labels,
+            self.pre_cleaned_labels,
+            self.reviewed_rows,
+            self.previous_labels,
+            self.teacher_audit,
+            self.inspection,
+        )
+
+    def _refuse_to_overwrite(self, writer: str) -> None:
         files = self.summary, self.config, self.label_issues, self.noise_matrix, self.skipped, self.weights
         for ours in (
             *files,
@@ -84,16 +106,12 @@ class RunFolder:
             self.studies,
             self.ledger,
             self.trials,
-            self.spoiled_labels,
-            self.pre_cleaned_labels,
-            self.reviewed_rows,
-            self.previous_labels,
-            self.teacher_audit,
+            *self.label_files,
         ):
             if ours.exists():
-                raise InputError(f"A run in {path} would overwrite your {ours.name}. Choose another --out.")
-        self.state = RunState(identity=identity, config_format=schema.FORMAT, reading_rules=READING_RULES)
-        self.save_state()
+                raise InputError(
+                    f"{writer} in {self.path} would overwrite your {ours.name}. Choose another --out."
+                )
 
     @property
     def is_taken_over(self) -> bool:
@@ -128,6 +146,23 @@ class RunFolder:
             finally:
                 with suppress(OSError):  # It must not hide the error that ended the run.
                     upload()
+
+
+class AuditFolder(RunFolder):
+    """The folder of `coteach audit`. An audit is quick, so each one replaces the last."""
+
+    def _open(self, identity: dict[str, Any]) -> None:
+        if self.state_file.exists():
+            raise InputError(f"{self.path} holds a run, which has an audit of its own. Choose another --out.")
+        self.state_file = self.path / AUDIT_FILE
+        if not self.state_file.exists():
+            self._refuse_to_overwrite("An audit")
+        self.state = RunState(identity=identity, config_format=schema.FORMAT, reading_rules=READING_RULES)
+
+    def begin_afresh(self) -> None:
+        self.save_state()
+        for file in self.summary, *self.label_files:
+            file.unlink(missing_ok=True)
 
 
 def differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:

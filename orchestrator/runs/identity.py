@@ -57,6 +57,13 @@ def began_under_reading_rules_1(config: Config, entry: str, network: Network, re
 
 
 def _runs_of_reading_rules_1(config: Config) -> Iterator[RunState]:
+    """Those of the command's backbone."""
+    for _, state in runs_of_its_name(config):
+        if state.reading_rules == 1 and state.identity.get("backbone.name") == config.backbone.name:
+            yield state
+
+
+def runs_of_its_name(config: Config) -> Iterator[tuple[Location, RunState]]:
     """In the command's `--out`, or else in the default folders of its name."""
     folders = [default := locations.out_folder(config, {})]
     if not config.out:
@@ -68,8 +75,7 @@ def _runs_of_reading_rules_1(config: Config) -> Iterator[RunState]:
         ]
     for folder in folders:
         with suppress(FileNotFoundError, NotADirectoryError, FormatError):  # `find_run` reports its own.
-            if (state := RunState.read(folder / STATE_FILE)).reading_rules == 1:
-                yield state
+            yield folder, RunState.read(folder / STATE_FILE)
 
 
 def _identifier(entry: str, network: Network, predictions: str | None, review: str | None) -> Identify:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # These names are stored: in trials' ids, `run.json`, `summary.json` and MLflow.
 FEATURES, BASELINE, STAGE_ONE, REFIT, STAGE_TWO = "features", "baseline", "stage_one", "refit", "stage_two"
 RELABEL, FINAL, AUDIT, ENSEMBLE, REGISTER = "relabel", "final", "audit", "ensemble", "register"
-TEACHER, LINEAR, FINAL_REFIT = "teacher", "linear", "final_refit"
+INSPECT, TEACHER, LINEAR, FINAL_REFIT = "inspect", "teacher", "linear", "final_refit"
 # These only have a share of the time: stage one's search on a subset, and a round that no other can follow.
 SUBSET, LAST_RELABEL = "subset", "last_relabel"
 
@@ -59,6 +59,8 @@ class Step:
     """Runs of a grid share its trials, if they differ only in later steps' settings."""
     loss_if_it_fails: str | None = None
     """If given, a fault in the step does not fail the run, and leaves this note."""
+    replaces_the_run: bool = False
+    """It returns the run that later steps are given."""
 
 
 def round_name(number: int) -> str:
@@ -84,8 +86,9 @@ def _final_refit_parts(config: "Config") -> list[Part]:
 STEPS = (
     Step("upload", "orchestrator.stages.distribute:distribute_images"),
     Step("preflight", "orchestrator.execution.preflight:check_nodes"),
-    Step("labels", "orchestrator.stages.labels:settle_labels", reads=("external", "dataset")),
     Step(FEATURES, "orchestrator.stages.features:compute_features"),
+    Step(INSPECT, "orchestrator.stages.inspection:inspect_images", reads=("dataset",), replaces_the_run=True),
+    Step("labels", "orchestrator.stages.labels:settle_labels", reads=("external", "dataset")),
     Step(
         BASELINE,
         "orchestrator.stages.baseline:train_baseline",

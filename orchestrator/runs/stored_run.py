@@ -6,10 +6,10 @@ from orchestrator.config import Config, format_1
 from orchestrator.config.loading import unflatten
 from orchestrator.config.values import disk_or_s3
 from orchestrator.errors import InputError
-from orchestrator.runs.folder import STATE_FILE, RunFolder, RunState
+from orchestrator.runs.folder import AUDIT_FILE, STATE_FILE, AuditFolder, RunFolder, RunState
 from orchestrator.runs.ledger import Ledger, TrialRecord
 from orchestrator.runs.steps import STEPS, planned_parts
-from stored_data.storage import location_of
+from stored_data.storage import Location, location_of
 
 
 class StoredRun:
@@ -32,11 +32,26 @@ class StoredRun:
         return {sweep: records for sweep in sweeps if (records := self.ledger.trials(sweep))}
 
 
-def open_run(out: str) -> StoredRun:
+def open_audit(out: str) -> AuditFolder | None:
+    """None if the folder is no audit's."""
+    if not ((path := _location(out)) / AUDIT_FILE).exists():
+        return None
+    folder = AuditFolder(path, {})
+    if not folder.summary.exists():
+        raise InputError(f"The audit in {path} has not finished. Its command continues it.")
+    folder.state = RunState.read(folder.state_file)
+    return folder
+
+
+def _location(out: str) -> Location:
     try:
-        path = location_of(disk_or_s3(out))
+        return location_of(disk_or_s3(out))
     except ValueError as error:
         raise InputError(f"The run's folder {error}.") from None
+
+
+def open_run(out: str) -> StoredRun:
+    path = _location(out)
     if not (path / STATE_FILE).exists():
         raise InputError(
             f"{path} holds no run: it has no {STATE_FILE}. A run prints its folder once its data is prepared."

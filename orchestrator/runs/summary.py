@@ -84,7 +84,38 @@ class Summary(Stored):
     @property
     def noise_statement(self) -> tuple[str, str]:
         """The words before the share of wrong labels, and that share."""
-        if self.noise_range:
-            return "Probably", "{:.0%} to {:.0%}".format(*self.noise_range)
         is_bound = not self.trusted_val and TEACHER not in self.results
-        return "At most about" if is_bound else "An estimated", f"{self.noise_rate:.0%}"
+        return _noise_statement(self.noise_rate, self.noise_range, is_bound)
+
+
+class AuditSummary(Stored):
+    """The `summary.json` of `coteach audit`."""
+
+    remedy = "The audit's command writes it again."
+
+    format: int = FORMAT
+    name: str
+    classes: list[str]
+    counts: dict[str, int] = Field(description="Readable images by split, before the inspection.")
+    backbone: str | None = Field(description="None if the labels were judged by the pixels.")
+    seconds: float
+    feature_seconds: float = Field(description="0 if every feature was in the cache.")
+    noise_rate: float
+    noise_range: tuple[float, float] | None
+    flagged: int
+    outliers: int
+    copies: int
+    leaks: int
+    test_accuracy: float | None = Field(description="Of the teacher's classifier.")
+    warnings: list[str]
+    notes: list[str]
+
+    @property
+    def noise_statement(self) -> tuple[str, str]:
+        return _noise_statement(self.noise_rate, self.noise_range, is_bound=False)
+
+
+def _noise_statement(rate: float, noise_range: tuple[float, float] | None, is_bound: bool) -> tuple[str, str]:
+    if noise_range:
+        return "Probably", "{:.0%} to {:.0%}".format(*noise_range)
+    return "At most about" if is_bound else "An estimated", f"{rate:.0%}"

@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 
 from orchestrator.runs.steps import FINAL, result_titles
-from orchestrator.runs.summary import RIVAL_TITLES, Summary
+from orchestrator.runs.summary import RIVAL_TITLES, AuditSummary, Summary
 from orchestrator.terminal import Terminal
 from stored_data.storage import Location
 
@@ -39,3 +39,24 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
     terminal.say(f"\nRegistered {model.name}, version {model.version}.{reason} To use it:\n")
     uri = f"models:/{model.name}@champion" if model.champion and is_new else model.uri
     terminal.say(textwrap.indent(model.loading_code(uri), "    "))
+
+
+def show_audit(summary: AuditSummary, folder: Location, terminal: Terminal) -> None:
+    table = Table("Found among the training images", box=box.SIMPLE_HEAD)
+    table.add_column("Images", justify="right")
+    table.add_row("Labels that are probably wrong", f"{summary.flagged:,}")
+    table.add_row("Images of no class", f"{summary.outliers:,}" if summary.backbone else "-")
+    table.add_row("Copies of other training images", f"{summary.copies:,}")
+    table.add_row("Copies of val or test images", f"{summary.leaks:,}")
+    terminal.show(table)
+    for warning in summary.warnings:
+        terminal.warn(warning)
+    for note in summary.notes:
+        terminal.say(note)
+    terminal.say("{} {} of the training labels are wrong.".format(*summary.noise_statement))
+    if summary.test_accuracy is not None:
+        terminal.say(
+            f"The classifier that judged them gets {summary.test_accuracy:.1%} of the test images right."
+        )
+    terminal.say(f"Finished in {summary.seconds:.0f} s. label_issues.csv and skipped.csv are in {folder}")
+    terminal.say(f"Open the report: {folder / 'report.html'}", style="bold")

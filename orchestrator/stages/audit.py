@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from label_quality.noise import Beliefs, Verdict
-from label_quality.sampling import fold_rows
-from label_quality.types import Predictions
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import AUDIT, STAGE_ONE
-from orchestrator.stages.audit_files import write_label_issues, write_noise_matrix
+from orchestrator.stages.audit_files import LabelIssues
 from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs, save_teacher_beliefs
 from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.relabel import COMPRESSION_KEYS
@@ -38,41 +36,40 @@ class Audit:
     noise_rate: float
     flagged: int
     is_out_of_fold: bool
-    images: Split | None = None
-    verdict: Verdict | None = None
+    issues: LabelIssues | None = None
     noise_range: tuple[float, float] | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.issues.verdict if self.issues else None
 
 
 def audit_labels(run: Run, choice: Choice) -> Audit:
     """Writes `label_issues.csv` and `noise_matrix.csv`."""
     manifest, train = run.data.manifest, run.data.split("train").with_labels(run.given_labels)
-    # Held-out images came with the training data, so they are audited too.
-    audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
     if run.config.has_teacher:
         found = TeacherAudit.read(run.folder.teacher_audit)
-        suggested_N, of_given_N = found.verdict.predictions
-        predictions = Predictions(suggested_N[: len(audited)], of_given_N[: len(audited)])
-        verdict, is_out_of_fold, noise_range = (
-            Verdict(found.verdict.counts_CC, predictions),
+        verdict, is_out_of_fold, noise_range, rate = (
+            found.verdict,
             True,
             found.noise_range,
+            found.verdict.rate,
         )
-        rate = verdict.rate
     else:
+        # Held-out images came with the training data, so they are audited too.
+        audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
         beliefs, is_out_of_fold = _beliefs_of_networks(run, choice, train)
         verdict, noise_range = judge_given_labels(run, beliefs, audited.labels), None
         # Without trusted labels, the model's own errors cannot be told from wrong labels.
         rate = verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy
-
-    flagged = write_label_issues(run.folder.label_issues, manifest.classes, [(audited, verdict.predictions)])
-    write_noise_matrix(run.folder.noise_matrix, manifest.classes, verdict.counts_CC)
-    return Audit(rate, flagged, is_out_of_fold, audited, verdict, noise_range)
+    issues = LabelIssues.of(run, verdict)
+    return Audit(rate, issues.save(run), is_out_of_fold, issues, noise_range)
 
 
 def _beliefs_of_networks(run: Run, choice: Choice, train: Split) -> tuple[Beliefs, bool]:
     """About train and any held-out images, and whether they are out of fold."""
-    folds = min(run.config.audit.folds, len(train))
-    records = _train_folds(run, choice, folds) if folds else []
+    folds = min(run.config.audit.folds, len(train) if train.firsts is None else len(set(train.firsts)))
+    records = _train_folds(run, choice, folds) if folds > 1 else []
     questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
     order = np.arange(len(train))
     trained = sum(
@@ -80,9 +77,8 @@ def _beliefs_of_networks(run: Run, choice: Choice, train: Split) -> tuple[Belief
     )
     if is_out_of_fold := 0 < trained == folds:
         questions = [(EnsembleSpec(checkpoints={run.checkpoint(r): 1}), (r.number, folds)) for r in records]
-        order = np.concatenate(
-            [fold_rows(train.labels, record.number, folds) for record in records]
-        ).argsort()
+        images = run.data.to_relabel(run.given_labels)  # As the trials saw them: the folds depend on it.
+        order = np.concatenate([images.fold_rows(record.number, folds) for record in records]).argsort()
 
     is_held_out = not run.data.manifest.trusted_val
     held_out: Sequence[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "val")] if is_held_out else []

@@ -1,24 +1,21 @@
 """Measuring what the report shows, while the images and the workers are at hand."""
 
 from functools import partial
-from itertools import takewhile
 
 import numpy as np
-from PIL import Image
 
 from orchestrator.execution.tasks import Job, results_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
-from orchestrator.ingest.originals import Originals
-from orchestrator.report import gallery, tallies
-from orchestrator.report.evidence import Agreement, Curve, Evidence, Scored, Suspect
+from orchestrator.report import tallies
+from orchestrator.report.evidence import Agreement, Curve, Scored
 from orchestrator.report.intervals import measure_agreement
 from orchestrator.runs.ledger import ranked
 from orchestrator.runs.steps import FINAL, STAGE_ONE, STAGE_TWO
 from orchestrator.stages.audit import Audit
 from orchestrator.stages.ensemble import Choice
+from orchestrator.stages.label_evidence import label_evidence
 from orchestrator.stages.scoring import Scores
-from stored_data.shards import SplitName
 from trainables.inference.jobs import measure_kept_shares, score_kept_features
 
 MAX_POINTS_PER_CURVE = 200
@@ -45,57 +42,10 @@ def gather_evidence(run: Workspace, dataset: Dataset, choice: Choice, audit: Aud
             "test", test_N, scores.test_predictions[FINAL], scores.test_confidence, classes
         )
 
-    assert audit.images and audit.verdict
-    given_N, ids = audit.images.labels, audit.images.index["id"].to_pylist()
-    suggested_N, of_given_N = audit.verdict.predictions
-    is_flagged_N, is_reviewed_N = suggested_N != given_N, np.array([id in dataset.review.ids for id in ids])
-    rows = gallery.choose(given_N, -of_given_N, is_flagged_N & ~is_reviewed_N)
+    assert audit.issues
     curves, kept_shares = ([], None) if run.budget.overrun else _diagnose(run, choice)
-    pictures = _pictures(run, dataset, rows)
-    suspects = (
-        Suspect(
-            id=ids[r],
-            given=given_N[r],
-            suggested=suggested_N[r],
-            score=1 - of_given_N[r],
-            picture=pictures.get(r),
-        )
-        for r in rows
-    )
-    Evidence(
-        agreement=agreement,
-        given=np.bincount(given_N, minlength=classes).tolist(),
-        flagged=np.bincount(given_N[is_flagged_N], minlength=classes).tolist(),
-        suspects=gallery.within_budget(suspects),
-        reviewed=(is_flagged_N & is_reviewed_N).sum(),
-        corrections=list(run.config.data.corrections),
-        noise=tallies.confusions(audit.verdict.counts_CC),
-        failures=failures,
-        kept_shares=kept_shares,
-        curves=curves,
-    ).save(run.folder.evidence)
-
-
-def _pictures(run: Workspace, dataset: Dataset, rows: np.ndarray) -> dict[int, str | None]:
-    """From the originals while there is time, and then from the prepared squares, which show less.
-
-    Held-out rows follow train's.
-    """
-    starts: dict[SplitName, int] = {"train": 0, "val": run.data.manifest.counts["train"]}
-    pictures: dict[int, str | None] = {}
-    with run.terminal.progress("Fetching the suspect images", None):
-        for name, start in starts.items():
-            split = run.data.split(name)
-            own = rows[(start <= rows) & (rows < start + len(split))] - start
-            originals = () if run.budget.overrun else Originals(dataset.sources[name], split).at(own)
-            for row, content in takewhile(lambda _: not run.budget.overrun, originals):
-                pictures[start + row] = gallery.thumbnail(content)
-            for row in own.tolist():
-                if not pictures.get(start + row):
-                    pictures[start + row] = gallery.data_uri(
-                        Image.fromarray(split.gather(np.array([row]))[0])
-                    )
-    return pictures
+    of_models = {"agreement": agreement, "failures": failures, "kept_shares": kept_shares, "curves": curves}
+    label_evidence(run, dataset, audit.issues).model_copy(update=of_models).save(run.folder.evidence)
 
 
 def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:

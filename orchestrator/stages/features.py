@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import sys
+import time
 from collections.abc import Mapping
 from functools import partial
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from orchestrator.execution.tasks import explaining_failure, on_workers
 from orchestrator.execution.workspace import Workspace
+from orchestrator.ingest.decoding import CENTRE_CROP
 from orchestrator.ingest.room import check_room
 from orchestrator.runs.steps import FEATURES
 from orchestrator.stages.distribute import distribute
@@ -18,8 +21,10 @@ from stored_data.shards import MANIFEST_FILE, SplitName, write_index
 from stored_data.storage import Location, S3Path
 from trainables.inference.jobs import encode_rows
 
-# A task makes one pack. It must repay building the backbone, and each pack holds a file descriptor.
-MIN_IMAGES_PER_TASK, MIN_IMAGES_PER_GPU_TASK, MAX_TASKS_PER_SPLIT = 1000, 25_000, 200
+# A CPU worker keeps its network, so its tasks can be small. On a GPU, each must repay building it.
+MIN_IMAGES_PER_TASK, MAX_TASKS, MIN_IMAGES_PER_GPU_TASK, MAX_IMAGES_PER_GPU_TASK = 64, 4000, 2000, 25_000
+# Each pack holds a file descriptor.
+SECONDS_PER_PACK, MAX_PACKS = 15, 200
 
 
 def compute_features(run: Workspace) -> None:
@@ -53,26 +58,49 @@ def compute_features(run: Workspace) -> None:
 
 def _kind(run: Workspace) -> str:
     """All that an image's features depend on, beside its file."""
-    feeding = run.frozen_architecture.model_dump_json(exclude={"classes"})
+    feeding = run.frozen_architecture.model_dump_json(exclude={"classes"}, exclude_none=True)
     key = repr((run.network.fingerprint, run.network.code, run.data.manifest.stored_size, feeding))
+    key += repr(run.network.framing) * (run.network.framing != CENTRE_CROP)
+    key += "fast" * run.config.backbone.fast_features
     return f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
 
 
 def _encode(
     run: Workspace, weights: Location, missing: Mapping[SplitName, np.ndarray], writer: PackWriter
 ) -> None:
-    """Each task's result is stored at once, so an interruption loses only the tasks under way."""
-    encode = partial(encode_rows, run.frozen_architecture, weights, run.images, run.config.data.cache)
-    fewest = MIN_IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else MIN_IMAGES_PER_TASK
+    """Results are stored as they come. Even a kill loses only the last seconds, or a small share."""
+    inputs = run.frozen_architecture, weights, run.images, run.config.data.cache
+    encode = partial(
+        encode_rows, *inputs, is_fast=run.config.backbone.fast_features, fingerprint=run.network.fingerprint
+    )
+    images, executor = sum(map(len, missing.values())), run.bulk_executor
+    size = images_per_task(images, executor.workers_for(MAX_TASKS), executor.has_gpu)
     jobs, keys = [], []
     for name, rows in missing.items():
-        size, of_split = max(fewest, math.ceil(len(rows) / MAX_TASKS_PER_SPLIT)), run.data.split(name).keys
-        for start in range(0, len(rows), size):
-            jobs.append(partial(encode, name, rows[start : start + size]))
-            keys.append(of_split.take(rows[start : start + size]))
+        of_split = run.data.split(name).keys
+        for part in np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else ():
+            jobs.append(partial(encode, name, part))
+            keys.append(of_split.take(part))
 
-    with run.terminal.progress("Features", sum(map(len, keys))) as advance:
-        for position, features in on_workers(run, jobs):
-            writer.write(features, keys[position].to_pylist())
-            writer.flush()
-            advance(len(features))
+    unsaved, saved_at = 0, time.monotonic()
+    try:
+        with run.terminal.progress("Features", images) as advance:
+            for position, features in on_workers(run, jobs):
+                writer.write(features, keys[position].to_pylist())
+                unsaved += len(features)
+                if unsaved >= images / MAX_PACKS and time.monotonic() - saved_at >= SECONDS_PER_PACK:
+                    writer.flush()
+                    unsaved, saved_at = 0, time.monotonic()
+                advance(len(features))
+    finally:
+        writer.flush()
+        if extracting := sys.modules.get("trainables.inference.features"):
+            extracting.cpu_extractor.cache_clear()
+
+
+def images_per_task(images: int, workers: int, on_gpus: bool) -> int:
+    """On GPUs, every worker gets the same number of tasks, so that none is left to finish alone."""
+    if not on_gpus:
+        return max(MIN_IMAGES_PER_TASK, math.ceil(images / MAX_TASKS))
+    rounds = math.ceil(images / (workers * MAX_IMAGES_PER_GPU_TASK))
+    return max(MIN_IMAGES_PER_GPU_TASK, math.ceil(images / (workers * rounds)))

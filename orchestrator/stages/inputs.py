@@ -1,9 +1,11 @@
 """What a run trains on: its backbone, its prepared images, and what Pre-Cleaning reads."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from orchestrator.config import Config, locations
+from orchestrator.config.loading import changed
 from orchestrator.errors import InputError
 from orchestrator.ingest.backbone import Network, choose_network, has_old_timm_name
 from orchestrator.ingest.dataset import Dataset, open_dataset
@@ -24,20 +26,32 @@ class Inputs(NamedTuple):
 
 def prepare_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> Inputs:
     """By today's reading rules, unless the command continues a run that began under earlier ones."""
+    today = with_held_out_copies(config, dataset)
     has_links = any(source.has_unfollowed_links for source in dataset.sources.values())
-    rules_differ = has_links or has_old_timm_name(config.backbone.name)
-    if rules_differ and (earlier := _as_first_read(config, dataset, has_links, terminal)):
+    rules_differ = (
+        has_links
+        or has_old_timm_name(config.backbone.name)
+        or today.keeps_held_out_copies
+        or (config.data.fit == "auto" and dataset.sides.lose_much_by_cropping)
+    )
+    if rules_differ and (earlier := as_first_read(config, dataset, terminal)):
         return earlier
-    today = _prepare(config, dataset, choose_network(config, dataset.sides), terminal)
-    if not rules_differ and Findings.read(today.data.folder / FINDINGS_FILE).left_val:
-        return _as_first_read(config, dataset, has_links, terminal) or today
-    return today
+    network = choose_network(config, dataset.sides, cache=locations.cache_folder(config), say=terminal.say)
+    inputs = _prepare(config, today, network, terminal)
+    if not rules_differ and Findings.read(inputs.data.folder / FINDINGS_FILE).left_val:
+        return as_first_read(config, dataset, terminal) or inputs
+    return inputs
 
 
-def _as_first_read(config: Config, dataset: Dataset, has_links: bool, terminal: Terminal) -> Inputs | None:
+def with_held_out_copies(config: Config, dataset: Dataset) -> Dataset:
+    return replace(dataset, keeps_held_out_copies=config.inspection.copies and not dataset.trusted_val)
+
+
+def as_first_read(config: Config, dataset: Dataset, terminal: Terminal) -> Inputs | None:
     """The inputs under reading rules 1, if a run that the command means began under those."""
-    if not has_a_run_of_reading_rules_1(config):
+    if config.data.fit not in ("auto", "crop") or not has_a_run_of_reading_rules_1(config):
         return None
+    has_links = any(source.has_unfollowed_links for source in dataset.sources.values())
     quiet, uses_unlabelled = Terminal(quiet=True), bool(config.relabel.rounds)
     try:
         dataset = (
@@ -45,7 +59,7 @@ def _as_first_read(config: Config, dataset: Dataset, has_links: bool, terminal: 
             if has_links
             else dataset
         )
-        network = choose_network(config, dataset.sides, knows_old_names=False)
+        network = choose_network(changed(config, {"data.fit": "crop"}), dataset.sides, knows_old_names=False)
     except InputError:  # Then no run began so.
         return None
     entry = name_with_val_copies(dataset, network.sizes.stored, config.data, terminal)
@@ -63,7 +77,7 @@ def _prepare(
         locations.cache_folder(config),
         partial(_check_before_decoding, config),
     )
-    data = prepare(dataset, size, config.data, cache, terminal, check, keeps_val_copies)
+    data = prepare(dataset, size, config.data, cache, terminal, check, keeps_val_copies, network.framing)
     return Inputs(dataset, network, data, open_external_predictions(config, dataset, data, terminal))
 
 

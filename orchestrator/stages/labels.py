@@ -33,7 +33,9 @@ def settle_labels(
         )
         store_labels(run, "noise", given_N)
     if external and run.cleaned_labels and not run.cleaned_labels.exists():
-        given_N, predicted_N = train.with_labels(run.given_labels).labels, external.predict(run)
+        given_N, of_prepared_N = train.with_labels(run.given_labels).labels, external.predict(run)
+        rows_N = run.inspected.rows["train"].clip(max=len(of_prepared_N))  # A few were held out before.
+        predicted_N = np.append(of_prepared_N, UNLABELLED)[rows_N]
         cleaned_N = np.where((predicted_N == UNLABELLED) | run.is_reviewed(len(train)), given_N, predicted_N)
         note = f"Pre-Cleaning changed {(cleaned_N != given_N).sum():,} of the {len(train):,} training labels."
         if missing := (predicted_N == UNLABELLED).sum():

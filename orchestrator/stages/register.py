@@ -18,15 +18,16 @@ from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.reproduce import why_not_reproduced
 from orchestrator.stages.scoring import Scores
 from orchestrator.tracking.registry import Registry
-from trainables.inference.jobs import predict_val
+from trainables.inference.jobs import predict_from_pixels, predict_val
 
 
 def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
-    manifest, tracker, val = run.data.manifest, run.tracker, dataset.sources["val"]
+    manifest, tracker, val = run.data.manifest, run.tracker, dataset.val_candidates
     registry = Registry(tracker, run.data.split("val").keys.to_pylist())
     with run.step(REGISTER), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        save_model(folder, scores.program, scores.torch_version, manifest, run.architecture.images_a_batch)
+        batch_size, finds_outliers = run.architecture.images_a_batch, bool(run.inspected.found.familiarity)
+        save_model(folder, scores.program, scores.torch_version, manifest, batch_size, finds_outliers)
         version = tracker.outbox.insist(
             lambda: registry.add_version(
                 folder,
@@ -37,7 +38,7 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
                 learnt_val=choice.has_learnt_val,
             )
         )
-        if problem := why_not_reproduced(run, version, _expected(run, choice), val):
+        if problem := why_not_reproduced(run, version, partial(_expected, run, choice), val):
             run.folder.state.notes[REGISTER] = f"The registered model failed its check: {problem}."
         else:
             run.folder.state.notes.pop(REGISTER, None)
@@ -57,9 +58,13 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
     )
 
 
-def _expected(run: Run, choice: Choice) -> np.ndarray:
-    """The final model's own probabilities of the validation images."""
+def _expected(run: Run, choice: Choice, rows: np.ndarray) -> np.ndarray:
+    """The final model's own probabilities of these validation images, in float32 throughout."""
+    cache, work = run.config.data.cache, "predicting the validation images"
+    if run.weights and run.architecture.frozen_features and run.config.backbone.fast_features:
+        return results_of(
+            run, [partial(predict_from_pixels, choice.ensemble, run.weights, run.images, cache, rows)], work
+        )[0]
     if not choice.has_learnt_val:
-        return choice.val_probabilities
-    job = partial(predict_val, [choice.ensemble], run.inputs, run.config.data.cache)
-    return results_of(run, [job], "predicting the validation images")[0][0]
+        return choice.val_probabilities[rows]
+    return results_of(run, [partial(predict_val, [choice.ensemble], run.inputs, cache)], work)[0][0][rows]

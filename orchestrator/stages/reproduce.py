@@ -1,6 +1,6 @@
 """The check before a version can be champion: loaded from the store, it must answer as it did in training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,8 +20,13 @@ MAX_BATCHES, MAX_BYTES = 4, 128 << 20
 TOLERANCE, ROUNDING, MAX_SHARE_BEYOND_TOLERANCE = 0.05, 1e-4, 0.01
 
 
-def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray, val: Source) -> str | None:
-    """It is given the original files, so its decoding and preprocessing are checked too."""
+def why_not_reproduced(
+    run: Run, version: ModelVersion, expected: Callable[[np.ndarray], np.ndarray], val: Source
+) -> str | None:
+    """It is given the original files, so its decoding and preprocessing are checked too.
+
+    `expected` gives the probabilities of some rows of val.
+    """
     originals, images = Originals(val, run.data.split("val")), dict[int, bytes]()
     sample = np.random.default_rng(0).permutation(originals.rows)[
         : MAX_BATCHES * run.architecture.images_a_batch
@@ -35,7 +40,7 @@ def why_not_reproduced(run: Run, version: ModelVersion, expected_NC: np.ndarray,
     archive = run.tracker.outbox.insist(lambda: archive_of(version, run.tracker.uri))
     job = partial(_reload_and_predict, archive, list(images.values()))
     (found,) = results_of(run, [job], "reloading the registered model")
-    return found if isinstance(found, str) else difference(found, expected_NC[list(images)])
+    return found if isinstance(found, str) else difference(found, expected(np.array(list(images))))
 
 
 def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:

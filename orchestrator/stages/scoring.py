@@ -41,7 +41,13 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
     tests = _tests(run, choice) if "test" in manifest.counts else {}
 
     with run.step(ENSEMBLE):
-        export = partial(export_program, choice.ensemble, manifest.stored_size, run.weights)
+        export = partial(
+            export_program,
+            choice.ensemble,
+            manifest.stored_size,
+            run.weights,
+            familiarity=run.inspected.found.familiarity,
+        )
         (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
         answers = dict(zip(tests, predicted, strict=True))
         on_val, on_test = _rivals(run)

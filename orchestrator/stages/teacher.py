@@ -7,15 +7,13 @@
 
 import time
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from label_quality.noise import Labels, Mask
-from label_quality.sampling import fold_rows
 from label_quality.teacher import NEAR_CHANCE, Teaching
 from label_quality.types import UNLABELLED
-from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, explaining_failure, on_workers
 from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
@@ -26,8 +24,11 @@ from stored_data.files import read_array
 from stored_data.teacher_audit import TeacherAudit
 from trainables.inference.feature_jobs import teach_with_val, teach_without_val
 
+if TYPE_CHECKING:
+    from orchestrator.execution.run import Run
 
-def fit_teacher(run: Run) -> list[TrialRecord]:
+
+def fit_teacher(run: "Run") -> list[TrialRecord]:
     if not run.config.has_teacher:
         return []
     with run.step(TEACHER):
@@ -36,14 +37,20 @@ def fit_teacher(run: Run) -> list[TrialRecord]:
     return [record]
 
 
-def teach_and_pre_clean(run: Workspace) -> TrialRecord:
-    """Makes only what an earlier driver has not left whole."""
-    counts, folder = run.data.manifest.counts, run.folder
-    trusted_N = run.is_reviewed(counts["train"] + counts["val"])
-    trusted_N[counts["train"] :] |= run.data.manifest.trusted_val
+def trusted_and_previous(run: Workspace) -> tuple[Mask, Labels]:
+    """The arrays of `teach`, for train, val and the outliers."""
+    manifest, train = run.data.manifest, run.data.manifest.counts["train"]
+    trusted_N = run.is_reviewed(train + manifest.counts["val"] + manifest.outliers)
+    trusted_N[train : train + manifest.counts["val"]] |= manifest.trusted_val
     previous_N = np.full(len(trusted_N), UNLABELLED)
     if run.reviewed_rows:
-        previous_N[read_array(run.reviewed_rows)] = read_array(folder.previous_labels)
+        previous_N[read_array(run.reviewed_rows)] = read_array(run.folder.previous_labels)
+    return trusted_N, previous_N
+
+
+def teach_and_pre_clean(run: Workspace) -> TrialRecord:
+    """Makes only what an earlier driver has not left whole."""
+    folder, (trusted_N, previous_N) = run.folder, trusted_and_previous(run)
     if not run.config.pre_cleaning.source and not folder.pre_cleaned_labels.exists():
         (blind,) = _results(
             run, [partial(teach_without_val, features_of(run), trusted_N, previous_N)], "Pre-Cleaning"
@@ -67,9 +74,9 @@ def _pre_clean(run: Workspace, blind: Teaching) -> None:
 
 
 def _teach(run: Workspace, trusted_N: Mask, previous_N: Labels) -> TrialRecord:
-    started, val_N = time.perf_counter(), run.data.split("val").labels
-    count = min(run.config.teacher.folds, len(val_N))
-    folds = [fold_rows(val_N, fold, count) for fold in range(count)]
+    started, val = time.perf_counter(), run.data.split("val")
+    count = min(run.config.teacher.folds, len(val))
+    folds = [rows for fold in range(count) if len(rows := val.fold_rows(fold, count))]
     jobs = [
         partial(teach_with_val, features_of(run), trusted_N, previous_N, hidden) for hidden in (None, *folds)
     ]

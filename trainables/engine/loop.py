@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from label_quality.metrics import score
-from label_quality.sampling import fold_rows
 from stored_data.cache import fetch
 from stored_data.files import write_array
 from stored_data.shards import PreparedData
@@ -27,7 +26,7 @@ from trainables.methods.steps import Step, SupervisedStep
 from trainables.networks.checkpoints import Checkpoint, Header
 from trainables.networks.compression import NestedDropout
 from trainables.networks.devices import half_type, mixed_precision, place
-from trainables.networks.members import Member
+from trainables.networks.members import Encoder, Member
 from trainables.specs import (
     CoTeaching,
     EpochResult,
@@ -101,7 +100,7 @@ class TrainingLoop:
             subset=spec.subset,
             rank=self.team.rank,
             workers=self.team.size,
-            left_out=fold_rows(train.labels, *left_out) if left_out else None,
+            left_out=train.fold_rows(*left_out) if left_out else None,
         )
         self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
         self.step = build_step(spec.method, device)
@@ -115,7 +114,9 @@ class TrainingLoop:
         self.architecture = self.step.members[0].spec.architecture
         self.half = half_type(device) if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
-        self.optimiser = Optimiser(parameters, spec.training, scales=self.half == torch.float16)
+        encoders = [member.encoder for member in self.step.members if isinstance(member.encoder, Encoder)]
+        of_backbones = (parameter for encoder in encoders for parameter in encoder.parameters())
+        self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, of_backbones)
         self.fast_step = FastStep(
             self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.team
         )

@@ -31,8 +31,18 @@ class Optimiser:
     every new worker about three seconds.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], training: Training, scales: bool = False) -> None:
-        """`scales` the loss, so that small gradients survive in float16."""
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        training: Training,
+        scales: bool = False,
+        backbone: Iterable[nn.Parameter] = (),
+    ) -> None:
+        """`scales` the loss, so that small gradients survive in float16.
+
+        Those of the parameters that are the `backbone`'s learn at `training.backbone_rate`.
+        """
+        self._slower = set(map(id, backbone)) if training.backbone_rate < 1 else set()
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.learning_rate = torch.zeros((), device=self.parameters[0].device)
@@ -60,22 +70,24 @@ class Optimiser:
             for p, v in zip(self.parameters, self.velocities, strict=True)
             if p.grad is not None
         ]
-        parameters, gradients, velocities = map(list, zip(*used, strict=True))
-        is_finite = nn.utils.get_total_norm(gradients, foreach=True).isfinite()
-        sgd(
-            parameters,
-            gradients,
-            velocities if self.training.momentum else [],
-            fused=True,
-            found_inf=1 - is_finite.float(),
-            grad_scale=self.loss_scale,
-            lr=self.learning_rate,
-            momentum=self.training.momentum,
-            weight_decay=self.training.weight_decay,
-            dampening=0,
-            nesterov=False,
-            maximize=False,
-        )
+        is_finite = nn.utils.get_total_norm([gradient for _, gradient, _ in used], foreach=True).isfinite()
+        for is_slower in False, True:
+            if group := [tensors for tensors in used if (id(tensors[0]) in self._slower) == is_slower]:
+                parameters, gradients, velocities = map(list, zip(*group, strict=True))
+                sgd(
+                    parameters,
+                    gradients,
+                    velocities if self.training.momentum else [],
+                    fused=True,
+                    found_inf=1 - is_finite.float(),
+                    grad_scale=self.loss_scale,
+                    lr=self.learning_rate * self.training.backbone_rate if is_slower else self.learning_rate,
+                    momentum=self.training.momentum,
+                    weight_decay=self.training.weight_decay,
+                    dampening=0,
+                    nesterov=False,
+                    maximize=False,
+                )
         if self.loss_scale is not None:
             factor = 0.5 + is_finite * (2 ** (1 / STEPS_TO_DOUBLE) - 0.5)
             self.loss_scale.mul_(factor).clamp_(1, LARGEST_SCALE)

@@ -6,20 +6,30 @@ import io
 import torch
 from torch import nn
 
+from label_quality.outliers import Familiarity
 from stored_data.storage import Location
 from trainables.networks.backbones.built_in import SmallCNN
 from trainables.networks.members import Encoder, Ensemble
+from trainables.networks.outlier_score import WithOutlierScore
 
 
-def export_ensemble(ensemble: Ensemble, stored_size: int, weights: Location | None = None) -> bytes:
+def export_ensemble(
+    ensemble: Ensemble,
+    stored_size: int,
+    weights: Location | None = None,
+    familiarity: Familiarity | None = None,
+) -> bytes:
     """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out.
 
-    A frozen backbone, with these `weights`, runs once for all members.
+    A frozen backbone, with these `weights`, runs once for all members. With a `familiarity`, the program has
+    a second output: outlier scores [B].
     """
-    architecture = ensemble.architecture
-    network = (
-        nn.Sequential(Encoder(architecture, weights), ensemble) if architecture.frozen_features else ensemble
-    )
+    architecture, is_frozen = ensemble.architecture, bool(ensemble.architecture.frozen_features)
+    network: nn.Module = ensemble
+    if familiarity:
+        network = WithOutlierScore(Encoder(architecture, weights), ensemble, familiarity, is_frozen)
+    elif is_frozen:
+        network = nn.Sequential(Encoder(architecture, weights), ensemble)
     network = copy.deepcopy(network).cpu().eval()
     for backbone in [module for module in network.modules() if isinstance(module, SmallCNN)]:
         backbone.fold_batch_norms()

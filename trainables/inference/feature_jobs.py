@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from label_quality.inspection import Inspection, inspect
 from label_quality.kernel import CPU, Device
 from label_quality.linear import LinearModel, LinearModels
 from label_quality.noise import Labels, Mask
@@ -21,7 +22,10 @@ from stored_data.cache import fetch
 from stored_data.shards import PreparedData, Split
 from stored_data.storage import Location
 from trainables.inference.jobs import claim_device
+from trainables.inference.thumbnails import thumbnails
 from trainables.specs import Architecture
+
+PIXEL_FEATURES_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -37,30 +41,45 @@ class Features:
 
 
 @dataclass(frozen=True)
-class _Embeddings:
+class SplitEmbeddings:
+    """A split's features. Where it holds images, thumbnails stand in for them."""
+
     split: Split
 
     def __len__(self) -> int:
         return len(self.split)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        return self.split.gather(rows)
+        if len(self.split.item_shape) == 1:
+            return self.split.gather(rows)
+        small = thumbnails(self.split, rows, min(self.split.item_shape[0], PIXEL_FEATURES_SIDE))
+        return small.reshape(len(small), -1)
+
+
+def inspect_features(
+    features: Features, rows: Labels, trusted_N: Mask, firsts_N: Labels, resources: dict[str, float]
+) -> Inspection:
+    """Of these rows of train, val and the unlabelled images."""
+    images = features.open()[0].joined(["val", "unlabelled"]).take(rows)
+    with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
+        return inspect(SplitEmbeddings(images), images.labels, trusted_N, firsts_N)
 
 
 def teach_without_val(
     features: Features, trusted_N: Mask, previous_N: Labels, resources: dict[str, float]
 ) -> Teaching:
-    """The arrays are those of `teach`. They cover train and then val, here and below."""
+    """The arrays are those of `teach`. They cover train, val and the outliers, here and below."""
     data, train = features.open()
     with _computing(resources) as device:
         classes = len(data.manifest.classes)
         return teach(
-            _Embeddings(train),
+            SplitEmbeddings(train),
             train.labels,
             trusted_N[: len(train)],
             classes,
             device,
             previous_N[: len(train)],
+            firsts_N=train.firsts,
         )
 
 
@@ -73,15 +92,19 @@ def teach_with_val(
 ) -> Teaching | np.ndarray:
     """It does not learn the `hidden` rows of val. If there are any, it gives only their probabilities."""
     data, train = features.open()
-    both = train.followed_by(val := data.split("val"))
-    labels_N = both.labels.copy()
+    images, val = data.joined(["val", "outliers"], features.labels), data.split("val")
+    labels_N, is_outlier_N = images.labels.copy(), np.arange(len(images)) >= len(train) + len(val)
     if hidden is not None:
         labels_N[len(train) + hidden] = UNLABELLED
     with _computing(resources) as device:
-        teaching = teach(
-            _Embeddings(both), labels_N, trusted_N, len(data.manifest.classes), device, previous_N
-        )
+        arrays = SplitEmbeddings(images), labels_N, trusted_N, len(data.manifest.classes)
+        teaching = teach(*arrays, device, previous_N, firsts_N=images.firsts, is_outlier_N=is_outlier_N)
     return teaching if hidden is None else teaching.classifier.probabilities(val.gather(hidden))
+
+
+def score_on_test(features: Features, classifier: Classifier, resources: dict[str, float]) -> float:
+    test = features.open()[0].split("test")
+    return float((classifier.predict(SplitEmbeddings(test)) == test.labels).mean())
 
 
 def tune_linear(features: Features, resources: dict[str, float]) -> tuple[LinearModel, float, np.ndarray]:
@@ -120,7 +143,7 @@ def save_fitted(
 def _linear_models(features: Features, device: Device) -> LinearModels:
     data, train = features.open()
     val, classes = data.split("val"), len(data.manifest.classes)
-    return LinearModels(_Embeddings(train), train.labels, val.gather(), val.labels, classes, device)
+    return LinearModels(SplitEmbeddings(train), train.labels, val.gather(), val.labels, classes, device)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ import numpy as np
 
 from label_quality.metrics import Metric
 from label_quality.noise import Beliefs, Verdict, judge
-from label_quality.sampling import fold_rows
 from label_quality.types import Predictions
 from stored_data.cache import fetch
 from stored_data.shards import PreparedData, SplitName
@@ -19,6 +18,8 @@ from trainables.specs import Answers, Architecture, EnsembleSpec, SelectionRule
 
 if TYPE_CHECKING:
     import torch
+
+    from label_quality.outliers import Familiarity
 
 Rows = Literal["train", "val"] | tuple[int, int]
 """A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
@@ -38,13 +39,40 @@ def encode_rows(
     split: SplitName,
     rows: range | np.ndarray,
     resources: dict[str, float],
+    *,
+    is_fast: bool = False,
+    fingerprint: str | None = None,
 ) -> np.ndarray:
-    """A frozen backbone's features of these rows."""
-    from trainables.inference.prediction import encode
+    """A frozen backbone's features of these rows. Given the weights' fingerprint, a CPU keeps the network."""
+    from trainables.inference.features import FeatureExtractor, cpu_extractor
+    from trainables.inference.streaming import stream
     from trainables.networks.members import Encoder
 
-    images = PreparedData(fetch(data, cache)).split(split)
-    return np.concatenate(list(encode(Encoder(architecture, weights), images, rows, claim_device(resources))))
+    images, device = PreparedData(fetch(data, cache)).split(split), claim_device(resources)
+    if fingerprint and device.type == "cpu":
+        extract = cpu_extractor(architecture, weights, fingerprint, is_fast)
+    else:
+        extract = FeatureExtractor(Encoder(architecture, weights), device, is_fast)
+    chunks = (np.array(rows[at : at + extract.chunk_size]) for at in range(0, len(rows), extract.chunk_size))
+    return np.concatenate(list(extract(stream(images, chunks, device), int(resources["CPU"]))))
+
+
+def predict_from_pixels(
+    ensemble: EnsembleSpec,
+    weights: Location,
+    data: Location,
+    cache: Path | None,
+    rows: np.ndarray,
+    resources: dict[str, float],
+) -> np.ndarray:
+    """The probabilities of these validation images, by heads on a frozen backbone's exact features."""
+    import torch
+
+    from trainables.inference.prediction import load_ensemble
+
+    heads = load_ensemble(ensemble).requires_grad_(False)
+    features_ND = encode_rows(heads.architecture, weights, data, cache, "val", rows, resources)
+    return heads(torch.from_numpy(features_ND)).numpy()
 
 
 def predict_split(
@@ -113,7 +141,7 @@ def form_beliefs(
     believer = Believer(network, all_probabilities(network, prepared.split("val"), device), prepared, device)
     split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
     return believer.believe(
-        split, np.arange(len(split)) if isinstance(about, str) else fold_rows(split.labels, *about)
+        split, np.arange(len(split)) if isinstance(about, str) else split.fold_rows(*about)
     )
 
 
@@ -166,7 +194,12 @@ def measure_kept_shares(
 
 
 def export_program(
-    ensemble: EnsembleSpec, stored_size: int, weights: Location | None, resources: dict[str, float]
+    ensemble: EnsembleSpec,
+    stored_size: int,
+    weights: Location | None,
+    resources: dict[str, float],
+    *,
+    familiarity: "Familiarity | None" = None,
 ) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
@@ -175,4 +208,4 @@ def export_program(
     from trainables.inference.prediction import load_ensemble
 
     torch.set_num_threads(int(resources["CPU"]))
-    return export_ensemble(load_ensemble(ensemble), stored_size, weights), str(torch.__version__)
+    return export_ensemble(load_ensemble(ensemble), stored_size, weights, familiarity), str(torch.__version__)

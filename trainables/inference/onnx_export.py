@@ -11,7 +11,16 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-INPUT, OUTPUT = "images", "probabilities"
+INPUT, OUTPUT, OUTLIER_SCORE = "images", "probabilities", "outlier_score"
+
+
+class _ProbabilitiesAlone(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images_BHWC: torch.Tensor) -> torch.Tensor:
+        return self.network(images_BHWC)[0]
 
 
 def cut_heads(network: fx.GraphModule) -> list[int]:
@@ -39,17 +48,20 @@ def cut_heads(network: fx.GraphModule) -> list[int]:
     return list(cut.values())
 
 
-def to_onnx(program: ExportedProgram, stored_size: int, metadata: Mapping[str, str]) -> Any:
+def to_onnx(
+    program: ExportedProgram, stored_size: int, metadata: Mapping[str, str], outliers: bool = False
+) -> Any:
     """A `torch.onnx.ONNXProgram`. It uses `program` up."""
     network = program.module()
     kept = cut_heads(network)
+    has_spare_output = len(program.graph_signature.user_outputs) > 1 and not outliers
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They are about PyTorch's own insides.
         converted: Any = torch.onnx.export(
-            network,
+            _ProbabilitiesAlone(network) if has_spare_output else network,
             (torch.zeros(2, stored_size, stored_size, 3, dtype=torch.uint8),),
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=[OUTPUT, OUTLIER_SCORE] if outliers else [OUTPUT],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             verbose=False,
         )
@@ -60,6 +72,6 @@ def to_onnx(program: ExportedProgram, stored_size: int, metadata: Mapping[str, s
     return converted
 
 
-def run_onnx(file: str, batches: list[np.ndarray]) -> list[np.ndarray]:
+def run_onnx(file: str, batches: list[np.ndarray], output: str = OUTPUT) -> list[np.ndarray]:
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return [session.run([OUTPUT], {INPUT: images_BHWC})[0] for images_BHWC in batches]
+    return [session.run([output], {INPUT: images_BHWC})[0] for images_BHWC in batches]

@@ -11,7 +11,7 @@ from stored_data.shards import Split
 from trainables.inference.streaming import stream
 from trainables.networks.checkpoints import Checkpoint
 from trainables.networks.devices import place
-from trainables.networks.members import Encoder, Ensemble
+from trainables.networks.members import Ensemble
 from trainables.specs import Answers, Architecture, EnsembleSpec
 
 FEATURES_PER_BATCH = 4096
@@ -62,13 +62,3 @@ def classify(
     tops = [ensemble(images_BHWC).max(1) for images_BHWC in batches]
     confidence_N, labels_N = (torch.cat(column).cpu().numpy() for column in zip(*tops, strict=True))
     return Answers(labels_N, confidence_N)
-
-
-@torch.no_grad()
-def encode(
-    encoder: Encoder, split: Split, rows: range | np.ndarray, device: torch.device
-) -> Iterator[np.ndarray]:
-    """The features of these rows, batch by batch."""
-    place(encoder.eval(), device)
-    for images_BHWC in in_batches(split, encoder.architecture, device, rows):
-        yield encoder(images_BHWC).cpu().numpy()

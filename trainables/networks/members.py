@@ -28,12 +28,16 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, weights: Location | None = None) -> None:
+    def __init__(self, architecture: Architecture, weights: Location | bytes | None = None) -> None:
+        """`weights` are a safetensors file, or its content."""
         super().__init__()
         self.architecture = architecture
-        self.backbone = build_backbone(architecture.backbone, architecture.input_size)
+        self.backbone = build_backbone(
+            architecture.backbone, architecture.input_size, blueprint=architecture.blueprint
+        )
         if weights:
-            self.backbone.load_state_dict(safetensors.torch.load(weights.read_bytes()))
+            content = weights if isinstance(weights, bytes) else weights.read_bytes()
+            self.backbone.load_state_dict(safetensors.torch.load(content))
         # A whole row each: a CPU cannot vectorise a broadcast over three channels.
         for name, of_channels in ("mean", architecture.mean), ("std", architecture.std):
             row_WC = torch.tensor(of_channels).repeat(architecture.crop_size, 1)

@@ -2,6 +2,8 @@
 # Co-teaching. None of our additions. "Ours" marks what the paper leaves open.
 training: {momentum: 0.9}
 baseline: {trials: 1, linear: false}
+data: {fit: crop}
+inspection: {copies: false, outliers: false}
 teacher: {enabled: false}
 stage_one:
   trials: 2

@@ -4,6 +4,7 @@ small_cnn, preact_resnet18, vgg19_bn    built in
 timm/NAME, or NAME alone                from timm
 torchvision/NAME                        from torchvision
 package.module:function                 a user's factory
+OWNER/MODEL, or a folder                from Hugging Face, by way of its blueprint
 """
 
 import difflib
@@ -11,27 +12,16 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from trainables.networks.backbones import BUILT_IN, BackboneError, is_factory
+from trainables.networks.backbones import Habits as Habits
 from trainables.networks.backbones.built_in import VGG19, PreActResNet18, SmallCNN
-from trainables.specs import Channels
 
 TORCHVISION = "torchvision/"
-
-
-@dataclass(frozen=True)
-class Habits:
-    """How a network is usually fed. Mean and std are on a scale of 0 to 1, and default to ImageNet's."""
-
-    size: int | None = None
-    mean: Channels = (0.485, 0.456, 0.406)
-    std: Channels = (0.229, 0.224, 0.225)
-    fixed_size: bool = False
 
 
 def habits_of(name: str) -> Habits:
@@ -77,8 +67,12 @@ def _unknown(library: str, name: str, known: Sequence[str]) -> BackboneError:
     )
 
 
-def build_backbone(name: str, size: int, download: bool = False) -> nn.Module:
+def build_backbone(name: str, size: int, download: bool = False, blueprint: str | None = None) -> nn.Module:
     """A network for images of this side. `download` fetches the library's own pretrained weights."""
+    if blueprint:
+        from trainables.networks.backbones.hugging_face import ImageEncoder
+
+        return Foreign(ImageEncoder.from_blueprint(blueprint))
     match name:
         case "small_cnn":
             return SmallCNN(size)

@@ -1,0 +1,1 @@
+"""Photographs with no options: features, junk and copies, beside their simplest rivals."""

@@ -1,0 +1,56 @@
+"""Asking every node of a cluster whether it can do the work."""
+
+from collections.abc import Callable
+
+from cluster.address import has_cluster
+from cluster.nodes import SECONDS_TO_ANSWER, node_resources, on_each_node
+from cluster.session import ray_session
+from orchestrator.config import Config
+from orchestrator.errors import root_cause
+from orchestrator.execution.machines import check_gpus, refuse_cluster
+from orchestrator.execution.sizer import resources_of, size_or_refuse
+from orchestrator.execution.workspace import Workspace
+from trainables.networks.backbones import is_factory
+from trainables.node_check import Needs, find_problems, other_versions, versions
+
+
+def check_cluster(config: Config) -> None:
+    """What needs no prepared data."""
+    if has_cluster():
+        with ray_session(quiet=True):
+            if config.resources.gpus_per_worker != 0:
+                check_gpus(is_joined=True, warn=lambda text: None)  # The run says so when it starts.
+            size_or_refuse(resources_of(config), node_resources(), 1)
+            ours = versions()
+            _ask_nodes(lambda: other_versions(ours))
+
+
+def require_ready_nodes(run: Workspace) -> None:
+    backbone = run.network.name
+    needs = Needs(
+        versions=versions(),
+        out=run.folder.path,
+        witness=run.folder.state_file,
+        data=run.images,
+        data_bytes=sum(run.data.split(name).nbytes for name in run.data.manifest.all_counts),
+        cache=run.config.data.cache,
+        weights=run.weights,
+        module=backbone.partition(":")[0] if is_factory(backbone) else None,
+    )
+    nodes = _ask_nodes(lambda: find_problems(needs))
+    run.terminal.say(f"Cluster: every node ({nodes}) has the packages, the data and the storage.")
+
+
+def _ask_nodes(for_problems: Callable[[], list[str]]) -> int:
+    """Returns how many nodes there are, if none has a problem."""
+    answers = on_each_node(for_problems, SECONDS_TO_ANSWER)
+    problems = [
+        (node, problem)
+        for node, answer in answers.items()
+        for problem in (
+            [f"cannot run coteach ({root_cause(answer)})"] if isinstance(answer, Exception) else answer
+        )
+    ]
+    if problems:
+        refuse_cluster(problems)
+    return len(answers)

@@ -1,0 +1,64 @@
+"""Fetching an encoder from the Hugging Face hub. Once it is in the hub's own cache, no host is contacted."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.errors import InputError, root_cause
+from trainables.networks.backbones import is_encoder_folder
+
+WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
+SECONDS_TO_ANSWER = 20
+
+
+class UnavailableError(InputError):
+    """The hub cannot be reached, or will not give the model."""
+
+
+def encoder_folder(name: str, with_weights: bool, say: Callable[[str], None]) -> Path:
+    """The folder that `name` is, or that holds the hub's model of that name."""
+    if is_encoder_folder(name):
+        return Path(name)
+    if Path(name).is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
+        raise InputError(f"The backbone {name} is no folder of a Hugging Face model, with a config.json.")
+
+    try:
+        folder = _fetch(name, "config.json", None, say).parent
+        _fetch(name, "preprocessor_config.json", folder.name, say)
+        if with_weights:
+            _fetch_weights(name, folder, say)
+    except Exception as error:  # The client passes on whatever its network library raises.
+        raise UnavailableError(
+            f"Cannot fetch {name} from the Hugging Face hub ({type(error).__name__}: {root_cause(error)}). "
+            "With no access to it, copy the model's config.json, preprocessor_config.json and "
+            f"{WEIGHTS} into a folder, and give that as --backbone."
+        ) from None
+    return folder
+
+
+def _fetch_weights(name: str, folder: Path, say: Callable[[str], None]) -> None:
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if not (folder / SHARDS).exists():
+        with suppress(EntryNotFoundError):
+            _fetch(name, WEIGHTS, folder.name, say)
+            return
+    index = json.loads(_fetch(name, SHARDS, folder.name, say).read_bytes())
+    for shard in sorted(set(index["weight_map"].values())):
+        _fetch(name, shard, folder.name, say)
+
+
+def _fetch(name: str, file: str, revision: str | None, say: Callable[[str], None]) -> Path:
+    import huggingface_hub as hub
+
+    if isinstance(cached := hub.try_to_load_from_cache(name, file, revision=revision), str):
+        return Path(cached)
+    # Unlike the download, this gives up at once when there is no network.
+    size = hub.get_hf_file_metadata(
+        hub.hf_hub_url(name, file, revision=revision), timeout=SECONDS_TO_ANSWER
+    ).size
+    if file.endswith(".safetensors"):
+        source, cache = hub.constants.ENDPOINT, hub.constants.HF_HUB_CACHE
+        say(f"Downloading {name} ({(size or 0) / 1e6:,.0f} MB) from {source} into {cache}, once.")
+    return Path(hub.hf_hub_download(name, file, revision=revision))

@@ -1,0 +1,101 @@
+"""The inspect step: near copies, leaks from val and test, and images of no class."""
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from label_quality.copies import SKETCH_SIDE, group_pictures
+from label_quality.inspection import Inspection
+from label_quality.sampling import grouping_by
+from orchestrator.execution.tasks import explaining_failure, on_workers, results_of
+from orchestrator.execution.workspace import Workspace
+from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
+from orchestrator.ingest.inspected import POOL, Inspected, Rows
+from orchestrator.runs.steps import INSPECT
+from stored_data.inspection import load_inspection, save_inspection
+from stored_data.shards import PreparedData
+from trainables.inference.feature_jobs import Features, inspect_features
+from trainables.inference.thumbnails import sketch_rows, thumbnails
+
+AnyWorkspace = TypeVar("AnyWorkspace", bound=Workspace)
+
+PIXELS_PER_TASK = 20_000 * 256**2
+IMAGES_PER_TASK = 200_000
+# Different images that are smaller than this can be as alike as copies, so there the pixels must be equal.
+SMALLEST_SIDE_OF_NEAR_COPIES, THUMBNAIL_SIDE = 24, 32
+
+
+def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
+    """The same run, on the images that stay."""
+    if not (run.config.inspection.copies or _looks_for_outliers(run)):
+        return run
+    if not run.folder.inspection.exists():
+        with run.step(INSPECT):
+            save_inspection(_inspect(run, dataset), run.folder.inspection)
+    inspected = Inspected(run.data, load_inspection(run.folder.inspection))
+    if not inspected.changes_anything:
+        return replace(run, narrowed_by=inspected)
+
+    selection, name = (
+        inspected.selection(),
+        hashlib.sha256(f"{run.data.folder.name} {inspected.key}".encode()),
+    )
+    selection.store(
+        run.data.folder, folder := run.data.folder.with_name(f"inspected-{name.hexdigest()[:20]}")
+    )
+    narrowed = replace(run, data=PreparedData(folder), narrowed_by=inspected)
+    selection.store(run.images, narrowed.images)
+    if run.has_features:
+        selection.store(run.features, narrowed.features)
+    write_skipped(run.folder.skipped, Findings.read(folder / FINDINGS_FILE).skipped)
+    run.terminal.say(
+        f"Inspection: {len(inspected.outliers):,} images of no class and {len(inspected.leaks_L2):,} "
+        f"near copies of val or test images leave train. "
+        f"Groups of copies within it: {len(inspected.groups):,}."
+    )
+    return narrowed
+
+
+def _looks_for_outliers(run: Workspace) -> bool:
+    """Under synthetic noise the search would see the labels before they are spoiled."""
+    return run.config.inspection.outliers and run.has_features and not run.config.noise.kind
+
+
+def _inspect(run: Workspace, dataset: Dataset) -> Inspection:
+    firsts_N = _group_copies(run) if run.config.inspection.copies else None
+    copies = Inspected.of_copies(run.data, firsts_N)
+    if not _looks_for_outliers(run):
+        return copies.found
+    rows = np.flatnonzero(~(copies.came_in("test") | copies.is_leak_N))
+    is_reviewed_N = pc.is_in(copies.pool.index["id"], pa.array(dataset.review.ids, pa.string())).to_numpy()
+    features = Features(run.features, run.config.data.cache, None)
+    trusted_N, firsts_N = copies.is_scored_N | is_reviewed_N, copies.found.firsts_N
+    job = partial(inspect_features, features, rows, trusted_N[rows], grouping_by(firsts_N[rows]))
+    (judged,) = results_of(run, [job], "looking for images of no class")
+    found = replace(copies.found, familiarity=judged.familiarity)
+    found.is_outlier_N[rows], found.outlier_scores_N[rows] = judged.is_outlier_N, judged.outlier_scores_N
+    return found
+
+
+def _group_copies(run: Workspace) -> Rows:
+    """Where mirroring is no augmentation, as for digits, a mirror image is another picture."""
+    pool, side, work = run.data.joined(POOL[1:]), run.data.manifest.stored_size, "looking for copies"
+    size, rows = min(IMAGES_PER_TASK, PIXELS_PER_TASK // side**2), range(len(pool))
+    sketch = partial(sketch_rows, run.images, run.config.data.cache, POOL[1:])
+    jobs = [partial(sketch, rows[start : start + size]) for start in rows[::size]]
+    with run.terminal.progress(work.capitalize(), None), explaining_failure(run, work):
+        if len(jobs) == 1:
+            parts = {0: sketch_rows(run.data.folder, None, POOL[1:], rows, {})}
+        else:
+            parts = dict(on_workers(run, jobs))
+        sketches_NHW, digests_N = map(np.concatenate, zip(*(parts[n] for n in sorted(parts)), strict=True))
+        if side < SMALLEST_SIDE_OF_NEAR_COPIES:
+            return grouping_by(digests_N)
+        larger = partial(thumbnails, pool, side=int(np.clip(side // 2, SKETCH_SIDE, THUMBNAIL_SIDE)))
+        return group_pictures(sketches_NHW, grouping_by(digests_N), larger, run.config.augmentation.flip)

@@ -1,0 +1,96 @@
+"""What the report shows of the labels and the images. A run and an audit share it."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+
+import numpy as np
+from PIL import Image
+
+from label_quality.types import UNLABELLED
+from orchestrator.execution.workspace import Workspace
+from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.findings import FINDINGS_FILE, Findings
+from orchestrator.ingest.inspected import POOL, Rows
+from orchestrator.ingest.originals import Originals
+from orchestrator.report import gallery, tallies
+from orchestrator.report.evidence import Evidence, ImageFindings, Shown, Suspect
+from orchestrator.stages.audit_files import LabelIssues
+
+MAX_OUTLIERS, MAX_GROUPS, MAX_PER_GROUP, MAX_LEAKS = 120, 40, 4, 20
+
+
+def label_evidence(run: Workspace, dataset: Dataset, issues: LabelIssues) -> Evidence:
+    inspected, classes = run.inspected, len(run.data.manifest.classes)
+    given_N, (suggested_N, of_given_N) = issues.given_N, issues.verdict.predictions
+    is_open_N = issues.is_flagged_N & ~inspected.found.is_outlier_N[issues.rows_N]
+    chosen = gallery.choose(given_N, -of_given_N, is_open_N)
+    outliers, leaks = inspected.outliers[:MAX_OUTLIERS], list(inspected.leaks_L2[:MAX_LEAKS])
+    groups = [_with_each_label(group, inspected.pool.labels) for group in inspected.groups[:MAX_GROUPS]]
+    pictures = _pictures(run, dataset, np.concatenate([issues.rows_N[chosen], outliers, *leaks, *groups]))
+    ids, labels_N, is_test_N = inspected.pool.index["id"], inspected.pool.labels, inspected.came_in("test")
+
+    def shown(rows: Iterable[int]) -> list[Shown]:
+        return [
+            Shown(
+                id=ids[row].as_py(),
+                label=None if labels_N[row] == UNLABELLED else labels_N[row],
+                split="test" if is_test_N[row] else "val" if inspected.is_scored_N[row] else "train",
+                picture=pictures[row],
+            )
+            for row in rows
+        ]
+
+    suspects = (
+        Suspect(
+            id=ids[row].as_py(),
+            given=given_N[at],
+            suggested=suggested_N[at],
+            score=1 - of_given_N[at],
+            picture=pictures[row],
+        )
+        for at, row in zip(chosen, issues.rows_N[chosen].tolist(), strict=True)
+    )
+    skipped = Findings.read(run.data.folder / FINDINGS_FILE).skipped
+    images = ImageFindings(
+        looked_for_outliers=bool(inspected.found.familiarity),
+        outliers=len(inspected.outliers),
+        leaks=sum((item.split, item.kind) == ("train", "duplicate") for item in skipped),
+        groups=len(inspected.groups),
+        conflicting_groups=sum(map(inspected.has_conflict, inspected.groups)),
+        copies=sum(len(group) - 1 for group in inspected.groups),
+        shown_outliers=shown(outliers),
+        shown_leaks=list(map(shown, leaks)),
+        shown_groups=list(map(shown, groups)),
+    )
+    return Evidence(
+        given=np.bincount(given_N, minlength=classes).tolist(),
+        flagged=np.bincount(given_N[issues.is_flagged_N], minlength=classes).tolist(),
+        suspects=gallery.within_budget(suspects),
+        corrections=list(run.config.data.corrections),
+        noise=tallies.confusions(issues.verdict.counts_CC),
+        images=images if run.narrowed_by else None,
+    )
+
+
+def _with_each_label(group: Rows, labels_N: Rows) -> Rows:
+    """A few of a group, and among them its different labels."""
+    different = np.sort(np.unique(labels_N[group], return_index=True)[1])
+    return np.r_[group[different], np.delete(group, different)][:MAX_PER_GROUP]
+
+
+def _pictures(run: Workspace, dataset: Dataset, rows: Rows) -> dict[int, str]:
+    """Of the pool's rows. From the originals while there is time, and then from the prepared squares."""
+    prepared, start, pictures = run.inspected.prepared, 0, dict[int, str]()
+    with run.terminal.progress("Fetching the suspect images", None):
+        for name in filter(prepared.manifest.all_counts.get, POOL):
+            split = prepared.split(name)
+            own = np.unique(rows[(start <= rows) & (rows < start + len(split))]) - start
+            originals = () if run.budget.overrun else Originals(dataset.sources[name], split).at(own)
+            in_time = takewhile(lambda _: not run.budget.overrun, originals)
+            found = {row: gallery.thumbnail(content) for row, content in in_time}
+            for row in own.tolist():
+                pictures[start + row] = found.get(row) or gallery.data_uri(
+                    Image.fromarray(split.gather(np.array([row]))[0])
+                )
+            start += len(split)
+    return pictures
