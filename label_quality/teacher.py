@@ -89,6 +89,8 @@ def teach(
     """
     given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
     speakers_N = rows_N if firsts_N is None else speakers(firsts_N, given_N, is_certain_N)
+    if not np.isin(given_N, [UNLABELLED, *np.unique(given_N[speakers_N])]).all():
+        speakers_N = rows_N  # A whole class is alike to others: such features do not tell copies.
     is_silent_N = (speakers_N != rows_N) | (False if is_outlier_N is None else is_outlier_N)
     labels_N = np.where(is_silent_N, UNLABELLED, given_N)
     is_labelled_N = labels_N != UNLABELLED

@@ -32,6 +32,8 @@ def pytest_configure(config):
         AWS_DEFAULT_REGION="us-east-1",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",  # A test names its own server.
         HF_HUB_DISABLE_TELEMETRY="1",
+        HF_HOME=str(home / "huggingface"),
+        HF_ENDPOINT="http://127.0.0.1:9",
         ORT_DISABLE_TELEMETRY="1",
     )
 

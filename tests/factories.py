@@ -47,3 +47,8 @@ class Replacing(Flat):
     def forward(self, images):
         self.steps = self.steps + self.training
         return super().forward(images)
+
+
+def patches():
+    """The mean colours of a 4 x 4 grid."""
+    return nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.BatchNorm2d(3), nn.Flatten())

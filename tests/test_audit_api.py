@@ -31,7 +31,7 @@ GIVEN = (TRUTH + WRONG) % 3
 )
 def test_labels_keep_their_type_and_rows_their_order(convert):
     found = coteach.audit(FEATURES, convert(GIVEN))
-    assert list(found.table.columns) == ["given_label", "suggested_label", "score", "flagged"]
+    assert list(found.table.columns[:4]) == ["given_label", "suggested_label", "score", "flagged"]
     assert found.table.given_label.tolist() == list(convert(GIVEN))
     assert found.table.suggested_label.tolist() == list(convert(TRUTH)) == list(found.predict(FEATURES))
     assert found.table.flagged.tolist() == WRONG.tolist()
@@ -61,7 +61,7 @@ def test_a_row_with_no_label_gets_a_suggestion_and_a_trusted_one_is_never_doubte
     assert [type(label) for label in table.suggested_label[:6]] == [int] * 6
     assert table.suggested_label[:6].tolist() == TRUTH[:6].tolist()
     assert table.score[:6].isna().all()
-    assert table.loc[9].tolist() == [GIVEN[9], GIVEN[9], 0, False]
+    assert table.loc[9].tolist()[:4] == [GIVEN[9], GIVEN[9], 0, False] and table.reviewed[9]
     assert table.flagged.sum() >= 9 and WRONG[table.flagged].all()
     assert found.noise_rate == pytest.approx(11 / 101, abs=0.03)
 

@@ -139,7 +139,7 @@ def choose_ensemble(
     if flip:
         specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
         job = partial(predict_val, specs, run.inputs, run.config.data.cache)
-        (flipped,) = results_of(run, [job], "scoring mirror images")
+        flipped = results_of(run, [job], "scoring mirror images")[0].copy()  # Ray's arrays are read-only.
         for row, record in enumerate(candidates):
             if record.step == TEACHER:  # It knows these images.
                 flipped[row] = probabilities[row]

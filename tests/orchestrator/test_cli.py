@@ -43,7 +43,9 @@ def test_a_switch_that_is_turned_off_overrules_the_config_file(tmp_path):
 
 
 def test_a_switch_that_is_not_given_leaves_the_config_file_alone(coteach, tmp_path):
-    (file := tmp_path / "run.yaml").write_text("backbone: {pretrained: true}\ndata: {train: absent}")
+    (file := tmp_path / "run.yaml").write_text(
+        "backbone: {name: small_cnn, pretrained: true}\ndata: {train: absent}"
+    )
     assert "no pretrained weights" in coteach("check", file, status=2).stderr
     assert "absent does not exist" in coteach("check", file, "--no-pretrained", status=2).stderr
 

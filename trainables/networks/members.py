@@ -79,6 +79,8 @@ class Member(nn.Module):
             features = count_features(self.encoder.backbone, architecture.input_size)
         self.mask = build_mask(spec, features)
         self.head = nn.Linear(features, architecture.classes)
+        if architecture.blueprint and not architecture.frozen_features:
+            nn.init.zeros_(self.head.weight)  # A random head's first gradients would damage the encoder.
 
     @property
     def kept_features(self) -> int:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from coteach import InputError, load_model
-from tests.support import COLOURS, open_source, picture, write_files, write_parquet
+from tests.support import COLOURS, encode, open_source, picture, write_files, write_parquet
 from trainables.specs import val_probabilities_file
 
 RED, BLUE = picture(COLOURS["=red"], side=30), picture(COLOURS["[blue]"])
@@ -116,7 +116,7 @@ def test_several_inputs_keep_their_order_and_distinct_ids(coteach, trial, tmp_pa
 def test_bad_input_is_refused_and_nothing_is_written(coteach, trial, tmp_path, monkeypatch, words, message):
     for name in "model", "later", "damaged":
         shutil.copytree(trial / "model", tmp_path / name)
-    changed = {"later/artifacts/settings.json": '{"format": 2}', "damaged/artifacts/ensemble.pt2": "x"}
+    changed = {"later/artifacts/settings.json": '{"format": 99}', "damaged/artifacts/ensemble.pt2": "x"}
     changed |= {"listed/list.csv": "path\n../1.png", "mixed/preview.png": "", "mixed/0.parquet": ""}
     write_files(
         tmp_path, changed | {"list.csv": "path\n1.png", "empty/.keep": "", "foreign/MLmodel": "flavors: {}"}
@@ -127,11 +127,31 @@ def test_bad_input_is_refused_and_nothing_is_written(coteach, trial, tmp_path, m
     assert set(tmp_path.iterdir()) == before and (tmp_path / "list.csv").read_text() == "path\n1.png"
 
 
-def test_what_is_neither_a_path_nor_bytes_is_refused(model):
-    assert list(model.predict(bytearray(RED))["label"]) == ["=red"]
-    for images in Image.new("RGB", (12, 12)), pd.DataFrame({"image": [RED]}), [np.zeros((12, 12, 3))]:
-        with pytest.raises(InputError, match="a path or an image file's bytes, not"):
-            model.predict(images)
+def test_pictures_and_arrays_are_predicted_as_their_files_are(model):
+    picture, exif = Image.open(io.BytesIO(RED)), Image.Exif()
+    exif[0x0112] = 6  # To be turned upright.
+    turned, pixels = encode(picture.rotate(90), exif=exif), np.asarray(picture)
+    same = [bytearray(RED), picture, picture.convert("CMYK"), pixels, turned, Image.open(io.BytesIO(turned))]
+    found = pd.concat([model.predict(same), model.predict(pixels), model.predict(np.stack([pixels] * 2))])
+    assert list(found["label"]) == ["=red"] * 9 and np.ptp(found["confidence"]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [
+        (pd.DataFrame({"image": [RED]}), "a PIL image or a NumPy array, not DataFrame"),
+        ([np.zeros((12, 12, 3))], "is float64 of shape"),
+        (np.zeros((3, 12, 12), np.uint8), "height, width, channels"),
+    ],
+)
+def test_what_is_no_image_is_refused(model, images, message):
+    with pytest.raises(InputError, match=message):
+        model.predict(images)
+
+
+def test_a_model_with_no_pretrained_backbone_says_that_it_cannot_mark_outliers(model):
+    with pytest.raises(InputError, match="takes a run with a pretrained backbone"):
+        model.predict(RED, outliers=True)
 
 
 def test_pixels_of_another_size_or_type_are_refused(model):

@@ -104,7 +104,8 @@ def test_only_new_or_edited_images_are_decoded_and_embedded(embed, root):
     assert_same(grown, embed("empty"))
 
 
-def test_a_damaged_pack_alone_is_made_again(embed, tmp_path):
+def test_a_damaged_pack_alone_is_made_again(embed, tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.stages.features.SECONDS_PER_PACK", 0)
     first = embed()
     for entry in first.pixels, first.features:
         pack = tmp_path / "cache" / entry.split("val").index["pack"][0].as_py()

@@ -20,7 +20,7 @@ def test_an_old_timm_name_is_fed_as_when_the_run_began(
     prepared, folders, tmp_path, monkeypatch, rules, side, mean
 ):
     monkeypatch.setattr(
-        inspection, "inspect_backbone", lambda *_: (2048, b"weights")
+        inspection, "inspect_backbone", lambda *_: (2048, b"weights", None)
     )  # Nothing is downloaded.
     settings = {"data.train": folders, "data.cache": tmp_path, "out": tmp_path / "out", "preset": "smoke"}
     config = load_config(None, (settings | {"backbone": {"name": "xception", "frozen": True}}).items())

@@ -1,0 +1,242 @@
+"""`coteach audit`, and the default backbone."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from orchestrator.config import load_config, locations
+from orchestrator.config.loading import changed
+from orchestrator.ingest.dataset import open_dataset
+from orchestrator.runs.folder import STATE_FILE, RunState
+from orchestrator.runs.identity import find_run
+from orchestrator.stages import default_backbone, features
+from orchestrator.stages.default_backbone import choose_inputs
+from orchestrator.stages.inputs import prepare_inputs
+from orchestrator.terminal import Terminal
+from stored_data.shards import PreparedData
+from tests.photographs import PATCHES, photograph, save_encoder, write_photographs
+from tests.support import REPOSITORY, encode, write_files
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_photographs(tmp_path_factory.mktemp("data") / "insects")
+
+
+@pytest.fixture
+def audit(coteach, photos, tmp_path):
+    def run(*more, splits=("val", "test"), train=photos / "train.csv", out=tmp_path / "audit", status=0):
+        paths = [word for split in splits for word in (f"--{split}", photos / split)]
+        cache = f"--set=data.cache={tmp_path / 'cache'}"
+        return coteach("audit", "--train", train, *paths, "--out", out, cache, *more, status=status)
+
+    return run
+
+
+def names(ids):
+    return sorted(id.removeprefix("photos/").removesuffix(".jpg") for id in ids)
+
+
+def test_it_finds_everything_that_is_wrong(audit, tmp_path, visit, coteach):
+    assert "Features: 174 images" in audit(*PATCHES).output
+    out = tmp_path / "audit"
+    issues, skipped = pd.read_csv(out / "label_issues.csv", index_col="id"), pd.read_csv(out / "skipped.csv")
+    junk = names(f"junk-{n}" for n in range(12))
+    assert names(issues.index[issues.is_outlier]) == names(skipped.id[skipped.kind == "outlier"]) == junk
+    assert names(skipped.id[skipped.kind == "duplicate"]) == ["leak-test", "leak-val"] and len(issues) == 136
+    copies = issues.duplicate_of.dropna().sort_index()
+    assert names(copies.index) == ["conflict-3", "copy-0", "copy-1", "copy-2"]
+    assert copies.tolist() == [f"photos/right-{n}.jpg" for n in (3, 0, 1, 2)]
+    wrong = names(["conflict-3", *(f"wrong-{n}" for n in range(7, 120, 8))])
+    assert names(issues.index[issues.flagged & ~issues.is_outlier]) == wrong
+    summary = json.loads((out / "summary.json").read_bytes())
+    assert [summary[key] for key in ("outliers", "copies", "leaks", "test_accuracy")] == [12, 4, 2, 1]
+
+    (out / "report.html").unlink()
+    coteach("report", out)
+    page = visit(out / "report.html")
+    assert page.locator(".cards img").count() == 12 and page.locator(".group").count() == 4 + 2
+    assert "conflict-3" in page.locator(".group.conflict").text_content()
+
+
+def test_other_labels_and_a_run_reuse_the_features(audit, photos, tmp_path):
+    audit(*PATCHES)
+    fix = write_files(tmp_path, {"fix.csv": "id,label\nphotos/junk-0.jpg,bee"}) / "fix.csv"
+    output = audit(*PATCHES, "--corrections", fix).output
+    row = pd.read_csv(tmp_path / "audit/label_issues.csv", index_col="id").loc["photos/junk-0.jpg"]
+    assert "Features" not in output and (row.given_label, row.reviewed, row.is_outlier) == (
+        "bee",
+        True,
+        False,
+    )
+
+
+def test_an_interrupted_feature_pass_continues(audit, monkeypatch):
+    done, encode_rows = [], features.encode_rows
+
+    def interrupting(*arguments, **options):
+        if len(done) == 2:
+            raise KeyboardInterrupt
+        done.append(len(found := encode_rows(*arguments, **options)))
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(features, "encode_rows", interrupting)
+        audit(*PATCHES, status=130)
+    assert 0 < int(re.findall(r"Features: (\d+) images", audit(*PATCHES).output)[0]) <= 174 - sum(done)
+
+
+@pytest.mark.parametrize(("images", "workers"), [(50_000, 8), (1_000_000, 64), (210_000, 8)])
+def test_every_gpu_gets_the_same_number_of_tasks(images, workers):
+    assert -(-images // features.images_per_task(images, workers, on_gpus=True)) % workers == 0
+
+
+def test_no_group_of_copies_straddles_the_hold_out_and_each_keeps_its_row(audit, tmp_path):
+    files = {
+        f"{n % 3}/{n}-{kind}.{kind}": encode(photograph(n % 3, n), format, quality=90)
+        for n in range(60)
+        for kind, format in {"png": "PNG", "bmp": "BMP", "jpg": "JPEG"}.items()
+    }
+    audit(*PATCHES, splits=(), train=write_files(tmp_path / "thrice", files))
+    issues = pd.read_csv(tmp_path / "audit/label_issues.csv")
+    assert (len(issues), issues.duplicate_of.count()) == (180, 120)
+    data = PreparedData(next(tmp_path.glob("cache/inspected-*")))
+    train, val = (
+        {id.split("-")[0] for id in data.split(x).index["id"].to_pylist()} for x in ("train", "val")
+    )
+    assert not train & val and 2 <= len(val) <= 12
+    assert all(len(data.split("train").fold_rows(fold, 4)) % 3 == 0 for fold in range(4))
+
+
+def test_it_writes_to_s3(audit, on_s3):
+    audit(*PATCHES, out=on_s3 / "audit")
+    assert json.loads((on_s3 / "audit/summary.json").read_bytes())["outliers"] == 12
+
+
+def test_it_overwrites_nothing_but_an_audit(audit, tmp_path):
+    for name, message in {
+        "report.html": "would overwrite your report.html",
+        "run.json": "holds a run",
+    }.items():
+        assert message in audit(*PATCHES, out=write_files(tmp_path / name, {name: "mine"}), status=2).stderr
+
+
+def test_without_weights_it_says_so_and_judges_by_the_pixels(audit, tmp_path):
+    assert "There are no pretrained weights" in audit().output
+    summary = json.loads((tmp_path / "audit/summary.json").read_bytes())
+    assert summary["backbone"] is None and summary["flagged"] >= 16 and summary["leaks"] == 2
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """Serves a tiny model under every name. Gives its address, and the files that were fetched."""
+    save_encoder(tmp_path / "published")
+    fetched = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            content = (tmp_path / "published" / self.path.rpartition("/")[2]).read_bytes()
+            self.send_response(200)
+            headers = {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(content).hexdigest()}
+            for header in (headers | {"Content-Length": len(content)}).items():
+                self.send_header(*header)
+            self.end_headers()
+            fetched.append(self.path)
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", fetched
+        server.shutdown()
+
+
+def test_photographs_get_the_default_encoder_which_is_fetched_once(hub, photos, tmp_path):
+    (address, fetched), outputs = hub, []
+    script = (
+        "import sys, orchestrator.cli as c; c.app(standalone_mode=False); print('loaded', sorted({'ray', "
+    )
+    script += "'mlflow', 'torch'} & sys.modules.keys()))"
+    env = os.environ | {"HF_ENDPOINT": address, "HOME": str(tmp_path), "HF_HOME": str(tmp_path / "hf")}
+    for _ in range(2):
+        fetched.clear()
+        command = [sys.executable, "-c", script, "audit", "--train", photos / "train.csv"]
+        outputs.append(subprocess.check_output(command, env=env, text=True, cwd=REPOSITORY))
+    assert "get the pretrained facebook/dinov2-small, frozen" in outputs[0]
+    assert f"Downloading facebook/dinov2-small (0 MB) from {address}" in outputs[0]
+    assert outputs[0].endswith("loaded ['torch']\n") and outputs[1].endswith("loaded []\n") and not fetched
+    assert len(list(tmp_path.glob("coteach/audits/insects-*/report.html"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "frozen"),
+    [
+        ({}, True),
+        ({"resources.gpus_per_worker": 1}, False),
+        ({"backbone.frozen": False}, False),
+        *(
+            ({key: value}, None)
+            for key, value in {"preset": "quick", "backbone": "small_cnn", "format": 2}.items()
+        ),
+        ({"backbone.pretrained": False}, None),
+    ],
+)
+def test_only_a_command_that_names_nothing_has_a_config_for_photographs(settings, frozen):
+    config = load_config(None, ({"data.train": "images", "resources.gpus_per_worker": 0} | settings).items())
+    assert not config.backbone.is_pretrained
+    wanted = changed(config, {"seed": 3}).for_photographs
+    assert (wanted and wanted.backbone.frozen) is frozen
+    if wanted:
+        assert wanted.has_teacher and wanted.seed == 3 and (wanted.training.backbone_rate == 1) == frozen
+
+
+@pytest.mark.parametrize("beginning", ["an earlier release", "no weights", "a named preset"])
+def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_path, monkeypatch):
+    files = {f"{n % 3}/{n}.png": encode(photograph(n % 3, n, (96, 40))) for n in range(30)}
+    settings = {
+        "data.train": write_files(tmp_path / "wide", files),
+        "data.cache": tmp_path,
+        "out": tmp_path / "run",
+    }
+    config = load_config(None, settings.items(), "quick")
+    is_earlier, dataset = beginning == "an earlier release", open_dataset(config.data, Terminal())
+    began = load_config(None, (settings | {"format": 2}).items(), "quick") if is_earlier else config
+    first = prepare_inputs(began, dataset, Terminal())
+    identity = find_run(began, first.data, first.network, None)[2]
+    RunState(
+        identity=identity,
+        effort=locations.run_effort(began),
+        config_format=2 if is_earlier else 3,
+        reading_rules=1 if is_earlier else 2,
+        notes={"backbone": ""} if beginning == "no weights" else {},
+    ).save(tmp_path / "run" / STATE_FILE)
+
+    other = changed(config, {"backbone": {"name": "tests.factories:patches", "frozen": True}})
+    monkeypatch.setattr(default_backbone, "encoder_folder", lambda *_: None)
+    chosen, inputs, _ = choose_inputs(config.with_config_for_photographs(other), dataset, Terminal())
+    is_continued = find_run(chosen, inputs.data, inputs.network, None)[2] == identity
+    assert is_continued == (beginning != "a named preset")
+    assert inputs.network.framing.fit == ("crop" if is_earlier else "squash")
+
+
+def test_small_grey_images_are_no_photographs(tmp_path):
+    for mode, side, expected in ("L", 48, False), ("L", 64, True), ("RGB", 28, False), ("RGB", 32, True):
+        files = {
+            f"{n % 2}/{n}.png": encode(np.asarray(photograph(0, n, (side, side)).convert(mode)))
+            for n in range(6)
+        }
+        data = load_config(
+            None, [("data.train", write_files(tmp_path / f"{mode}{side}", files))], "quick"
+        ).data
+        assert open_dataset(data, Terminal()).sides.are_photographs == expected
