@@ -43,7 +43,13 @@ def embed(
 
 
 def audit(
-    features: Any, labels: Any, trusted: Any = None, *, previous_labels: Any = None, device: str | None = None
+    features: Any,
+    labels: Any,
+    trusted: Any = None,
+    *,
+    previous_labels: Any = None,
+    votes: Any = None,
+    device: str | None = None,
 ) -> "Audit":
     """Judge each label without having seen it, and train a classifier. It starts neither Ray nor MLflow.
 
@@ -53,11 +59,15 @@ def audit(
     If you trust rows because you reviewed them as suspects, give their earlier labels as `previous_labels`,
     with None for all other rows. Otherwise the remaining labels seem cleaner than they are.
 
+    `votes` are several annotators' labels: a table with the columns `row`, `label` and `annotator`, or with
+    N rows and a column for each annotator. A row whose label is None, or all if `labels` is, gets
+    its majority's.
+
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
     from coteach.label_audit import audit_arrays
 
-    return audit_arrays(features, labels, trusted, previous_labels, device)
+    return audit_arrays(features, labels, trusted, previous_labels, votes, device)
 
 
 def run(

@@ -9,10 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from coteach.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
+from coteach.vote_tables import as_long_table, as_votes, with_majorities
 from label_quality.inspection import inspect
 from label_quality.kernel import CPU, Device
 from label_quality.teacher import NEAR_CHANCE, Classifier, teach
 from label_quality.types import UNLABELLED
+from label_quality.votes import score_annotators
 from orchestrator.errors import InputError
 
 # With fewer rows, loading PyTorch and starting CUDA take about as long as the whole audit.
@@ -27,6 +29,8 @@ class Audit:
     """The estimated share of wrong labels, among those that are not trusted."""
     noise_range: tuple[float, float] | None
     """With fewer than 50 trusted labels: where that share probably lies."""
+    annotators: pd.DataFrame = field(repr=False)
+    """Each one's number of `labels` and `error_rate`, with its 95% interval. Empty without votes."""
     _classes: pd.Series = field(repr=False)
     _classifier: Classifier = field(repr=False)
 
@@ -50,10 +54,17 @@ class Audit:
         return features_ND
 
 
-def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any, device: str | None) -> Audit:
+def audit_arrays(
+    features: Any, labels: Any, trusted: Any, previous_labels: Any, votes: Any, device: str | None
+) -> Audit:
     features_ND = as_features(features)
-    given = as_labels(labels, len(features_ND))
+    given = as_labels(
+        [None] * len(features_ND) if labels is None and votes is not None else labels, len(features_ND)
+    )
+    voting = None if votes is None else as_long_table(votes, len(given))
+    given = given if voting is None else with_majorities(given, voting)
     labels_N, classes = number_classes(given)
+    numbered, people = (None, ()) if voting is None else as_votes(voting, classes)
     trusted_N = as_trusted(trusted, labels_N)
     previous_N = None if previous_labels is None else as_reviewed(previous_labels, classes, len(labels_N))
 
@@ -68,6 +79,7 @@ def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any,
         previous_N,
         firsts_N=found.firsts_N,
         is_outlier_N=found.is_outlier_N,
+        votes=numbered,
     )
     if teaching.is_near_chance:
         warnings.warn(NEAR_CHANCE, stacklevel=3)
@@ -87,7 +99,12 @@ def audit_arrays(features: Any, labels: Any, trusted: Any, previous_labels: Any,
             "reviewed": trusted_N,
         }
     )
-    return Audit(table, teaching.verdict.rate, teaching.noise_range, classes, teaching.classifier)
+    scores = score_annotators(numbered, teaching.posterior) if numbered else []
+    annotators = pd.DataFrame(
+        [(people[who], count, *rate) for who, count, rate in scores],
+        columns=["annotator", "labels", "error_rate", "lowest", "highest"],
+    )
+    return Audit(table, teaching.verdict.rate, teaching.noise_range, annotators, classes, teaching.classifier)
 
 
 def _choose_device(name: str | None, rows: int) -> Device:

@@ -106,6 +106,13 @@ class Verdict:
     priorities_N: NDArray[np.float32] | None = None
     """From 0 to 1, and higher where a review is likelier to overturn the suggestion."""
 
+    def as_beliefs(self, given_N: Labels) -> Beliefs:
+        """Of the given and the suggested label alone."""
+        suggested_N, of_given_N = self.predictions
+        of_suggested_N = 1 - (of_given_N if self.priorities_N is None else self.priorities_N)
+        probabilities_N2 = np.c_[of_given_N, of_suggested_N * (suggested_N != given_N)]
+        return Beliefs(np.c_[given_N, suggested_N].astype(np.int32), probabilities_N2.astype(np.float32))
+
     def take(self, rows: slice | NDArray[np.int64]) -> "Verdict":
         suggested_N, of_given_N = self.predictions
         priorities_N = None if self.priorities_N is None else self.priorities_N[rows]

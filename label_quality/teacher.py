@@ -23,7 +23,7 @@ from label_quality.ridge import Ridge
 from label_quality.rounds import Round, Rounds
 from label_quality.score_calibration import soft_log
 from label_quality.types import UNLABELLED
-from label_quality.votes import label_chances, weighed
+from label_quality.votes import Votes, label_chances, weigh_votes, weighed
 
 NEAR_CHANCE = (
     "The features predict the labels no better than chance, so the flags and the noise rate mean little. "
@@ -80,12 +80,13 @@ def teach(
     *,
     firsts_N: Labels | None = None,
     is_outlier_N: Mask | None = None,
+    votes: Votes | None = None,
 ) -> Teaching:
     """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never doubted.
 
     `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
     `firsts_N` groups copies, of which only one teaches, or they would vouch for each other's label.
-    An outlier's label is judged, and teaches nothing.
+    An outlier's label is judged, and teaches nothing. A row with `votes` has their majority as its label.
     """
     given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
     speakers_N = rows_N if firsts_N is None else speakers(firsts_N, given_N, is_certain_N)
@@ -101,8 +102,11 @@ def teach(
     has_enough_trusted = (trusted_N & (previous_N == UNLABELLED)).sum() >= TRUSTED_FOR_A_RATE
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
     last = rounds.run()
-    posterior = _for_every_row(last.noise, labels_N, given_N, speakers_N, is_certain_N)
-    last = replace(last, noise=replace(last.noise, posterior=posterior))
+    noise = last.noise
+    if votes and len((heard := votes.take(is_labelled_N[votes.rows_V])).rows_V):
+        noise = weigh_votes(noise, last.beliefs, labels_N, is_labelled_N & ~trusted_N, heard)
+    posterior = _for_every_row(noise, labels_N, given_N, speakers_N, is_certain_N)
+    last = replace(last, noise=replace(noise, posterior=posterior))
     verdict = verdict_of(last.noise, given_N)
     agrees_N = (last.beliefs.best_classes == labels_N)[is_labelled_N & ~trusted_N]
     return Teaching(

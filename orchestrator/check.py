@@ -1,43 +1,59 @@
-"""`coteach check`: read and decode every image as a run would, and report. It stores nothing."""
+"""`coteach check`: read and decode every image as a run would, and report. It caches nothing."""
 
 from functools import partial
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.table import Table
 
+from label_quality.copies import SKETCH_SIDE
+from label_quality.mirroring import IMAGES_TO_TELL_BY, mirroring_harms
 from orchestrator.config import Config, locations
 from orchestrator.errors import InputError
 from orchestrator.ingest.backbone import choose_network, frame
-from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.dataset import Dataset, open_dataset
+from orchestrator.ingest.decoding import Framing
 from orchestrator.ingest.findings import Findings
 from orchestrator.ingest.parallel import start_helpers
 from orchestrator.ingest.pixels import read_without_storing
 from orchestrator.ingest.prepare import estimate_room
 from orchestrator.ingest.scan import Scan
+from orchestrator.ingest.sizes import Sizes
+from orchestrator.output import output_file
+from orchestrator.report.contact_sheet import contact_sheet, seen_by_the_network
 from orchestrator.stages.default_backbone import describe_default
 from orchestrator.stages.inputs import with_held_out_copies
+from orchestrator.stages.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
 from orchestrator.terminal import Terminal
+from stored_data.files import write_atomically
 from trainables.networks.backbones import Habits
 
 MAX_ROWS = 50
 DEFAULT_ENCODERS_SIDE = 224
 
 
-def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
-    """Returns what `--json` prints."""
+def check_data(config: Config, terminal: Terminal, sheet: str | None = None) -> dict[str, Any]:
+    """Returns what `--json` prints. `sheet` names a file for the contact sheet."""
+    file = output_file(sheet, config.data.paths, "--contact-sheet", ".html") if sheet else None
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     dataset = with_held_out_copies(config, dataset)
     if config.for_photographs and dataset.sides.are_photographs:  # A check fetches nothing unasked.
         terminal.say(describe_default(config := config.for_photographs))
-        sizes, _ = frame(
-            config.data.fit, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Habits()
+        sizes, framing = frame(
+            config.data, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Habits()
         )
     else:
-        sizes = choose_network(config, dataset.sides, say=terminal.say).sizes
+        network = choose_network(config, dataset.sides, say=terminal.say)
+        sizes, framing = network.sizes, network.framing
+    terminal.say(f"Each picture becomes a square of {sizes.input} pixels, by data.fit={framing.fit}.")
+    if file:  # First, as it may show why the scan refuses the data.
+        write_atomically(file, contact_sheet(dataset, sizes, framing).encode())
+        terminal.say(f"Wrote the contact sheet: {file}")
     with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
         scan = Scan(dataset, config.data.max_skipped_share, terminal)
-        findings = scan.run(partial(read_without_storing, dataset, helpers))
+        findings = scan.run(partial(read_without_storing, dataset, helpers, framing))
+    about_mirroring = _check_mirroring(dataset, framing, terminal) if trains_on_mirror_images(config) else []
 
     _show_classes(findings, terminal)
     findings.show(terminal)
@@ -60,8 +76,23 @@ def check_data(config: Config, terminal: Terminal) -> dict[str, Any]:
         },
         "trusted_val": findings.trusted_val,
         "skipped": [item._asdict() for item in findings.skipped],
-        "warnings": dataset.warnings + findings.warnings(),
+        "warnings": dataset.warnings + findings.warnings() + about_mirroring,
+        "reading": dataset.account.readings,
+        "passed_over": [item._asdict() for item in dataset.account.passed_over],
+        "framing": {"size": sizes.input, "fit": framing.fit, "grey_range": framing.grey_range},
     }
+
+
+def _check_mirroring(dataset: Dataset, framing: Framing, terminal: Terminal) -> list[str]:
+    """Returns the warning, if it gives one."""
+    per_class, sizes = max(1, IMAGES_TO_TELL_BY // 2 // len(dataset.classes)), Sizes(*[SKETCH_SIDE] * 3)
+    seen = seen_by_the_network(dataset.sources["train"], dataset.classes, per_class, sizes, framing)
+    pixels_NHWC, labels_N = np.array([x.picture for x in seen]), np.array([x.label for x in seen])
+    if seen and mirroring_harms(pixels_NHWC, labels_N, dataset.classes):
+        terminal.warn(MIRRORING_HARMS)
+        return [MIRRORING_HARMS]
+    terminal.say(MIRRORS)
+    return []
 
 
 def _show_classes(findings: Findings, terminal: Terminal) -> None:

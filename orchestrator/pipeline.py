@@ -42,7 +42,7 @@ def run_pipeline(
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     config.noise.numbered_map(dataset.classes)
     config, (dataset, network, data, external), fallback = choose_inputs(config, dataset, terminal)
-    config, out, identity = find_run(config, data, network, external, dataset.review.fingerprint)
+    config, out, identity = find_run(config, data, network, external, dataset.labels_fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
         started -= sum(folder.state.finished_steps.values())

@@ -46,7 +46,7 @@ class LabelTable:
         labels: pa.Array | Sequence[str | None],
         source: str,
         trusted: bool,
-        rows: Sequence[int] | None = None,
+        rows: Sequence[int] | np.ndarray | None = None,
     ) -> Self:
         """What one source says about a split's images, or about these `rows`. A null says nothing."""
         positions = np.arange(len(ids)) if rows is None else np.array(rows, np.int64)

@@ -76,6 +76,14 @@ class LocalPlace:
                 else:
                     yield prefix + name
 
+    def count_hidden(self) -> int:
+        """The files below this folder that `files` leaves out for their names, or for their folders'."""
+        count = 0
+        for folder, _, names in os.walk(self.path):
+            is_shown = all(map(is_visible, Path(folder).relative_to(self.path).parts))
+            count += sum(not (is_shown and is_visible(name)) for name in names)
+        return count
+
     def files_by_every_link(self) -> Iterator[str]:
         """As under reading rules 1: a folder is read once for each path to it that does not pass it twice."""
         waiting, readings = [("", frozenset[Path]())], Counter[Path]()
@@ -132,6 +140,13 @@ def read_any_spelling(file: Place) -> bytes:
             if (respelled := replace(file, path=spelling)).exists():
                 return respelled.read()
         raise
+
+
+def exists_in_any_spelling(file: Place) -> bool:
+    spellings = dict.fromkeys(
+        [file.path, *(unicodedata.normalize(form, file.path) for form in ("NFC", "NFD"))]
+    )
+    return any(replace(file, path=spelling).exists() for spelling in spellings)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

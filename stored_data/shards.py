@@ -55,6 +55,7 @@ class Manifest(Stored):
     stored_size: int
     fit: str = Field(default="crop", description="How each picture was made a square.")
     resampling: str = "bilinear"
+    grey_range: tuple[float, float] | None = None
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 

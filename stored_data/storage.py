@@ -76,6 +76,10 @@ class S3Path:
         """The relative path of every visible file below this folder. S3 has no links to pass over."""
         return (name for name, is_file in self._list(recursive=True) if is_file)
 
+    def count_hidden(self) -> int:
+        """The files below this folder that `files` leaves out for their names, or for their folders'."""
+        return sum(is_file for _, is_file in self._list(recursive=True, visible=False))
+
     def open(self) -> BinaryIO:
         with self.connected() as s3:
             return s3.open_input_file(self.path)
@@ -114,14 +118,14 @@ class S3Path:
                 raise InputError(f"Cannot read {self}: {error}") from None
             raise StorageError(f"Cannot use {self}: {error}") from None
 
-    def _list(self, recursive: bool) -> Iterator[tuple[str, bool]]:
+    def _list(self, recursive: bool, visible: bool = True) -> Iterator[tuple[str, bool]]:
         from pyarrow.fs import FileSelector
 
         with self.connected() as s3:
             entries = s3.get_file_info(FileSelector(self.path, recursive=recursive))
         for entry in entries:
             relative = entry.path[len(self.path) + 1 :]
-            if all(map(is_visible, relative.split("/"))):
+            if all(map(is_visible, relative.split("/"))) == visible:
                 yield relative, entry.is_file
 
 

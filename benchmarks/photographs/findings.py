@@ -114,7 +114,9 @@ def _rivals(data: Path, out: Path, truth: pd.DataFrame, trusted: bool) -> dict[s
     issues = found.get_issues()
     scores = _scores(
         truth,
-        *(truth.index[issues[f"is_{kind}_issue"]] for kind in ("label", "outlier", "near_duplicate")),
+        flagged=truth.index[issues["is_label_issue"]],
+        junk=truth.index[issues["is_outlier_issue"]],
+        in_groups=truth.index[issues["is_near_duplicate_issue"]],
         leaks=truth.index[is_leak_N],
         junk_scores=pd.Series(1 - issues["outlier_score"].to_numpy(), truth.index),
     )

@@ -3,12 +3,27 @@
 import typer
 
 from orchestrator.cli.models import export, models, predict, promote
+from orchestrator.cli.reviewing import clean, review, tasks
 from orchestrator.cli.runs import report, status
 from orchestrator.cli.training import audit, check, grid, run
 from orchestrator.options import CONFIG_KEYS as CONFIG_KEYS
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in audit, run, check, status, report, predict, models, promote, export, grid:
+for command in (
+    audit,
+    review,
+    clean,
+    tasks,
+    run,
+    check,
+    status,
+    report,
+    predict,
+    models,
+    promote,
+    export,
+    grid,
+):
     app.command()(command)
 
 

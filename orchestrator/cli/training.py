@@ -179,6 +179,9 @@ def check(
         bool, typer.Option("--json", help="Print JSON, with every skipped image.")
     ] = False,
     corrections: Corrections = None,
+    contact_sheet: Annotated[
+        str | None, option("Write a page of each class's images, as the network will see them.", "FILE.html")
+    ] = None,
 ) -> None:
     """Read every image as a run would, and report the classes, counts and faults. Starts no Ray."""
     with exit_statuses("Stopped."):
@@ -187,7 +190,7 @@ def check(
         from orchestrator.check import check_data
         from orchestrator.terminal import Terminal
 
-        report = check_data(config, Terminal(stderr=json_output))
+        report = check_data(config, Terminal(stderr=json_output), contact_sheet)
     if json_output:
         print(json.dumps(report, indent=1))
 

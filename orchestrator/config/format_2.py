@@ -9,6 +9,7 @@ OFF: dict[str, Any] = {
     "ensemble.average_ties": False,
     "ensemble.refit_epochs": 0,
     "data.fit": "crop",
+    **dict.fromkeys(("data.annotator_column", "data.encoding", "data.sheet", "data.grey_range")),
     "backbone.fast_features": False,
     "training.backbone_rate": 1,
     "inspection.copies": False,

@@ -48,6 +48,8 @@ def load_config(
     layers += [_nest(key, value) for key, value in overrides]
     layers = list(map(_expand_shorthand, layers))
     given = dict(flatten(reduce(_merge, layers, {})))
+    if file and not layers[0] and given.get("data.train") is None:
+        raise InputError(f"{file} holds no settings. To run the demo, leave it out.")
     has_gpu = cache(lambda: not default_preset and _has_gpu(layers))
     resolve = partial(_resolve, file, default_preset, has_gpu)
 

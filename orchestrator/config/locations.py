@@ -22,6 +22,7 @@ DATABRICKS, UNITY_CATALOG, SAGEMAKER = "databricks", "databricks-uc", "arn:"
 DEMO_NAME = "digits-demo"
 # These name a split, so the data's name is that of the folder above.
 SPLIT_WORDS = ("train", "training", "data", "images", "labels", "manifest", "metadata")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq", ".json", ".xlsx", ".tar")
 # A resume may change these, like the resources.
 EFFORT_KEYS = ("stage_one.trials", "stage_two.trials", "time_budget")
 
@@ -30,7 +31,7 @@ def model_name(config: Config) -> str:
     if config.name or config.data.train is None:
         return config.name or DEMO_NAME
     train = Path(place_of(config.data.train).path)
-    is_table = train.suffix.lower() in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
+    is_table = train.suffix.lower() in TABLE_SUFFIXES
     candidates = [train.stem if is_table else train.name, *(folder.name for folder in train.parents)]
     name = next(candidate for candidate in candidates if candidate.lower() not in SPLIT_WORDS)
     return re.sub(r"\W+", "-", name)[:64].strip("-") or "images"

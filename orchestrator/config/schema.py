@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
@@ -42,6 +43,14 @@ class Data(Spec):
         default=None, description="The val and test tables' column of labels."
     )
     image_column: str | None = Field(default=None, description="The tables' column of images.")
+    annotator_column: str | None = Field(
+        default=None, description="The training table's column of annotators."
+    )
+    encoding: str | None = Field(
+        default=None,
+        description="Of the text tables. By default UTF-8, UTF-16 or Windows-1252, whichever fits.",
+    )
+    sheet: str | None = Field(default=None, description="The sheet to read, where a spreadsheet has several.")
     corrections: Annotated[tuple[DataLocation, ...], BeforeValidator(as_choices)] = Field(
         default=(), description="Files of reviewed labels, applied to train in this order."
     )
@@ -59,6 +68,10 @@ class Data(Spec):
         default="auto",
         description="How a picture becomes a square. auto squashes where a crop would lose much.",
     )
+    grey_range: tuple[float, float] | None = Field(
+        default=None,
+        description="The values of black and of white in grey of more than 8 bits. By default, measured.",
+    )
     max_image_size: int = Field(
         default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
     )
@@ -72,6 +85,27 @@ class Data(Spec):
         description="Where prepared data is kept. By default, `prepared` in `~/coteach` or in "
         "`COTEACH_STORAGE`.",
     )
+
+    @property
+    def paths(self) -> list[str]:
+        """Of all that the user gave."""
+        return [path for path in (self.train, self.val, self.test, *self.corrections) if path]
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("must be an encoding such as utf-8, utf-16le, cp1251 or shift_jis") from None
+        return name
+
+    @field_validator("grey_range")
+    @classmethod
+    def _rises(cls, levels: tuple[float, float] | None) -> tuple[float, float] | None:
+        if levels and levels[0] >= levels[1]:
+            raise ValueError("black must be below white, as in [0, 4095]")
+        return levels
 
     @model_validator(mode="after")
     def _has_train(self) -> Self:
@@ -395,6 +429,9 @@ class Config(Spec):
     @field_validator("name")
     @classmethod
     def _fits_a_model_uri_and_a_folder(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(MODEL_NAME, name):
+        letters = "".join(
+            "a" if unicodedata.category(x).startswith("M") else x for x in name or ""
+        )  # Accents.
+        if name is not None and not re.fullmatch(MODEL_NAME, letters):
             raise ValueError("use up to 64 letters, digits and _, with spaces, dots or hyphens between")
         return name

@@ -102,6 +102,11 @@ class Workspace:
         return self.folder.pre_cleaned_labels if is_cleaned else self.given_labels
 
     @property
+    def votes(self) -> Location | None:
+        """The file of the annotators' votes, if there are any."""
+        return self.folder.votes if self.folder.votes.exists() else None
+
+    @property
     def reviewed_rows(self) -> Location | None:
         """The file of the rows that a person has decided on. Held-out rows follow train's."""
         return self.folder.reviewed_rows if self.folder.reviewed_rows.exists() else None

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.config import Config
+from orchestrator.config.schema import Data
 from orchestrator.errors import InputError, root_cause
 from orchestrator.ingest.decoding import CENTRE_CROP, Framing
 from orchestrator.ingest.encoders import try_encoder
@@ -107,10 +108,13 @@ def choose_network(
     return replace(_network(config, sides, size, habits, features, weights), code=code)
 
 
-def frame(fit: str, sides: Sides, size: int, habits: Habits) -> tuple[Sizes, Framing]:
+def frame(data: Data, sides: Sides, size: int, habits: Habits) -> tuple[Sizes, Framing]:
+    fit: str = data.fit
     if fit == "auto":
         fit = "squash" if sides.lose_much_by_cropping else habits.fit
-    return Sizes.for_input(size, sides, habits.margin, fit != "crop"), Framing(fit, habits.resampling)
+    return Sizes.for_input(size, sides, habits.margin, fit != "crop"), Framing(
+        fit, habits.resampling, data.grey_range or sides.grey_range
+    )
 
 
 def _network(
@@ -121,7 +125,7 @@ def _network(
     features: int | None = None,
     weights: bytes | None = None,
 ) -> Network:
-    backbone, (sizes, framing) = config.backbone, frame(config.data.fit, sides, size, habits)
+    backbone, (sizes, framing) = config.backbone, frame(config.data, sides, size, habits)
     return Network(
         backbone.name,
         sizes,

@@ -64,7 +64,7 @@ def square_chunk(
 
 def _square(encoded: bytes, size: int, framing: Framing) -> bytes | DecodeError:
     try:
-        return fit(open_picture(encoded, size), size, framing).tobytes()
+        return fit(open_picture(encoded, size, framing), size, framing).tobytes()
     except DecodeError as error:
         return type(error)(str(error))
 
@@ -72,7 +72,7 @@ def _square(encoded: bytes, size: int, framing: Framing) -> bytes | DecodeError:
 def _decode(encoded: bytes, size: int, framing: Framing) -> tuple[bytes | DecodeError, bytes | None]:
     """A digest that is the same for one picture in any file, and the picture's square."""
     try:
-        picture = open_picture(encoded, size)
+        picture = open_picture(encoded, size, framing)
     except DecodeError as error:
         return type(error)(str(error)), None  # Without the traceback, which holds the picture.
     # Of a large picture, the means of 4 × 4 pixels tell as much, and sooner.

@@ -14,6 +14,8 @@ from stored_data.shards import SplitName
 
 Name = TypeVar("Name", bound=str)
 
+NO_LABEL_NAMES = re.compile(r"_*(un-?labell?ed|no[ _-]?labels?|not[ _-]labell?ed)_*|#N/A|<NA>", re.IGNORECASE)
+
 
 def label_counts(labels: pa.Array) -> dict[str, int]:
     return {row["values"]: row["counts"] for row in pc.value_counts(labels.drop_null()).to_pylist()}
@@ -36,6 +38,14 @@ def respell(sources: Mapping[Name, Source], warn: Callable[[str], None]) -> dict
         known |= label_counts(source.labels).keys()
         respelled[split] = source
     return respelled
+
+
+def without_false_classes(source: Source) -> Source:
+    """Names such as _unlabeled say that there is no label."""
+    if not (names := sorted(name for name in label_counts(source.labels) if NO_LABEL_NAMES.fullmatch(name))):
+        return source
+    labels = pc.if_else(pc.is_in(source.labels, pa.array(names)), None, source.labels)
+    return replace(source, labels=labels, reading={**source.reading, "read_as_unlabelled": some(names)})
 
 
 def _renamed(source: Source, names: Mapping[str, str]) -> Source:
@@ -70,6 +80,16 @@ def odd_names(classes: Sequence[str]) -> Iterator[str]:
         yield f"These are different classes, though their names are nearly the same: {some(alike)}."
     if missing := spellings.get("nan", []) + spellings.get("null", []):
         yield f"{some(missing)} is read as a class. For an unlabelled image, leave the label blank."
+    known = set(classes)
+    parts = {
+        name: re.split(r"\s*[;,|+]\s*" if re.search("[;,|+]", name) else " ", re.sub(r"[][()'\"]", "", name))
+        for name in classes
+    }
+    if several := [name for name, words in parts.items() if len(set(words)) > 1 and set(words) <= known]:
+        yield (
+            f"These look like several labels, but an image can have one label, so each is a class: "
+            f"{some(several)}. Give those images one label, or a blank."
+        )
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:

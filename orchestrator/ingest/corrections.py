@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,11 +17,15 @@ from orchestrator.ingest.source import Source, class_name, plain_id
 from stored_data.label_table import LabelTable
 from stored_data.places import Place, place_of
 
-ACCEPT, REJECT = "accept", "reject"
+ACCEPT, REJECT, NO_CLASS = "accept", "reject", "no_class"
 COLUMNS = ("id", "given_label", "suggested_label", "decision")
+ALL_COLUMNS = (*COLUMNS, "shown", "chosen_by")
+"""Format 2 adds the suggestion that the reviewer saw, and why the image came up."""
+RANDOM = "random"
 WORDS = {
     **dict.fromkeys((ACCEPT, "accepted", "yes", "true"), True),
     **dict.fromkeys((REJECT, "rejected", "no", "false"), False),
+    **dict.fromkeys((NO_CLASS, "no class"), None),
 }
 OPTIONS = TableOptions(of_predictions=True, is_reviewed=True)
 
@@ -33,16 +37,27 @@ class Review:
     changed: int = 0
     statements: LabelTable = field(default_factory=LabelTable.empty, compare=False)
     """Each decision as a trusted label. A rejection confirms the label that was reviewed."""
+    no_class: frozenset[str] = frozenset()
+    random: frozenset[str] = frozenset()
+    """These came up at random, so they may validate and calibrate."""
+    selected: frozenset[str] = frozenset()
+    """These are known to have come up for what the teacher thought of them, so they may not."""
+    previous: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    """The label that each had before."""
 
     @property
     def fingerprint(self) -> str | None:
         """Rejections leave the data as it is, but change which suspects the report shows."""
-        return hashlib.sha256(repr(sorted(self.ids)).encode()).hexdigest()[:20] if self.ids else None
+        kinds = [sorted(ids) for ids in (self.no_class, self.random, self.selected)]
+        text = repr(sorted(self.ids)) + repr(kinds) * any(kinds)
+        return hashlib.sha256(text.encode()).hexdigest()[:20] if self.ids else None
 
     @property
     def note(self) -> str:
+        junk = f" {len(self.no_class):,} of those belong to no class." * bool(self.no_class)
         return (
-            f"Corrections changed {self.changed:,} of the training labels, with {len(self.ids):,} reviewed."
+            f"Corrections changed {self.changed:,} of the training labels, "
+            f"with {len(self.ids):,} reviewed.{junk}"
         )
 
 
@@ -52,6 +67,9 @@ class Decision(NamedTuple):
     """The label that was reviewed, if the file says."""
     label: str | None
     """None keeps the given one."""
+    is_of_no_class: bool = False
+    chosen_by: str = ""
+    shown: str = ""
 
 
 def apply_corrections(
@@ -60,12 +78,12 @@ def apply_corrections(
     if not files:
         return train, Review()
     ids, before = train.ids.to_pylist(), train.labels.to_pylist()
-    rows_by_id, labels, reviewed = defaultdict[str, list[int]](list), list(before), set[str]()
+    rows_by_id, labels, latest = defaultdict[str, list[int]](list), list(before), dict[str, Decision]()
     statements = LabelTable.empty()
     for row, id in enumerate(ids):
         rows_by_id[plain_id(id)].append(row)
     for file in map(place_of, files):
-        decisions = _read(file, train, warn)
+        decisions = read_decisions(file, train, warn)
         known = [decision for decision in decisions if decision.id in rows_by_id]
         if decisions and not known:
             raise InputError(
@@ -86,23 +104,32 @@ def apply_corrections(
             "train", train.ids, list(decided.values()), str(file), True, list(decided)
         )
         labels = (given_labels(train) + statements).labels_of("train", len(train)).to_pylist()
-        reviewed.update(ids[row] for row in decided)
+        latest |= {ids[row]: decision for decision, rows in matches.items() for row in rows}
     changed = sum(old != new for old, new in zip(before, labels, strict=True))
-    return replace(train, labels=pa.array(labels, pa.string())), Review(
-        frozenset(reviewed), changed, statements
+    review = Review(
+        frozenset(latest),
+        changed,
+        statements,
+        no_class=frozenset(id for id, decision in latest.items() if decision.is_of_no_class),
+        random=frozenset(id for id, decision in latest.items() if decision.chosen_by == RANDOM),
+        selected=frozenset(id for id, decision in latest.items() if decision.chosen_by not in ("", RANDOM)),
+        previous={id: label for id, label in zip(ids, before, strict=True) if id in latest},
     )
+    return replace(train, labels=pa.array(labels, pa.string())), review
 
 
 def given_labels(train: Source) -> LabelTable:
     return LabelTable.of("train", train.ids, train.labels, train.origin, trusted=False)
 
 
-def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decision]:
+def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decision]:
     if not file.exists() or file.is_folder():
         raise InputError(f"There is no file {file}, which --corrections names.")
     columns, records = read_records(file, OPTIONS)
     header = list(records[0]) if records else []
-    given, verdict = ([*named(header, [name]), None][0] for name in ("given_label", "decision"))
+    given, verdict, shown, how = (
+        [*named(header, [name]), ""][0] for name in ("given_label", *ALL_COLUMNS[3:])
+    )
     if not verdict and named(header, ["flagged", "suggested_label"]):
         raise InputError(
             f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
@@ -112,7 +139,7 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
     records = [record for record in records if record[verdict or columns.label]]
     if odd := [r[verdict] for r in records if verdict and r[verdict].lower() not in WORDS]:
         raise InputError(
-            f"{file} has the decision {odd[0]!r}. Write {ACCEPT} or {REJECT}, or leave it blank."
+            f"{file} has the decision {odd[0]!r}. Write {ACCEPT}, {REJECT} or {NO_CLASS}, or leave it blank."
         )
     is_accepted = [not verdict or WORDS[record[verdict].lower()] for record in records]
     ids = [plain_id(record[columns.image]) for record in records]
@@ -126,7 +153,15 @@ def _read(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decis
         raise InputError(f"{file} accepts no label for {blank[0]}: its {columns.label} is blank or -1.")
     labels = classes_in(record[columns.label] if accepted else None for record, accepted in pairs)
     reviewed = classes_in(record[given] if given else None for record in records)
-    return list(dict.fromkeys(map(Decision, ids, reviewed, labels)))
+    for record, accepted in pairs if shown else ():
+        if not accepted and record[columns.label] not in ("", record[shown], record.get(given)):
+            raise InputError(
+                f"{file} says {record[verdict]} for {record[columns.image]}, and also gives it the class "
+                f"{record[columns.label]!r}. For that class, write {ACCEPT}."
+            )
+    no_class = (accepted is None for accepted in is_accepted)
+    more = ([record.get(column, "") if column else "" for record in records] for column in (how, shown))
+    return list(dict.fromkeys(map(Decision, ids, reviewed, labels, no_class, *more)))
 
 
 def _refuse_unknown_classes(train: Source, decisions: Sequence[Decision], file: Place) -> None:
@@ -139,9 +174,10 @@ def _refuse_unknown_classes(train: Source, decisions: Sequence[Decision], file: 
 
 
 def _refuse_ambiguous(train: Source, matches: dict[Decision, list[int]], file: Place) -> None:
-    decided: dict[int, str | None] = {}
+    decided: dict[int, tuple[str | None, bool]] = {}
     for decision, rows in matches.items():
-        if any(decided.setdefault(row, decision.label) != decision.label for row in rows):
+        outcome = decision.label, decision.is_of_no_class
+        if any(decided.setdefault(row, outcome) != outcome for row in rows):
             raise InputError(f"{file} has two different decisions about {decision.id}.")
     shared = {
         row: decision

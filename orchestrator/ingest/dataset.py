@@ -1,25 +1,38 @@
 """Opening the user's data: all that can be checked and decided from ids and labels alone."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from label_quality.sampling import first_of_each_class
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
-from orchestrator.ingest.classes import join_classes, label_counts, odd_names, respell, some
+from orchestrator.ingest.classes import (
+    join_classes,
+    label_counts,
+    odd_names,
+    respell,
+    some,
+    without_false_classes,
+)
 from orchestrator.ingest.corrections import Review, apply_corrections, given_labels
 from orchestrator.ingest.findings import Skipped
+from orchestrator.ingest.readers.accounting import Account
 from orchestrator.ingest.readers.splits import open_sources
 from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Source
+from orchestrator.ingest.votes import merge_votes
 from orchestrator.terminal import Terminal
 from stored_data.label_table import LabelTable
+from stored_data.places import place_of
 from stored_data.shards import SplitName
 
 MAX_HELD_OUT = 10_000
+MIN_RANDOM_REVIEWS_TO_VALIDATE = 50
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,18 @@ class Dataset:
     """Every statement about the train and val images. `sources` have the labels that stand."""
     keeps_held_out_copies: bool = False
     """Whether a train image stays if its copy was held out. The inspection then reunites them."""
+    votes: pa.Table | None = None
+    """About train: `id`, `label` and `annotator`."""
+    account: Account = field(default_factory=Account)
+
+    @property
+    def labels_fingerprint(self) -> str | None:
+        """Of what shapes a run beside the labels that stand: the reviews and the votes."""
+        if self.votes is None:
+            return self.review.fingerprint
+        return hashlib.sha256(ascii((self.review.fingerprint, self.votes.to_pydict())).encode()).hexdigest()[
+            :20
+        ]
 
     @property
     def images(self) -> int:
@@ -51,9 +76,12 @@ class Dataset:
 
 
 def open_dataset(
-    data: Data, terminal: Terminal, use_unlabelled: bool = False, follows_every_link: bool = False
+    data: Data, terminal: Terminal, use_unlabelled: bool = False, is_as_first_read: bool = False
 ) -> Dataset:
-    """`use_unlabelled` makes a split of the training images that have no label."""
+    """`use_unlabelled` makes a split of the training images that have no label.
+
+    `is_as_first_read` is for a run that began under reading rules 1.
+    """
     warnings: list[str] = []
 
     def warn(text: str) -> None:
@@ -61,8 +89,23 @@ def open_dataset(
             terminal.warn(text)
             warnings.append(text)
 
-    found = respell(open_sources(data, terminal.say, warn, follows_every_link), warn)
-    labels = given_labels(found["train"])
+    found, votes = open_sources(data, terminal.say, warn, is_as_first_read), None
+    if is_as_first_read:
+        found = respell(found, warn)
+    else:
+        found = respell({split: without_false_classes(source) for split, source in found.items()}, warn)
+        merged = {split: merge_votes(source, split != "train", warn) for split, source in found.items()}
+        found, votes = {split: source for split, (source, _) in merged.items()}, merged["train"][1]
+    account = (
+        Account.of(map(place_of, filter(None, (data.train, data.val, data.test))), found)
+        if data.train
+        else Account()
+    )
+    for statement in account.statements():
+        terminal.say(statement)
+    for warning in account.warnings():
+        warn(warning)
+    labels = given_labels(found["train"]) if votes is None else _as_statements(votes, found["train"])
     found["train"], review = apply_corrections(found["train"], data.corrections, warn)
     labels += review.statements
     if val := found.get("val"):
@@ -80,6 +123,12 @@ def open_dataset(
     classes = join_classes(counts, found["train"].declared_classes)
     for warning in odd_names(classes):
         warn(warning)
+    for split, of_split in counts.items():
+        if split != "train" and len(of_split) == 1 and sum(of_split.values()) > 1:
+            warn(
+                f"Every {split} label is {min(of_split)!r}. If that is a placeholder, the scores on it mean "
+                f"nothing: leave {split} out, or blank its labels."
+            )
 
     unlabelled: list[Skipped] = []
     sources: dict[SplitName, Source] = {}
@@ -89,9 +138,12 @@ def open_dataset(
         unlabelled += [Skipped(split, id, "unlabelled", "it has no label") for id in ids]
         sources[split] = source.select(~blank)
 
+    if "val" not in sources and (built := _validate_on_reviews(sources["train"], review)):
+        sources["train"], sources["val"] = built
+        terminal.say(f"The {len(sources['val']):,} reviews of random images are the trusted validation set.")
     trusted_val = "val" in sources
     if not trusted_val:
-        sources["train"], sources["val"] = _hold_out(sources["train"], data.holdout_share)
+        sources["train"], sources["val"] = _hold_out(sources["train"], data.holdout_share, review.selected)
         if trusted_val := data.trust_holdout:
             terminal.say(f"Held out {len(sources['val']):,} train images, whose labels are taken as right.")
     if data.images_per_class:
@@ -102,17 +154,64 @@ def open_dataset(
         )
     if use_unlabelled and (train := found["train"]).labels.null_count:
         sources["unlabelled"] = train.select(train.labels.is_null().to_numpy(zero_copy_only=False))
+    sides = Sides.measure(sources["train"])
+    for warning in sides.warnings(data.fit):
+        warn(warning)
+    if levels := data.grey_range or sides.grey_range:
+        terminal.say(
+            "Deep grey is read with black at {:g} and white at {:g}. data.grey_range sets others.".format(
+                *levels
+            )
+        )
     return Dataset(
-        sources, classes, trusted_val, unlabelled, Sides.measure(sources["train"]), warnings, review, labels
+        sources,
+        classes,
+        trusted_val,
+        unlabelled,
+        sides,
+        warnings,
+        review,
+        labels,
+        votes=votes,
+        account=account,
     )
 
 
-def _hold_out(train: Source, share: float) -> tuple[Source, Source]:
+def _as_statements(votes: pa.Table, train: Source) -> LabelTable:
+    """Each vote, with its annotator as the source, and last the label that stands."""
+    rows = pc.index_in(votes["id"], train.ids).to_numpy()
+    table = LabelTable.of("train", train.ids, votes["label"].combine_chunks(), train.origin, False, rows).rows
+    table = table.set_column(
+        table.column_names.index("source"), "source", votes["annotator"].fill_null(train.origin)
+    )
+    is_contested_N = np.bincount(rows, minlength=len(train)) > 1
+    majority = train.labels.filter(is_contested_N)
+    return LabelTable(table) + LabelTable.of(
+        "train", train.ids, majority, "majority", False, np.flatnonzero(is_contested_N)
+    )
+
+
+def _is_among(source: Source, ids: frozenset[str]) -> NDArray[np.bool_]:
+    return pc.is_in(source.ids, pa.array(ids, pa.string())).to_numpy(zero_copy_only=False)
+
+
+def _validate_on_reviews(train: Source, review: Review) -> tuple[Source, Source] | None:
+    """If enough were of random images. A class keeps them if it has no others."""
+    is_random_N, numbers_N = _is_among(train, review.random - review.no_class), _numbers(train.labels)
+    is_random_N &= np.isin(numbers_N, numbers_N[~is_random_N & ~_is_among(train, review.no_class)])
+    if is_random_N.sum() < MIN_RANDOM_REVIEWS_TO_VALIDATE:
+        return None
+    return train.select(~is_random_N), train.select(is_random_N)
+
+
+def _hold_out(train: Source, share: float, staying: frozenset[str]) -> tuple[Source, Source]:
     """The same share of each class, and at least one image of every class that has two."""
     numbers = _numbers(train.labels)
     counts = np.bincount(numbers)
     wanted = np.round(counts * min(share, MAX_HELD_OUT / len(train))).clip(min=1)
     held_out = first_of_each_class(numbers, np.minimum(wanted, counts - 1))
+    if (others := held_out & ~_is_among(train, staying)).any():
+        held_out = others
     if not held_out.any():
         raise InputError("With one image a class, none can be held out for validation. Give --val.")
     return train.select(~held_out), train.select(held_out)

@@ -1,11 +1,12 @@
 """An image file's bytes, as the square of pixels that a network is given.
 
 This file is copied into every registered model, so that serving sees what training saw. It may import
-only NumPy, Pillow and the standard library.
+only NumPy, Pillow, its HEIC plugin and the standard library.
 """
 
 import io
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +15,23 @@ from PIL import Image, ImageOps
 
 # Pillow knows other formats too, some of which (EPS) it reads by running an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypheis", b"ftypmif1", b"ftypmsf1")
+TIFF_STARTS = (b"II*\0", b"MM\0*")
 # Decoding takes four bytes a pixel, and a small file can claim any size.
 MAX_PIXELS = 120_000_000
 MIN_DRAFT_SIDE = 512
 BITS_PER_SAMPLE = 258  # A TIFF tag.
-PADDING = (128, 128, 128)
+PADDING, NEARLY_WHITE = (128, 128, 128), 245
 
 
 class Framing(NamedTuple):
-    """How a picture of any shape becomes a square."""
+    """How a picture of any shape and depth becomes a square of 8 bits."""
 
     fit: str = "crop"
     """`crop` takes the centre. `pad` and `squash` keep the whole picture."""
     resampling: str = "bilinear"
+    grey_range: tuple[float, float] | None = None
+    """Black and white, for grey of more than 8 bits. By default, each file's own."""
 
 
 CENTRE_CROP = Framing()
@@ -40,44 +45,84 @@ class TooLargeError(DecodeError):
     """The image has more than `MAX_PIXELS`."""
 
 
-def open_picture(encoded: bytes, size: int = 0) -> Image.Image:
+def open_picture(encoded: bytes, size: int = 0, framing: Framing = CENTRE_CROP) -> Image.Image:
     """The picture as a person sees it: upright, in 8-bit RGB, on white where it is transparent.
 
     A large JPEG is decoded at a half, a quarter or an eighth, if that leaves `size` and `MIN_DRAFT_SIDE`.
     """
-    if not encoded:
-        raise DecodeError("the file is empty")
-    try:
-        picture: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
+    with opening(encoded) as picture:
         if min(picture.size) >= 2 * (least := max(size, MIN_DRAFT_SIDE)):
             picture.draft(None, (least, least))
         picture.load()
         with suppress(Exception):  # Broken EXIF data spoils no picture. Pillow turns it before it trips.
             ImageOps.exif_transpose(picture, in_place=True)
-        if picture.mode.startswith(("I", "F")):
-            picture = _to_8_bits(picture)
+        if is_deep_grey(picture):
+            picture = _to_8_bits(picture, framing.grey_range or (0, own_white(picture)))
         if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+            picture = _on_a_background(picture.convert("RGBA"))
         return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+@contextmanager
+def opening(encoded: bytes) -> Iterator[Image.Image]:
+    """The file as Pillow has it, not decoded yet. Whatever goes wrong with it is a `DecodeError`."""
+    if not encoded:
+        raise DecodeError("the file is empty")
+    try:
+        picture = Image.open(io.BytesIO(encoded), formats=_formats_for(encoded))
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield picture
     except Image.UnidentifiedImageError:
+        if encoded.startswith(TIFF_STARTS):
+            raise DecodeError("a TIFF that is damaged, or has more bands than grey, RGB or RGBA") from None
         raise DecodeError("not an image in a known format") from None
     except Image.DecompressionBombError:
         raise TooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except ImportError:
+        raise DecodeError("a HEIC image, which takes `pip install pi-heif`") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise DecodeError(f"the image is damaged ({error})") from error
 
 
-def _to_8_bits(grey: Image.Image) -> Image.Image:
-    """`convert` would clip deeper grey to white."""
-    values = np.nan_to_num(np.asarray(grey), posinf=0).clip(min=0)
+def _formats_for(encoded: bytes) -> tuple[str, ...]:
+    if encoded[4:12] not in HEIC_BRANDS or b"avif" in encoded[:32]:
+        return FORMATS
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return ("HEIF",)
+
+
+def is_deep_grey(picture: Image.Image) -> bool:
+    return picture.mode.startswith(("I", "F"))
+
+
+def grey_values(grey: Image.Image) -> NDArray[np.floating]:
+    return np.nan_to_num(np.asarray(grey), posinf=0, neginf=0)
+
+
+def own_white(grey: Image.Image) -> float:
     bits = getattr(grey, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0]
-    if grey.mode == "F" or bits > 16:  # The file gives no white, so take the first usual one that fits.
-        white = next(level for level in (1, 255, 65535, values.max()) if values.max() <= level)
-    else:
-        white = 2**bits - 1
-    return Image.fromarray((values * (255 / white)).round().clip(max=255).astype(np.uint8))
+    if grey.mode != "F" and bits <= 16:
+        return 2**bits - 1
+    most = float(grey_values(grey).max())  # The file gives no white, so take the first usual one that fits.
+    return next(level for level in (1, 255, 65535, most) if most <= level)
+
+
+def _to_8_bits(grey: Image.Image, levels: tuple[float, float]) -> Image.Image:
+    """`convert` would clip deeper grey to white."""
+    black, white = levels
+    values = grey_values(grey) - np.float32(black) if black else grey_values(grey)
+    return Image.fromarray((values * (255 / (white - black))).round().clip(0, 255).astype(np.uint8))
+
+
+def _on_a_background(picture: Image.Image) -> Image.Image:
+    """White, unless the picture would vanish on it."""
+    on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    if picture.getchannel("A").getbbox() and np.asarray(on_white).min() >= NEARLY_WHITE:
+        return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture)
+    return on_white
 
 
 def fit(picture: Image.Image, size: int, framing: Framing = CENTRE_CROP) -> Image.Image:
@@ -100,4 +145,4 @@ def fit(picture: Image.Image, size: int, framing: Framing = CENTRE_CROP) -> Imag
 
 def decode(encoded: bytes, size: int, framing: Framing = CENTRE_CROP) -> NDArray[np.uint8]:
     """[size, size, RGB]."""
-    return np.asarray(fit(open_picture(encoded, size), size, framing))
+    return np.asarray(fit(open_picture(encoded, size, framing), size, framing))

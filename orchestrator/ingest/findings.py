@@ -45,6 +45,9 @@ class Findings(Stored):
     val_also_in_test: int
     skipped: list[Skipped]
     unlabelled: int = Field(default=0, description="How many of the skipped were kept for relabel rounds.")
+    conflicts: dict[SplitName, list[tuple[str, str]]] = Field(
+        default={}, description="The ids of equal pictures with different labels."
+    )
 
     @property
     def counts(self) -> dict[SplitName, int]:
@@ -70,6 +73,10 @@ class Findings(Stored):
                     else ""
                 )
                 warnings.append(f"{heading}: {splits}.{but} {examples(items)}")
+        for split, pairs in self.conflicts.items():
+            named = "; ".join(f"{first} and {second}" for first, second in pairs[:5])
+            where = "train" if split == "val" and not self.trusted_val else split
+            warnings.append(f"Equal pictures in {where} have different labels ({len(pairs):,}): {named}.")
         if not is_for_training:
             return warnings
         if unscored := [

@@ -49,8 +49,12 @@ def holds_some_of(store: PackStore, train: Source) -> bool:
     return store.locate(as_keys(sample))["key"].null_count < len(sample) // DIGEST_BYTES
 
 
-def read_without_storing(dataset: Dataset, helpers: Helpers, split: SplitName) -> Iterator[Reading]:
-    for chunk in helpers.map(partial(decode_chunk, size=0), dataset.sources[split].contents()):
+def read_without_storing(
+    dataset: Dataset, helpers: Helpers, framing: Framing, split: SplitName
+) -> Iterator[Reading]:
+    for chunk in helpers.map(
+        partial(decode_chunk, size=0, framing=framing), dataset.sources[split].contents()
+    ):
         yield from _readings(chunk)
 
 

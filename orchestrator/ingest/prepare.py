@@ -46,7 +46,13 @@ class EntryNames:
             for split, source in sorted(dataset.sources.items())
             if split != "unlabelled"
         }
-        self.pixels = "-".join(["pixels", str(size), *(framing if framing != CENTRE_CROP else ())])
+        self.pixels = "-".join(
+            [
+                "pixels",
+                str(size),
+                *(map(str, [*framing[:2], *(framing.grey_range or ())]) if framing != CENTRE_CROP else ()),
+            ]
+        )
         """The kind of their packs."""
         unusual = [self.pixels] * (framing != CENTRE_CROP) + [
             "held-out copies"

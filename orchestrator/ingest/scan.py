@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from label_quality.sampling import grouping_by
 from label_quality.types import UNLABELLED
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import join_classes, label_counts
@@ -50,6 +51,7 @@ class Scan:
         self._scored: dict[bytes, tuple[SplitName, int]] = {}
         self._unused: dict[int, str] = {}
         self._val_also_in_test = 0
+        self._pictures: dict[SplitName, NDArray[np.uint64]] = {}
 
     def run(self, read: Callable[[SplitName], Iterator[Reading]]) -> Findings:
         for split in ORDER:
@@ -74,6 +76,12 @@ class Scan:
             of_val = f" {copies['val']:,} val images that are also in test are left out too." * bool(
                 copies["val"]
             )
+            pictures = np.concatenate([self._pictures[split] for split in splits])
+            if len(np.unique(pictures)) < len(self._dataset.classes):
+                raise InputError(
+                    "The images all decode to the same picture, or nearly all, so they are probably blank. "
+                    "Look at them with `coteach check --contact-sheet sheet.html`."
+                ) from None
             raise InputError(
                 f"{error} This is after leaving out {len(skipped) - len(self._duplicates):,} unreadable "
                 f"images, and {copies['train']:,} train images that are also in val or test.{of_val}"
@@ -84,6 +92,7 @@ class Scan:
             trusted_val=self._dataset.trusted_val,
             val_also_in_test=self._val_also_in_test,
             skipped=skipped + self._unlabelled(),
+            conflicts={split: pairs for split in splits if (pairs := self._conflicts(split))},
             unlabelled=int(self._usable["unlabelled"].sum()) if "unlabelled" in self._usable else 0,
         )
 
@@ -110,10 +119,11 @@ class Scan:
 
     def _scan(self, split: SplitName, readings: Iterator[Reading]) -> None:
         source, given = self._dataset.sources[split], given_split(self._dataset, split)
-        usable, digests = list[bool](), bytearray()
+        usable, digests, pictures = list[bool](), bytearray(), bytearray()
         with self._terminal.progress(f"Decoding {split}", len(source)) as advance:
             while batch := list(islice(readings, IMAGES_PER_LOOK)):
                 digests += b"".join(digest for digest, _ in batch)
+                pictures += b"".join(x[:8] if isinstance(x, bytes) else bytes(8) for _, x in batch)
                 usable += [
                     self._admit(split, row, outcome) for row, (_, outcome) in enumerate(batch, len(usable))
                 ]
@@ -122,6 +132,16 @@ class Scan:
                 )
                 advance(len(batch))
         self._usable[split], self.file_digests[split] = np.array(usable, bool), bytes(digests)
+        self._pictures[split] = np.frombuffer(pictures, np.uint64)
+
+    def _conflicts(self, split: SplitName) -> list[tuple[str, str]]:
+        """The ids of equal pictures that have different labels."""
+        source, rows = self._dataset.sources[split], np.flatnonzero(self._usable[split])
+        firsts = rows[grouping_by(self._pictures[split][rows])]
+        differs = pc.not_equal(source.labels.take(rows), source.labels.take(firsts)).to_numpy(
+            zero_copy_only=False
+        )
+        return list(zip(*(source.ids.take(x[differs]).to_pylist() for x in (firsts, rows)), strict=True))
 
     def _admit(self, split: SplitName, row: int, outcome: bytes | DecodeError) -> bool:
         if split == "unlabelled":  # These are a bonus, so no fault in them stops a run.

@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.decoding import DecodeError, open_picture
+from orchestrator.ingest.decoding import DecodeError, is_deep_grey, open_picture, opening
+from orchestrator.ingest.grey_range import measure_grey_range
 from orchestrator.ingest.source import Sample, Source, read_content
 
-IMAGES_TO_MEASURE = 50
+IMAGES_TO_MEASURE, DEEP_IMAGES_TO_MEASURE = 50, 500
 # Parquet cannot skip to a row, so a sample of all of a huge table would read all of it.
 ROWS_TO_SAMPLE_FROM = 20_000
 SMALLEST_SIDE, LARGEST_SIDE = 8, 1024
@@ -24,10 +25,10 @@ ELONGATED_FROM, SHARE_THAT_NEEDS_THE_WHOLE = 1.6, 0.25
 SMALLEST_COLOUR_PHOTOGRAPH, SMALLEST_GREY_PHOTOGRAPH = 32, 64
 
 
-def sample_of(source: Source) -> Iterator[Sample]:
+def sample_of(source: Source, count: int = IMAGES_TO_MEASURE) -> Iterator[Sample]:
     """A few of its images, evenly spread."""
     wanted = np.zeros(len(source), bool)
-    wanted[np.linspace(0, min(len(source), ROWS_TO_SAMPLE_FROM) - 1, IMAGES_TO_MEASURE).astype(int)] = True
+    wanted[np.linspace(0, min(len(source), ROWS_TO_SAMPLE_FROM) - 1, count).astype(int)] = True
     return islice(source.select(wanted), int(wanted.sum()))
 
 
@@ -42,6 +43,10 @@ class Sides:
     """The largest of their longer sides."""
     elongated_share: float = 0
     has_colour: bool = True
+    grey_range: tuple[float, float] | None = None
+    """If deep grey images need another than their files'."""
+    with_pages: str | None = None
+    """The id of an image with several pages or frames, if there is one."""
 
     @property
     def are_photographs(self) -> bool:
@@ -53,10 +58,16 @@ class Sides:
 
     @classmethod
     def measure(cls, train: Source) -> Self:
-        shapes, has_colour, problem = [], False, ""
+        shapes, has_colour, has_depth, with_pages, problem = [], False, False, None, ""
         for sample in sample_of(train):
             try:
-                picture = open_picture(read_content(sample.content), LARGEST_SIDE)
+                picture = open_picture(encoded := read_content(sample.content), LARGEST_SIDE)
+                with opening(encoded) as file:  # A camera's JPEG can have a preview as its second frame.
+                    has_depth = has_depth or is_deep_grey(file)
+                    has_pages = file.format in ("TIFF", "GIF", "WEBP", "PNG") and getattr(
+                        file, "is_animated", False
+                    )
+                    with_pages = with_pages or (sample.id if has_pages else None)
             except DecodeError as error:
                 problem = problem or f"{sample.id} ({error})"
             else:
@@ -64,14 +75,28 @@ class Sides:
                 has_colour = has_colour or bool(np.ptp(np.asarray(picture), axis=2).any())
         sides = [max(SMALLEST_SIDE, short) for short, _ in shapes]
         if not sides:
+            hint = " A table's paths start from its own folder, or from data.image_root." * (
+                "there is no file" in problem
+            )
             raise InputError(
                 f"None of {min(len(train), IMAGES_TO_MEASURE)} train images can be read. "
-                f"For example: {problem}. "
-                "A table's paths start from its own folder, or from data.image_root."
+                f"For example: {problem}.{hint}"
             )
         elongated = statistics.fmean(long >= ELONGATED_FROM * short for short, long in shapes)
         longest = max(long for _, long in shapes)
-        return cls(statistics.median_low(sides), max(sides), longest, elongated, has_colour)
+        grey_range = measure_grey_range(sample_of(train, DEEP_IMAGES_TO_MEASURE)) if has_depth else None
+        return cls(
+            statistics.median_low(sides), max(sides), longest, elongated, has_colour, grey_range, with_pages
+        )
+
+    def warnings(self, fit: str) -> Iterator[str]:
+        if self.with_pages:
+            yield f"Only the first page of an image is read, and {self.with_pages} has several."
+        if fit == "crop" and self.lose_much_by_cropping:
+            yield (
+                f"A central crop cuts off over a third of {self.elongated_share:.0%} of the pictures. "
+                "--set data.fit=squash or pad keeps them whole."
+            )
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import posixpath
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, compress
 from typing import NamedTuple, Self
@@ -53,7 +54,16 @@ class Source:
     """The cells of a table's split column, if it has one."""
     warnings: tuple[str, ...] = ()
     """What the reader had to choose, or left unread."""
-    has_unfollowed_links: bool = False
+    reading: Mapping[str, str] = field(default_factory=dict)
+    """How it was understood: its `layout`, its columns, and every guess."""
+    tables: tuple[Place, ...] = ()
+    """The files that were read for it, beside the images' own."""
+    holds_its_images: bool = False
+    """Whether the images are inside those tables. Going through `contents` then reads them all."""
+    rows_left_out: Counter[str] = field(default_factory=Counter)
+    """By their reason."""
+    annotators: pa.Array | None = None
+    """Who gave each label, if the table says."""
 
     @classmethod
     def of(
@@ -64,6 +74,7 @@ class Source:
         contents: Callable[[], Iterable[Content]],
         declared_classes: Sequence[str] = (),
         splits: Sequence[str | None] = (),
+        annotators: Sequence[str | None] = (),
     ) -> Self:
         names = pa.array(map(class_name, labels), pa.string(), size=len(ids))
         declared = tuple(class_name(name) or name for name in declared_classes)
@@ -75,7 +86,8 @@ class Source:
                     f"The {what} of image {row + 1:,} in {origin} is longer than the limit of "
                     f"{LONGEST_NAME:,} characters. Is that the right column?"
                 )
-        return cls(str(origin), paths, names, contents, declared, cells)
+        who = pa.array(annotators, pa.string()) if any(annotators) else None
+        return cls(str(origin), paths, names, contents, declared, cells, annotators=who)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -90,6 +102,7 @@ class Source:
             ids=self.ids.filter(wanted),
             labels=self.labels.filter(wanted),
             contents=lambda: compress(self.contents(), wanted),
+            annotators=None if self.annotators is None else self.annotators.filter(wanted),
             splits=None,
         )
 
@@ -99,6 +112,7 @@ class Source:
             ids=pa.concat_arrays([self.ids, other.ids]),
             labels=pa.concat_arrays([self.labels, other.labels]),
             contents=lambda: chain(self.contents(), other.contents()),
+            annotators=None,
             splits=None,
         )
 

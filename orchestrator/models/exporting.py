@@ -75,6 +75,7 @@ def _metadata(package: Package) -> dict[str, str]:
         "dtype": "uint8",
         "channels": "RGB",
         "fit": settings.fit,
+        "grey_range": settings.grey_range,
         "steps": [
             "turn upright by EXIF",
             "put transparency on white",

@@ -15,10 +15,10 @@ from orchestrator.errors import InputError
 from orchestrator.ingest.chunks import square_chunk
 from orchestrator.ingest.decoding import DecodeError, Framing
 from orchestrator.ingest.parallel import start_helpers
-from orchestrator.ingest.readers import parquet
+from orchestrator.ingest.readers import suffixes
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.folders import file_id, image_files
-from orchestrator.ingest.readers.layouts import MANIFESTS, open_split
+from orchestrator.ingest.readers.layouts import SHARDS, open_split
 from orchestrator.ingest.sizes import Sides
 from orchestrator.ingest.source import Content, Source
 from stored_data.places import place_of
@@ -96,13 +96,13 @@ def _open(item: Input, number: int, options: TableOptions) -> tuple[Source, str]
         raise InputError(f"{place} does not exist.")
     prefix = file_id(f"{str(place).rstrip('/')}/")
     if not place.is_folder():
-        if place.name.lower().endswith(MANIFESTS + parquet.SUFFIXES):
+        if place.name.lower().endswith(suffixes.MANIFESTS + SHARDS):
             return open_split(place, options), prefix
         return Source.of(place, [file_id(str(place))], [None], lambda: [place]), ""
     files = list(place.files())
     if not (images := image_files(files)):
         return open_split(place, options), prefix
-    if shards := [file for file in files if file.lower().endswith(parquet.SUFFIXES)]:
+    if shards := [file for file in files if file.lower().endswith(suffixes.PARQUET)]:
         raise InputError(
             f"{place} holds image files, such as {images[0]}, and Parquet, such as {shards[0]}. "
             "Name the files or folders that you mean."

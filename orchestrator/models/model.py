@@ -52,7 +52,9 @@ class Model:
     def __init__(self, package: Package, device: str | None = None) -> None:
         self.classes, self.image_size = package.settings.classes, package.settings.stored_size
         self.finds_outliers = package.settings.finds_outliers
-        self._framing = Framing(package.settings.fit, package.settings.resampling)
+        self._framing = Framing(
+            package.settings.fit, package.settings.resampling, package.settings.grey_range
+        )
         self.device = choose_device(device)
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
         # `_forward` checks the input, and in much less time.

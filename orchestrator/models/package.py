@@ -30,6 +30,7 @@ class Settings(Stored):
     batch_size: int
     fit: str = "crop"
     resampling: str = "bilinear"
+    grey_range: tuple[float, float] | None = None
     finds_outliers: bool = False
     """Whether the program's output is a pair, of probabilities and outlier scores."""
 

@@ -65,11 +65,12 @@ def save_model(
         batch_size=batch_size,
         fit=manifest.fit,
         resampling=manifest.resampling,
+        grey_range=manifest.grey_range,
         finds_outliers=finds_outliers,
     )
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
-    requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow")]
+    requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow", "pi-heif")]
     # Beside a uv.lock, MLflow would copy the files of the user's own project into the model.
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"):
         ensemble, settings_file = Path(scratch, "ensemble.pt2"), Path(scratch, "settings.json")

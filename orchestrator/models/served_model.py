@@ -28,7 +28,7 @@ class CoteachModel(PythonModel):
         assert spec and spec.loader
         self.decoding = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(self.decoding)
-        self.framing = self.decoding.Framing(settings["fit"], settings["resampling"])
+        self.framing = self.decoding.Framing(settings["fit"], settings["resampling"], settings["grey_range"])
 
         import torch  # Not at the top: the driver runs this file to save it, and has no use for torch.
 

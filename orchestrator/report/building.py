@@ -10,7 +10,7 @@ from orchestrator.report import figures, studies, tallies
 from orchestrator.report.comparison import compare
 from orchestrator.report.earlier import evidence_from_files
 from orchestrator.report.evidence import Evidence
-from orchestrator.report.pages import fill, with_corrections, write_audit_report
+from orchestrator.report.pages import fill, mending_commands, write_audit_report
 from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.runs.steps import BASELINE, FINAL, LINEAR, TEACHER, planned_parts, title
 from orchestrator.runs.stored_run import StoredRun, open_audit, open_run
@@ -112,8 +112,17 @@ def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
             if step in trials
         ],
         "curves": trials and figures.learning_curves(trials, chosen),
+        "final": _ancestry(_fitted(run) | trials, chosen),
         "lineage": trials and figures.lineage(_fitted(run) | trials, chosen, leaders),
     }
+
+
+def _ancestry(trials: dict[str, list[TrialRecord]], chosen: list[str]) -> list[tuple[TrialRecord, bool]]:
+    """The final model's trials and then their ancestors, each with whether it is one of the former."""
+    by_id, ids = {record.id: record for records in trials.values() for record in records}, list(chosen)
+    for id in ids:
+        ids += [parent for parent in (by_id[id].parents if id in by_id else ()) if parent not in ids]
+    return [(by_id[id], id in chosen) for id in ids if id in by_id]
 
 
 def _fitted(run: StoredRun) -> dict[str, list[TrialRecord]]:
@@ -151,7 +160,7 @@ def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str,
         "dashboard": ["optuna-dashboard", f"sqlite:///{database}"],
     }
     return {name: shlex.join(words) for name, words in commands.items()} | {
-        "correct": with_corrections("run", folder, evidence),
+        **mending_commands(folder, evidence),
         "load": model.loading_code(model.uri),
         "where": "" if isinstance(folder.path, Path) else str(folder.path),
     }

@@ -49,6 +49,12 @@ class ImageFindings(BaseModel):
     shown_groups: list[list[Shown]] = []
 
 
+class Annotator(BaseModel):
+    name: str
+    labels: int
+    error_rate: tuple[float, float, float] = Field(description="With its 95% interval.")
+
+
 class Confusions(BaseModel):
     """Rows are true classes."""
 
@@ -99,3 +105,4 @@ class Evidence(Stored):
     kept_shares: list[float | None] | None = Field(default=None, description="By the best Co-teaching pair.")
     curves: list[Curve] = Field(default=[])
     images: ImageFindings | None = None
+    annotators: list[Annotator] = Field(default=[], description="The surely worst first.")

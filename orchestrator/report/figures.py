@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +18,8 @@ from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.runs.steps import REFIT, STAGE_ONE, title
 
 BLUE, GREY, INK = "#2457c5", "#a3abb8", "#1c2330"
-WIDTH, PANELS_PER_ROW, MAX_CURVES = 10.5, 4, 40
+# A panel fills a phone's width, and three fill a page's.
+PANEL_WIDTH, WIDE, MAX_CURVES = 3.6, 10.5, 40
 LOGARITHMIC = ("sigma", "learning_rate")
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -43,18 +45,23 @@ def style() -> Iterator[None]:
 
 
 def scores(rows: Mapping[str, intervals.Interval]) -> str:
-    (axes,) = _panels(1, height=0.7 + 0.3 * len(rows))
+    (axes,) = _panels(1, width=4, height=0.5 + 0.36 * len(rows))
     for place, (value, low, high) in enumerate(rows.values()):
         colour = BLUE if place == len(rows) - 1 else INK
         axes.errorbar(value, place, xerr=[[value - low], [high - value]], fmt="o", color=colour, capsize=3)
-    axes.set(yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(
+        yticks=range(len(rows)),
+        yticklabels=[textwrap.fill(name, 17) for name in rows],
+        ylim=(len(rows) - 0.5, -0.5),
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x", alpha=0.3)
     return _uri(axes)
 
 
 def calibration(bins: Sequence[Bin]) -> str:
-    (axes,) = _panels(1, width=5, height=3.4)
+    (axes,) = _panels(1, height=2.8)
     axes.plot([0, 1], [0, 1], "--", color=GREY)
     for part in bins:
         value, low, high = intervals.of_score(part.accuracy, part.images)
@@ -64,13 +71,13 @@ def calibration(bins: Sequence[Bin]) -> str:
     return _uri(_in_percent(axes))
 
 
-def slices(records: Sequence[TrialRecord]) -> str | None:
+def slices(records: Sequence[TrialRecord]) -> list[str]:
     """Each parameter that varied, against the score."""
     usable = ranked(records)
     names = dict.fromkeys(name for record in usable for name in record.params)
     if not (varied := [n for n in names if len({r.params[n] for r in usable if n in r.params}) > 1]):
-        return None
-    for name, axes in zip(varied, panels := _panels(len(varied), share=True), strict=True):
+        return []
+    for name, axes in zip(varied, panels := _panels(len(varied)), strict=True):
         for state, face in ("finished", BLUE), ("stopped", "none"):
             own = [r for r in usable if name in r.params and r.state == state]
             values = [
@@ -92,11 +99,11 @@ def slices(records: Sequence[TrialRecord]) -> str | None:
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.margins(0.12)
         _in_percent(axes).set_xlabel(name)
-    return _uri(panels[0])
+    return _on_one_scale(panels, [record.best.score for record in usable])
 
 
-def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collection[str]) -> str:
-    for (step, records), axes in zip(trials.items(), panels := _panels(len(trials), share=True), strict=True):
+def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collection[str]) -> list[str]:
+    for (step, records), axes in zip(trials.items(), panels := _panels(len(trials)), strict=True):
         for record in reversed(ranked(records)[:MAX_CURVES]):
             look: Any = (
                 {"color": BLUE, "zorder": 3} if record.id in chosen else {"color": GREY, "linewidth": 1}
@@ -118,12 +125,11 @@ def learning_curves(trials: Mapping[str, Sequence[TrialRecord]], chosen: Collect
         for r in ranked(records)[:MAX_CURVES]
         for e in r.epochs[r.best.epoch // 2 :]
     ]
-    panels[0].set_ylim(min(late) - 0.02, max(late) + 0.02)
-    return _uri(panels[0])
+    return _on_one_scale(panels, late)
 
 
 def against_k(curves: Sequence[Curve]) -> str:
-    (axes,) = _panels(1, height=3)
+    (axes,) = _panels(1, width=4, height=2.6 + 0.2 * len(curves))
     for curve in curves:
         name = {
             "nested": f"Nested Dropout, k* = {curve.kept}",
@@ -135,7 +141,7 @@ def against_k(curves: Sequence[Curve]) -> str:
         )
     axes.set(xscale="log", xlabel="Features kept, k")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    axes.figure.legend(loc="outside lower left")
     return _uri(_in_percent(axes))
 
 
@@ -154,7 +160,7 @@ def lineage(
     places = {id: (x, y + 0.5 * (x % 2)) for x, ids in enumerate(columns) for y, id in enumerate(ids)}
     rows = max(y for _, y in places.values()) + 1
     places["Final"] = len(columns), (rows - 1) / 2
-    (axes,) = _panels(1, height=0.3 + 0.62 * rows)
+    (axes,) = _panels(1, width=WIDE, height=0.3 + 0.62 * rows)
     for id, place in places.items():
         for parent in parents.get(id, chosen):
             if parent in places:
@@ -175,15 +181,15 @@ def lineage(
     return _uri(axes)
 
 
-def _panels(count: int, width: float = WIDTH, height: float = 2.3, share: bool = False) -> list[Axes]:
-    columns = PANELS_PER_ROW if share else 1
-    rows = -(-count // columns)
-    grid = Figure((width, height * rows), layout="constrained").subplots(
-        rows, columns, sharey=share, squeeze=False
-    )
-    for spare in grid.flat[count:]:
-        spare.remove()
-    return list(grid.flat[:count])
+def _panels(count: int, width: float = PANEL_WIDTH, height: float = 2.3) -> list[Axes]:
+    """Each is a picture of its own, so that the page can wrap them."""
+    return [Figure((width, height), layout="constrained").add_subplot() for _ in range(count)]
+
+
+def _on_one_scale(panels: Sequence[Axes], scores: Sequence[float]) -> list[str]:
+    for axes in panels:
+        axes.set_ylim(min(scores) - 0.02, max(scores) + 0.02)
+    return list(map(_uri, panels))
 
 
 def _in_percent(axes: Axes) -> Axes:
@@ -194,5 +200,7 @@ def _in_percent(axes: Axes) -> Axes:
 
 def _uri(axes: Axes) -> str:
     assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    axes.figure.savefig(
+        svg := io.BytesIO(), format="svg", transparent=True, metadata={"Date": None, "Creator": None}
+    )
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

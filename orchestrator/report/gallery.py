@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from orchestrator.ingest.decoding import DecodeError, open_picture
+from orchestrator.ingest.decoding import CENTRE_CROP, DecodeError, Framing, open_picture
 from orchestrator.ingest.source import Content, read_content
 from orchestrator.report.evidence import Suspect
 
-MAX_SUSPECTS, MAX_BYTES = 1200, 5_000_000
-SIDE, LARGEST_LOSSLESS_SIDE = 128, 40
-# A card's markup, and how many times its id is in the page.
-BYTES_PER_CARD, COPIES_OF_AN_ID = 1200, 3
+MAX_SUSPECTS, MAX_BYTES = 1200, 6_000_000
+SIDE, SIDE_OF_A_SUSPECT, LARGEST_LOSSLESS_SIDE = 128, 288, 40
+BYTES_PER_CARD = 200
 
 
 def choose(
@@ -36,24 +35,30 @@ def within_budget(by_priority: Iterable[Suspect]) -> list[Suspect]:
     """As many as the page has room for, most suspect first."""
     room, kept = MAX_BYTES, []
     for suspect in by_priority:
-        room -= BYTES_PER_CARD + COPIES_OF_AN_ID * len(json.dumps(suspect.id)) + len(suspect.picture or "")
+        room -= BYTES_PER_CARD + len(json.dumps(suspect.id)) + len(suspect.picture or "")
         if room < 0:
             break
         kept.append(suspect)
     return sorted(kept, key=lambda suspect: -suspect.score)
 
 
-def thumbnail(content: Content) -> str | None:
+def thumbnail(content: Content, side: int = SIDE, framing: Framing = CENTRE_CROP) -> str | None:
     """The whole picture, without its metadata. None if the file has gone since it was prepared."""
     try:
-        return data_uri(open_picture(read_content(content)))
+        return data_uri(open_picture(read_content(content), side, framing), side)
     except DecodeError:
         return None
 
 
-def data_uri(picture: Image.Image) -> str:
-    picture.thumbnail((SIDE, SIDE))
+def data_uri(picture: Image.Image, side: int = SIDE) -> str:
+    kind, content = small_file(picture, side)
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def small_file(picture: Image.Image, side: int, quality: int = 70) -> tuple[str, bytes]:
+    """Its media type and content. It holds none of the picture's metadata."""
+    picture.thumbnail((side, side))
     picture.info.clear()
     kind = "png" if max(picture.size) <= LARGEST_LOSSLESS_SIDE else "jpeg"
-    picture.save(file := io.BytesIO(), kind)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    picture.save(file := io.BytesIO(), kind, quality=quality)
+    return f"image/{kind}", file.getvalue()

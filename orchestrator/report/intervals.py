@@ -2,33 +2,15 @@
 
 from collections.abc import Mapping
 from math import sqrt
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from label_quality.intervals import Interval as Interval
+from label_quality.intervals import Z
+from label_quality.intervals import of_score as of_score
 from label_quality.metrics import Metric, image_weights
 from orchestrator.report.evidence import Agreement
-
-Z = 1.96
-
-
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    @property
-    def is_noise(self) -> bool:
-        """For a difference."""
-        return self.low <= 0 <= self.high
-
-
-def of_score(score: float, images: float) -> Interval:
-    """Wilson's."""
-    centre = (score * images + Z**2 / 2) / (images + Z**2)
-    half = Z * sqrt(images * score * (1 - score) + Z**2 / 4) / (images + Z**2)
-    return Interval(score, max(0, min(score, centre - half)), min(1, max(score, centre + half)))
 
 
 def of_gain(new: float, old: float, images: float, disagreement: float | None = None) -> Interval:

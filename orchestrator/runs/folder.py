@@ -1,8 +1,9 @@
 """The folder of one run (`--out`), on a disk or on S3: its layout, and which steps have finished."""
 
+import hashlib
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -69,6 +70,9 @@ class RunFolder:
         self.reviewed_rows = self.targets / "reviewed-rows.npy"
         self.previous_labels = self.targets / "labels-before-review.npy"
         self.teacher_audit = self.targets / "teacher-audit.safetensors"
+        self.votes = self.targets / "votes.npy"
+        self.annotators = path / "annotators.csv"
+        self.decisions = path / "corrections.csv"
         self.inspection = self.targets / "inspection.safetensors"
         self.state_file = path / STATE_FILE
         self._open(identity)
@@ -95,6 +99,8 @@ class RunFolder:
             self.previous_labels,
             self.teacher_audit,
             self.inspection,
+            self.votes,
+            self.annotators,
         )
 
     def _refuse_to_overwrite(self, writer: str) -> None:
@@ -159,7 +165,9 @@ class AuditFolder(RunFolder):
             self._refuse_to_overwrite("An audit")
         self.state = RunState(identity=identity, config_format=schema.FORMAT, reading_rules=READING_RULES)
 
-    def begin_afresh(self) -> None:
+    def begin_afresh(self, corrections: Sequence[str]) -> None:
+        """The id names the report's decisions in the browser, so it stays until they have been applied."""
+        self.state.id = hashlib.sha256(ascii((str(self.path), corrections)).encode()).hexdigest()[:32]
         self.save_state()
         for file in self.summary, *self.label_files:
             file.unlink(missing_ok=True)

@@ -86,6 +86,7 @@ def _final_refit_parts(config: "Config") -> list[Part]:
 STEPS = (
     Step("upload", "orchestrator.stages.distribute:distribute_images"),
     Step("preflight", "orchestrator.execution.preflight:check_nodes"),
+    Step("mirroring", "orchestrator.stages.mirroring:check_mirroring"),
     Step(FEATURES, "orchestrator.stages.features:compute_features"),
     Step(INSPECT, "orchestrator.stages.inspection:inspect_images", reads=("dataset",), replaces_the_run=True),
     Step("labels", "orchestrator.stages.labels:settle_labels", reads=("external", "dataset")),

@@ -1,5 +1,6 @@
 """Showing a run's summary in the terminal."""
 
+import shlex
 import textwrap
 
 from rich import box
@@ -35,6 +36,8 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
     if (report := folder / "report.html").exists():
         terminal.say(f"Open the report: {report}", style="bold")
+    if summary.flagged:
+        terminal.say(f"Mend the labels: {shlex.join(['coteach', 'review', str(folder)])}")
     reason = f" {model.champion_reason}" if is_new else ""
     terminal.say(f"\nRegistered {model.name}, version {model.version}.{reason} To use it:\n")
     uri = f"models:/{model.name}@champion" if model.champion and is_new else model.uri
@@ -60,3 +63,4 @@ def show_audit(summary: AuditSummary, folder: Location, terminal: Terminal) -> N
         )
     terminal.say(f"Finished in {summary.seconds:.0f} s. label_issues.csv and skipped.csv are in {folder}")
     terminal.say(f"Open the report: {folder / 'report.html'}", style="bold")
+    terminal.say(f"Mend the labels: {shlex.join(['coteach', 'review', str(folder)])}", style="bold")

@@ -109,6 +109,7 @@ def conclude(
             folder.label_issues,
             folder.noise_matrix,
             folder.skipped,
+            folder.annotators,
             folder.report,
             folder.studies,
         ):

@@ -25,9 +25,7 @@ def choose_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> Chose
     """A run that this command began without the encoder goes on without it."""
     if not (config.for_photographs and dataset.sides.are_photographs):
         return Chosen(config, prepare_inputs(config, dataset, terminal))
-    if inputs := as_first_read(config, dataset, terminal) or _begun_without_weights(
-        config, dataset, terminal
-    ):
+    if inputs := as_first_read(config, terminal) or _begun_without_weights(config, dataset, terminal):
         return Chosen(config, inputs)
     instead = f"{config.backbone.name} is trained from scratch, which is far weaker on photographs"
     config, fallback = with_default_encoder(config, dataset, terminal, instead)
@@ -67,7 +65,7 @@ def _begun_without_weights(config: Config, dataset: Dataset, terminal: Terminal)
     if not folders:
         return None
     _, network, data, external = inputs = prepare_inputs(config, dataset, terminal)
-    if find_run(config, data, network, external, dataset.review.fingerprint)[1] not in folders:
+    if find_run(config, data, network, external, dataset.labels_fingerprint)[1] not in folders:
         return None
     terminal.say(f"This run began without pretrained weights, so it keeps {config.backbone.name}.")
     return inputs

@@ -18,7 +18,9 @@ from trainables.specs import EpochResult, checkpoint_file, val_probabilities_fil
 
 
 def features_of(run: Workspace) -> Features:
-    return Features(run.features if run.has_features else run.images, run.config.data.cache, run.given_labels)
+    return Features(
+        run.features if run.has_features else run.images, run.config.data.cache, run.given_labels, run.votes
+    )
 
 
 def fitted_earlier(run: Workspace, step: str) -> TrialRecord | None:

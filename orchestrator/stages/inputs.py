@@ -7,9 +7,8 @@ from typing import NamedTuple
 from orchestrator.config import Config, locations
 from orchestrator.config.loading import changed
 from orchestrator.errors import InputError
-from orchestrator.ingest.backbone import Network, choose_network, has_old_timm_name
+from orchestrator.ingest.backbone import Network, choose_network
 from orchestrator.ingest.dataset import Dataset, open_dataset
-from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.prepare import name_with_val_copies, prepare
 from orchestrator.pre_cleaning import ExternalPredictions, open_external_predictions
 from orchestrator.runs.identity import began_under_reading_rules_1, has_a_run_of_reading_rules_1
@@ -26,44 +25,32 @@ class Inputs(NamedTuple):
 
 def prepare_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> Inputs:
     """By today's reading rules, unless the command continues a run that began under earlier ones."""
-    today = with_held_out_copies(config, dataset)
-    has_links = any(source.has_unfollowed_links for source in dataset.sources.values())
-    rules_differ = (
-        has_links
-        or has_old_timm_name(config.backbone.name)
-        or today.keeps_held_out_copies
-        or (config.data.fit == "auto" and dataset.sides.lose_much_by_cropping)
-    )
-    if rules_differ and (earlier := as_first_read(config, dataset, terminal)):
+    if earlier := as_first_read(config, terminal):
         return earlier
     network = choose_network(config, dataset.sides, cache=locations.cache_folder(config), say=terminal.say)
-    inputs = _prepare(config, today, network, terminal)
-    if not rules_differ and Findings.read(inputs.data.folder / FINDINGS_FILE).left_val:
-        return as_first_read(config, dataset, terminal) or inputs
-    return inputs
+    return _prepare(config, with_held_out_copies(config, dataset), network, terminal)
 
 
 def with_held_out_copies(config: Config, dataset: Dataset) -> Dataset:
     return replace(dataset, keeps_held_out_copies=config.inspection.copies and not dataset.trusted_val)
 
 
-def as_first_read(config: Config, dataset: Dataset, terminal: Terminal) -> Inputs | None:
+def as_first_read(config: Config, terminal: Terminal) -> Inputs | None:
     """The inputs under reading rules 1, if a run that the command means began under those."""
     if config.data.fit not in ("auto", "crop") or not has_a_run_of_reading_rules_1(config):
         return None
-    has_links = any(source.has_unfollowed_links for source in dataset.sources.values())
     quiet, uses_unlabelled = Terminal(quiet=True), bool(config.relabel.rounds)
     try:
-        dataset = (
-            open_dataset(config.data, quiet, uses_unlabelled, follows_every_link=True)
-            if has_links
-            else dataset
+        dataset = open_dataset(config.data, quiet, uses_unlabelled, is_as_first_read=True)
+        network = choose_network(
+            changed(config, {"data.fit": "crop"}),
+            replace(dataset.sides, grey_range=None),
+            knows_old_names=False,
         )
-        network = choose_network(changed(config, {"data.fit": "crop"}), dataset.sides, knows_old_names=False)
     except InputError:  # Then no run began so.
         return None
     entry = name_with_val_copies(dataset, network.sizes.stored, config.data, terminal)
-    if not began_under_reading_rules_1(config, entry, network, dataset.review.fingerprint):
+    if not began_under_reading_rules_1(config, entry, network, dataset.labels_fingerprint):
         return None
     terminal.say("An earlier release began this run, so it keeps the images as they were read then.")
     return _prepare(config, dataset, network, terminal, keeps_val_copies=True)

@@ -18,6 +18,7 @@ from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
 from orchestrator.ingest.inspected import POOL, Inspected, Rows
 from orchestrator.runs.steps import INSPECT
+from orchestrator.stages.mirroring import left_and_right_matter
 from stored_data.inspection import load_inspection, save_inspection
 from stored_data.shards import PreparedData
 from trainables.inference.feature_jobs import Features, inspect_features
@@ -33,7 +34,7 @@ SMALLEST_SIDE_OF_NEAR_COPIES, THUMBNAIL_SIDE = 24, 32
 
 def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     """The same run, on the images that stay."""
-    if not (run.config.inspection.copies or _looks_for_outliers(run)):
+    if not (run.config.inspection.copies or _looks_for_outliers(run) or dataset.review.no_class):
         return run
     if not run.folder.inspection.exists():
         with run.step(INSPECT):
@@ -70,21 +71,27 @@ def _looks_for_outliers(run: Workspace) -> bool:
 def _inspect(run: Workspace, dataset: Dataset) -> Inspection:
     firsts_N = _group_copies(run) if run.config.inspection.copies else None
     copies = Inspected.of_copies(run.data, firsts_N)
-    if not _looks_for_outliers(run):
-        return copies.found
-    rows = np.flatnonzero(~(copies.came_in("test") | copies.is_leak_N))
-    is_reviewed_N = pc.is_in(copies.pool.index["id"], pa.array(dataset.review.ids, pa.string())).to_numpy()
-    features = Features(run.features, run.config.data.cache, None)
-    trusted_N, firsts_N = copies.is_scored_N | is_reviewed_N, copies.found.firsts_N
-    job = partial(inspect_features, features, rows, trusted_N[rows], grouping_by(firsts_N[rows]))
-    (judged,) = results_of(run, [job], "looking for images of no class")
-    found = replace(copies.found, familiarity=judged.familiarity)
-    found.is_outlier_N[rows], found.outlier_scores_N[rows] = judged.is_outlier_N, judged.outlier_scores_N
+    found, is_given_N = copies.found, ~(copies.is_scored_N | copies.is_leak_N)
+    is_reviewed_N, is_junk_N = (
+        pc.is_in(copies.pool.index["id"], pa.array(ids, pa.string())).to_numpy() & is_given_N
+        for ids in (dataset.review.ids, dataset.review.no_class)
+    )
+    if _looks_for_outliers(run):
+        rows = np.flatnonzero(~(copies.came_in("test") | copies.is_leak_N | is_junk_N))
+        features, trusted_N = (
+            Features(run.features, run.config.data.cache, None),
+            copies.is_scored_N | is_reviewed_N,
+        )
+        job = partial(inspect_features, features, rows, trusted_N[rows], grouping_by(found.firsts_N[rows]))
+        (judged,) = results_of(run, [job], "looking for images of no class")
+        found = replace(found, familiarity=judged.familiarity)
+        found.is_outlier_N[rows], found.outlier_scores_N[rows] = judged.is_outlier_N, judged.outlier_scores_N
+    found.is_outlier_N[is_junk_N], found.outlier_scores_N[is_junk_N] = True, 1
     return found
 
 
 def _group_copies(run: Workspace) -> Rows:
-    """Where mirroring is no augmentation, as for digits, a mirror image is another picture."""
+    """Where left and right matter, as for digits, a mirror image is another picture."""
     pool, side, work = run.data.joined(POOL[1:]), run.data.manifest.stored_size, "looking for copies"
     size, rows = min(IMAGES_PER_TASK, PIXELS_PER_TASK // side**2), range(len(pool))
     sketch = partial(sketch_rows, run.images, run.config.data.cache, POOL[1:])
@@ -98,4 +105,5 @@ def _group_copies(run: Workspace) -> Rows:
         if side < SMALLEST_SIDE_OF_NEAR_COPIES:
             return grouping_by(digests_N)
         larger = partial(thumbnails, pool, side=int(np.clip(side // 2, SKETCH_SIDE, THUMBNAIL_SIDE)))
-        return group_pictures(sketches_NHW, grouping_by(digests_N), larger, run.config.augmentation.flip)
+        mirrors = run.config.augmentation.flip and not left_and_right_matter(run.data)
+        return group_pictures(sketches_NHW, grouping_by(digests_N), larger, mirrors)

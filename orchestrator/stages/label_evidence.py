@@ -7,16 +7,19 @@ import numpy as np
 from PIL import Image
 
 from label_quality.types import UNLABELLED
+from label_quality.votes import score_annotators
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings
 from orchestrator.ingest.inspected import POOL, Rows
 from orchestrator.ingest.originals import Originals
+from orchestrator.ingest.votes import numbered_votes
 from orchestrator.report import gallery, tallies
-from orchestrator.report.evidence import Evidence, ImageFindings, Shown, Suspect
+from orchestrator.report.evidence import Annotator, Evidence, ImageFindings, Shown, Suspect
 from orchestrator.stages.audit_files import LabelIssues
+from stored_data.spreadsheet import write_csv
 
-MAX_OUTLIERS, MAX_GROUPS, MAX_PER_GROUP, MAX_LEAKS = 120, 40, 4, 20
+MAX_OUTLIERS, MAX_GROUPS, MAX_PER_GROUP, MAX_LEAKS, MAX_ANNOTATORS = 120, 40, 4, 20, 1000
 
 
 def label_evidence(run: Workspace, dataset: Dataset, issues: LabelIssues) -> Evidence:
@@ -26,7 +29,8 @@ def label_evidence(run: Workspace, dataset: Dataset, issues: LabelIssues) -> Evi
     chosen = gallery.choose(given_N, -of_given_N, is_open_N)
     outliers, leaks = inspected.outliers[:MAX_OUTLIERS], list(inspected.leaks_L2[:MAX_LEAKS])
     groups = [_with_each_label(group, inspected.pool.labels) for group in inspected.groups[:MAX_GROUPS]]
-    pictures = _pictures(run, dataset, np.concatenate([issues.rows_N[chosen], outliers, *leaks, *groups]))
+    pictures = _pictures(run, dataset, np.concatenate([outliers, *leaks, *groups]), gallery.SIDE)
+    large = _pictures(run, dataset, issues.rows_N[chosen], gallery.SIDE_OF_A_SUSPECT)
     ids, labels_N, is_test_N = inspected.pool.index["id"], inspected.pool.labels, inspected.came_in("test")
 
     def shown(rows: Iterable[int]) -> list[Shown]:
@@ -46,7 +50,7 @@ def label_evidence(run: Workspace, dataset: Dataset, issues: LabelIssues) -> Evi
             given=given_N[at],
             suggested=suggested_N[at],
             score=1 - of_given_N[at],
-            picture=pictures[row],
+            picture=large[row],
         )
         for at, row in zip(chosen, issues.rows_N[chosen].tolist(), strict=True)
     )
@@ -69,7 +73,21 @@ def label_evidence(run: Workspace, dataset: Dataset, issues: LabelIssues) -> Evi
         corrections=list(run.config.data.corrections),
         noise=tallies.confusions(issues.verdict.counts_CC),
         images=images if run.narrowed_by else None,
+        annotators=_annotators(run, dataset, issues)[:MAX_ANNOTATORS],
     )
+
+
+def _annotators(run: Workspace, dataset: Dataset, issues: LabelIssues) -> list[Annotator]:
+    """Also writes `annotators.csv`."""
+    if dataset.votes is None or not run.votes:
+        return []
+    ids = run.inspected.pool.index["id"].take(issues.rows_N)
+    votes, names = numbered_votes(dataset.votes, ids, run.data.manifest.classes)
+    scores = score_annotators(votes, issues.verdict.as_beliefs(issues.given_N))
+    if scores:
+        rows = ([names[who], str(count), *(f"{x:.4f}" for x in rate)] for who, count, rate in scores)
+        write_csv(run.folder.annotators, ["annotator", "labels", "error_rate", "lowest", "highest"], rows)
+    return [Annotator(name=names[who], labels=count, error_rate=rate) for who, count, rate in scores]
 
 
 def _with_each_label(group: Rows, labels_N: Rows) -> Rows:
@@ -78,19 +96,21 @@ def _with_each_label(group: Rows, labels_N: Rows) -> Rows:
     return np.r_[group[different], np.delete(group, different)][:MAX_PER_GROUP]
 
 
-def _pictures(run: Workspace, dataset: Dataset, rows: Rows) -> dict[int, str]:
+def _pictures(run: Workspace, dataset: Dataset, rows: Rows, side: int) -> dict[int, str]:
     """Of the pool's rows. From the originals while there is time, and then from the prepared squares."""
     prepared, start, pictures = run.inspected.prepared, 0, dict[int, str]()
+    if not len(rows):
+        return pictures
     with run.terminal.progress("Fetching the suspect images", None):
         for name in filter(prepared.manifest.all_counts.get, POOL):
             split = prepared.split(name)
             own = np.unique(rows[(start <= rows) & (rows < start + len(split))]) - start
             originals = () if run.budget.overrun else Originals(dataset.sources[name], split).at(own)
             in_time = takewhile(lambda _: not run.budget.overrun, originals)
-            found = {row: gallery.thumbnail(content) for row, content in in_time}
+            found = {row: gallery.thumbnail(content, side, run.network.framing) for row, content in in_time}
             for row in own.tolist():
                 pictures[start + row] = found.get(row) or gallery.data_uri(
-                    Image.fromarray(split.gather(np.array([row]))[0])
+                    Image.fromarray(split.gather(np.array([row]))[0]), side
                 )
             start += len(split)
     return pictures

@@ -1,13 +1,16 @@
 """A run's labels: its label table, and those that are spoiled for an experiment or pre-cleaned."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from label_quality import synthetic_noise
 from label_quality.types import UNLABELLED
+from label_quality.votes import Votes
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
+from orchestrator.ingest.votes import numbered_votes
 from orchestrator.pre_cleaning import ExternalPredictions
 from stored_data.files import write_array
 from stored_data.shards import write_labels
@@ -25,6 +28,8 @@ def settle_labels(
         if dataset.review.ids:
             state.notes["corrections"] = dataset.review.note
             _save_review(run, dataset)
+        if dataset.votes is not None and not run.config.noise.kind:
+            write_array(run.folder.votes, np.stack(votes_of(run, dataset.votes)[0]))
     if run.given_labels and not run.given_labels.exists():
         given_N = _spoil(run)
         state.notes["noise"] = (
@@ -44,18 +49,30 @@ def settle_labels(
         store_labels(run, "pre_cleaning", cleaned_N)
 
 
+def votes_of(run: Workspace, votes: pa.Table) -> tuple[Votes, list[str]]:
+    """About train, val and the outliers, with the annotators' names."""
+    return numbered_votes(votes, _ids_from_train(run), run.data.manifest.classes)
+
+
+def _ids_from_train(run: Workspace) -> pa.ChunkedArray:
+    """Of train, val and the outliers. A trusted val's are null, as they can be the same as train's."""
+    ids = run.data.joined(["val", "outliers"]).index["id"]
+    return pc.if_else(run.inspected.is_scored_N[run.inspected.taught_rows], None, ids)
+
+
 def _save_review(run: Workspace, dataset: Dataset) -> None:
-    """The reviewed rows, and the label that each had before."""
-    train, statements = run.data.split("train"), dataset.labels.rows
-    ids = (train if run.config.data.val else train.followed_by(run.data.split("val"))).index["id"].to_pylist()
-    rows = np.flatnonzero([id in dataset.review.ids for id in ids])
-    given = statements.filter(pc.invert(statements["trusted"]))
-    names = dict(zip(given["id"].to_pylist(), given["label"].to_pylist(), strict=True))
+    """The reviewed rows, and the label that each had before. A random one has none, so that it calibrates."""
+    review, ids = dataset.review, _ids_from_train(run).to_pylist()
+    rows = np.flatnonzero([id in review.ids for id in ids])
     numbers = {name: number for number, name in enumerate(run.data.manifest.classes)}
-    write_labels(
-        run.folder.previous_labels,
-        np.array([numbers.get(names.get(ids[row], ""), UNLABELLED) for row in rows]),
-    )
+    labels_N = run.data.joined(["val", "outliers"]).labels
+    previous = [
+        UNLABELLED
+        if ids[row] in review.random
+        else numbers.get(review.previous[ids[row]] or "", labels_N[row])
+        for row in rows
+    ]
+    write_labels(run.folder.previous_labels, np.array(previous))
     write_array(run.folder.reviewed_rows, rows)
 
 

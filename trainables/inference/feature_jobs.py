@@ -18,7 +18,9 @@ from label_quality.linear import LinearModel, LinearModels
 from label_quality.noise import Labels, Mask
 from label_quality.teacher import Classifier, Teaching, teach
 from label_quality.types import UNLABELLED
+from label_quality.votes import Votes
 from stored_data.cache import fetch
+from stored_data.files import read_array
 from stored_data.shards import PreparedData, Split
 from stored_data.storage import Location
 from trainables.inference.jobs import claim_device
@@ -34,6 +36,13 @@ class Features:
     cache: Path | None
     labels: Location | None
     """A file that replaces the train split's labels."""
+    votes: Location | None = None
+    """A file with the three rows of `Votes`, about train, val and the outliers."""
+
+    def votes_about(self, images: int) -> Votes | None:
+        """About the first so many."""
+        votes = Votes(*read_array(self.votes)) if self.votes else None
+        return votes and votes.take(votes.rows_V < images)
 
     def open(self) -> tuple[PreparedData, Split]:
         data = PreparedData(fetch(self.folder, self.cache))
@@ -80,6 +89,7 @@ def teach_without_val(
             device,
             previous_N[: len(train)],
             firsts_N=train.firsts,
+            votes=features.votes_about(len(train)),
         )
 
 
@@ -96,10 +106,30 @@ def teach_with_val(
     labels_N, is_outlier_N = images.labels.copy(), np.arange(len(images)) >= len(train) + len(val)
     if hidden is not None:
         labels_N[len(train) + hidden] = UNLABELLED
-    with _computing(resources) as device:
-        arrays = SplitEmbeddings(images), labels_N, trusted_N, len(data.manifest.classes)
-        teaching = teach(*arrays, device, previous_N, firsts_N=images.firsts, is_outlier_N=is_outlier_N)
+    teaching = teach_these_labels(features, labels_N, trusted_N, previous_N, is_outlier_N, resources)
     return teaching if hidden is None else teaching.classifier.probabilities(val.gather(hidden))
+
+
+def teach_these_labels(
+    features: Features,
+    labels_N: Labels,
+    trusted_N: Mask,
+    previous_N: Labels,
+    is_outlier_N: Mask,
+    resources: dict[str, float],
+) -> Teaching:
+    data = features.open()[0]
+    images = data.joined(["val", "outliers"])
+    arrays = SplitEmbeddings(images), labels_N, trusted_N, len(data.manifest.classes)
+    with _computing(resources) as device:
+        return teach(
+            *arrays,
+            device,
+            previous_N,
+            firsts_N=images.firsts,
+            is_outlier_N=is_outlier_N,
+            votes=features.votes_about(len(images)),
+        )
 
 
 def score_on_test(features: Features, classifier: Classifier, resources: dict[str, float]) -> float:

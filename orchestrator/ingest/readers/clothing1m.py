@@ -1,6 +1,7 @@
 """Clothing1M as it is distributed. The folders under images/ are shards, not classes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.readers.text import read_text
@@ -33,7 +34,8 @@ def read_clothing1m(root: Place, split: SplitName) -> Source:
     def contents() -> Iterator[Content]:
         return (follow(root, key) for key in keys)
 
-    return Source.of(root / LISTS[split], keys, map(labels.get, keys), contents, classes)
+    source = Source.of(root / LISTS[split], keys, map(labels.get, keys), contents, classes)
+    return replace(source, tables=(root / CLASS_NAMES, file, root / LISTS[split]))
 
 
 def _lines(file: Place) -> list[str]:

@@ -2,27 +2,25 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import some
-from orchestrator.ingest.readers.split_names import splits_mentioned
+from orchestrator.ingest.readers import suffixes
+from orchestrator.ingest.readers.split_names import ANY_SPLIT, splits_mentioned
 from orchestrator.ingest.source import Content, NoLabelsError, Source
 from stored_data.places import Place
 
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),
-    *(".ppm", ".pgm", ".pbm"),
-    *(".heic", ".heif"),  # Not readable, but these must be reported as skipped, not ignored.
-)
 ANIMAL_10N_FOLDERS = ("training", "testing")
 
 
 def image_files(files: Iterable[str]) -> list[str]:
-    return sorted(file for file in files if file.lower().endswith(SUFFIXES))
+    return sorted(file for file in files if file.lower().endswith(suffixes.IMAGES))
 
 
-def read_folder(root: Place, images: list[str]) -> Source:
+def read_folder(root: Place, images: list[str], is_as_first_read: bool = False) -> Source:
     if any("/" in image for image in images):
         separator = "/"
     elif root.name.lower() in ANIMAL_10N_FOLDERS and _numbered(images):
@@ -37,7 +35,40 @@ def read_folder(root: Place, images: list[str]) -> Source:
 
     ids = list(map(file_id, images))
     labels = (id.partition(separator)[0] if separator in id else None for id in ids)
-    return Source.of(root, ids, labels, contents).warning(*_doubts(root, images))
+    reading = {"layout": "class folders" if separator == "/" else "files named CLASS_name, as in ANIMAL-10N"}
+    splits = [] if is_as_first_read else _splits_within_classes(ids)
+    if splits:
+        reading["splits"] = "the folders within each class"
+    if not is_as_first_read:
+        _refuse_false_classes(root, images)
+    source = Source.of(root, ids, labels, contents, splits=splits)
+    return replace(source, reading=reading).warning(*_doubts(root, images))
+
+
+def _splits_within_classes(ids: list[str]) -> list[str]:
+    """As in cat/train/1.jpg and cat/test/2.jpg. An image in no such folder is train's."""
+    inner = [parts[1].lower() if len(parts := id.split("/", 2)) > 2 else "" for id in ids]
+    splits = {name: name if ANY_SPLIT.fullmatch(name) else "train" for name in set(inner)}
+    is_divided = any(name.startswith("train") for name in splits.keys() & splits.values())
+    return [splits[name] for name in inner] if is_divided and len(set(splits.values())) > 1 else []
+
+
+def _refuse_false_classes(root: Place, images: list[str]) -> None:
+    classes = top_folders(images)
+    like_splits = {name: splits_mentioned(name) for name in sorted(classes)}
+    if all(like_splits.values()) and len(set().union(*like_splits.values())) > 1:
+        raise InputError(
+            f"{root} holds {some(list(like_splits))}, which look like splits and not classes. Name each "
+            "one's path, with --train, --val and --test. Each needs class folders, or a table of its labels."
+        )
+    inner = defaultdict[str, set[str]](set)
+    for folder in {image.rpartition("/")[0] for image in images if image.count("/") > 1}:
+        inner[folder.partition("/")[0]].update(folder.split("/")[1:])
+    for name in sorted(inner):
+        if len(classes) > 2 and 2 * len(inner[name] & classes - {name}) > len(classes):
+            raise InputError(
+                f"{root / name} holds the other classes again, so it is no class. Move it out of {root}."
+            )
 
 
 def file_id(name: str) -> str:
@@ -64,6 +95,15 @@ def _doubts(root: Place, images: list[str]) -> Iterator[str]:
             f"{root} holds {some(list(like_splits))}, which look like splits and not classes. "
             "Name each one's path, with --train, --val and --test."
         )
+    set_apart = (
+        image for image in images if image.count("/") > 1 and ANY_SPLIT.fullmatch(image.split("/")[1])
+    )
+    if (
+        (example := next(set_apart, None))
+        and not _splits_within_classes(images)
+        and "train" not in example.lower()
+    ):
+        yield f"{root / example} lies in a folder named like a split, and is read with all the others."
     if like_splits or (nested == classes and len(classes) == 1):
         name = min(like_splits or nested)
         yield f"{name!r} is read as a class. If the classes are the folders in it, give {root / name}."

@@ -1,25 +1,26 @@
 """Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
 
-Only the image, label and split columns are read, so a column of true labels cannot leak into training.
+Only the image, label, split and annotator columns are read, so true labels cannot leak into training.
 """
 
+import hashlib
 import sys
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.errors import InputError
-from orchestrator.ingest.readers.columns import TableOptions, label_text
+from orchestrator.ingest.readers.columns import TableOptions, label_text, split_text
 from orchestrator.ingest.readers.text import parse_json
 from orchestrator.ingest.source import Content, Source
 from stored_data.places import Place
 
-SUFFIXES = (".parquet", ".pq")
 ROWS_PER_BATCH, BYTES_PER_BATCH = 256, 8 << 20
 # A row group's size gives only the mean of its images, and counts a repeated one once.
 IMAGES_PER_BATCH = 16
@@ -33,12 +34,17 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
     ids: list[str] = []
     labels: list[str | None] = []
     splits: list[str | None] = []
+    annotators: list[str | None] = []
+    places: list[tuple[str, int]] = []
     for shard in shards:
         name = shard.file.name if shard.file == origin else shard.file.path.removeprefix(f"{origin.path}/")
-        for number, (path, label, split) in enumerate(shard.read(shard.paths, shard.labels, shard.splits)):
+        places.append((name, len(ids)))
+        fields = shard.paths, shard.labels, shard.splits, shard.annotators
+        for number, (path, label, split, annotator) in enumerate(shard.read(*fields)):
             ids.append(path or f"{name}#{number}")
             labels.append(_class_name(label, shard.classes or declared, shard.file))
-            splits.append(split and sys.intern(split))
+            splits.append(None if split is None else split_text(shard.splits[0], split))
+            annotators.append(None if annotator is None else sys.intern(str(annotator)))
 
     def contents() -> Iterator[Content]:
         for shard in shards:
@@ -46,7 +52,40 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
             for encoded, path in shard.read(shard.encoded, shard.paths):
                 yield encoded or (options.follow(folder, path.strip()) if path else b"")
 
-    return Source.of(origin, ids, labels, contents, declared, splits).warning(*shards[0].warnings)
+    first = shards[0]
+    columns = {
+        "image": first.encoded or first.paths,
+        "label": first.labels,
+        "split": first.splits,
+        "annotator": first.annotators,
+    }
+    reading = {"layout": "Parquet" + f", in {len(files):,} files" * (len(files) > 1)}
+    reading |= {f"{kind}_column": field[0] for kind, field in columns.items() if field}
+    if first.encoded and not options.is_as_first_read and (renamed := _make_unique(ids, contents, places)):
+        reading["ids_with_their_row_as_their_path_repeats"] = f"{renamed:,}"
+    source = Source.of(origin, ids, labels, contents, declared, splits, annotators).warning(*first.warnings)
+    return replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
+
+
+def _make_unique(
+    ids: list[str], contents: Callable[[], Iterator[Content]], starts: Sequence[tuple[str, int]]
+) -> int:
+    """Hugging Face keeps only base names. A path's first picture keeps it, and others become PATH (FILE#ROW).
+
+    Rows with the same path and the same picture keep one id, as they are votes. Returns how many changed.
+    """
+    repeated = {id for id, count in Counter(ids).items() if count > 1}
+    names, renamed = dict[str, dict[bytes, str]](), 0
+    for row, content in enumerate(contents() if repeated else ()):
+        if (id := ids[row]) in repeated:
+            file, start = starts[bisect_right(starts, row, key=lambda place: place[1]) - 1]
+            digest = hashlib.sha256(
+                content if isinstance(content, bytes) else repr(content).encode()
+            ).digest()
+            pictures = names.setdefault(id, {digest: id})
+            ids[row] = pictures.setdefault(digest, f"{id} ({file}#{row - start})")
+            renamed += ids[row] != id
+    return renamed
 
 
 Field = tuple[str, ...]
@@ -60,6 +99,7 @@ class _Shard:
     paths: Field
     labels: Field
     splits: Field
+    annotators: Field
     classes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -113,9 +153,17 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
     if not (encoded or paths):
         raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
 
-    splits = (split,) if split and _value_type(schema.field(split).type) in TEXT else ()
+    is_read = split and (_value_type(schema.field(split).type) in TEXT or not options.is_as_first_read)
+    splits, annotator = (split,) if split and is_read else (), options.annotators(schema.names, file)
     return _Shard(
-        file, encoded, paths, (label,) if label else (), splits, _declared_classes(schema, label), warnings
+        file,
+        encoded,
+        paths,
+        (label,) if label else (),
+        splits,
+        (annotator,) if annotator else (),
+        _declared_classes(schema, label),
+        warnings,
     )
 
 

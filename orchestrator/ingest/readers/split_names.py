@@ -17,6 +17,7 @@ SPLIT_NAMES: dict[SplitName, str] = {
 }
 # Some use these for val and some for test, so they are noticed but never taken for either.
 UNCLEAR_NAMES = "dev|eval(uation)?|holdout"
+ANY_SPLIT = re.compile("|".join([*SPLIT_NAMES.values(), UNCLEAR_NAMES, "unassigned"]), re.IGNORECASE)
 
 
 def splits_mentioned(path: str) -> set[str]:
@@ -26,13 +27,15 @@ def splits_mentioned(path: str) -> set[str]:
     return {split for split, pattern in patterns if any(re.fullmatch(f"({pattern})(set)?", w) for w in words)}
 
 
-def divide(source: Source) -> dict[SplitName, Source]:
-    """A table's rows by its split column. Empty unless that names two splits or more."""
+def divide(source: Source, is_as_first_read: bool = False) -> dict[SplitName, Source]:
+    """A table's rows by its split column. Empty unless that sets some rows apart from a named split."""
     if source.splits is None:
         return {}
     rows = {split: _matching(source.splits, pattern) for split, pattern in SPLIT_NAMES.items()}
     parts = {split: source.select(wanted) for split, wanted in rows.items() if wanted.any()}
-    return parts if len(parts) + _matching(source.splits, UNCLEAR_NAMES).any() > 1 else {}
+    apart = UNCLEAR_NAMES if is_as_first_read else r".*\S.*"
+    has_others = (_matching(source.splits, apart) & ~np.any(list(rows.values()), axis=0)).any()
+    return parts if len(parts) + has_others > 1 else {}
 
 
 def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -1,14 +1,16 @@
 """Opening the splits that --train, --val and --test name or hold."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
+from orchestrator.ingest.classes import some
 from orchestrator.ingest.readers import demo
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import Opener, find_splits, open_split
-from orchestrator.ingest.readers.split_names import divide
+from orchestrator.ingest.readers.split_names import divide, splits_mentioned
 from orchestrator.ingest.source import NoLabelsError, Source
 from stored_data.places import Place, place_of
 from stored_data.shards import SplitName
@@ -17,66 +19,88 @@ Tell = Callable[[str], None]
 
 
 def open_sources(
-    data: Data, say: Tell, warn: Tell, follows_every_link: bool = False
+    data: Data, say: Tell, warn: Tell, is_as_first_read: bool = False
 ) -> dict[SplitName, Source]:
     """Train comes first. --val and --test outrank the splits that --train holds."""
     if data.train is None:
         say(demo.DESCRIPTION)
         return demo.demo_sources()
-    root = place_of(data.image_root) if data.image_root else None
     options = TableOptions(
-        data.image_column,
-        data.label_column,
-        root,
-        False,
-        data.trusted_label_column,
-        follows_every_link=follows_every_link,
+        image_column=data.image_column,
+        label_column=data.label_column,
+        image_root=place_of(data.image_root) if data.image_root else None,
+        trusted_label_column=data.trusted_label_column,
+        is_as_first_read=is_as_first_read,
+        annotator_column=data.annotator_column,
+        encoding=data.encoding,
+        sheet=data.sheet,
     )
     trusted = replace(options, trusted=True)
 
-    train, beside_train = _open(place_of(data.train), "train", options, say)
+    train, beside_train = _open(place_of(data.train), "train", options)
     sources: dict[SplitName, Source] = {"train": train}
     given: dict[SplitName, str | None] = {"val": data.val, "test": data.test}
     for split, location in given.items():
         if location:
-            sources[split], _ = _open(place_of(location), split, trusted, say)
+            sources[split], _ = _open(place_of(location), split, trusted)
         elif split in beside_train:
             try:
                 sources[split] = _labelled(beside_train[split](trusted))
-                say(f"Found {split}: {sources[split].origin}")
             except NoLabelsError as error:  # As in competitions, which keep the test labels back.
                 warn(f"The {split} split has no labels, so it is not used. {error}")
     for source in sources.values():
         for warning in source.warnings:
             warn(warning)
-    return sources
+    return _with_rows_in_use(sources)
 
 
-def _open(
-    place: Place, split: SplitName, options: TableOptions, say: Tell
-) -> tuple[Source, dict[SplitName, Opener]]:
+def _open(place: Place, split: SplitName, options: TableOptions) -> tuple[Source, dict[SplitName, Opener]]:
     """One split from a path, and every split that the path holds."""
     splits = dict(find_splits(place))
     if splits and split not in splits:
         raise InputError(f"{place} is a whole dataset, and has no {split} split.")
     read = splits.get(split, lambda options: open_split(place, options))
     source = read(options)
-    if parts := divide(source):
+    if parts := divide(source, options.is_as_first_read):
         if split not in parts:
             raise InputError(f"{source.origin} has a split column, and no row of it says {split}.")
         # Read again, since trusted rows may have a label column of their own.
         splits = {name: _rows_of(read, name) for name in parts} | splits
-        unused = len(source) - sum(map(len, parts.values()))
-        source = parts[split]
-        if unused:
-            source = source.warning(f"Rows of {source.origin} in no known split are not used: {unused:,}.")
-    if splits:
-        say(f"Found {split}: {source.origin}")
+        unused = Counter({"rows that are in no known split": len(source) - sum(map(len, parts.values()))})
+        unused.update({f"{name} rows": len(part) for name, part in parts.items() if name != split})
+        return replace(parts[split], rows_left_out=source.rows_left_out + unused), splits
+    cells = [] if source.splits is None else sorted(filter(None, source.splits.unique().to_pylist()))
+    if len(cells) > 1 or (cells and splits_mentioned(cells[0]) - {split} and split == "train"):
+        source = source.warning(
+            f"Every row of {source.origin} is read as {split}, though its split column says {some(cells)}. "
+            "To set rows apart, write train, val or test there."
+        )
     return source, splits
 
 
 def _rows_of(read: Opener, split: SplitName) -> Opener:
-    return lambda options: divide(read(options))[split]
+    return lambda options: replace(
+        divide(read(options), options.is_as_first_read)[split], rows_left_out=Counter()
+    )
+
+
+def _with_rows_in_use(sources: dict[SplitName, Source]) -> dict[SplitName, Source]:
+    """One split's rows are not left out of a table if another split reads them."""
+    return {
+        split: replace(
+            source,
+            rows_left_out=Counter(
+                {
+                    reason: count
+                    for reason, count in source.rows_left_out.items()
+                    if not any(
+                        reason == f"{name} rows" and x.origin == source.origin for name, x in sources.items()
+                    )
+                }
+            ),
+        )
+        for split, source in sources.items()
+    }
 
 
 def _labelled(source: Source) -> Source:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from orchestrator.errors import InputError
 from stored_data.places import Place
 
@@ -13,30 +15,43 @@ from stored_data.places import Place
 MAX_CHARACTERS_PER_ROW = 32_000_000
 TOO_LONG = f"longer than the limit of {MAX_CHARACTERS_PER_ROW:,} characters"
 MAX_JSON_LEVELS = 100
-BUFFER_BYTES = 4 << 20
+BUFFER_BYTES, BYTES_TO_TELL_BY = 4 << 20, 64 << 20
+ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
+OTHER_ENCODING = "Save it as UTF-8, or name its encoding, as with --set data.encoding=shift_jis."
 
 
-def read_lines(file: Place) -> Iterator[str]:
+def encoding_of(file: Place) -> str:
+    """A byte order mark's, or else UTF-8 if that fits, or else Windows-1252. A free guess garbles accents."""
+    with file.open() as raw:
+        stream = io.BufferedReader(raw)  # type: ignore[type-var]
+        start = stream.read(BYTES_TO_TELL_BY) + stream.readline(BUFFER_BYTES)
+    found = UnicodeDammit(start + bytes(len(start) % 2), user_encodings=ENCODINGS[:2]).original_encoding
+    return found if found in ENCODINGS else ENCODINGS[0]
+
+
+def read_lines(file: Place, encoding: str | None = None) -> Iterator[str]:
     """Each ends in a line feed, whatever the file's own line breaks are."""
+    encoding, number = encoding or encoding_of(file), 0
     raw: Any = file.open()
-    with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), "utf-8-sig", "surrogateescape") as text:
-        number = 0
+    with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), encoding) as text:
         try:
             for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS_PER_ROW + 1), ""), 1):
                 if len(line) > MAX_CHARACTERS_PER_ROW:
                     raise InputError(f"Line {number} of {file} is {TOO_LONG}.")
-                line.encode()  # It fails on the stand-ins for bytes that are not UTF-8.
                 if "\0" in line:
-                    raise InputError(f"{file} holds NUL bytes, so it is UTF-16 or damaged. Save it as UTF-8.")
-                yield line
-        except UnicodeEncodeError:
-            raise InputError(f"{file} is not UTF-8 text (see line {number}). Save it as UTF-8.") from None
+                    raise InputError(
+                        f"Line {number} of {file} holds NUL bytes, so it is damaged, "
+                        f"or is not {encoding}. {OTHER_ENCODING}"
+                    )
+                yield line.lstrip("\ufeff")
+        except UnicodeError:
+            raise InputError(f"{file} is not {encoding} text. {OTHER_ENCODING}") from None
         except OSError as error:
             raise InputError(f"Cannot read {file}: {error}") from None
 
 
-def read_text(file: Place) -> str:
-    return "".join(read_lines(file))
+def read_text(file: Place, encoding: str | None = None) -> str:
+    return "".join(read_lines(file, encoding))
 
 
 def parse_json(text: str | bytes) -> Any:

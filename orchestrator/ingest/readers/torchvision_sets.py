@@ -8,6 +8,7 @@ import io
 import struct
 import tempfile
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def read_torchvision_set(folder: Place, name: str, split: SplitName) -> Source:
     kind = getattr(datasets, name)
     with tempfile.TemporaryDirectory() as root:
         try:
-            _copy(folder, kind, Path(root))
+            files = _copy(folder, kind, Path(root))
             # CIFAR's files are pickles. torchvision opens one only if its checksum is the published one.
             dataset = kind(root, train=split == "train")
         except (OSError, EOFError, RuntimeError, AssertionError, ValueError, struct.error) as error:
@@ -61,17 +62,20 @@ def read_torchvision_set(folder: Place, name: str, split: SplitName) -> Source:
 
     ids = [f"{split}/{number:05d}" for number in range(len(numbers))]
     labels = (classes[number] if classes else str(number) for number in numbers)
-    return Source.of(folder, ids, labels, contents, classes)
+    return replace(Source.of(folder, ids, labels, contents, classes), tables=files, holds_its_images=True)
 
 
-def _copy(folder: Place, kind: Any, root: Path) -> None:
+def _copy(folder: Place, kind: Any, root: Path) -> tuple[Place, ...]:
+    """Returns the files that it has read."""
     if hasattr(kind, "base_folder"):
         target = root / kind.base_folder
         names = [name for name, _ in kind.train_list + kind.test_list] + [kind.meta["filename"]]
     else:
         target, names = root / kind.__name__ / "raw", IDX_FILES
     target.mkdir(parents=True)
+    files = []
     for name in names:
-        zipped = name in IDX_FILES and not (folder / name).exists()
-        content = gzip.decompress((folder / f"{name}.gz").read()) if zipped else (folder / name).read()
-        (target / name).write_bytes(content)
+        is_zipped = name in IDX_FILES and not (folder / name).exists()
+        files.append(file := folder / (f"{name}.gz" if is_zipped else name))
+        (target / name).write_bytes(gzip.decompress(file.read()) if is_zipped else file.read())
+    return tuple(files)

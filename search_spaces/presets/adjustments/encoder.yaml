@@ -4,7 +4,7 @@ baseline: {learning_rate: 0.003}
 relabel: {learning_rate: 0.003}
 stage_one:
   space:
-    learning_rate: {low: 0.001, high: 0.006, log: true}
+    learning_rate: {low: 0.0007, high: 0.003, log: true}
 stage_two:
   space:
     learning_rate: {low: 0.0001, high: 0.001, log: true}

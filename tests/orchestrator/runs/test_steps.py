@@ -24,7 +24,7 @@ def test_each_step_reads_only_what_comes_before_it_and_its_function_takes_that()
 def test_one_new_row_reaches_the_status_the_budget_and_the_results(monkeypatch, tmp_path):
     shares, parts = {"distil": TimeShare(0.1, 0.2, 0.3)}, [Part("distil", 2, 5)]
     row = Step("distil", "", parts=lambda config: parts, time_shares=shares, result_title="Distilled")
-    monkeypatch.setattr(steps, "STEPS", (*STEPS[:10], row, *STEPS[10:]))
+    monkeypatch.setattr(steps, "STEPS", (*STEPS[:11], row, *STEPS[11:]))
     config = load_config()
     folder = RunFolder(tmp_path, locations.run_identity(config, "data") | locations.run_effort(config))
     shown = {step.name: step.trials_planned for step in status_of(StoredRun(folder)).steps}

@@ -41,7 +41,7 @@ def test_a_folder_with_a_link_to_it_is_read_as_when_the_run_began(
     root = shutil.copytree(folders, tmp_path / "data")
     (root / "train/007/more").symlink_to("../=red")
     config = load_config(None, [("data.train", root)], "smoke")
-    then = open_dataset(config.data, Terminal(), follows_every_link=rules == 1)
+    then = open_dataset(config.data, Terminal(), is_as_first_read=rules == 1)
     data = prepare(then, 12, config.data, tmp_path / "prepared", Terminal())
     _, out, identity = find_run(config, data, choose_network(config, then.sides), None)
     folder = RunFolder(out, identity)

@@ -1,0 +1,1 @@
+"""Reviews, with `true_label` as the reviewer, and annotators' votes."""

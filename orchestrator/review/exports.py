@@ -1,0 +1,124 @@
+"""What a review gives away: the cleaned dataset as a manifest, and a queue as Label Studio tasks."""
+
+import io
+import json
+import posixpath
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, Literal
+from urllib.parse import quote
+from xml.sax.saxutils import quoteattr
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.errors import InputError
+from orchestrator.ingest.source import read_content
+from orchestrator.review.opening import OpenReview
+from orchestrator.review.session import NO_CLASS, UNDECIDED
+from stored_data.places import LocalPlace, Place
+from stored_data.spreadsheet import write_rows
+
+Suggestions = Literal["take", "drop", "ignore"]
+"""What becomes of a flagged image that nobody has decided on."""
+
+COLUMNS = ("image", "label", "label_from", "id")
+IMAGES_PER_ROW_GROUP = 64
+INSIDE_TABLES = "These images are not files of their own, so nothing can point at them."
+
+
+def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Iterator[tuple[int, str, str]]:
+    """Each row that stays, its label, and where that is from. Junk, leaks and further copies are left out."""
+    session, seen = review.session, set[int]()
+    is_given_val = "val" in review.dataset.account.readings or session.run.config.data.train is None
+    for row in np.flatnonzero(~(session.is_val_N & is_given_val)).tolist():
+        label, origin = session.given_N[row], "reviewed" if session.is_trusted_N[row] else "given"
+        if session.decided_N[row] != UNDECIDED:
+            label, origin = session.decided_N[row], "reviewed"
+        elif session.is_outlier_N[row]:
+            continue
+        elif origin == "given" and session.suggested_N[row] != label and suggestions != "ignore":
+            label, origin = session.suggested_N[row] if suggestions == "take" else NO_CLASS, "suggested"
+        if label != NO_CLASS and session.firsts_N[row] not in seen:
+            seen.add(session.firsts_N[row])
+            yield row, session.classes[label], origin
+
+
+def cleaned_csv(review: OpenReview, suggestions: Suggestions = "take") -> bytes:
+    advice = "Give an --output that ends in .parquet, which holds them."
+    rows = (
+        (str(_file(review, row, advice)), label, origin, review.session.ids[row])
+        for row, label, origin in cleaned_rows(review, suggestions)
+    )
+    write_rows(text := io.StringIO(), COLUMNS, rows)
+    return text.getvalue().encode()
+
+
+def write_cleaned_parquet(review: OpenReview, suggestions: Suggestions, sink: Any) -> None:
+    """With the images' own bytes."""
+    image = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    schema = pa.schema({"image": image, "label": pa.string(), "label_from": pa.string()})
+    ids, rows = review.session.ids, cleaned_rows(review, suggestions)
+    with pq.ParquetWriter(sink, schema) as writer:
+        while group := list(islice(rows, IMAGES_PER_ROW_GROUP)):
+            numbers, labels, origins = zip(*group, strict=True)
+            images = [
+                {"bytes": read_content(review.images.original(row) or b""), "path": ids[row]}
+                for row in numbers
+            ]
+            writer.write_table(pa.table([images, labels, origins], schema=schema))
+
+
+def label_studio_tasks(review: OpenReview, count: int) -> bytes:
+    """The open images of the highest priority, each with the suggestion as its prediction."""
+    session, root, tasks = review.session, document_root(review), []
+    for row, _ in session.queue(count, random_share=0):
+        id, file = session.ids[row], _file(review, row, "Use `coteach review` for them.")
+        if id.startswith(
+            ("/data/upload/", "/data/local-files/", "http://", "https://")
+        ):  # It came from there.
+            url = id
+        else:
+            url = (
+                f"/data/local-files/?d={quote(posixpath.relpath(file.path, root))}"
+                if isinstance(file, LocalPlace)
+                else str(file)
+            )
+        given, suggested = (session.classes[x[row]] for x in (session.given_N, session.outlook.suggested_N))
+        result = {
+            "type": "choices",
+            "from_name": "choice",
+            "to_name": "image",
+            "value": {"choices": [suggested]},
+        }
+        score = round(1 - float(session.outlook.priorities_N[row]), 4)
+        prediction = {"model_version": "coteach", "score": score, "result": [result]}
+        tasks.append(
+            {
+                "data": {"image": url, "coteach_id": id, "given": given, "suggested": suggested},
+                "predictions": [prediction],
+            }
+        )
+    return json.dumps(tasks, indent=1).encode()
+
+
+def document_root(review: OpenReview) -> str:
+    """The parent of the folder that holds all local images: Label Studio wants a storage below its root."""
+    files = map(review.images.original, np.flatnonzero(~review.session.is_val_N).tolist())
+    folders = {
+        posixpath.dirname(posixpath.normpath(file.path)) for file in files if isinstance(file, LocalPlace)
+    }
+    return posixpath.dirname(posixpath.commonpath(folders)) if folders else "/"
+
+
+def labelling_config(classes: tuple[str, ...]) -> str:
+    choices = "".join(f"<Choice value={quoteattr(name)}/>" for name in classes)
+    image = '<Image name="image" value="$image"/>'
+    return f'<View>{image}<Choices name="choice" toName="image">{choices}</Choices></View>'
+
+
+def _file(review: OpenReview, row: int, advice: str) -> Place:
+    if (file := review.images.original(row)) is None or isinstance(file, bytes):
+        raise InputError(f"{INSIDE_TABLES} {advice}")
+    return file
