@@ -130,7 +130,8 @@ def anywhere(request, tmp_path):
 
 @pytest.fixture(scope="module")
 def visit():
-    """Opens a file in headless Chromium. Any request by a page, script error or dialog fails the module."""
+    """Opens a file or a local address in headless Chromium. A script error, a dialog, or a request for
+    anything else fails the module."""
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
@@ -138,15 +139,22 @@ def visit():
     faults = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )
 
-        def open_page(file, width=1120):
-            page = browser.new_page(viewport={"width": width, "height": 800})
-            for event in "console", "pageerror", "dialog":
+        def open_page(where, width=1120, beside=None, scheme="light"):
+            """`beside` is a page of which this one is another tab."""
+            url = where if isinstance(where, str) else where.as_uri()
+            size = {"width": width, "height": 800}
+            page = (
+                beside.context if beside else browser.new_context(viewport=size, color_scheme=scheme)
+            ).new_page()
+            page.set_default_timeout(60_000)
+            for event in "pageerror", "dialog":
                 page.on(event, lambda fault: faults.append(fault))
-            page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
-            page.goto(file.as_uri())
+            page.on("console", lambda line: "Failed to load" in line.text or faults.append(line))
+            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+            page.goto(url)
             return page
 
         yield open_page

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from orchestrator.ingest import corrections
 from orchestrator.report.evidence import Evidence
@@ -16,12 +17,13 @@ from stored_data.files import write_atomically
 from stored_data.spreadsheet import ESCAPED_STARTS
 from stored_data.storage import Location
 
+PAGE = Path(__file__).with_name("page")
 LONGEST_NAME = 60
 
 
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("page")),
+        loader=jinja2.FileSystemLoader(PAGE),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -33,6 +35,7 @@ def templates() -> jinja2.Environment:
         "number": lambda count: "-" if count is None else f"{count:,.0f}",
         "step": title,
     }
+    environment.globals["asset"] = lambda name: Markup((PAGE / name).read_text("utf-8"))
     return environment
 
 

@@ -14,6 +14,9 @@ from orchestrator.ingest.source import Content, NoLabelsError, Source
 from stored_data.places import Place
 
 ANIMAL_10N_FOLDERS = ("training", "testing")
+FILLER = "(images?|imgs?|photos|pictures|pics|files|data|set|seg|jpe?g|png|v)*"
+SPLIT_FOLDER = re.compile(f"{FILLER}({ANY_SPLIT.pattern}){FILLER}")
+"""Without all but its letters. A class such as bullet_train is none."""
 
 
 def image_files(files: Iterable[str]) -> list[str]:
@@ -56,7 +59,8 @@ def _splits_within_classes(ids: list[str]) -> list[str]:
 def _refuse_false_classes(root: Place, images: list[str]) -> None:
     classes = top_folders(images)
     like_splits = {name: splits_mentioned(name) for name in sorted(classes)}
-    if all(like_splits.values()) and len(set().union(*like_splits.values())) > 1:
+    is_plain = all(SPLIT_FOLDER.fullmatch(re.sub("[^a-z]", "", name.lower())) for name in classes)
+    if is_plain and len(set().union(*like_splits.values())) > 1:
         raise InputError(
             f"{root} holds {some(list(like_splits))}, which look like splits and not classes. Name each "
             "one's path, with --train, --val and --test. Each needs class folders, or a table of its labels."

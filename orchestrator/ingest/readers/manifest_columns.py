@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -16,7 +17,7 @@ from orchestrator.ingest.readers.columns import (
     TableOptions,
     named,
 )
-from orchestrator.ingest.readers.finding_files import Whereabouts, locate
+from orchestrator.ingest.readers.finding_files import Whereabouts, by_their_ends, locate
 from orchestrator.ingest.readers.split_names import ANY_SPLIT
 from orchestrator.ingest.readers.suffixes import has_suffix
 from orchestrator.ingest.readers.tables import Table
@@ -75,6 +76,8 @@ def _image_column(
         candidates = usual[:1]
     else:
         candidates = list(dict.fromkeys([*usual, *(name for name in cells if _names_images(cells[name]))]))
+        if named(list(cells), ["annotation_id"]):  # Label Studio's id is that of the task.
+            candidates = [name for name in candidates if name != "id"]
     rows = [row for row in range(len(next(iter(cells.values())))) if any(cells[x][row] for x in candidates)]
     rows = rows[:: max(1, len(rows) // PATHS_TO_TRY)][:PATHS_TO_TRY]
     readings = {
@@ -83,19 +86,20 @@ def _image_column(
         if (found := locate([cells[name][row] for row in rows], file, options))
     }
     with_suffixes = [name for name in candidates if _names_images(cells[name])]
-    if not readings or (
-        with_suffixes and all(found[0].suffix for found in readings.values()) and with_suffixes[0] in usual
-    ):
-        name = next(iter(with_suffixes + candidates), None)
-        return name, None
+    if not readings:
+        return next(iter(with_suffixes + candidates), None), None
 
     def rank(name: str) -> tuple[bool, bool, bool]:
         found = readings[name][0]
         return 2 * found.found > len(rows), not found.suffix, name in usual
 
     best = max(readings, key=rank)
-    for name in readings:
-        if rank(name) == rank(best) and readings[name][0].differs_from(readings[best][0]):
+    rivals = {name: found[0] for name, found in readings.items() if rank(name) == rank(best)}
+    if readings[best][0].suffix:  # Bare ids fit by chance where the paths beside them are another machine's.
+        foreign = (name for name in with_suffixes if name not in readings)
+        rivals |= {name: _by_ends([cells[name][row] for row in rows], file, options) for name in foreign}
+    for name, rival in rivals.items():
+        if rival.differs_from(readings[best][0]):
             raise InputError(
                 f"The columns {best!r} and {name!r} of {file} both name images. Choose with --image-column."
             )
@@ -106,16 +110,23 @@ def _image_column(
         if rank(x)[0] == rank(best)[0] and not readings[x][0].differs_from(readings[best][0])
     )
     first, *others = readings[name]
-    if rivals := [
+    if elsewhere := [
         x
         for x in others
         if x.folder != first.folder and x.differs_from(first) and not options.is_as_first_read
     ]:
         raise InputError(
-            f"The images that {file} names are in both {first.folder} and {rivals[0].folder}. "
+            f"The images that {file} names are in both {first.folder} and {elsewhere[0].folder}. "
             "Choose with --set data.image_root=FOLDER."
         )
     return name, first
+
+
+def _by_ends(paths: Sequence[str], file: Place, options: TableOptions) -> Whereabouts:
+    find = None
+    with suppress(InputError):
+        find = by_their_ends(paths, options.folder(file), file)
+    return Whereabouts(options.folder(file), "", tuple(find(path) if find else None for path in paths))
 
 
 def _names_images(texts: Sequence[str]) -> bool:

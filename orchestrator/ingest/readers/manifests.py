@@ -11,7 +11,7 @@ from orchestrator.ingest.readers.columns import TRUTHS, Columns, TableOptions, l
 from orchestrator.ingest.readers.finding_files import by_their_ends
 from orchestrator.ingest.readers.manifest_columns import ManifestColumns
 from orchestrator.ingest.readers.tables import Table, open_table
-from orchestrator.ingest.source import Content, Source
+from orchestrator.ingest.source import Content, Source, class_name
 from stored_data.places import Place
 
 SEVERAL_CLASSES = "rows with several classes, where an image can have one label"
@@ -30,7 +30,9 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
         raise InputError(
             f"Most rows of {file} have several of {some(columns.one_hot)}. An image can have one label."
         )
-    file_of, how = _files(paths, columns, file, options)
+    file_of, how = _files(
+        paths, columns, file, options, is_needed=options.to_predict or any(map(class_name, labels))
+    )
 
     def contents() -> Iterator[Content]:
         return (file_of(path) if path else b"" for path in paths)
@@ -109,7 +111,7 @@ def _bad_row(table: Table, number: int, file: Place, error: Exception) -> InputE
 
 
 def _files(
-    paths: Sequence[str], columns: ManifestColumns, table: Place, options: TableOptions
+    paths: Sequence[str], columns: ManifestColumns, table: Place, options: TableOptions, is_needed: bool
 ) -> tuple[Callable[[str], Place], dict[str, str]]:
     """The file that each path names, and how that was understood."""
     home = options.folder(table)
@@ -118,6 +120,8 @@ def _files(
             {"added_suffix": found.suffix} if found.suffix else {}
         )
         return lambda path: options.follow(found.folder, path + found.suffix), how
-    if not options.of_predictions and (find := by_their_ends(paths, home, table)):
-        return lambda path: find(path) or home / path, {"paths_found_by_their_ends_below": str(home)}
+    if is_needed and not options.of_predictions and (find := by_their_ends(paths, home, table)):
+        return lambda path: find(path) or options.follow(home, path), {
+            "paths_found_by_their_ends_below": str(home)
+        }
     return lambda path: options.follow(home, path), {"paths_start_from": str(home)}

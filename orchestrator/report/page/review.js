@@ -90,7 +90,7 @@ function drawFigures() {
   figure("decided-count", number(state.decided), state.learnt === null ? "decided. With no features, the queue does not learn" : `decided; the teacher has learnt ${number(state.learnt)}`);
   figure("overturned", state.recent ? `${state.overturned} of ${state.recent}` : "–", "recent reviews overturned the suggestion");
   figure("still-wrong", `about ${number(state.still_wrong)}`, "suggestions are probably still wrong");
-  figure("noise", `${rate} (${low} to ${high})`, `of the labels were wrong, by ${state.random ? `${number(state.random)} random reviews` : "the teacher alone"}`);
+  figure("noise", `${rate} (${low} to ${high})`, `of the labels were wrong or junk, by ${state.random ? `${number(state.random)} random reviews` : "the teacher alone"}`);
   const isPaying = state.overturned >= 0.2 * state.recent;
   find("advice").textContent = state.recent < 20 ? "" : isPaying ? "More review is worth it." : "Few reviews still change anything: you may stop.";
   for (const [name, count] of Object.entries({ ...state.counts, decided: state.decided })) {
@@ -121,7 +121,7 @@ function drawGrid() {
       leftOut[box.checked ? "delete" : "add"](item.row);
       drawConfirm();
     };
-    return el("label", {}, box, " It is ", named(item.suggested));
+    return el("label", {}, box, item.suggested === NO_CLASS ? " It has " : " It is ", named(item.suggested));
   };
   const group = (items) => {
     const [{ suggested }] = items;
@@ -196,7 +196,8 @@ document.addEventListener("keydown", (event) => {
   if (dialog.open || !isPlainKey(event)) return;
   const key = event.key.toLowerCase();
   if (key === "u") undo();
-  else if (!find("grid").hidden) document.querySelector(`#${{ c: "confirm", arrowleft: "previous", arrowright: "next" }[key]}:not([hidden])`)?.click();
+  const control = find({ c: "confirm", arrowleft: "previous", arrowright: "next" }[key]);
+  if (control?.checkVisibility()) control.click();
 });
 addEventListener("hashchange", route);
 // Only the figures follow the teacher and other tabs. The image must not change under the reviewer's hand.

@@ -68,7 +68,7 @@ def test_a_decision_about_another_label_or_image_is_left_out_with_a_warning(tmp_
         ("id,given_label,suggested_label\na/1.png,a,=b", "no decisions"),
         ("id,decision\na/1.png,accept", "needs the columns"),
         ("id,given_label,decision\na/1.png,a,accept", "needs the columns"),
-        ("id,label".encode("utf-16"), "UTF-8"),
+        (f"{HEADER},shown\na/1.png,a,third,reject,=b", "For that class, write accept"),
         ("", "is empty"),
     ],
 )
@@ -130,11 +130,11 @@ def test_corrected_labels_reach_the_prepared_data_under_a_new_fingerprint(folder
     assert data.manifest.fingerprint != prepared.manifest.fingerprint
 
 
-def test_prepared_rows_lead_back_to_their_own_files_despite_skipped_images_and_repeated_ids(tmp_path):
+def test_prepared_rows_lead_back_to_their_own_files_despite_skipped_images_and_repeated_paths(tmp_path):
     images = [picture(seed=0), b"", picture(seed=2), picture(seed=3), b"", picture(seed=5)]
     cells = [{"bytes": image, "path": id} for image, id in zip(images, "aabbcd", strict=True)]
     train = write_parquet(tmp_path / "train.parquet", image=cells, label=list("xyxyxy"))
     val = write_parquet(tmp_path / "val.parquet", image=[picture(seed=9)], label=["x"])
     data = prepare_paths(tmp_path / "cache", train=train, val=val, max_skipped_share=1)
     found = Originals(open_source(train), data.split("train")).at(np.array([3, 0, 2]))
-    assert list(found) == [(2, images[3]), (3, images[5])]
+    assert list(found) == [(0, images[0]), (2, images[3]), (3, images[5])]

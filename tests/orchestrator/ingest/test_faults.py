@@ -115,7 +115,7 @@ def test_copies_of_trusted_images_leave_train_under_any_name_or_format(check):
         "a/resaved.bmp": "it is a duplicate of b/t.png in test",
         "b/both.png": "it is a duplicate of b/both.png in test",
     }
-    assert "2 train" in report["warnings"][0] and "1 val" in report["warnings"][0]
+    assert any("1 val, 2 train" in warning for warning in report["warnings"])
 
 
 def test_a_val_split_that_is_all_in_test_stays_with_a_warning(check, tmp_path):
@@ -176,8 +176,8 @@ def test_a_split_column_divides_a_table(check, tmp_path, suffix):
         report = check(*names, options=["--label-column", "vote", *options])
         counts = {split: list(of_class.values()) for split, of_class in report["class_counts"].items()}
         assert counts == {"train": [1, 2], "val": [1, 1], "test": [0, 1]}
-        assert "in no known split are not used: 1" in report["warnings"][0]
-        assert "trusted labels are read from the column 'label'" in report["warnings"][-1]
+        assert any("rows that are in no known split (1)" in warning for warning in report["warnings"])
+        assert "trusted labels are read from the column 'label'" in report["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -186,17 +186,16 @@ def test_a_split_column_divides_a_table(check, tmp_path, suffix):
         ([*TWO_CLASSES, "test/1.png"], {}, "The test split has no labels"),
         (TWO_CLASSES, {"test.csv": "id\n1.png"}, "The test split has no labels"),
         (TWO_CLASSES, {"test.csv": "id,label\n1.png,-1"}, "The test split has no labels"),
-        (TWO_CLASSES, {"train/fixed.csv": "path,label"}, "give its path: 'fixed.csv'"),
+        (
+            TWO_CLASSES,
+            {"train/fixed.csv": "path,label"},
+            "tables that are not read (1, such as 'train/fixed.csv')",
+        ),
         (TWO_CLASSES, {"train/c/1.dcm": ""}, "hold no images, so they are no classes: 'c'"),
         (["train/a/1.png", "train/b/1.png", "plots/1.png"], {}, "'train' is read as a class"),
         ([*TWO_CLASSES, "train/A/1.png"], {}, "nearly the same: 'A', 'a'"),
         ([*TWO_CLASSES, "train/1/1.png", "train/1.0/1.png"], {}, "nearly the same: '1', '1.0'"),
         ([*TWO_CLASSES, "train/nan/1.png"], {}, "'nan' is read as a class"),
-        (
-            TWO_CLASSES,
-            {"train.csv": "id,label\na/1,a\nb/1,b\nb/1,a"},
-            "repeat a path count as more images: 1",
-        ),
     ],
 )
 def test_what_may_be_a_mistake_gets_a_warning(check, names, files, warning):

@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.loopback import free_port, is_listening, wait_until
 from orchestrator.config import Config, locations
+from orchestrator.ingest.corrections import ALL_COLUMNS
 from orchestrator.report import gallery, tallies
 from orchestrator.report.building import rebuild_report, render
 from orchestrator.report.evidence import Agreement, Evidence, Suspect
@@ -20,7 +21,7 @@ from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.ledger import Ledger, TrialRecord
 from orchestrator.runs.stored_run import open_run
 from orchestrator.runs.summary import Summary
-from stored_data.spreadsheet import unescape_cell
+from stored_data.spreadsheet import as_line, unescape_cell
 from tests.support import encode
 from trainables.specs import EpochResult
 
@@ -103,7 +104,9 @@ def out(tmp_path_factory):
     given, suggested = random.integers(0, 1000, (2, IMAGES))
     scores = random.random(IMAGES)
     given[:5], suggested[:5], scores[:5] = range(5), [1, 2, 3, 4, 5], np.linspace(1.1, 1, 5)
-    picture = gallery.thumbnail(encode(random.integers(0, 256, (150, 200, 3))))  # Noise compresses worst.
+    picture = gallery.thumbnail(
+        encode(random.integers(0, 256, (150, 200, 3))), 288
+    )  # Noise compresses worst.
     rows = gallery.choose(given, scores, is_flagged := scores > 0.6)
     Evidence(
         agreement={"val": Agreement(images=5000), "test": Agreement(images=50_000)},
@@ -136,52 +139,135 @@ def page(out, visit):
     return visit(out / "report.html")
 
 
-@pytest.mark.parametrize("width", [1120, 400])
-def test_it_is_small_and_fits_the_window(out, visit, width):
+def cards(page):
+    return page.locator("#gallery figure")
+
+
+def press(page, number, name):
+    cards(page).nth(number).get_by_role("button", name=name).click()
+
+
+def downloaded(page):
+    with page.expect_download() as download:
+        page.click("#download")
+    return download.value.path()
+
+
+def rows_of(file):
+    header, *rows = csv.reader(io.StringIO(file.read_text("utf-8-sig")))
+    assert header == list(ALL_COLUMNS) and not any(cell.startswith("=") for row in rows for cell in row)
+    return [list(map(unescape_cell, row)) for row in rows]
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1120, "light"), (390, "dark")])
+def test_it_is_small_and_readable_in_the_window(out, visit, width, scheme):
     assert (out / "report.html").stat().st_size < 10_000_000
-    page = visit(out / "report.html", width)
+    page = visit(out / "report.html", width, scheme=scheme)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator("figure:visible").count() == 21 < 400 < page.locator("figure").count()
+    assert cards(page).count() == 21 and page.evaluate("DATA.items.length") > 200
     assert page.locator(".matrix").first.locator("tr").count() == 25
+    is_white = page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    assert is_white == (scheme == "light")
+    assert (
+        min(page.locator(".plot:visible").evaluate_all("all => all.map(x => x.width / x.naturalWidth)")) > 0.9
+    )
+    whole = "pre.command, #scores, .scroll:has(#classes), #final"
+    assert page.locator(whole).evaluate_all("all => all.every(x => x.scrollWidth <= x.clientWidth + 1)")
 
 
 def test_names_stay_text(page):
     assert page.locator("script").count() == 2 and not page.locator("img[src=x]").count()
     for number, name in enumerate(HOSTILE):
-        assert f"Given {name}" in page.locator("figure").nth(number).inner_text()
+        assert f"Given {name}" in cards(page).nth(number).text_content()
     page.fill("#class-search", "=sum")
     assert page.locator("#classes tbody tr:visible td:first-child").all_inner_texts() == ["=SUM(A1)"]
     compile(page.inner_text("#load"), "report", "exec")
 
 
-def test_the_filter_shows_a_class_as_given_or_suggested(page):
+def test_the_filter_says_what_it_shows_and_agrees_with_the_cards_after_going_back(page):
     page.click("#more")
-    assert page.locator("figure:visible").count() == 63
-    page.select_option("#class-filter", "1")
-    shown = page.locator("figure:visible").all_inner_texts()
-    assert len(shown) >= 2 and all("=SUM(A1)" in text for text in shown)
-    assert not page.is_visible("#more")
+    assert cards(page).count() == 63 and page.evaluate("document.activeElement.ariaLabel").startswith(
+        "Enlarge"
+    )
+    cards(page).last.scroll_into_view_if_needed()
+    page.select_option("#class-filter", "given:1")
+    assert 0 <= cards(page).first.bounding_box()["y"] < 400
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(100)
+    shown, is_filtered = cards(page).all_text_contents(), page.input_value("#class-filter") == "given:1"
+    assert all("Given =SUM(A1)" in text for text in shown) == is_filtered
+    assert page.inner_text("#accept-shown") == f"Accept the {len(shown)} undecided shown"
 
 
 def test_decisions_can_be_changed_outlive_a_reload_and_download_as_csv(page):
     assert page.is_disabled("#download")
-    for number, button in enumerate(["Accept", "Accept", "Reject", "Accept", "Accept"]):
-        page.locator("figure").nth(number).get_by_role("button", name=button).click()
-    page.locator("figure").nth(3).get_by_role("button", name="Accept").click()
-    page.locator("figure").nth(0).get_by_role("button", name="Reject").click()
+    for number, button in [
+        *enumerate(["Accept", "Accept", "Keep", "Accept", "Accept"]),
+        (3, "Accept"),
+        (0, "Keep"),
+    ]:
+        press(page, number, button)
     page.reload()
-    assert page.inner_text("#tally") == "2 accepted, 2 rejected"
-    with page.expect_download() as download:
-        page.click("#download")
-    header, *rows = csv.reader(io.StringIO(download.value.path().read_text("utf-8-sig")))
-    assert header == ["id", "given_label", "suggested_label", "decision"]
-    assert not any(cell.startswith("=") for row in rows for cell in row)
-    assert [list(map(unescape_cell, row)) for row in rows] == [
-        [f"{CLASSES[n]}/{n}.png", CLASSES[n], CLASSES[n + 1], decision]
+    assert sorted(rows_of(downloaded(page))) == sorted(
+        [f"{CLASSES[n]}/{n}.png", CLASSES[n], CLASSES[n + 1], decision, CLASSES[n + 1], "report"]
         for n, decision in {0: "reject", 1: "accept", 2: "reject", 4: "accept"}.items()
-    ]
+    )
     page.click("#accept-shown")
-    assert page.inner_text("#tally") == "19 accepted, 2 rejected"
+    assert (
+        page.inner_text("#tally").endswith("21 decided, 17 in bulk.")
+        and "in bulk" in cards(page).last.inner_text()
+    )
+    page.click("#undo")
+    assert page.inner_text("#tally").endswith(" 4 decided.")
+
+
+def test_two_tabs_keep_each_others_decisions(page, out, visit):
+    other = visit(out / "report.html", beside=page)
+    page.click("#accept-shown")
+    other.click("#more")
+    press(other, 30, "Keep")
+    page.locator("#tally", has_text="22 decided").wait_for()
+    other.reload()
+    assert len(rows_of(downloaded(other))) == 22
+
+
+def test_keys_decide_on_a_large_picture_and_a_download_continues_elsewhere(page, out, visit):
+    cards(page).first.locator("img").click()
+    assert page.locator("dialog .stage img").bounding_box()["height"] > 400
+    for keys in "a", "k", "n", "s", "a", "u", "/", *"ss 99", "ArrowDown", "Enter", *"a" * 20, "Escape":
+        page.keyboard.press(keys)
+    rows = rows_of(file := downloaded(page))
+    assert [row[2:4] for row in rows[:4]] == [
+        [CLASSES[1], "accept"],
+        [CLASSES[2], "reject"],
+        [CLASSES[3], "no_class"],
+        ["class 990", "accept"],
+    ]
+    elsewhere = visit(out / "report.html")
+    elsewhere.set_input_files("#load-decisions", file)
+    elsewhere.locator("#loaded", has_text="Loaded 24 of").wait_for()
+    assert rows_of(downloaded(elsewhere)) == rows and cards(elsewhere).count() == 42
+
+
+def test_decisions_that_the_first_releases_report_stored_are_kept(page):
+    stored = [[f"'=SUM(A1)/1.png,'=SUM(A1),{as_line([CLASSES[2]])}", "accept"]]
+    page.evaluate("stored => localStorage.setItem(DATA.file, JSON.stringify(stored))", stored)
+    page.reload()
+    assert rows_of(downloaded(page))[0][:4] == ["=SUM(A1)/1.png", "=SUM(A1)", CLASSES[2], "accept"]
+
+
+def test_a_sandboxed_frame_says_that_it_cannot_keep_decisions(out, visit):
+    page = visit("about:blank")
+    page.set_content("<iframe sandbox=allow-scripts></iframe>")
+    page.locator("iframe").evaluate("(frame, html) => frame.srcdoc = html", (out / "report.html").read_text())
+    page.frame_locator("iframe").locator("#unsaved").wait_for()
+
+
+def test_the_final_models_settings_are_shown_and_explained(page):
+    assert "t1 = " in page.inner_text("#final") and page.locator("dt", has_text="t1").count() == 1
+    assert page.get_by_role("button", name="Copy").count() == page.locator("pre.command").count() > 5
+    assert len(set(page.locator("caption").all_inner_texts())) == page.locator("caption").count()
 
 
 def test_the_parameter_that_decides_is_the_most_important(page):

@@ -1,10 +1,13 @@
 """Manifests and Parquet files as people really save them."""
 
+import json
 import unicodedata
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import read_content
@@ -45,11 +48,64 @@ def read(tmp_path):
         'path,label,note\nimages/1.jpg,cat,"one,\ntwo, three, four"\nimages/2.jpg,dog\n',
         pytest.param(f"path,label,mask\nimages/1.jpg,cat,{'1 ' * 99_999}\nimages/2.jpg,dog", id="long cell"),
         CLEAN.replace("images/", ""),
+        CLEAN.encode("utf-16"),
+        b"\xfe\xff" + CLEAN.replace(",", "\t").encode("utf-16be"),
+        CLEAN.partition("\n")[2],
+        CLEAN.partition("\n")[2].replace(",", " "),
+        "cat,images/1.jpg\ndog,images/2.jpg",
+        CLEAN.replace("path", "Picture"),
+        CLEAN.replace("images/", "C:\\Users\\me\\images\\"),
+        CLEAN.replace("images/", "/data/upload/7/0a1b2c3d-"),
+        CLEAN.replace("images/", "/data/local-files/?d=my%20set%2Fimages/"),
+        "id,fname,label\n2,images/1.jpg,cat\n1,images/2.jpg,dog",
+        "image,cat,dog,is_valid\nimages/1.jpg,1.0,0,0\nimages/2.jpg,0,1,0",
+        "WorkerId,AssignmentStatus,Input.url,Answer.pet\nA,Rejected,1.jpg,dog\nB,,1.jpg,cat\nB,,2.jpg,dog",
+        "annotation_id,annotator,id,photo,pet,lead_time\n1,1,2,/data/upload/1/1.jpg,cat,1\n2,1,1,/x/2.jpg,dog,2",
         CLEAN.replace("images/", "").replace(".jpg", ""),
     ],
 )
 def test_a_messy_file_reads_as_the_clean_one(read, text):
     assert read(text) == [("cat", b"one"), ("dog", b"two")]
+
+
+def task(image, *answers):
+    annotations = [
+        {
+            "completed_by": {"id": n},
+            "was_cancelled": x == "x",
+            "result": [{"type": "choices", "from_name": "pet", "value": {"choices": [x]}}],
+        }
+        for n, x in enumerate(answers)
+    ]
+    return {"id": 1, "data": {"photo": f"/data/upload/1/{image}"}, "annotations": annotations}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"file": "images/1.jpg", "class": "cat"}, {"file": "images/2.jpg", "class": ["dog"]}],
+        {"version": 1, "items": [{"image": "1.jpg", "label": "cat"}, {"image": "2.jpg", "label": "dog"}]},
+        {"images/1.jpg": "cat", "images/2.jpg": "dog"},
+        {"classes": ["dog", "cat"], "labels": {"1": 1, "2": {"label": "dog"}}},
+        [task("1.jpg", "x", "cat"), task("2.jpg", "dog")],
+        [
+            {"image": f"/data/upload/1/{n}.jpg", "id": n, "annotator": 1, "choice": x}
+            for n, x in {1: "cat", 2: "dog"}.items()
+        ],
+    ],
+)
+def test_json_as_people_and_labelling_tools_write_it(read, document):
+    assert read(json.dumps(document, indent=1), "a.json") == [("cat", b"one"), ("dog", b"two")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@given(
+    labels=st.lists(st.text("aeèéçñüßœ€ ", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=3)
+)
+def test_excels_encodings_give_the_same_labels(tmp_path_factory, encoding, labels):
+    text = "path,label\n" + "".join(f"{n}.jpg,crème {label}\n" for n, label in enumerate(labels))
+    file = write_files(tmp_path_factory.mktemp("table"), {"a.csv": text.encode(encoding)}) / "a.csv"
+    assert open_source(file).labels.to_pylist() == [f"crème {label}" for label in labels]
 
 
 def test_paths_start_from_the_manifest_unless_absolute_or_a_root_is_set(read, tmp_path):
@@ -64,16 +120,16 @@ def test_a_path_spelled_by_macos_finds_the_file(read, tmp_path):
 
 
 def test_labels_are_text_and_blank_or_minus_one_is_none(read):
-    given = ["NA", "None", "007", "7", "nan", "", " ", "-1", "-1.0"]
-    text = "path,label\n" + "".join(f"images/1.jpg,{label}\n" for label in given)
-    assert [label for label, _ in read(text)] == given[:5] + [None] * 4
+    cells = ["NA", "None", "007", "7", "nan", "", " ", "-1", "-1.0"]
+    text = "path,label\n" + "".join(f"images/1.jpg,{label}\n" for label in cells)
+    assert [label for label, _ in read(text)] == cells[:5] + [None] * 4
 
 
 def test_json_labels_of_every_type(read):
-    given = ['"007"', "7", "7.0", "true", "null", "-1", "NaN"]
+    cells = ['"007"', "7", "7.0", "true", "null", "-1", "NaN"]
     lines = [
         '{"file_name": "images/1.jpg"}',
-        *(f'{{"file_name": "images/1.jpg", "label": {x}}}' for x in given),
+        *(f'{{"file_name": "images/1.jpg", "label": {x}}}' for x in cells),
     ]
     found = read("\ufeff" + "\r\n\r\n".join(lines), "a.jsonl")
     assert [label for label, _ in found] == [None, "007", "7", "7", "true", None, None, None]
@@ -92,23 +148,32 @@ def test_named_columns_are_for_training_and_serve_trusted_tables_only_as_a_last_
     ("content", "name", "message"),
     [
         ("", "a.csv", "is empty"),
-        ("1.jpg,cat\n", "a.csv", "no column such as image or path. Its header names: 1.jpg, cat"),
+        ("a,b\n1,cat\n", "a.csv", "no column such as image or path. Its header names: a, b"),
+        ("id,photo,label\n2,C:/1.jpg,cat", "a.csv", "'id' and 'photo' .* both name images"),
+        ("1.jpg,cat,dog\n", "a.csv", "has the columns column2 and column3"),
+        ("image,path,label\nimages/1.jpg,images/2.jpg,a", "a.csv", "'image' and 'path' .* both name images"),
+        ("image,a,b\n1.jpg,1,1\n2.jpg,1,1", "a.csv", "An image can have one label"),
+        ("path,label\n/x/1.jpg,a\n/y/1.jpg,b", "a.csv", "could both be"),
+        ('{"a": [{}], "b": [{}]}', "a.json", "holds the arrays a and b"),
+        ("[1, 2]", "a.json", "must be an array of objects"),
+        ("x" * 2000, "a.tar", "not a whole tar file"),
         ("path;true_label\n1.jpg;a", "a.csv", "Its header names: path, true_label. .*--label-column"),
         ("path,class,category\n1.jpg,a,b", "a.csv", "has the columns class and category"),
         ("path,label,label\n1.jpg,a,b", "a.csv", "has the columns label and label"),
         (CLEAN + "\n3,4.jpg,cat\n", "a.csv", "line 5 .* more cells than the header"),
         ('path,label,note\n1.jpg,a,"open\n2.jpg,b,\n', "a.csv", "line 2 .* unexpected end"),
-        ('path,label\n1.jpg,"a\n2.jpg,b"\n', "a.csv", "line 2 .* quote left open"),
+        ('path,label\n1.jpg,"a\n2.jpg,b"\n', "a.csv", "(?i)line 2 .* quote left open"),
         ('path,label,note\n1.jpg,a,"tall\n2.jpg,b,6"\n', "a.csv", "line 2 .* holds the rows after it"),
         (CLEAN + "\0\0", "a.csv", "NUL bytes"),
         ('{"image": "1\\u0000.jpg", "label": 1}', "a.jsonl", "holds a NUL character"),
         ('{"image": "1\\ud800.jpg", "label": 1}', "a.jsonl", "Line 1 .* surrogates"),
-        ((CLEAN + "3.jpg,café").encode("cp1252"), "a.csv", r"not UTF-8 text \(see line 4\)"),
-        (CLEAN.encode("utf-16"), "a.csv", "not UTF-8"),
-        ("path,label\nhttp://localhost/1.jpg,a", "a.csv", "is a URL"),
+        ((CLEAN + "3.jpg,、").encode("shift_jis"), "a.csv", "not utf-8 text.*data.encoding"),
+        (CLEAN.encode("utf-16le"), "a.csv", "NUL bytes.*data.encoding"),
+        ("path,label\nhttp://localhost/3.jpg,a", "a.csv", "is a URL"),
         ('{"image": "1.jpg", "label": [1, 2]}', "a.jsonl", "Line 1 .* text or a whole number"),
         ('{"image": "1.jpg", "label": 1}\n{"image', "a.jsonl", "Line 2 .* not JSON"),
-        ("x", "a.xlsx", "neither a folder nor a table"),
+        ("x", "a.xlsx", "no spreadsheet that can be read"),
+        ("x", "a.zip", "neither a folder nor a table"),
         ("x", "a.parquet", "not a whole Parquet file"),
     ],
 )
