@@ -15,7 +15,15 @@ from orchestrator.ingest.encoders import try_encoder
 from orchestrator.ingest.hub import encoder_folder
 from orchestrator.ingest.sizes import Sides, Sizes
 from stored_data.shards import Manifest
-from trainables.networks.backbones import BUILT_IN, BackboneError, Habits, is_factory, is_hugging_face
+from trainables.networks.backbones import (
+    BUILT_IN,
+    WIDTH_ON_FROZEN_FEATURES,
+    WIDTHS,
+    BackboneError,
+    Habits,
+    is_factory,
+    is_hugging_face,
+)
 from trainables.specs import Architecture, Channels
 
 # These fit any size, and need no trying out. That saves the driver from loading torch.
@@ -37,13 +45,18 @@ class Network:
     code: str | None = None
     """A digest of a blueprint or a factory's file, so that an edited network is a new one."""
     features: int | None = None
-    """How many the backbone gives, if it is pretrained."""
+    """How many the backbone gives, if it was built to find out."""
     framing: Framing = CENTRE_CROP
     blueprint: str | None = None
 
     @cached_property
     def fingerprint(self) -> str | None:
         return _digest(self.weights) if self.weights else None
+
+    @property
+    def width(self) -> int:
+        """Of the layer that a member compresses."""
+        return WIDTH_ON_FROZEN_FEATURES if self.frozen_features else self.features or WIDTHS[self.name]
 
     def architecture(self, manifest: Manifest) -> Architecture:
         return Architecture(
@@ -133,7 +146,7 @@ def _network(
         weights=weights,
         mean=backbone.mean or (habits.mean if weights else None),
         std=backbone.std or (habits.std if weights else None),
-        features=features if weights else None,
+        features=features,
         framing=framing,
     )
 

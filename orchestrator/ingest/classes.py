@@ -14,7 +14,9 @@ from stored_data.shards import SplitName
 
 Name = TypeVar("Name", bound=str)
 
-NO_LABEL_NAMES = re.compile(r"_*(un-?labell?ed|no[ _-]?labels?|not[ _-]labell?ed)_*|#N/A|<NA>", re.IGNORECASE)
+NO_LABEL_NAMES = re.compile(
+    r"_*(un-?labell?ed|no[ _-]?labels?|not[ _-]labell?ed)_*|#N/A|#(REF|VALUE)!|<NA>", re.IGNORECASE
+)
 
 
 def label_counts(labels: pa.Array) -> dict[str, int]:
@@ -41,8 +43,10 @@ def respell(sources: Mapping[Name, Source], warn: Callable[[str], None]) -> dict
 
 
 def without_false_classes(source: Source) -> Source:
-    """Names such as _unlabeled say that there is no label."""
-    if not (names := sorted(name for name in label_counts(source.labels) if NO_LABEL_NAMES.fullmatch(name))):
+    """Names such as _unlabeled say that there is no label. Beside `label` alone, `no_label` is a class."""
+    counts = label_counts(source.labels)
+    names = sorted(name for name in counts if NO_LABEL_NAMES.fullmatch(name))
+    if not names or any(re.fullmatch("label(l?ed)?s?", name, re.IGNORECASE) for name in counts):
         return source
     labels = pc.if_else(pc.is_in(source.labels, pa.array(names)), None, source.labels)
     return replace(source, labels=labels, reading={**source.reading, "read_as_unlabelled": some(names)})

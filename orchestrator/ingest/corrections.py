@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from label_quality.review_queue import passed_by_the_shuffle, shuffled_by_id
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import label_counts, respell, some
 from orchestrator.ingest.readers.columns import TableOptions, named
@@ -106,13 +107,21 @@ def apply_corrections(
         labels = (given_labels(train) + statements).labels_of("train", len(train)).to_pylist()
         latest |= {ids[row]: decision for decision, rows in matches.items() for row in rows}
     changed = sum(old != new for old, new in zip(before, labels, strict=True))
+    no_class = frozenset(id for id, decision in latest.items() if decision.is_of_no_class)
+    random = frozenset(id for id, decision in latest.items() if decision.chosen_by == RANDOM)
+    if 0 < len(random) < len(latest):
+        masks = (np.array([id in chosen for id in ids]) for chosen in (latest, random))
+        random |= {ids[row] for row in passed_by_the_shuffle(shuffled_by_id(ids), *masks)}
+    if no_class:  # A class that holds nothing but junk is none.
+        classes = {label for id, label in zip(ids, labels, strict=True) if id not in no_class}
+        labels = [label if label in classes else None for label in labels]
     review = Review(
         frozenset(latest),
         changed,
         statements,
-        no_class=frozenset(id for id, decision in latest.items() if decision.is_of_no_class),
-        random=frozenset(id for id, decision in latest.items() if decision.chosen_by == RANDOM),
-        selected=frozenset(id for id, decision in latest.items() if decision.chosen_by not in ("", RANDOM)),
+        no_class=no_class,
+        random=random,
+        selected=frozenset(id for id, decision in latest.items() if decision.chosen_by) - random,
         previous={id: label for id, label in zip(ids, before, strict=True) if id in latest},
     )
     return replace(train, labels=pa.array(labels, pa.string())), review

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from label_quality.review_queue import shuffled_by_id
 from label_quality.sampling import first_of_each_class
 from orchestrator.config.schema import Data
 from orchestrator.errors import InputError
@@ -32,7 +33,7 @@ from stored_data.places import place_of
 from stored_data.shards import SplitName
 
 MAX_HELD_OUT = 10_000
-MIN_RANDOM_REVIEWS_TO_VALIDATE = 50
+MIN_RANDOM_REVIEWS_TO_VALIDATE, MAX_SHARE_TO_VALIDATE = 50, 0.25
 
 
 @dataclass(frozen=True)
@@ -201,6 +202,9 @@ def _validate_on_reviews(train: Source, review: Review) -> tuple[Source, Source]
     is_random_N &= np.isin(numbers_N, numbers_N[~is_random_N & ~_is_among(train, review.no_class)])
     if is_random_N.sum() < MIN_RANDOM_REVIEWS_TO_VALIDATE:
         return None
+    rows = np.flatnonzero(is_random_N)
+    most = max(MIN_RANDOM_REVIEWS_TO_VALIDATE, int(MAX_SHARE_TO_VALIDATE * len(train)))
+    is_random_N[rows[shuffled_by_id(train.ids.take(rows).to_pylist())[most:]]] = False
     return train.select(~is_random_N), train.select(is_random_N)
 
 

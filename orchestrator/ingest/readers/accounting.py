@@ -104,7 +104,7 @@ def _unused_files(folder: Place, used: set[int]) -> list[PassedOver]:
     ):
         counts[reason := _reason(file)] += 1
         examples[reason] += [file_id(file)] * (counts[reason] <= 3)
-    counts[HIDDEN] = folder.count_hidden()
+    counts[HIDDEN] += folder.count_hidden()
     return [
         PassedOver(str(folder), reason, count, examples[reason]) for reason, count in (+counts).most_common()
     ]
@@ -113,6 +113,8 @@ def _unused_files(folder: Place, used: set[int]) -> list[PassedOver]:
 def _reason(file: str) -> str:
     if has_suffix(file, suffixes.IMAGES):
         return UNUSED_IMAGES
+    if posixpath.basename(file).startswith("~$"):  # Excel's, while a spreadsheet is open.
+        return HIDDEN
     is_beside_the_classes = "/" not in file and has_suffix(file, suffixes.TABLES)
     if is_beside_the_classes or has_suffix(file, suffixes.SURE_TABLES + suffixes.SPREADSHEETS):
         return UNREAD_TABLES

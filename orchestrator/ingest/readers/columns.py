@@ -112,6 +112,8 @@ class TableOptions:
         if self.of_predictions and (predicted := named(names, PREDICTION_COLUMNS)):
             return predicted
         usual = named(names, LABEL_COLUMNS[:1]) or named(names, LABEL_COLUMNS)
+        if named(names, ["annotation_id"]) and not self.is_as_first_read:
+            usual += named(names, ["choice"])  # Label Studio also exports the labels that were imported.
         answers = [name for name in names if name.startswith("Answer.")]  # Mechanical Turk's.
         return (
             usual
@@ -144,19 +146,26 @@ class TableOptions:
         flag = self.label_flag
         image_flag = "--set pre_cleaning.id_column=NAME" if self.of_predictions else "--image-column"
         has = f"Its header names: {', '.join(filter(None, names[:30]))}."
+        if names and names[0] == "column1":
+            has = "It has no header, so its columns are called column1, column2 and so on."
         if self.is_reviewed and not (images and len(labels) == 1 and not named(labels, ["given_label"])):
             raise InputError(
                 f"{table} needs the columns id and label, or those of the report's download. {has}"
             )
         if not images:
             what = f"column {self.image_column!r}" if self.image_column else "column such as image or path"
-            raise InputError(f"{table} has no {what}. {has} Name the images' with {image_flag}.")
+            raise InputError(
+                f"{table} has no {what}. {has} Name the images' with {image_flag}. "
+                "If that is a row of data, put a header above it."
+            )
         if self.to_predict:
             return Columns(images[0], "", None, ())
         if not labels:
             exact = self._exact_label_column
             what = f"column {exact!r}" if exact else "column such as label or class"
             refusal = InputError if exact else NoLabelsError
+            if list(names) == ["column1"]:
+                raise refusal(f"{table} has no labels. Each line needs an image's path, and then its label.")
             raise refusal(f"{table} has no {what}. {has} Name the labels' with {flag}.")
         if len(labels) > 1:
             raise InputError(f"{table} has the columns {' and '.join(labels)}. Keep one, or use {flag}.")
@@ -169,6 +178,10 @@ class TableOptions:
         wanted = SPLIT_COLUMNS if self.is_as_first_read else (*SPLIT_COLUMNS, *SPLIT_FLAGS)
         splits = [name for name in named(names, wanted) if name != labels[0]]
         return Columns(images[0], labels[0], splits[0] if splits else None, warnings)
+
+    @property
+    def names_the_labels(self) -> bool:
+        return bool(self._exact_label_column)
 
     @property
     def _exact_label_column(self) -> str | None:

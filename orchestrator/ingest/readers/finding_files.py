@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from orchestrator.errors import InputError
 from orchestrator.ingest.readers.columns import TableOptions
+from orchestrator.ingest.readers.split_names import splits_mentioned
 from orchestrator.ingest.source import plain_id
 from stored_data.places import Place, exists_in_any_spelling, follow
 
@@ -83,7 +84,10 @@ def by_their_ends(paths: Iterable[str], root: Place, table: Place) -> Callable[[
         ends = ("/".join(parts[:depth]) for depth in range(len(parts), 0, -1))
         if end := next((end for end in ends if end in by_name), None):
             whole = [file for file, its in by_name[end] if "/".join(its) == end]
-            first, *others = whole or sorted(file for file, _ in by_name[end])
+            fitting = whole or sorted(file for file, _ in by_name[end])
+            if not (fitting := [file for file in fitting if not _are_of_different_splits(spelling, file)]):
+                continue
+            first, *others = fitting
             if others:
                 raise InputError(
                     f"{spelling} in {table} could be {root / first} or {root / others[0]}. "
@@ -99,6 +103,12 @@ def by_their_ends(paths: Iterable[str], root: Place, table: Place) -> Callable[[
             )
         files[best] = root / file
     return (lambda path: files.get(spellings.get(path, ""))) if files else None
+
+
+def _are_of_different_splits(*paths: str) -> bool:
+    """train/4.jpg is not test/4.jpg."""
+    first, second = (splits_mentioned(posixpath.dirname(path)) for path in paths)
+    return bool(first and second and first.isdisjoint(second))
 
 
 def _spelling(path: str) -> str:

@@ -111,6 +111,8 @@ def _doubts(root: Place, images: list[str]) -> Iterator[str]:
     if like_splits or (nested == classes and len(classes) == 1):
         name = min(like_splits or nested)
         yield f"{name!r} is read as a class. If the classes are the folders in it, give {root / name}."
+    elif odd := sorted(x for x in classes if ANY_SPLIT.fullmatch(x) and x.lower() != "train"):
+        yield f"{odd[0]!r} is read as a class. If it is a split, move it out of {root}."
     if empty := sorted(
         name for name, is_folder in root.children().items() if is_folder and name not in classes
     ):

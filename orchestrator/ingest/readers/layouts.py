@@ -60,20 +60,19 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
     shards = sorted(file for file in files if has_suffix(file, suffixes.PARQUET))
     # Beside its images, Hugging Face keeps metadata.csv. Its labels outrank the folders' names.
     metadata = [file for file in tables if file.startswith("metadata.")][:1]
-    if not (metadata or options.is_as_first_read):
-        metadata = sorted(
-            file for file in files if _is_table(file) and posixpath.basename(file).startswith("metadata.")
-        )
     if images and metadata:
         try:
-            return _joined(place, metadata, options)
+            return open_split(place / metadata[0], options)
         except NoLabelsError:  # It holds captions or the like.
             if not has_classes:
                 raise
-    if not (tables or images):
-        shards = shards or sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
+    elif images and not options.is_as_first_read and (nested := _by_nested_metadata(place, files, options)):
+        return nested
+    if not (shards or top_folders(images) or any(_names_images(place / x, options) for x in tables)):
+        shards = sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
     if shards and not has_classes:
-        return _read_shards(place, shards, options)
+        _refuse_mixed_splits(place, shards, options)
+        return _read_shards_as_one(place, [place / shard for shard in shards], options)
     if not (tables or has_classes):
         tables = [
             file
@@ -102,11 +101,26 @@ def _names_images(file: Place, options: TableOptions) -> bool:
         return False
 
 
+def _by_nested_metadata(root: Place, files: list[str], options: TableOptions) -> Source | None:
+    """None if the folders may be classes, unless each of them has a table that plainly holds labels."""
+    tables = sorted(x for x in files if _is_table(x) and posixpath.basename(x).startswith("metadata."))
+    folders = top_folders(image_files(files))
+    if not tables or top_folders(tables) < folders:
+        return None
+    _refuse_mixed_splits(root, tables, options)
+    try:
+        joined = _joined(root, tables, options)
+    except InputError:
+        if len(folders) > 1 and not any(_names_images(root / table, options) for table in tables):
+            return None
+        raise
+    is_plain = options.names_the_labels or joined.reading.get("label_column", "").lower().startswith("label")
+    return joined if is_plain or len(folders) < 2 else None
+
+
 def _joined(root: Place, tables: list[str], options: TableOptions) -> Source:
     """Each table's ids begin with its folder."""
     parts = [open_split(root / table, options) for table in tables]
-    if "/" not in tables[0] and len(tables) == 1:
-        return parts[0]
     folders = (posixpath.dirname(table) for table in tables)
     ids = [
         posixpath.join(file_id(folder), id)
@@ -136,8 +150,8 @@ def _joined(root: Place, tables: list[str], options: TableOptions) -> Source:
     )
 
 
-def _read_shards(folder: Place, shards: list[str], options: TableOptions) -> Source:
-    kinds = {frozenset(splits_mentioned(shard)): shard for shard in shards}
+def _refuse_mixed_splits(folder: Place, files: list[str], options: TableOptions) -> None:
+    kinds = {frozenset(splits_mentioned(file)): file for file in files}
     if len(kinds) > 1:
         advice = (
             "the files to predict"
@@ -147,7 +161,6 @@ def _read_shards(folder: Place, shards: list[str], options: TableOptions) -> Sou
         raise InputError(
             f"{folder} holds files of different splits, such as {some(list(kinds.values()))}. Name {advice}."
         )
-    return _read_shards_as_one(folder, [folder / shard for shard in shards], options)
 
 
 def _read_shards_as_one(origin: Place, shards: list[Place], options: TableOptions) -> Source:

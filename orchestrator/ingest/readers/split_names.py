@@ -32,6 +32,8 @@ def divide(source: Source, is_as_first_read: bool = False) -> dict[SplitName, So
     if source.splits is None:
         return {}
     rows = {split: _matching(source.splits, pattern) for split, pattern in SPLIT_NAMES.items()}
+    if not (is_as_first_read or rows["train"].any()):  # Only the rows that are set apart are marked.
+        rows["train"] = ~_matching(source.splits, r".*\S.*")
     parts = {split: source.select(wanted) for split, wanted in rows.items() if wanted.any()}
     apart = UNCLEAR_NAMES if is_as_first_read else r".*\S.*"
     has_others = (_matching(source.splits, apart) & ~np.any(list(rows.values()), axis=0)).any()

@@ -68,7 +68,10 @@ def _open(place: Place, split: SplitName, options: TableOptions) -> tuple[Source
         splits = {name: _rows_of(read, name) for name in parts} | splits
         unused = Counter({"rows that are in no known split": len(source) - sum(map(len, parts.values()))})
         unused.update({f"{name} rows": len(part) for name, part in parts.items() if name != split})
-        return replace(parts[split], rows_left_out=source.rows_left_out + unused), splits
+        part = replace(parts[split], rows_left_out=source.rows_left_out + unused)
+        remedy = f"To use every row of {source.origin}, write train, val or test in its split column."
+        has_strays = "split_column" in source.reading and len(source) > sum(map(len, parts.values()))
+        return part.warning(remedy) if has_strays else part, splits
     cells = [] if source.splits is None else sorted(filter(None, source.splits.unique().to_pylist()))
     if len(cells) > 1 or (cells and splits_mentioned(cells[0]) - {split} and split == "train"):
         source = source.warning(

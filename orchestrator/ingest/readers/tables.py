@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -92,10 +92,9 @@ def _find_header(
     if data and likeness(best)[0] < 2:
         first = max(data, key=lambda reading: (-reading[0], sum(map(bool, reading[2]))))
         width = sum(map(bool, first[2]))
-        above = [
-            r for r in filled if r[0] < first[0] and r[1] == first[1] and sum(map(bool, r[2])) >= width - 1
-        ]
-        if not above:
+        least = max(width - 1, min(width, 2))  # A title has one cell.
+        above = [r for r in filled if r[0] < first[0] and r[1] == first[1] and sum(map(bool, r[2])) >= least]
+        if not (above := [r for r in above if not r[2][0].startswith("#")]):
             return *first[:2], [f"column{number}" for number in range(1, len(first[2]) + 1)], False
         best = best if likeness(best)[0] and best[0] < first[0] else above[-1]
     return *best, True
@@ -166,7 +165,10 @@ def _spreadsheet(file: Place, options: TableOptions) -> Table:
     if len(fitting) != 1:
         problem = f"has the sheets {some(list(fitting))}. Name one with --set data.sheet=NAME"
         raise InputError(f"{file} {problem if fitting else 'is empty'}.")
-    return next(iter(fitting.values()))
+    others = {
+        f"rows of the sheet {x!r}": sum(1 for _ in tables[x].rows()) for x in tables if x not in fitting
+    }
+    return replace(next(iter(fitting.values())), left_out=Counter(others))
 
 
 def _sheet(name: str, cells: Sequence[Sequence[Any]], options: TableOptions, file: Place) -> Table:

@@ -25,7 +25,9 @@ def encoding_of(file: Place) -> str:
     with file.open() as raw:
         stream = io.BufferedReader(raw)  # type: ignore[type-var]
         start = stream.read(BYTES_TO_TELL_BY) + stream.readline(BUFFER_BYTES)
-    found = UnicodeDammit(start + bytes(len(start) % 2), user_encodings=ENCODINGS[:2]).original_encoding
+    found = UnicodeDammit(
+        start + bytes(len(start) % 2) or b" ", user_encodings=ENCODINGS[:2]
+    ).original_encoding
     return found if found in ENCODINGS else ENCODINGS[0]
 
 

@@ -2,10 +2,11 @@
 
 import io
 import posixpath
+import sys
 import tarfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -29,14 +30,13 @@ Sample = dict[str, tarfile.TarInfo]
 
 def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOptions) -> Source:
     ids, labels, left_out = list[str](), list[str | None](), Counter[str]()
+    wanted, splits = ("json",) if options.names_the_labels else LABEL_SUFFIXES, list[str]()
     for shard in shards:
         name = shard.name if shard == origin else shard.path.removeprefix(f"{origin.path}/")
+        seen = Counter[str]()
         with _opened(shard) as archive:
             for sample in _samples(archive):
-                images, label = (
-                    _images(sample),
-                    next((sample[x] for x in LABEL_SUFFIXES if x in sample), None),
-                )
+                images, label = _images(sample), next((sample[x] for x in wanted if x in sample), None)
                 if len(images) > 1:
                     raise InputError(
                         f"{shard} holds {images[0].name} and {images[1].name}. "
@@ -46,7 +46,9 @@ def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOption
                     if not images or member not in (images[0], label):
                         left_out[f"files in the shards that end in .{suffix}"] += 1
                 if images:
-                    ids.append(file_id(f"{name}/{posixpath.normpath(images[0].name)}"))
+                    seen[id := file_id(f"{name}/{posixpath.normpath(images[0].name)}")] += 1
+                    ids.append(id if seen[id] == 1 else f"{id}#{seen[id]}")
+                    splits.append(_split(archive, sample["json"]) if "json" in sample else "")
                     labels.append(
                         _label(archive, label, shard, options) if label and not options.to_predict else None
                     )
@@ -63,7 +65,9 @@ def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOption
                     yield from (_content(archive, image) for image in _images(sample))
 
     reading = {"layout": f"WebDataset, in {len(shards):,} shards"}
-    source = Source.of(origin, ids, labels, contents)
+    source = Source.of(
+        origin, ids, labels, contents, splits=splits * (any(splits) and not options.to_predict)
+    )
     return replace(
         source, reading=reading, tables=tuple(shards), rows_left_out=left_out, holds_its_images=True
     )
@@ -89,7 +93,13 @@ def _samples(archive: tarfile.TarFile) -> Iterator[Sample]:
 
     files = (member for member in archive if member.isfile() and is_visible(posixpath.basename(member.name)))
     for _, members in groupby(files, key):
-        yield {posixpath.basename(member.name).partition(".")[2]: member for member in members}
+        sample: Sample = {}
+        for member in members:
+            if (suffix := posixpath.basename(member.name).partition(".")[2]) in sample:  # The key repeats.
+                yield sample
+                sample = {}
+            sample[suffix] = member
+        yield sample
 
 
 def _images(sample: Sample) -> list[tarfile.TarInfo]:
@@ -100,6 +110,13 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     file = archive.extractfile(member)
     assert file
     return file.read()
+
+
+def _split(archive: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+    with suppress(ValueError, AttributeError):  # It need not be a record, unless it holds the label.
+        if member.size <= LARGEST_LABEL_BYTES:
+            return sys.intern(str(parse_json(_content(archive, member)).get("split") or ""))
+    return ""
 
 
 def _label(

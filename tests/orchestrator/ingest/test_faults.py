@@ -177,7 +177,7 @@ def test_a_split_column_divides_a_table(check, tmp_path, suffix):
         counts = {split: list(of_class.values()) for split, of_class in report["class_counts"].items()}
         assert counts == {"train": [1, 2], "val": [1, 1], "test": [0, 1]}
         assert any("rows that are in no known split (1)" in warning for warning in report["warnings"])
-        assert "trusted labels are read from the column 'label'" in report["warnings"][0]
+        assert any("trusted labels are read from the column 'label'" in x for x in report["warnings"])
 
 
 @pytest.mark.parametrize(

@@ -198,6 +198,87 @@ READ = {
         (7, 0, 0),
         "class folders",
     ),
+    "a mask beside bare ids": (
+        {"a.csv": table("image_id,mask,label", "{n},masks/{n}.png,{label}")}
+        | pictures(f"{x}/{n}.png" for x in ("images", "masks") for n in range(6)),
+        "--train a.csv",
+        (6, 0, 0),
+        "image column: image_id",
+    ),
+    "a dataset's name beside the split": (
+        {
+            "a.csv": table("path,label,dataset,phase", "{path},{label},pets,train", FOLDERS[:6])
+            + table("", "{path},{label},pets,test", FOLDERS[6:])
+        }
+        | pictures(FOLDERS),
+        "--train a.csv",
+        (6, 0, 6),
+        "split column: phase",
+    ),
+    "only test is marked": (
+        {
+            "a.csv": table("path,label,split", "{path},{label},", FOLDERS[:6])
+            + table("", "{path},{label},test", FOLDERS[6:])
+        }
+        | pictures(FOLDERS),
+        "--train a.csv",
+        (6, 0, 6),
+        "split column: split",
+    ),
+    "classes named like columns": (
+        {
+            "a.csv": "image,target,worker,set\n"
+            + "\n".join(f"{x},{n % 3 == 0:d},{n % 3 == 1:d},{n % 3 == 2:d}" for n, x in enumerate(PETS))
+        }
+        | pictures(PETS),
+        "--train a.csv",
+        (6, 0, 0),
+        "one-hot: 'target', 'worker', 'set'",
+    ),
+    "pandas' JSON": (
+        {"a.json": json.dumps({"image": dict(enumerate(PETS)), "labels": dict(enumerate("aaabbb"))})}
+        | pictures(PETS),
+        "--train a.json",
+        (6, 0, 0),
+        "JSON by columns",
+    ),
+    "imported labels in Label Studio": (
+        {
+            "a.json": json.dumps(
+                [
+                    {
+                        "data": {"image": x, "label": "old"},
+                        "annotations": [{"result": [{"type": "choices", "value": {"choices": [x[:3]]}}]}],
+                    }
+                    for x in PETS
+                ]
+            )
+        }
+        | pictures(PETS),
+        "--train a.json",
+        (6, 0, 0),
+        "label column: choice",
+    ),
+    "other metadata in class folders": (
+        pictures(PETS)
+        | {f"{x}/metadata.csv": "file_name,category\n0.png,in\n1.png,out" for x in ("cat", "dog")},
+        "--train .",
+        (6, 0, 0),
+        "as class folders",
+    ),
+    "another sheet": (
+        {"a.xlsx": workbook(A=table("image,label", "{path},{label}"), B="notes\nnone")} | pictures(PETS),
+        "--train a.xlsx",
+        (6, 0, 0),
+        "rows of the sheet 'B' (1)",
+    ),
+    "a dead pixel": (
+        grey(1000, np.uint16)
+        | {"cat/9.tif": encode(Image.fromarray(np.eye(9, dtype=np.uint16) * 65535), "TIFF")},
+        "--train .",
+        (7, 0, 0),
+        "white at 1023",
+    ),
     "ten bits": (grey(1000, np.uint16), "--train .", (6, 0, 0), "white at 1023"),
     "floats": (grey(1.03, np.float32), "--train .", (6, 0, 0), "white at 1."),
     "pages": (
@@ -236,6 +317,13 @@ REMEDIES = {
         "--train a.csv",
         "--image-column",
         "path",
+    ),
+    "two ids": (
+        {"a.csv": table("id,photo,label", "{n},1{n},{label}")}
+        | pictures(f"a/{x}{n}.png" for x in ("", 1) for n in range(6)),
+        "--train a.csv",
+        "--image-column",
+        "photo",
     ),
     "two folders": (BARE, "--train train.csv", "--set data.image_root", "=images"),
     "two ends": (
@@ -307,6 +395,26 @@ def test_a_warnings_remedy_ends_it(check, files, words, remedy):
     [
         (pictures([*PETS, *(f"copy/{x}" for x in PETS)]), "--train .", "holds the other classes again"),
         (pictures(["train_images/1.png", "test1/1.png"]), "--train .", "look like splits"),
+        (
+            {"a.csv": table("image,label", "C:/train/{path},{label}")} | pictures(PETS, "test/"),
+            "--train a.csv",
+            "None of",
+        ),
+        (
+            pictures(PETS, "train/")
+            | pictures(PETS, "dev/")
+            | dict.fromkeys(
+                ["train/metadata.csv", "dev/metadata.csv"], table("file_name,label", "{path},{label}")
+            ),
+            "--train .",
+            "different splits",
+        ),
+        (
+            {"a.csv": table("image,breed,blurry,dark", "{path},{label},0,0") + "\nx.png,cat,1,0"}
+            | pictures(PETS),
+            "--train a.csv",
+            "no column such as label",
+        ),
         ({"a.tar": tar(pictures(PETS))}, "--train a.tar", "Unpack any other archive"),
         ({"a.tar": shard(0)[:4096]}, "--train a.tar", "not a whole tar file"),
         ({"empty.yaml": "# nothing"}, "empty.yaml", "holds no settings"),
