@@ -64,7 +64,7 @@ def audit_arrays(
     voting = None if votes is None else as_long_table(votes, len(given))
     given = given if voting is None else with_majorities(given, voting)
     labels_N, classes = number_classes(given)
-    numbered, people = (None, ()) if voting is None else as_votes(voting, classes)
+    numbered, people = (None, ()) if voting is None else as_votes(voting, labels_N, classes)
     trusted_N = as_trusted(trusted, labels_N)
     previous_N = None if previous_labels is None else as_reviewed(previous_labels, classes, len(labels_N))
 

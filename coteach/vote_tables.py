@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from label_quality.types import UNLABELLED
-from label_quality.votes import Votes
+from label_quality.votes import ANONYMOUS, Votes
 from orchestrator.errors import InputError
 
 
@@ -45,15 +45,25 @@ def with_majorities(labels: pd.Series, table: pd.DataFrame) -> pd.Series:
     return pd.Series(filled, dtype=object) if pd.isna(filled).any() else pd.Series(filled).infer_objects()
 
 
-def as_votes(table: pd.DataFrame, classes: pd.Series) -> tuple[Votes, pd.Index]:
-    """With the annotators. A vote for a class that is no row's label is left out."""
+def as_votes(table: pd.DataFrame, labels_N: np.ndarray, classes: pd.Series) -> tuple[Votes, pd.Index]:
+    """With the annotators. A vote for a class that is no row's label is left out.
+
+    Where a row's label is none of its votes, it counts as one more, by nobody known.
+    """
     numbers = {label: number for number, label in enumerate(classes.tolist())}
     votes = _votes(
         table, np.array([numbers.get(label, UNLABELLED) for label in table["label"].tolist()], np.int64)
     )
     if len(table) and (votes.labels_V == UNLABELLED).all():
         raise InputError(f"No vote names a class of the labels. The first is for {table['label'].iloc[0]!r}.")
-    return votes.take(votes.labels_V != UNLABELLED).distinct(), pd.factorize(table["annotator"])[1]
+    rows_V, labels_V, annotators_V = votes.take(votes.labels_V != UNLABELLED).distinct()
+    rows = np.setdiff1d(rows_V[labels_N[rows_V] != UNLABELLED], rows_V[labels_V == labels_N[rows_V]])
+    votes = Votes(
+        np.r_[rows_V, rows],
+        np.r_[labels_V, labels_N[rows]],
+        np.r_[annotators_V, np.full(len(rows), ANONYMOUS)],
+    )
+    return votes, pd.factorize(table["annotator"])[1]
 
 
 def _votes(table: pd.DataFrame, labels_V: np.ndarray) -> Votes:

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.labeller import Labeller, class_shares
+from label_quality.labeller import IMAGINED_WRONG, Labeller, class_shares
 from label_quality.types import UNLABELLED, Predictions
 
 MAX_CANDIDATES = 16
@@ -92,6 +92,8 @@ class NoiseModel:
     """What a row lacks to one belongs to the classes that are not held."""
     look_alike_power: float = 0
     """γ: how much the wrong labels follow what an image resembles."""
+    imagined_wrong: float = IMAGINED_WRONG
+    """How strongly the mistakes were shrunk toward symmetric noise."""
 
     @property
     def rate(self) -> float:
@@ -166,18 +168,18 @@ def fit_noise(
     )
 
     doubtful = np.flatnonzero(is_labelled_N & ~trusted_N)
-    groups = math.ceil(len(doubtful) / MAX_IMAGES_PER_FIT)
+    groups, imagined = math.ceil(len(doubtful) / MAX_IMAGES_PER_FIT), IMAGINED_WRONG
     for rows in (doubtful[start::groups] for start in range(groups)):
         labeller = Labeller(classes_NK[rows], beliefs_NK[rows], labels_N[rows], classes)
         fit = labeller.fit(power_bounds)
         posterior_NK[rows], power_bounds = fit.posterior_NK, (fit.look_alike_power, fit.look_alike_power)
-        counts_CC += labeller.counts(fit.posterior_NK)
+        counts_CC, imagined = counts_CC + labeller.counts(fit.posterior_NK), fit.imagined_wrong
 
     sizes_C, unlabelled = class_shares(counts_CC), beliefs.take(np.flatnonzero(~is_labelled_N))
     joint_NK = (unlabelled.probabilities_NK + 1e-12) * sizes_C[unlabelled.classes_NK]
     unheld_N1 = unlabelled.unheld_N1 * sizes_C.mean()
     posterior_NK[~is_labelled_N] = joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1)
-    return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0])
+    return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0], imagined)
 
 
 def settled(noise: NoiseModel, rows: Labels, fitted_R: Labels, true_R: Labels) -> NoiseModel:

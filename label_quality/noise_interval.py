@@ -40,7 +40,7 @@ class NoiseInterval:
 
     def after(self, rows_R: Labels, is_wrong_R: Mask) -> Interval:
         """These rows must have been drawn at random."""
-        bins_R, images = self._bins_N[rows_R], len(self._bins_N)
+        bins_R, images = self._bins_N[rows_R], max(1, len(self._bins_N))
         wrong_B, right_B = (
             np.bincount(bins_R[mask_R], minlength=BINS) for mask_R in (is_wrong_R, ~is_wrong_R)
         )

@@ -4,6 +4,9 @@ The random ones follow one fixed shuffle of all images. Its start is then a fair
 image in it had come up by priority before.
 """
 
+import hashlib
+from collections.abc import Iterable
+
 import numpy as np
 
 from label_quality.noise import Labels, Mask
@@ -53,3 +56,18 @@ def _random_reviews_due(reviews: int, early_share: float) -> float:
         if early > ENOUGH_RANDOM
         else early
     )
+
+
+def shuffled_by_id(ids: Iterable[str]) -> Labels:
+    """A random order of rows, in which two images always come the same way round."""
+    digests = b"".join(hashlib.sha256(id.encode()).digest()[:8] for id in ids)
+    return np.argsort(np.frombuffer(digests, np.uint64), kind="stable")
+
+
+def passed_by_the_shuffle(shuffled: Labels, is_reviewed_N: Mask, is_random_N: Mask) -> Labels:
+    """The reviewed rows up to the last random one, if the random reviews followed this order.
+
+    A later round passes over those that an earlier one chose. Without them the sample would be too easy.
+    """
+    start = shuffled[: np.flatnonzero(is_random_N[shuffled])[-1] + 1]
+    return start[is_reviewed_N[start]] if is_reviewed_N[start].mean() > 0.75 else start[:0]

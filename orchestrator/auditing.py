@@ -6,9 +6,11 @@ It takes the pipeline's first steps, whose pixels and features a later run finds
 import time
 from functools import partial
 
+import yaml
+
 from label_quality.teacher import NEAR_CHANCE, Teaching
 from orchestrator.config import Config, locations
-from orchestrator.config.loading import changed
+from orchestrator.config.loading import changed, flatten, load_config, unflatten
 from orchestrator.execution.tasks import results_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset, open_dataset
@@ -26,6 +28,7 @@ from orchestrator.stages.fitted import features_of
 from orchestrator.stages.label_evidence import label_evidence
 from orchestrator.stages.teacher import trusted_and_previous
 from orchestrator.terminal import Terminal
+from stored_data.files import write_atomically
 from trainables.inference.feature_jobs import score_on_test, teach_with_val
 from trainables.networks.backbones import BUILT_IN
 
@@ -39,17 +42,32 @@ def audit_data(config: Config, terminal: Terminal, is_untrained: bool = False) -
     """A named backbone is taken with its trained weights, unless it `is_untrained`."""
     started = time.perf_counter()
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
+    given = config
     config, fallback = with_default_encoder(config, dataset, terminal, "the pixels alone judge the labels")
     if config.backbone.is_pretrained or not (is_untrained or config.backbone.name in BUILT_IN):
         config = changed(config, {"backbone.frozen": True})
     with claiming(path := locations.audit_folder(config), terminal.say) as claim:
         folder = AuditFolder(path, {}, claim)
         with examined(config, dataset, folder, terminal) as (run, dataset):
+            _save_given_settings(given, folder)
             job = partial(teach_with_val, features_of(run), *trusted_and_previous(run), None)
             (teaching,) = results_of(run, [job], "fitting the teacher")
             summary = _conclude(run, dataset, teaching, [fallback] if fallback else [], started)
     show_audit(summary, path, terminal)
     return summary
+
+
+def _save_given_settings(config: Config, folder: AuditFolder) -> None:
+    """If the command left the backbone open, a later run chooses for itself, as it may have a GPU."""
+    if not config.for_photographs:
+        folder.given_settings.unlink(missing_ok=True)
+        return
+    plain = load_config(overrides=[("data.train", config.data.train)], default_preset=config.preset)
+    given, usual = (
+        dict(flatten(x.model_dump(mode="json", exclude={"out", "tracking_uri"}))) for x in (config, plain)
+    )
+    settings = {key: x for key, x in given.items() if key in ("format", "data.train") or usual.get(key) != x}
+    write_atomically(folder.given_settings, yaml.safe_dump(unflatten(settings), allow_unicode=True).encode())
 
 
 def _conclude(

@@ -73,7 +73,8 @@ def mending_commands(folder: RunFolder, evidence: Evidence) -> dict[str, str]:
 
 def with_corrections(command: str, folder: RunFolder, files: Sequence[str]) -> str:
     """The folder's own settings, with these corrections."""
-    config = str(folder.config) if isinstance(folder.config, Path) else folder.config.name
+    file = folder.given_settings if folder.given_settings.exists() else folder.config
+    config = str(file) if isinstance(file, Path) else file.name
     return shlex.join(
         ["coteach", command, config, *(word for file in files for word in ("--corrections", file))]
     )

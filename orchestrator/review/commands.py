@@ -56,6 +56,8 @@ def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, termi
                 draft.flush()
                 with mmap.mmap(draft.fileno(), 0) as content:
                     write_atomically(file, content)  # type: ignore[arg-type]
+        if review.session.run.config.data.images_per_class:
+            terminal.warn("Only the images that data.images_per_class chose were audited, and are written.")
         origins = Counter(origin for _, _, origin in exports.cleaned_rows(review, suggestions))
         kinds = ", ".join(f"{count:,} {origin}" for origin, count in origins.most_common())
         terminal.say(f"Wrote {origins.total():,} images to {file}. Their labels: {kinds}.")

@@ -2,7 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
-from orchestrator.ingest.corrections import ACCEPT, ALL_COLUMNS, NO_CLASS, REJECT, Decision, read_decisions
+from orchestrator.errors import InputError
+from orchestrator.ingest.corrections import (
+    ACCEPT,
+    ALL_COLUMNS,
+    NO_CLASS,
+    OPTIONS,
+    REJECT,
+    Decision,
+    read_decisions,
+)
+from orchestrator.ingest.readers.tables import open_table
 from orchestrator.ingest.source import Source
 from stored_data.files import write_atomically
 from stored_data.places import place_of
@@ -24,6 +34,11 @@ class DecisionFile:
         if (content := self.path.read_bytes() if self.path.exists() else b"") == self._content:
             return False
         decisions = read_decisions(place_of(str(self.path)), self._train, self._warn) if content else []
+        if content and set(open_table(place_of(str(self.path)), OPTIONS).header) - {*ALL_COLUMNS, ""}:
+            raise InputError(
+                f"The review keeps its decisions in {self.path}, and would lose that file's own columns. "
+                "Give yours another name."
+            )
         self.by_id, self._content = {decision.id: decision for decision in decisions}, content
         self._lines = {id: _line(decision) for id, decision in self.by_id.items()}
         return True

@@ -32,7 +32,9 @@ def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Itera
     """Each row that stays, its label, and where that is from. Junk, leaks and further copies are left out."""
     session, seen = review.session, set[int]()
     is_given_val = "val" in review.dataset.account.readings or session.run.config.data.train is None
-    for row in np.flatnonzero(~(session.is_val_N & is_given_val)).tolist():
+    # In a group of copies, one that a person has seen speaks for the others.
+    is_spoken_for_N = session.is_open_N & np.isin(session.firsts_N, session.firsts_N[~session.is_open_N])
+    for row in np.flatnonzero(~(session.is_val_N & is_given_val | is_spoken_for_N)).tolist():
         label, origin = session.given_N[row], "reviewed" if session.is_trusted_N[row] else "given"
         if session.decided_N[row] != UNDECIDED:
             label, origin = session.decided_N[row], "reviewed"

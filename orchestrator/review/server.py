@@ -46,6 +46,7 @@ class Change(BaseModel, extra="forbid"):
     label: int | None = Field(default=None, ge=NO_CLASS, description="None leaves the image undecided.")
     shown: int = Field(default=NO_CLASS, ge=NO_CLASS)
     chosen_by: Literal["random", "priority", "hand", "bulk", "copy", "report"] = "hand"
+    replaces: int | None = Field(default=None, description="An undo leaves a row that has changed since.")
 
 
 class Request(BaseModel, extra="forbid"):
@@ -118,7 +119,8 @@ class ReviewServer(ThreadingHTTPServer):
                     before = session.decide(choices)
                 case ["restore"]:
                     session.is_skipped_N[list(choices)] = False
-                    before = session.restore(choices)
+                    moved_on = {x.row for x in changes if x.replaces not in (None, session.decided_N[x.row])}
+                    before = session.restore({row: x for row, x in choices.items() if row not in moved_on})
                 case ["skip"]:
                     session.is_skipped_N[list(choices)] = True
                     before = {row: session.choices.get(row) for row in choices}
@@ -126,7 +128,10 @@ class ReviewServer(ThreadingHTTPServer):
                     session.is_skipped_N[:], before = False, {}
                 case _:
                     return None
-            undo = [{"row": row, **(choice._asdict() if choice else {})} for row, choice in before.items()]
+            undo = [
+                {"row": row, "replaces": int(session.decided_N[row]), **(choice._asdict() if choice else {})}
+                for row, choice in before.items()
+            ]
             items = [self._views.item(row) for row in list(choices)[:1]]
             return _json(self._state() | {"undo": undo, "changed": items})
 

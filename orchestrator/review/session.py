@@ -3,7 +3,6 @@
 Rows count through train, val and the outliers. A decision's label is a class's number, or `NO_CLASS`.
 """
 
-import hashlib
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 from label_quality.intervals import Interval
 from label_quality.noise import Labels, Mask
 from label_quality.noise_interval import NoiseInterval
-from label_quality.review_queue import early_random_share, next_rows, random_sample
+from label_quality.review_queue import early_random_share, next_rows, random_sample, shuffled_by_id
 from label_quality.types import UNLABELLED
 from orchestrator.execution.executor import Job
 from orchestrator.execution.workspace import Workspace
@@ -63,9 +62,7 @@ class Session:
         self._random_share = (
             early_random_share(run.data.manifest.trusted_val) if random_share is None else random_share
         )
-        # By its id alone, an image has the same place in every session.
-        digests = b"".join(hashlib.sha256(id.encode()).digest()[:8] for id in self.ids)
-        shuffled = np.argsort(np.frombuffer(digests, np.uint64), kind="stable")
+        shuffled = shuffled_by_id(self.ids)
         self._population = np.flatnonzero(~self.is_trusted_N)
         self._shuffled = shuffled[~self.is_trusted_N[shuffled]]
         self._take_in_the_file()
@@ -107,15 +104,20 @@ class Session:
         ]
 
     def decide(self, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
-        """A decision holds for the image's copies too. Returns what `restore` takes to undo it."""
+        """It holds for those copies that have no decision of their own. `restore` the result to undo it."""
         sizes_N = np.bincount(self.firsts_N)
         of_copies = {
             copy: choice and choice._replace(chosen_by=COPY)
             for row, choice in choices.items()
             if sizes_N[self.firsts_N[row]] > 1
             for copy in self.copies_of(row)
+            if self._follows(copy, row)
         }
-        return self.restore(of_copies | dict(choices))
+        changes = of_copies | dict(choices)
+        for row, choice in changes.items():  # A corrected decision stays in the random sample.
+            if choice and row in self.choices and self.choices[row].chosen_by == RANDOM:
+                changes[row] = choice._replace(chosen_by=RANDOM)
+        return self.restore(changes)
 
     def restore(self, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
         """Set exactly these rows. It returns once they are on disk."""
@@ -164,6 +166,11 @@ class Session:
         return partial(
             teach_these_labels, features_of(self.run), labels_N, trusted_N, previous_N, is_outlier_N
         )
+
+    def _follows(self, copy: int, row: int) -> bool:
+        """Which of two was taken along is lost once the shuffle has reached it, but they then still agree."""
+        how = self.choices[copy].chosen_by if copy in self.choices else COPY
+        return how == COPY or (how == RANDOM and self.decided_N[copy] == self.decided_N[row])
 
     def _sample(self, decided_N: Labels) -> Labels:
         rows = random_sample(self._shuffled, (decided_N == UNDECIDED) & ~self.is_skipped_N)

@@ -31,7 +31,7 @@ def judge_given_labels(run: Workspace, beliefs: Beliefs, labels_N: NDArray[np.in
         len(run.data.manifest.classes),
         trusted_N=run.is_reviewed(len(labels_N)),
     )
-    return results_of(run, [job], "estimating the label noise")[0]
+    return results_of(run, [job], "estimating the label noise", on_cpus=True)[0]
 
 
 def save_teacher_beliefs(run: Workspace, teacher: EnsembleSpec, step: str) -> Location:

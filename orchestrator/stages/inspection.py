@@ -76,6 +76,7 @@ def _inspect(run: Workspace, dataset: Dataset) -> Inspection:
         pc.is_in(copies.pool.index["id"], pa.array(ids, pa.string())).to_numpy() & is_given_N
         for ids in (dataset.review.ids, dataset.review.no_class)
     )
+    is_junk_N |= np.isin(found.firsts_N, found.firsts_N[is_junk_N]) & is_given_N & ~is_reviewed_N
     if _looks_for_outliers(run):
         rows = np.flatnonzero(~(copies.came_in("test") | copies.is_leak_N | is_junk_N))
         features, trusted_N = (

@@ -65,7 +65,7 @@ def _pre_clean(run: Workspace, blind: Teaching) -> None:
     suggested_N = blind.verdict.predictions.labels
     # A class may be too small for the teacher to learn. The sweeps would then never see it.
     cleaned_N = np.where(np.isin(given_N, suggested_N), suggested_N, given_N)
-    state.noise_after_stage_one = round(blind.expected_errors, 3)
+    state.noise_before_stage_one = state.noise_after_stage_one = round(blind.expected_errors, 3)
     state.notes["pre_cleaning"] = (
         f"For stages one and two, the teacher changed {(cleaned_N != given_N).sum():,} of the "
         f"{len(given_N):,} training labels. About {blind.expected_errors:.0%} are probably still wrong."

@@ -64,7 +64,7 @@ def test_it_finds_everything_that_is_wrong(audit, tmp_path, visit, coteach):
     (out / "report.html").unlink()
     coteach("report", out)
     page = visit(out / "report.html")
-    assert page.locator(".cards img").count() == 12 and page.locator(".group").count() == 4 + 2
+    assert page.locator(".cards:not(#gallery) img").count() == 12 and page.locator(".group").count() == 4 + 2
     assert "conflict-3" in page.locator(".group.conflict").text_content()
 
 

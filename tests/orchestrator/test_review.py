@@ -12,11 +12,16 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from label_quality.review_queue import shuffled_by_id
 from orchestrator.cli import app
+from orchestrator.config import load_config
+from orchestrator.ingest.corrections import apply_corrections
+from orchestrator.report.pages import with_corrections
 from orchestrator.review.opening import finished_folder, open_review
 from orchestrator.review.server import ReviewServer
 from orchestrator.terminal import Terminal
@@ -196,7 +201,7 @@ def test_random_reviews_give_the_noise_rate_teach_the_teacher_and_become_the_tru
     random = ((saved.chosen_by == "random") & (saved.decision != "no_class")).sum()
     assert commands[0].startswith("coteach run") and after["random"] >= 70
     output = coteach(*shlex.split(commands[1])[1:], "--out", out).output
-    assert f"The {random} reviews of random images are the trusted validation set" in output
+    assert random > 50 and "The 50 reviews of random images are the trusted validation set" in output
     issues = pd.read_csv(out / "label_issues.csv", index_col="id")
     assert set(issues.index[issues.is_outlier]) == set(saved.id[saved.decision == "no_class"]) != set()
     with serving(out) as url:  # They have been applied to this very folder, and can still be changed.
@@ -283,3 +288,43 @@ def test_votes_are_weighed_and_each_annotator_is_scored(audited, coteach, tmp_pa
     assert scores.annotator.tolist() == ["'=careless", "careful"] and scores.labels.tolist() == [105, 60]
     assert scores.error_rate.tolist() == pytest.approx([45 / 105, 0], abs=0.05)
     assert "=careless" in visit(tmp_path / "out/report.html").inner_text("#annotators")
+
+
+def test_neither_a_copys_decision_nor_a_late_undo_overrules_a_person(out):
+    with open_review(finished_folder(str(out)), Terminal()) as review:
+        first, twin = (review.session.ids.index(f"photos/{x}-3.jpg") for x in ("right", "conflict"))
+    with serving(out, random_share=0) as url:
+        skipped = ask(url, "skip", [{"row": first}])["undo"]
+        ask(url, "decide", [{"row": first, "label": 0, "shown": 0}])
+        ask(url, "decide", [{"row": twin, "label": 1, "shown": 1}])
+        ask(url, "restore", skipped)
+    saved = decisions(out).set_index("id").suggested_label
+    assert saved.to_dict() == {"photos/right-3.jpg": "ant", "photos/conflict-3.jpg": "bee"}
+
+
+def test_a_file_with_the_users_own_columns_is_not_rewritten(out, coteach):
+    (out / "corrections.csv").write_text("id,label,note\nphotos/right-3.jpg,ant,mine\n")
+    assert "Give yours another name" in coteach("review", out, "--no-browser", status=2).stderr
+
+
+def test_a_second_rounds_sample_takes_in_what_the_first_chose(audited, tmp_path):
+    train = open_source(audited / "train.csv")
+    ids = np.array(train.ids.to_pylist())[shuffled_by_id(train.ids.to_pylist())]
+    kinds = {id: "priority" if number % 5 == 3 else "random" for number, id in enumerate(ids[:20])}
+    rows = [f"{id},ant,{kind}" for id, kind in (kinds | {ids[50]: "priority"}).items()]
+    (file := tmp_path / "reviews.csv").write_text("\n".join(["id,label,chosen_by", *rows]))
+    _, review = apply_corrections(train, [str(file)], print)
+    assert (review.random, review.selected) == (set(ids[:20]), {ids[50]})
+
+
+def test_a_class_of_nothing_but_junk_is_dropped(coteach, tmp_path):
+    files = [f"{name}/{number}.png" for name in ("cat", "dog", "misc") for number in range(4)]
+    write_files(tmp_path / "data", {file: picture(seed=seed) for seed, file in enumerate(files)})
+    rows = [f"{file},misc,,no_class" for file in files[8:]]
+    (file := tmp_path / "reviews.csv").write_text(
+        "\n".join(["id,given_label,suggested_label,decision", *rows])
+    )
+    coteach("audit", "--train", tmp_path / "data", "--corrections", file, "--out", tmp_path / "audit")
+    assert json.loads((tmp_path / "audit/summary.json").read_text())["classes"] == ["cat", "dog"]
+    command = with_corrections("run", finished_folder(str(tmp_path / "audit")), [])
+    assert load_config(Path(shlex.split(command)[2])).for_photographs.backbone.is_pretrained
