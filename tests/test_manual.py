@@ -90,11 +90,11 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
     for name, split in {"noisy": "train", "trusted": "val", "test": "test", "photos": "test"}.items():
         shutil.copytree(folders / split, tmp_path / name)
     decisions = "id,label\n=red/wrong-0.png,007"
-    write_files(tmp_path, dict.fromkeys(["predictions.csv", "corrections-1a2b3c4d.csv"], decisions))
+    reviewed = "predictions.csv", "corrections-1a2b3c4d.csv", "audit/corrections.csv"
+    write_files(tmp_path, dict.fromkeys(reviewed, decisions))
     write_files(tmp_path, dict.fromkeys(["one-more.jpg", "picture.png"], picture()))
     write_parquet(tmp_path / "bucket/images.parquet", image=[picture()])
     stand_ins = {
-        "timm/resnet18.a1_in1k": "tests.factories:maps",  # The tests download nothing.
         "models:/other-model/3": "models:/pets/1",
         "s3://bucket/images.parquet": to_s3(tmp_path / "bucket", "images.parquet"),
     }
@@ -102,7 +102,8 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
     monkeypatch.setenv("HOME", str(tmp_path))
     pages = [page for page in PAGES if page.name != "papers.md"]
     for words in commands("coteach", pages=pages):
-        if words[1] == "grid":
+        if words[1] in ("grid", "review"):  # The latter would serve for ever.
+            assert parse(alone(getattr(cli, words[1])), words[2:])
             continue
         if words[1] == "run":
             words += ["--preset", "smoke", "--name", "pets", *TINY_RUN]
@@ -110,13 +111,13 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
             iter(sorted(Path("coteach/runs").glob("*"), key=lambda run: run.stat().st_ctime)), ""
         )
         words = [stand_ins.get(word, word).replace("RUN_FOLDER", str(first_run)) for word in words]
-        coteach(*(word.replace("digits-demo", "pets") for word in words[1:]))
-    assert (tmp_path / "pets.onnx").exists() and len(list(tmp_path.glob("coteach/runs/*/report.html"))) == 5
+        coteach(*(word.replace("models:/noisy", "models:/pets") for word in words[1:]))
+    assert (tmp_path / "pets.onnx").exists() and len(list(tmp_path.glob("coteach/runs/*/report.html"))) == 4
 
     import mlflow
 
     for example in blocks("python", [PAGES[0], REPOSITORY / "docs/audit.md"]):
         try:
-            exec(example.replace("digits-demo", "pets"), {})
+            exec(example.replace("models:/noisy", "models:/pets"), {})
         finally:
             mlflow.set_tracking_uri(None)
