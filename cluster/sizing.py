@@ -126,9 +126,9 @@ def size_trials(wanted: Resources, nodes: Sequence[Node], trials: int, is_search
     # A sweep that is started all at once is a random search, so by default it runs in about three waves.
     wave = max(2, math.ceil(trials / 3)) if is_search else trials
     at_once = min(room_for(worker), trials, wanted.max_concurrent_trials or wave)
-    # Ray would pack two trials on each GPU, and leave the other GPUs idle.
-    if gpus and not wanted.gpus_per_worker and at_once <= room_for(worker | {"GPU": 1}):
-        worker["GPU"] = 1
+    # Unless there are two trials for every GPU, Ray would pack some GPUs, and leave the others idle.
+    if gpus and not wanted.gpus_per_worker and at_once * gpus < (whole := room_for(worker | {"GPU": 1})):
+        worker["GPU"], at_once = 1, min(at_once, whole)
     if not gpus and not wanted.cpus_per_worker:
         sizes = range(1, MAX_CPUS_PER_WORKER + 1)
         worker["CPU"] = max((n for n in sizes if _room({"CPU": n}, nodes) >= at_once * workers), default=1)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from optuna import Trial
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from search_spaces.problem import Problem
 from search_spaces.ranges import Dimension, Range, as_choices, bounds, nearest, suggest
 
 Params = dict[str, Any]
@@ -98,8 +99,40 @@ class StageOneSpace(Space):
         numbers = self._suggest(trial, *strength, "t1", "t2", "mixup_alpha", "learning_rate")
         return {"compression": compression} | numbers
 
-    def starting_points(self) -> list[Params]:
-        return self._move_inside([p for p in STAGE_ONE_STARTS if p["compression"] in self.compression])
+    def around(self, problem: Problem) -> Self:
+        """With the default ranges narrowed to the part that suits the problem. Others stay as they are."""
+        wanted = {
+            "sigma": (problem.sigma / 2, min(problem.features, 2.5 * problem.sigma)),
+            "p": (problem.p - 0.2, problem.p + 0.1),
+            "t1": (problem.t1 - 0.2, problem.t1 + 0.4),
+            "t2": (1, problem.t2 + 0.1),
+            "learning_rate": (problem.learning_rate / 2.5, 2 * problem.learning_rate),
+        }
+        narrowed = {
+            name: _narrowed(given, *ends)
+            for name, ends in wanted.items()
+            if (given := getattr(self, name)) == type(self).model_fields[name].default
+        }
+        return self.model_copy(update=narrowed)
+
+    def starting_points(self, problem: Problem | None = None) -> list[Params]:
+        points = STAGE_ONE_STARTS if problem is None else _starts_for(problem)
+        return self._move_inside([p for p in points if p["compression"] in self.compression])
+
+
+def _starts_for(problem: Problem) -> list[Params]:
+    """Each kind of compression once. The last has milder temperatures, in case the noise was overrated."""
+    shared = {name: getattr(problem, name) for name in ("t1", "t2", "mixup_alpha", "learning_rate")}
+    milder = {"t1": round((1 + problem.t1) / 2, 2), "t2": 1, "mixup_alpha": 2.5 * problem.mixup_alpha}
+    return [
+        shared | {"compression": "dropout", "p": problem.p},
+        shared | {"compression": "nested", "sigma": problem.sigma},
+        shared | {"compression": "none"} | milder,
+    ]
+
+
+def _narrowed(given: Range, low: float, high: float) -> Range:
+    return Range(low=nearest(given, round(low, 6)), high=nearest(given, round(high, 6)), log=given.log)
 
 
 class StageTwoSpace(Space):
@@ -121,10 +154,17 @@ class StageTwoSpace(Space):
         if not isinstance(rates := self.forget_rate, Range):
             return self
         centre = nearest(rates, noise_rate)
-        low, high = (nearest(rates, round(centre + sign * REACH_FROM_NOISE, 6)) for sign in (-1, 1))
-        return self.model_copy(update={"forget_rate": Range(low=low, high=high, log=rates.log)})
+        narrowed = _narrowed(rates, centre - REACH_FROM_NOISE, centre + REACH_FROM_NOISE)
+        return self.model_copy(update={"forget_rate": narrowed})
 
-    def starting_points(self, pairs: Sequence[str], noise_rate: float | None = None) -> list[Params]:
+    def starting_points(
+        self, pairs: Sequence[str], noise_rate: float | None = None, tries_bold: bool = False
+    ) -> list[Params]:
+        """If it `tries_bold`, the second has the highest learning rate."""
         rates = STAGE_TWO_FORGET_RATES if noise_rate is None else [noise_rate + x for x in OFFSETS_FROM_NOISE]
-        shared = {"pair": pairs[0], "learning_rate": STAGE_TWO_LEARNING_RATE}
-        return self._move_inside([shared | {"forget_rate": rate} for rate in rates])
+        first, *others = (
+            {"pair": pairs[0], "learning_rate": STAGE_TWO_LEARNING_RATE, "forget_rate": rate}
+            for rate in rates
+        )
+        bold = first | {"learning_rate": bounds(self.learning_rate)[1]}
+        return self._move_inside([first, *[bold] * tries_bold, *others])

@@ -3,7 +3,7 @@
 Each imports what it needs when it is called: torch takes seconds to load, and the driver needs none.
 
 A runner takes Tune's config, `{"trial": TrialSpec as JSON, "resources": of one worker, "workers": count}`.
-It reports `STARTED` with its host and process id, an `EpochResult` after each epoch, and perhaps one of the
+It reports `STARTED` with its host and process id, its epochs by `as_message`, and perhaps one of the
 reasons below for ending early. An error with no reason before it means that a worker was lost.
 """
 
@@ -11,21 +11,36 @@ import math
 import os
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from cluster.private_api import lean_torch_trainer
 from stored_data.storage import is_storage_fault
 from trainables.inference.jobs import claim_device
-from trainables.specs import TrialSpec
+from trainables.specs import EpochResult, TrialSpec
 
 SCORE = "best_val_accuracy"
-STARTED = "started"
+STARTED, EPOCHS = "started", "epochs"
 DIVERGED, FAILED, STORAGE_FAULT = "diverged", "failed", "storage_fault"
+OUT_OF_MEMORY = "out_of_memory"
+"""Beside `FAILED`, if the trial had only a part of its GPU."""
 # A Ray Train worker waits when the driver is this far behind, which bounds what a crash can lose.
 MAX_RESULTS_UNRECORDED = 1
+_RESULTS = TypeAdapter(Sequence[EpochResult])
+
+
+def as_message(results: Sequence[EpochResult]) -> dict[str, Any]:
+    """Tune sees the last epoch's number and score. It copies a message many times, so the rest is text."""
+    last = results[-1]
+    return {"epoch": last.epoch, SCORE: last.best_val_accuracy, EPOCHS: _RESULTS.dump_json(results).decode()}
+
+
+def epochs_in(message: dict[str, Any]) -> Sequence[EpochResult]:
+    return _RESULTS.validate_json(message[EPOCHS]) if EPOCHS in message else []
 
 
 def _train(
@@ -33,19 +48,22 @@ def _train(
     report: Callable[[dict[str, Any]], None],
     turn: AbstractContextManager[None] | None = None,
 ) -> None:
+    import torch
+
     from trainables.engine.loop import DivergedError, TrainingLoop
     from trainables.engine.team import Team
     from trainables.engine.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
     team = Team.of_this_process(claim_device(config["resources"]))
+    share = config["resources"].get("GPU", 0)
     tell = report if team.leads else lambda result: None
     try:
         tell({STARTED: (socket.gethostname(), os.getpid())})
-        loop = TrainingLoop(spec, team.device)
+        loop = TrainingLoop(spec, team.device, gpu_share=share or 1)
         loop.fast_step.prepare()
         with turn or nullcontext():
-            run_trial(loop, lambda result: report(result.model_dump()))
+            run_trial(loop, lambda *results: report(as_message(results)))
     except DivergedError as error:
         # Not raised: the actor is sound, and can take the next trial.
         tell({DIVERGED: str(error), SCORE: math.nan})
@@ -54,7 +72,8 @@ def _train(
         if is_storage_fault(error):
             report({STORAGE_FAULT: f"{error}, on {socket.gethostname()}"})
         elif team.size == 1:  # In a team, an error may only be the echo of a lost worker.
-            report({FAILED: cause})
+            is_crowded = isinstance(error, torch.OutOfMemoryError) and 0 < share < 1
+            report({FAILED: cause} | ({OUT_OF_MEMORY: cause} if is_crowded else {}))
         raise
 
 

@@ -111,6 +111,17 @@ class Speed(Spec):
     capture: bool = Field(default=True, description="On a GPU, replay the step as a CUDA graph.")
     compile: Literal["auto"] | bool = Field(default="auto", description="auto: on a GPU, if it repays.")
     mixed_precision: bool = Field(default=True, description="16 bits, where the hardware has them.")
+    report_seconds: float = Field(
+        default=10, ge=0, description="Shorter epochs are saved together, so a crash can lose this much more."
+    )
+
+
+class Reporting(Spec):
+    """When a trial saves its epochs and tells the driver of them. By default, after each."""
+
+    seconds: float = Field(default=0, description="Epochs gather for so long.")
+    at_once: tuple[int, ...] = Field(default=(), description="The driver decides after these epochs.")
+    tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
 
 
 class Supervised(Spec):
@@ -118,6 +129,9 @@ class Supervised(Spec):
 
     member: MemberSpec
     mixup_alpha: float = Field(default=0, ge=0, description="0 turns Mixup off.")
+    t1_warmup: Share = Field(
+        default=0, description="Share of the steps in which t1 falls from 1 to its value."
+    )
     weights: Location | None = Field(default=None, description="The backbone's, if it starts pretrained.")
 
 
@@ -183,6 +197,7 @@ class TrialSpec(Spec):
     augmentation: Augmentation = Augmentation()
     subset: int | None = Field(default=None, ge=1, description="Train on about this many, always the same.")
     speed: Speed = Speed()
+    reporting: Reporting = Reporting()
     trials: int = Field(default=1, ge=1, description="In its sweep. They share the cost of compiling.")
 
     @property

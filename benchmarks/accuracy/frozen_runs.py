@@ -1,7 +1,5 @@
 """`coteach run --frozen` on ready embeddings, beside `coteach.audit` on that run's own features."""
 
-from pathlib import Path
-
 from benchmarks.accuracy import packed
 from benchmarks.accuracy.cases import Workshop
 from benchmarks.accuracy.embeddings import Problem, measure_audit
@@ -10,7 +8,7 @@ from benchmarks.accuracy.embeddings import Problem, measure_audit
 def measure_run(workshop: Workshop, name: str, draw: int, problem: Problem) -> dict[str, float]:
     data = workshop.folder / "data" / f"{name}-{draw}"
     if not (data / "test.parquet").exists():
-        _write(data, problem)
+        packed.write_problem(data, problem)
     run = workshop.run_on(data, name, draw, packed.OPTIONS)
     summary, final = run.summary, run.summary.results["final"]
     train, val, test = (run.data.split(split) for split in ("train", "val", "test"))
@@ -27,9 +25,3 @@ def measure_run(workshop: Workshop, name: str, draw: int, problem: Problem) -> d
         **{f"audit_{key}": value for key, value in run.audit().items()},
         "seconds": summary.seconds,
     }
-
-
-def _write(folder: Path, problem: Problem) -> None:
-    packed.write_packed(folder / "train.parquet", problem.train_ND, problem.given_N, problem.truth_N)
-    packed.write_packed(folder / "val.parquet", problem.val_ND, problem.trusted_N, problem.trusted_N)
-    packed.write_packed(folder / "test.parquet", problem.test_ND, problem.test_N, problem.test_N)

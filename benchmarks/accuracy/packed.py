@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,14 @@ import torch
 from PIL import Image
 from torch import nn
 
+if TYPE_CHECKING:
+    from benchmarks.accuracy.embeddings import Problem
+
 SIDE, FEATURES = 12, 384
 # A byte covers this range either way, which is about five standard deviations of DINOv2's features.
 LARGEST = 12
-OPTIONS = ("--backbone", "benchmarks.accuracy.packed:Unpack", "--frozen", "--preset", "quick")
+BACKBONE = "benchmarks.accuracy.packed:Unpack"
+OPTIONS = ("--backbone", BACKBONE, "--frozen", "--preset", "quick")
 
 
 class Unpack(nn.Module):
@@ -34,3 +39,9 @@ def write_packed(file: Path, embeddings_ND: np.ndarray, labels_N: np.ndarray, tr
     names = {"label": [f"c{n:03d}" for n in labels_N], "true_label": [f"c{n:03d}" for n in truth_N]}
     file.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table({"image": cells} | names), file)
+
+
+def write_problem(folder: Path, problem: "Problem") -> None:
+    write_packed(folder / "train.parquet", problem.train_ND, problem.given_N, problem.truth_N)
+    write_packed(folder / "val.parquet", problem.val_ND, problem.trusted_N, problem.trusted_N)
+    write_packed(folder / "test.parquet", problem.test_ND, problem.test_N, problem.test_N)

@@ -28,6 +28,7 @@ def main(
     ] = None,
     cifar10n: Annotated[Path | None, typer.Option(help="Its train, val and test Parquet files.")] = None,
     photos: Annotated[Path | None, typer.Option(help="About a thousand photographs, as for --train.")] = None,
+    encoder: Annotated[Path | None, typer.Option(help="DINOv2's folder. Default: random weights.")] = None,
     output: Annotated[Path, typer.Option(help="A later command adds to it.")] = Path("gpu-benchmark.json"),
     folder: Annotated[
         Path | None, typer.Option(help="For runs and logs. Default: beside the output.")
@@ -50,7 +51,13 @@ def main(
         "rehearsal" if rehearse else "gpu"
     )
     folder.mkdir(parents=True, exist_ok=True)
-    setting = Setting(folder, rehearse, cifar10n and cifar10n.absolute(), photos and photos.absolute())
+    setting = Setting(
+        folder,
+        rehearse,
+        cifar10n and cifar10n.absolute(),
+        photos and photos.absolute(),
+        encoder=encoder and encoder.absolute(),
+    )
 
     names = parts or [
         name for name in PARTS if name not in results.parts or results.parts[name].state != "finished"

@@ -14,12 +14,13 @@ from xml.etree import ElementTree
 
 from benchmarks.accuracy.datasets import write_cifar_subset
 from benchmarks.gpu.figures import Figure, Figures
-from benchmarks.gpu.photos import measure_photos
+from benchmarks.gpu.photos import measure_photos, untrained_encoder
 from benchmarks.gpu.setting import REPOSITORY, MissingError, Setting
+from benchmarks.relabel_gap import measure_gap
 from benchmarks.speed import GPU_PLAN, Bench, Plan
 from orchestrator.ingest.readers.demo import demo_sources
 from orchestrator.ingest.source import read_content
-from orchestrator.runs.summary import Summary
+from orchestrator.runs.summary import AuditSummary, Summary
 
 GPU_TESTS = (
     "tests/trainables/test_fast_step.py",
@@ -151,9 +152,50 @@ def photos(setting: Setting) -> Figures:
     return {name: Figure(value=value) for name, value in measure_photos(setting, setting.photos).items()}
 
 
+def relabel_gap(setting: Setting) -> Figures:
+    share, _ = measure_gap(setting.claim_device(), 2000 if setting.rehearses else 48_000)
+    return {"share_of_an_epoch": Figure(value=share, target=("<=", 0.1))}
+
+
+def pretrained(setting: Setting) -> Figures:
+    """The default path for photographs: an audit, and a run that fine-tunes from its teacher's targets."""
+    if not (setting.photos and importlib.util.find_spec("transformers")):
+        raise MissingError("It needs --photos, and transformers.")
+    encoder = setting.encoder or untrained_encoder(setting.folder / "encoder", is_tiny=setting.rehearses)
+    options = [f"--train={setting.photos}", f"--backbone={encoder}"]
+    options += ["--set=data.images_per_class=12"] * setting.rehearses
+    audit = setting.folder / "audit"
+    if not (audit / "summary.json").exists():
+        cache = f"--set=data.cache={setting.folder}/prepared"
+        setting.coteach("audit", *options, cache, "--out", audit, has_store=False)
+    short = [*SHORTENED, "--set=baseline.trials=1"] * setting.rehearses
+    summary = Summary.read(setting.run("pretrained", *options, "--no-frozen", *short) / "summary.json")
+    audited = AuditSummary.read(audit / "summary.json")
+    return {
+        "champion": Figure(value=summary.model.champion, target=("==", True)),
+        "audit_seconds": Figure(value=audited.seconds),
+        "feature_seconds": Figure(value=audited.feature_seconds),
+        "run_seconds": Figure(value=summary.seconds),
+        **{
+            f"{step}.val_accuracy": Figure(value=row.val_accuracy or 0)
+            for step, row in summary.results.items()
+        },
+    }
+
+
 PARTS: dict[str, Callable[[Setting], Figures]] = {
     part.__name__: part
-    for part in (tests, demo, stage_one_speed, stage_two_speed, training_share, balanced, photos)
+    for part in (
+        tests,
+        demo,
+        stage_one_speed,
+        stage_two_speed,
+        training_share,
+        relabel_gap,
+        balanced,
+        photos,
+        pretrained,
+    )
 }
-CONTINUED = ("demo", "balanced")
+CONTINUED = ("demo", "balanced", "pretrained")
 """Out of time, these are stopped, and go on in another turn."""

@@ -69,3 +69,18 @@ def _rates(
         turns=1 if is_short else 5,
     )
     return {"features": len(train) / of_features, "fine_tuning": images_of(loop) / of_an_epoch}
+
+
+def untrained_encoder(folder: Path, is_tiny: bool) -> Path:
+    """DINOv2-small's shape, saved as transformers does."""
+    import transformers
+
+    if not (folder / "preprocessor_config.json").exists():
+        width, layers, side = (48, 1, 28) if is_tiny else (384, 12, SIDE)
+        config = transformers.Dinov2Config(hidden_size=width, num_hidden_layers=layers, num_attention_heads=6)
+        transformers.Dinov2Model(config).save_pretrained(folder)
+        crop = {"height": side, "width": side}
+        transformers.BitImageProcessor(size={"shortest_edge": side * 8 // 7}, crop_size=crop).save_pretrained(
+            folder
+        )
+    return folder

@@ -25,14 +25,15 @@ class Setting:
     photos: Path | None = None
     earlier_seconds: float = 0
     """What this part's earlier turns took."""
+    encoder: Path | None = None
 
     def claim_device(self) -> torch.device:
         return claim(torch.get_num_threads(), on_gpu=not self.rehearses)
 
-    def coteach(self, *words: object, **env: str) -> None:
+    def coteach(self, *words: object, has_store: bool = True, **env: str) -> None:
         """The command, which need not be installed, with the benchmark's own MLflow store."""
         command = [sys.executable, "-c", "from orchestrator.cli import app; app()", *map(str, words)]
-        command += ["--tracking-uri", f"sqlite:///{self.folder}/mlflow.db"]
+        command += ["--tracking-uri", f"sqlite:///{self.folder}/mlflow.db"] * has_store
         subprocess.run(command, env=os.environ | env, check=True)
 
     def run(self, name: str, *options: object) -> Path:

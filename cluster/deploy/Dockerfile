@@ -3,9 +3,9 @@
 # PyPI's torch brings its CUDA libraries, so a GPU node needs only NVIDIA's driver and container toolkit.
 FROM python:3.12-slim
 
-# KubeRay's probes use wget. Ray's VM launcher uses rsync and ssh.
+# KubeRay's probes use wget. Ray's VM launcher uses rsync and ssh. torch.compile needs a compiler.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/

@@ -12,6 +12,8 @@ OFF: dict[str, Any] = {
     **dict.fromkeys(("data.annotator_column", "data.encoding", "data.sheet", "data.grey_range")),
     "backbone.fast_features": False,
     "training.backbone_rate": 1,
+    **dict.fromkeys(("stage_one.follow_data", "stage_one.warm_up_t1"), False),
+    **dict.fromkeys(("stage_two.give_up", "relabel.persist"), False),
     "inspection.copies": False,
     "inspection.outliers": False,
 }

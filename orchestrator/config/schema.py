@@ -1,10 +1,12 @@
 """Every setting of a run."""
 
+import math
 import os
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count, takewhile
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -206,6 +208,14 @@ class EarlyStopping(Spec):
     grace: float = Field(default=0.5, gt=0, le=1, description="Share of the epochs that every trial gets.")
     reduction_factor: float = Field(default=2, gt=1, description="One trial in this many passes a rung.")
 
+    def first_rung(self, epochs: int) -> int:
+        return math.ceil(round(self.grace * epochs, 6))
+
+    def rungs(self, epochs: int) -> list[int]:
+        """The epochs after which a trial may be stopped."""
+        rungs = (math.ceil(self.first_rung(epochs) * self.reduction_factor**number) for number in count())
+        return list(takewhile(lambda rung: rung < epochs, rungs)) if self.enabled else []
+
 
 class StageOne(Spec):
     trials: int = Field(default=8, ge=1, description="Settings to try.")
@@ -221,6 +231,10 @@ class StageOne(Spec):
         "`schedule.warmup`.",
     )
     early_stopping: EarlyStopping = EarlyStopping()
+    follow_data: bool = Field(
+        default=True, description="Narrow the default ranges, and choose the first trials, to suit the data."
+    )
+    warm_up_t1: bool = Field(default=True, description="Begin each trial with t1 = 1. Many classes need it.")
     space: StageOneSpace = StageOneSpace()
 
 
@@ -232,12 +246,17 @@ class StageTwo(Spec):
     pair_from_top: int = Field(default=3, ge=2, description="How many stage-one trials may be paired.")
     selection: SelectionRule = Field(default="by_class", description="Where small losses are compared.")
     centre_on_noise: bool = Field(default=True, description="Search forget rates near the estimated noise.")
+    give_up: bool = Field(
+        default=True,
+        description="End the search if its first trials do not clearly beat their starting pair.",
+    )
     space: StageTwoSpace = StageTwoSpace()
 
 
 class Relabel(Spec):
-    rounds: int = Field(
-        default=1, ge=0, description="The most rounds. They end when validation stops improving."
+    rounds: int = Field(default=1, ge=0, description="The most rounds.")
+    persist: bool = Field(
+        default=False, description="Go on after a round that did not improve on validation."
     )
     trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
     epochs: int = Field(default=40, ge=1, description="The epochs of each trial.")

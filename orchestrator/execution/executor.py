@@ -24,6 +24,9 @@ class Executor(Protocol):
     @property
     def has_gpu(self) -> bool: ...
 
+    def on_cpus(self) -> "Executor":
+        """For jobs that would leave a GPU idle, and can use several cores."""
+
     def workers_for(self, jobs: int) -> int:
         """How many of so many jobs would run at once."""
 
@@ -40,6 +43,9 @@ class LocalExecutor:
     @property
     def has_gpu(self) -> bool:
         return "GPU" in self.resources
+
+    def on_cpus(self) -> Executor:
+        return LocalExecutor({"CPU": self.resources["CPU"]})
 
     def workers_for(self, jobs: int) -> int:
         return 1
@@ -65,6 +71,9 @@ class OwnMachine:
     @cached_property
     def has_gpu(self) -> bool:
         return self.uses_gpu and self.settings.gpus_per_worker != 0 and not why_cuda_fails()
+
+    def on_cpus(self) -> Executor:
+        return OwnMachine(self.settings, uses_gpu=False)
 
     def workers_for(self, jobs: int) -> int:
         return 1

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
@@ -21,6 +21,10 @@ class RayExecutor:
     """For so many jobs, on the nodes that there are just then."""
     settings: Resources
     say: Callable[[str], None]
+    size_on_cpus: Callable[[int], TrialSize] | None = None
+
+    def on_cpus(self) -> "RayExecutor":
+        return replace(self, size_for=self.size_on_cpus) if self.size_on_cpus and self.has_gpu else self
 
     @property
     def has_gpu(self) -> bool:

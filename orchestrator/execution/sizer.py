@@ -27,6 +27,10 @@ class Sizer:
     def tasks(self, count: int) -> TrialSize:
         return self._size(self.resources.model_copy(update={"workers_per_trial": 1}), count, is_search=False)
 
+    def cpu_tasks(self, count: int) -> TrialSize:
+        wanted = {"workers_per_trial": 1, "gpus_per_worker": 0, "cpus_per_worker": None}
+        return self._size(self.resources.model_copy(update=wanted), count, is_search=False)
+
     def _size(self, wanted: Resources, count: int, is_search: bool) -> TrialSize:
         at_first = size_or_refuse(wanted, self.first_nodes, count, is_search)
         with suppress(ResourceError):
@@ -38,7 +42,7 @@ class Sizer:
 
 def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) -> tuple[Executor, Executor]:
     """The executors for small jobs and for bulk work. One machine uses Ray only if it is large."""
-    on_ray = RayExecutor(sizer.tasks, sizer.resources, say)
+    on_ray = RayExecutor(sizer.tasks, sizer.resources, say, sizer.cpu_tasks)
     # A GPU in exclusive mode takes one process at a time, and the driver would never let go of it.
     if is_joined or sizer.resources.gpus_per_worker == 1:
         return on_ray, on_ray

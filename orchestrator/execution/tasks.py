@@ -11,10 +11,10 @@ from orchestrator.execution.executor import JobError
 from orchestrator.execution.workspace import Workspace
 
 
-def results_of(run: Workspace, jobs: Sequence[Job], work: str) -> list[Any]:
+def results_of(run: Workspace, jobs: Sequence[Job], work: str, on_cpus: bool = False) -> list[Any]:
     """The results of a few small jobs, in their order. `work` names them for the user."""
     with run.terminal.progress(work.capitalize(), None), explaining_failure(run, work):
-        results = dict(run.executor.map(jobs, len(jobs)))
+        results = dict((run.executor.on_cpus() if on_cpus else run.executor).map(jobs, len(jobs)))
     return [results[position] for position in range(len(jobs))]
 
 

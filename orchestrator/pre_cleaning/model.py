@@ -5,11 +5,11 @@ import io
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,12 +23,16 @@ from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.readers.columns import label_text
 from orchestrator.ingest.source import Source, class_name, read_content
+from orchestrator.models.package import open_package
 from orchestrator.pre_cleaning.table import class_numbers
 from orchestrator.tracking.archives import pack, unpack
 from orchestrator.tracking.connection import download_model
 from stored_data.files import write_atomically
 from stored_data.shards import PreparedData
 from stored_data.storage import Location
+
+if TYPE_CHECKING:
+    from orchestrator.models.model import Model
 
 IMAGES_TO_TRY, IMAGES_PER_CALL, IMAGES_PER_TASK = 8, 64, 512
 # On a cluster's GPUs each task is a new process, which loads the model again.
@@ -104,7 +108,24 @@ def _loaded(archive: Location) -> tuple[Any, object]:
 
 
 def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, float]) -> list[str | None]:
+    if resources.get("GPU") and (own := _own_model(archive)):
+        return _predict_with_own(own, images)
     return _predict(_loaded(archive)[0], images)
+
+
+@lru_cache(maxsize=1)
+def _own_model(archive: Location) -> "Model | None":
+    """On this worker's GPU, if coteach made it. As an MLflow model it would run on the CPU."""
+    from orchestrator.models.model import Model
+
+    with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
+        zipfile.ZipFile(io.BytesIO(archive.read_bytes())).extractall(scratch)
+        return Model(open_package(scratch))
+    return None
+
+
+def _predict_with_own(model: "Model", images: Sequence[bytes]) -> list[str | None]:
+    return [label if isinstance(label, str) else None for label in model.predict(images)["label"]]
 
 
 def _predict(model: Any, images: Sequence[bytes]) -> list[str | None]:

@@ -42,6 +42,7 @@ class RunState(Stored):
     reopened: list[str] = Field(
         default=[], description="Sweeps that had finished before a trial of theirs was damaged."
     )
+    noise_before_stage_one: float | None = Field(default=None, description="Centres stage one's search.")
     noise_after_stage_one: float | None = Field(
         default=None, description="Centres the forget rate's search. A teacher sets it."
     )
@@ -53,6 +54,7 @@ class RunFolder:
         self.path, self._claim = path, claim
         self.summary = path / SUMMARY_FILE
         self.config = path / "config.yaml"
+        self.given_settings = path / "given.yaml"
         self.label_issues = path / "label_issues.csv"
         self.noise_matrix = path / "noise_matrix.csv"
         self.report = path / "report.html"
@@ -110,6 +112,7 @@ class RunFolder:
             self.report,
             self.evidence,
             self.studies,
+            self.given_settings,
             self.ledger,
             self.trials,
             *self.label_files,

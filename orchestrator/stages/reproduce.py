@@ -39,7 +39,7 @@ def why_not_reproduced(
         return "none of the validation images can be read any more"
     archive = run.tracker.outbox.insist(lambda: archive_of(version, run.tracker.uri))
     job = partial(_reload_and_predict, archive, list(images.values()))
-    (found,) = results_of(run, [job], "reloading the registered model")
+    (found,) = results_of(run, [job], "reloading the registered model", on_cpus=True)
     return found if isinstance(found, str) else difference(found, expected(np.array(list(images))))
 
 

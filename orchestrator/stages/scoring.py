@@ -48,7 +48,8 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
             run.weights,
             familiarity=run.inspected.found.familiarity,
         )
-        (program, torch_version), *predicted = results_of(run, [export, *tests.values()], "scoring")
+        ((program, torch_version),) = results_of(run, [export], "exporting", on_cpus=True)
+        predicted = results_of(run, list(tests.values()), "scoring") if tests else []
         answers = dict(zip(tests, predicted, strict=True))
         on_val, on_test = _rivals(run)
         on_test |= {row: answer.labels for row, answer in answers.items()}

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from label_quality.metrics import score
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.runs.steps import STAGE_ONE, STAGE_TWO
-from orchestrator.stages.beliefs import judge_given_labels, predict_beliefs
-from orchestrator.stages.ensemble import choose_teacher
+from orchestrator.stages.supervised import estimate_noise
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
+from search_spaces.ranges import Range
 from search_spaces.stages import Params
 from trainables.specs import CoTeaching
 
@@ -42,6 +43,8 @@ def sweep_stage_two(
 
     noise = _estimate_noise(run, stage_one) if stage.centre_on_noise else None
     space = stage.space if noise is None else stage.space.around(noise)
+    # Forget rates that the user has listed are all wanted.
+    may_give_up = stage.give_up and isinstance(space.forget_rate, Range)
 
     plan = SweepPlan(
         step=STAGE_TWO,
@@ -50,7 +53,8 @@ def sweep_stage_two(
         schedule=stage.schedule,
         early_stopping=stage.early_stopping,
         suggest=lambda trial: space.suggest(trial, list(pairs)),
-        starting_points=space.starting_points(list(pairs), noise),
+        starting_points=space.starting_points(list(pairs), noise, tries_bold=may_give_up),
+        score_to_beat=_score_together(run, best[:2]) if may_give_up else None,
         method=method,
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
@@ -61,16 +65,17 @@ def sweep_stage_two(
     return run_sweep(run, plan)
 
 
+def _score_together(run: Run, pair: Sequence[TrialRecord]) -> float:
+    """On validation, before any Co-teaching."""
+    predicted_N = sum(map(run.val_probabilities, pair[1:]), run.val_probabilities(pair[0])).argmax(1)
+    return score(predicted_N, run.data.split("val").labels, run.config.metric)
+
+
 def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
     """The share of wrong labels in stage two. It is stored, so that a continued search keeps its range."""
     state = run.folder.state
     if state.noise_after_stage_one is None and not run.budget.is_spent:
-        labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
-        teacher = choose_teacher(run, {STAGE_ONE: stage_one})
-        (beliefs,) = predict_beliefs(run, [(teacher.ensemble, "train")], run.cleaned_labels)
-        state.noise_after_stage_one = round(
-            judge_given_labels(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3
-        )
+        state.noise_after_stage_one = estimate_noise(run, {STAGE_ONE: stage_one})
         run.folder.save_state()
         run.terminal.say(f"By stage one, about {state.noise_after_stage_one:.0%} of its labels are wrong.")
     return state.noise_after_stage_one

@@ -8,8 +8,8 @@ import math
 import statistics
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cluster.nodes import free_marked, new_mark
@@ -22,13 +22,14 @@ from orchestrator.runs.steps import BASELINE
 from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.recorder import Recorder
 from search_spaces.stages import Params
-from trainables.ray_adapter import DIVERGED, FAILED, STARTED, STORAGE_FAULT
+from trainables.ray_adapter import DIVERGED, FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, epochs_in
 from trainables.specs import EpochResult
 
 # A trial that loses its worker this often without finishing an epoch is itself the likely cause.
 MAX_LOSSES_PER_EPOCH = 3
 # So many trials in a row that fail before any epoch point to a faulty node, which would take all the rest.
 MAX_FALSE_STARTS = 3
+TRIALS_TO_SEE_A_GAIN = 2
 # Under a time budget, a new trial must have time for this share of its epochs, or for this many.
 MIN_USEFUL_SHARE, USEFUL_EPOCHS = 0.5, 10
 
@@ -61,6 +62,14 @@ class Dispatcher:
     def is_done(self) -> bool:
         return not (self.attempts or self._unfinished or self._wants_another())
 
+    @property
+    def sees_no_gain(self) -> bool:
+        """Whether the first trials have all begun, and none has clearly beaten the plan's score so far."""
+        records, to_beat = self.recorder.records, self.recorder.plan.score_to_beat
+        if to_beat is None or len(records) < max(TRIALS_TO_SEE_A_GAIN, self.size.at_once):
+            return False
+        return not any(r.epochs and r.best.score > to_beat + self.recorder.standard_error() for r in records)
+
     def next_attempt(self, tune_id: str, draw: Callable[[], Params]) -> dict[str, Any] | None:
         """A runner's config, or None if nothing can start now."""
         if len(self.attempts) >= self.size.at_once or not (self._unfinished or self._wants_another()):
@@ -76,17 +85,21 @@ class Dispatcher:
     def on_message(self, tune_id: str, message: dict[str, Any]) -> None:
         attempt = self.attempts[tune_id]
         record = attempt.record
-        attempt.reasons |= {kind: message[kind] for kind in (DIVERGED, FAILED) if kind in message}
+        attempt.reasons |= {
+            kind: message[kind] for kind in (DIVERGED, FAILED, OUT_OF_MEMORY) if kind in message
+        }
         if STORAGE_FAULT in message:
             raise RunError(storage_advice(message[STORAGE_FAULT]))
         if STARTED in message:
             attempt.has_started, self._seconds_to_start = True, time.monotonic() - attempt.asked_at
             self.recorder.add_attempt(record, *message[STARTED])
-        elif self.is_next_epoch(record, message):
-            self._add_epoch(record, EpochResult(**{name: message[name] for name in EpochResult.model_fields}))
+        elif self.continues(record, results := epochs_in(message)):
+            self._add_epochs(record, results)
 
-    def is_next_epoch(self, record: TrialRecord, message: dict[str, Any]) -> bool:
-        return message.get("epoch") == len(record.epochs) + 1 and self.recorder.has_epochs_left(record)
+    def continues(self, record: TrialRecord, results: Sequence[EpochResult]) -> bool:
+        """Whether these are the trial's next epochs, and are wanted."""
+        is_next = bool(results) and results[0].epoch == len(record.epochs) + 1
+        return is_next and self.recorder.has_epochs_left(record)
 
     def on_end(self, tune_id: str, crash: str | None = None) -> None:
         attempt = self.attempts.pop(tune_id)
@@ -99,6 +112,8 @@ class Dispatcher:
             recorder.end(record)
         elif DIVERGED in attempt.reasons:
             recorder.end(record, "diverged", attempt.reasons[DIVERGED])
+        elif OUT_OF_MEMORY in attempt.reasons and self.size.runner == "train":
+            self._stop_sharing(record)
         elif FAILED in attempt.reasons:
             self._fail(record, attempt.reasons[FAILED])
         else:
@@ -108,6 +123,13 @@ class Dispatcher:
         waiting = [attempt for attempt in self.attempts.values() if not attempt.has_started]
         name, since = (waiting[0].record.id, waiting[0].asked_at) if waiting else (None, 0)
         self._watch.look(name, since, is_working=len(waiting) < len(self.attempts))
+
+    def _stop_sharing(self, record: TrialRecord) -> None:
+        """The step's other trials have the same network, so from now on each gets a whole GPU."""
+        at_once = max(1, int(self.size.at_once * self.size.worker["GPU"]))
+        self.size = replace(self.size, worker=self.size.worker | {"GPU": 1}, at_once=at_once)
+        self.recorder.run.terminal.say(f"  {record.id}  ran out of memory on a shared GPU, and goes on alone")
+        self._unfinished.append(record)
 
     def _on_loss(self, record: TrialRecord, cause: str) -> None:
         done = len(record.epochs)
@@ -130,15 +152,17 @@ class Dispatcher:
                 f"with: {error}. Once that is mended, the same command tries them again."
             )
 
-    def _add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
+    def _add_epochs(self, record: TrialRecord, results: Sequence[EpochResult]) -> None:
         if not self._epoch_seconds:  # The wait for nodes and their data is not this step's to pay alone.
             self._deadline = self._new_deadline()
-        self._epoch_seconds.append(result.seconds)
-        seconds, length = [*(r.seconds for r in record.epochs), result.seconds], self.recorder.length(record)
+        self._epoch_seconds.extend(result.seconds for result in results)
+        if record.shortened_to:  # Its worker may have passed that before it saw the limit.
+            record.shortened_to = max(record.shortened_to, results[-1].epoch)
+        seconds, length = [x.seconds for x in (*record.epochs, *results)], self.recorder.length(record)
         fitting = epochs_that_fit(self._seconds_left(record, sum(seconds)), seconds, length)
         if fitting < length:
             record.shortened_to = fitting
-        self.recorder.add_epoch(record, result)
+        self.recorder.add_epoch(record, *results)
         if fitting < length or record.stop_after:
             self.recorder.send_limit(record)
 
@@ -151,7 +175,7 @@ class Dispatcher:
 
     def _wants_another(self) -> bool:
         records, plan = self.recorder.records, self.recorder.plan
-        if len(records) >= plan.trials or self.recorder.is_reopened:
+        if len(records) >= plan.trials or self.recorder.is_reopened or self.sees_no_gain:
             return False
         an_epoch = statistics.median(self._epoch_seconds or [self._expected_epoch])
         needed = self._seconds_to_start + min(MIN_USEFUL_SHARE * plan.epochs, USEFUL_EPOCHS) * an_epoch

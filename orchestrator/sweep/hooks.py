@@ -3,7 +3,6 @@
 The searcher and the scheduler begin by replaying the ledger, so a continued step keeps its history.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +21,7 @@ from orchestrator.errors import root_cause
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.sweep.dispatch import Dispatcher
 from search_spaces.stages import Params
-from trainables.ray_adapter import SCORE
+from trainables.ray_adapter import SCORE, epochs_in
 
 
 class _Unsaved:
@@ -88,7 +87,7 @@ def asha_settings(settings: EarlyStopping, epochs: int) -> dict[str, Any]:
         "metric": SCORE,
         "mode": "max",
         "max_t": epochs,
-        "grace_period": math.ceil(round(settings.grace * epochs, 6)),
+        "grace_period": settings.first_rung(epochs),
         "reduction_factor": settings.reduction_factor,
         "stop_last_trials": False,
     }
@@ -106,9 +105,8 @@ class Scheduler(_Unsaved, ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         record = self._dispatcher.attempts[trial.trial_id].record
-        if self._dispatcher.is_next_epoch(record, result) and self._stops(
-            record, result["epoch"], result[SCORE]
-        ):
+        is_new = self._dispatcher.continues(record, epochs_in(result))
+        if is_new and self._stops(record, result["epoch"], result[SCORE]):
             record.stop_after = result["epoch"]
         return self.CONTINUE
 

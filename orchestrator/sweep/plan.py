@@ -38,6 +38,8 @@ class SweepPlan:
     """Train on about this many images only."""
     may_diverge: bool = False
     """The run goes on without this step if every trial diverges. Trials that fail still stop it."""
+    score_to_beat: float | None = None
+    """After the first few trials, more start only if one of them has clearly beaten this on validation."""
     time_share: float = 1
     """The step's share of what is left of the time budget."""
     may_be_skipped: bool = False

@@ -4,6 +4,7 @@ The ledger is written first, and files are deleted only after it has stopped nam
 driver is killed, the next one finds every file that the ledger needs, and clears away the rest.
 """
 
+import math
 import zlib
 from collections.abc import Callable
 
@@ -17,7 +18,9 @@ from orchestrator.tracking.trials import TrialRuns
 from search_spaces.stages import Params
 from stored_data.files import write_atomically
 from stored_data.storage import Location, files_in, remove_folder
-from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
+from trainables.specs import EpochResult, Reporting, TrialSpec, checkpoint_file, val_probabilities_file
+
+REPORTS_PER_BUDGET = 200
 
 
 class Recorder:
@@ -72,12 +75,12 @@ class Recorder:
     def assign(self, record: TrialRecord, params: Params) -> None:
         """Give a new trial, or one whose record was lost, its parameters and all that follows from them."""
         record.params, record.seed, record.planned_epochs = params, self.seed(record.number), self.plan.epochs
-        record.tolerance = self._standard_error() if self.plan.prefers_late_epochs else 0
+        record.tolerance = self.standard_error() if self.plan.prefers_late_epochs else 0
         record.parents = {parent.id: str(parent.checkpoint) for parent in self.plan.parents(params)}
         self._save(record)
         self._mlflow.mirror(record)
 
-    def _standard_error(self) -> float:
+    def standard_error(self) -> float:
         """The standard error of the gap between two epochs that disagree on a twentieth of the images."""
         return (0.05 / self.run.data.manifest.counts["val"]) ** 0.5
 
@@ -100,8 +103,16 @@ class Recorder:
             augmentation=config.augmentation,
             subset=plan.subset,
             speed=config.speed,
+            reporting=self._reporting(record),
             trials=plan.trials,
         )
+
+    def _reporting(self, record: TrialRecord) -> Reporting:
+        """Under a time budget, the first epochs show how many more will fit."""
+        config, rungs = self.run.config, self.plan.early_stopping.rungs(self.plan.epochs)
+        seconds = min(config.speed.report_seconds, (config.time_budget or math.inf) / REPORTS_PER_BUDGET)
+        at_once = (1, 2, *rungs) if config.time_budget else rungs
+        return Reporting(seconds=seconds, at_once=at_once, tolerance=record.tolerance)
 
     def length(self, record: TrialRecord) -> int:
         return record.stop_after or record.shortened_to or self.plan.epochs
@@ -114,9 +125,9 @@ class Recorder:
         record.attempts.append(Start(host=host, process=process, after_epoch=len(record.epochs)))
         self._save(record)
 
-    def add_epoch(self, record: TrialRecord, result: EpochResult) -> None:
+    def add_epoch(self, record: TrialRecord, *results: EpochResult) -> None:
         before = needed_files(self.run, record)
-        record.epochs.append(result)
+        record.epochs += results
         folder = f"{self.run.folder.trials.name}/{record.id}"
         record.checkpoint = f"{folder}/{checkpoint_file(self._folder(record), record.best.epoch).name}"
         record.val_probabilities = (
@@ -126,7 +137,7 @@ class Recorder:
         for file in before - needed_files(self.run, record):
             file.unlink(missing_ok=True)
         self._mlflow.mirror(record)
-        self._advance(1)
+        self._advance(len(results))
 
     def send_limit(self, record: TrialRecord) -> None:
         """Ask a trial to end by itself. One that Tune killed would leak its Ray Train workers."""

@@ -67,6 +67,12 @@ def _run_rest(recorder: Recorder) -> None:
     if not dispatcher.is_done:
         _tune(dispatcher)
 
+    if len(records) < plan.trials and dispatcher.sees_no_gain:
+        run.folder.state.notes[plan.step] = (
+            f"{plan.title} ended after {len(records)} of its {plan.trials} trials, as none clearly beat "
+            f"the {plan.score_to_beat:.1%} on validation that it started from."
+        )
+        return
     cuts = [f"ran {len(records)} of its {_count(plan.trials, 'trial')}"] * (len(records) < plan.trials)
     if shortened := sum(bool(record.shortened_to) for record in records):
         cuts.append(f"ended {_count(shortened, 'trial')} before epoch {plan.epochs}")

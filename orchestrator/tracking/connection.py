@@ -51,6 +51,7 @@ def client_settings(uri: str) -> AbstractContextManager[object]:
     """MLflow takes these from the environment alone."""
     # Its own retries would hold the preflight for minutes, and can create a run twice.
     settings = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+    settings["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # It costs a request for each trial.
     parts = urlsplit(uri)
     if (
         uri.startswith("http") and parts.username

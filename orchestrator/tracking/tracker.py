@@ -92,7 +92,7 @@ class Tracker:
         tags: Mapping[str, Any] | None = None,
     ) -> None:
         points = as_metrics(metrics or {}, 0, time.time())
-        self.outbox.post(lambda: self._log(self.run_ids[name], params or {}, points, tags or {}))
+        self.outbox.post(lambda: self.send(name, params or {}, points, tags or {}))
 
     def end(self, name: str, status: str) -> None:
         self.statuses[name] = status
@@ -118,7 +118,7 @@ class Tracker:
         logged = parent.data.params
         changed = {f"resumed.{k}": v for k, v in params.items() if logged.get(k, str(v)) != str(v)}
         new = {key: value for key, value in params.items() if key not in logged}
-        self._log(self.run_id, new, [], {"out": folder.path, **changed})
+        self.send(PARENT, new, [], {"out": folder.path, **changed})
         for child in self._search({ROOT_TAG: self.run_id}):
             name, status = child.data.tags[NAME_TAG], child.info.status
             self.run_ids[name] = child.info.run_id
@@ -148,11 +148,12 @@ class Tracker:
         self.run_ids[name] = self.client.create_run(self.experiment_id, run_name=name, tags=tags).info.run_id
         self._maybe_created.remove(name)
 
-    def _log(
-        self, run_id: str, params: Mapping[str, Any], metrics: Sequence[Metric], tags: Mapping[str, Any]
+    def send(
+        self, name: str, params: Mapping[str, Any], metrics: Sequence[Metric], tags: Mapping[str, Any]
     ) -> None:
+        """At once, so only for a message of the outbox."""
         self.client.log_batch(
-            run_id,
+            self.run_ids[name],
             metrics=metrics,
             params=[Param(key, str(value)) for key, value in params.items()],
             tags=[RunTag(key, str(value)) for key, value in tags.items()],

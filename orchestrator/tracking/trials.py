@@ -1,11 +1,11 @@
 """One MLflow run a trial, under its step's run. It mirrors the trial's record in the ledger."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.runs.ledger import TrialRecord
 from orchestrator.tracking.tracker import Tracker, as_metrics
-from trainables.specs import EpochResult
 
 STATUSES = {
     "running": "RUNNING",
@@ -16,10 +16,17 @@ STATUSES = {
 }
 
 
+# A request costs MLflow's client about 5 ms. With this many trials running, each waits for so long.
+MANY_TRIALS, SECONDS_BETWEEN_CURVES = 8, 30
+
+
 class TrialRuns:
     def __init__(self, tracker: Tracker, shared_params: Mapping[str, Any]) -> None:
         self._tracker, self._shared_params = tracker, shared_params
         self._epochs_sent: dict[str, int] = {}
+        """A trial is missing until its params have been sent."""
+        self._posted_at: dict[str, float] = {}
+        """Of the trials that are running."""
 
     def mirror(self, record: TrialRecord) -> None:
         """Send what MLflow may lack. The status goes last, so a run that has ended is complete."""
@@ -27,15 +34,16 @@ class TrialRuns:
         if status != "RUNNING" and tracker.statuses.get(name) == status:
             return
         if tracker.statuses.get(name) != "RUNNING":
-            self._epochs_sent[name] = 0
+            self._epochs_sent.pop(name, None)
             tracker.start(name, record.step)
-            tracker.log(name, params=self._params(record), tags={"step": record.step})
-        epochs = list(record.epochs)
-        tracker.outbox.post(lambda: self._send_curves(name, epochs, record.has_learnt_val), key=name)
+        waited = time.monotonic() - self._posted_at.setdefault(name, time.monotonic())
+        if status == "RUNNING" and len(self._posted_at) >= MANY_TRIALS and waited < SECONDS_BETWEEN_CURVES:
+            return
+        self._posted_at[name] = time.monotonic()
+        snapshot = record.model_copy(update={"epochs": [*record.epochs]})
+        tracker.outbox.post(lambda: self._send(snapshot), key=name)
         if status != "RUNNING":
-            tracker.log(
-                name, tags={"state": record.state} | ({"error": record.error} if record.error else {})
-            )
+            del self._posted_at[name]
             tracker.end(name, status)
 
     def _params(self, record: TrialRecord) -> dict[str, Any]:
@@ -44,13 +52,16 @@ class TrialRuns:
             params |= {f"parent_{number}.trial": parent, f"parent_{number}.checkpoint": checkpoint}
         return params
 
-    def _send_curves(self, name: str, epochs: Sequence[EpochResult], has_learnt_val: bool) -> None:
-        points = []
-        for result in epochs[self._epochs_sent[name] :]:
+    def _send(self, record: TrialRecord) -> None:
+        sent, points = self._epochs_sent.get(record.id), []
+        for result in record.epochs[sent:]:
             values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"}, exclude_none=True)
-            values = {key: value for key, value in values.items() if not (has_learnt_val and "val_" in key)}
+            values = {key: x for key, x in values.items() if not (record.has_learnt_val and "val_" in key)}
             values |= {f"kept_features_{n}": kept for n, kept in enumerate(result.kept_features, 1)}
             points += as_metrics(values, result.epoch, result.ended_at)
-        if points:
-            self._tracker.client.log_batch(self._tracker.run_ids[name], metrics=points, synchronous=True)
-        self._epochs_sent[name] = len(epochs)
+        params, tags = (self._params(record), {"step": record.step}) if sent is None else ({}, {})
+        if record.state != "running":
+            tags |= {"state": record.state} | ({"error": record.error} if record.error else {})
+        if points or tags:
+            self._tracker.send(record.id, params, points, tags)
+        self._epochs_sent[record.id] = len(record.epochs)

@@ -13,6 +13,7 @@ stage_two:
   pair_from_top: 4
 relabel:
   rounds: 10
+  persist: true
   trials: 4
   epochs: 300
   learning_rate: 0.2

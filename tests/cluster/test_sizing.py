@@ -17,9 +17,9 @@ GPUS = [{"CPU": 0}, *[{"CPU": 16, "GPU": 4, "accelerator_type:A100": 1}] * 2, {"
         ({"cpus_per_worker": 2}, LAPTOP, 12, ("actor", {"CPU": 2}, 1)),
         ({}, [{"CPU": 16}], 12, ("actor", {"CPU": 4}, 4)),
         ({}, GPUS, 12, ("train", {"CPU": 1, "GPU": 1}, 4)),
-        ({"max_gpus": 3}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 4)),
+        ({"max_gpus": 3}, GPUS, 12, ("train", {"CPU": 1, "GPU": 1}, 3)),
         ({}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.5}, 18)),
-        ({"max_concurrent_trials": 12}, GPUS, 12, ("train", {"CPU": 1, "GPU": 0.5}, 12)),
+        ({"max_concurrent_trials": 12}, GPUS, 12, ("train", {"CPU": 1, "GPU": 1}, 9)),
         ({"max_gpus": 3}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.5}, 6)),
         ({"gpus_per_worker": 0.4}, GPUS, 300, ("train", {"CPU": 1, "GPU": 0.4}, 18)),
         ({"workers_per_trial": 2}, LAPTOP, 12, ("train", {"CPU": 1}, 1, 2)),
@@ -58,3 +58,8 @@ def test_the_trials_at_once_always_fit(cpus, trials, workers):
     workers = min(workers, sum(cpus))
     size = size_trials(Resources(workers_per_trial=workers), [{"CPU": count} for count in cpus], trials)
     assert 1 <= size.at_once <= min(trials, sum(count // size.worker["CPU"] for count in cpus) // workers)
+
+
+def test_ten_trials_use_all_of_eight_gpus():
+    size = size_trials(Resources(max_concurrent_trials=10), [{"CPU": 64, "GPU": 8}], 30)
+    assert (size.worker["GPU"], size.at_once) == (1, 8)

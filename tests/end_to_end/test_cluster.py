@@ -51,7 +51,11 @@ def story(servers, folders, tmp_path_factory):
     for package in "cluster", "label_quality", "orchestrator", "search_spaces", "stored_data", "trainables":
         shutil.copytree(REPOSITORY / package, code / package, ignore=shutil.ignore_patterns("__pycache__"))
     options = ["--out", out, f"--set=stage_one.epochs={EPOCHS}", f"--set=stage_two.epochs={EPOCHS}"]
-    options += ["--set=training.max_steps_per_epoch=10", "--set=stage_two.trials=1"]
+    options += [
+        "--set=training.max_steps_per_epoch=10",
+        "--set=stage_two.trials=1",
+        "--set=speed.report_seconds=0",
+    ]
 
     alone = "--set=resources.max_concurrent_trials=1"
     job = submit(servers, folders, *options, alone, job=["--submission-id", "first"])

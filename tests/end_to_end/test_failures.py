@@ -66,6 +66,7 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_they_leave_no_process(machine, dat
     out = tmp_path / "out"
     options = [*data_options, "--name", "paused", "--out", out, "--set", "stage_one.trials=1"]
     options += ["--set", "stage_one.epochs=30", "--set", "stage_two.trials=1", "--set", "relabel.epochs=30"]
+    options += ["--set", "speed.report_seconds=0"]
     processes = {}
     for trial, how, status in ("baseline-000", signal.SIGKILL, -9), ("relabel_1-000", signal.SIGINT, 130):
         with machine.start(sys.executable, "-m", "orchestrator.pipeline", *options) as driver:

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from search_spaces.problem import Problem, t1_warmup
 from search_spaces.ranges import Range, bounds, nearest
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 
@@ -99,3 +100,36 @@ def test_the_noise_estimate_centres_the_forget_rates(noise, allowed, starts):
 
 def test_forget_rates_that_the_user_listed_stay():
     assert StageTwoSpace(forget_rate=[0.1, 0.7]).around(0.4).forget_rate == (0.1, 0.7)
+
+
+problems = st.builds(
+    Problem,
+    st.integers(2, 5000),
+    st.integers(1, 4096),
+    st.integers(4, 10**7),
+    st.integers(1, 10**6),
+    st.floats(0, 1),
+)
+
+
+@given(problems)
+def test_any_problem_gives_ranges_within_the_default_ones_that_hold_its_starting_points(problem):
+    whole = StageOneSpace()
+    space = StageOneSpace.model_validate(whole.around(problem).model_dump())
+    starts = space.starting_points(problem)
+    assert [point["compression"] for point in starts] == ["dropout", "nested", "none"]
+    for point in draw(space.suggest, 5, starts):
+        del point["compression"]
+        for name, value in point.items():
+            assert nearest(getattr(whole, name), value) == nearest(getattr(space, name), value) == value
+
+
+def test_the_search_follows_the_noise_and_the_classes_but_leaves_a_users_range_alone():
+    clean, noisy, many = (
+        Problem(classes, 256, 20_000, 2000, x) for classes, x in [(10, 0), (10, 0.4), (100, 0.4)]
+    )
+    assert noisy.t1 < clean.t1 and noisy.t2 > many.t2 > 1
+    assert many.sigma > noisy.sigma and many.learning_rate > noisy.learning_rate
+    assert t1_warmup(100) > t1_warmup(10) > 0
+    space = StageOneSpace(t1={"low": 0.7, "high": 0.9}).around(noisy)
+    assert bounds(space.t1) == (0.7, 0.9) and bounds(space.t2) == (1, 1.5)

@@ -43,7 +43,7 @@ def test_the_captured_step_trains_as_the_eager_one(
     prepared, pair, tmp_path, monkeypatch, device, stage, resident
 ):
     """With a changing learning rate and k*, and targets that are replaced twice."""
-    monkeypatch.setattr(loop, "fits_on", lambda device, split: resident)
+    monkeypatch.setattr(loop, "fits_on", lambda *_: resident)
     dropout = Supervised(member=member_spec(compression="dropout"))
     method = {"one": {}, "dropout": {"method": dropout}, "two": {"method": pair}}[stage]
 

@@ -146,3 +146,14 @@ def test_a_trial_moves_between_float16_and_other_hardware(prepared, tmp_path, mo
         result = next(iter(loop))
     assert scales[1] == 4096 != scales[2]
     assert result.val_accuracy > 0.9
+
+
+def test_t1_falls_from_one_to_its_value_and_a_continued_trial_takes_it_up_there(prepared, tmp_path):
+    method = Supervised(member=member_spec(t1=0.2, t2=1.1), t1_warmup=0.75)
+    spec = trial_spec(prepared, tmp_path, method=method, epochs=4)
+    loop = TrainingLoop(spec, CPU)
+    seen = [(float(loop.step.members[0].t1_now), result.train_loss) for result in loop]
+    t1s = [t1 for t1, _ in seen]
+    assert 1 > t1s[0] > t1s[1] > t1s[2] and t1s[3] == pytest.approx(0.2)
+    continued = TrainingLoop(spec.model_copy(update={"epochs_done": 1}), CPU)
+    assert [result.train_loss for result in continued] == [loss for _, loss in seen[1:]]

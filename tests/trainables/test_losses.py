@@ -101,3 +101,10 @@ def test_finite_on_half_precision_extremes(dtype, t1, t2):
 def test_impossible_temperatures_are_refused(t1, t2):
     with pytest.raises(ValueError, match="0 < t1 <= t2"):
         two_temperature_loss(torch.zeros(2, 2), torch.eye(2), t1, t2)
+
+
+@given(seeds, t1s, t1s, t2s)
+def test_during_a_warm_up_the_gradient_is_that_of_the_current_t1(seed, t1, t1_now, t2):
+    logits, targets = draw(seed, 4, 7).requires_grad_(), draw(seed + 1, 4, 7).softmax(1)
+    two_temperature_loss(logits, targets, t1, t2, torch.tensor(t1_now)).sum().backward()
+    assert_close(logits.grad, loss_and_gradient(logits.detach(), targets, t1_now, t2)[1])

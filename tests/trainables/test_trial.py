@@ -6,11 +6,12 @@ import pytest
 
 from benchmarks.integrity import TIMES
 from benchmarks.loopback import wait_until
+from orchestrator.runs.ledger import TrialRecord
 from tests.support import trial_spec
 from tests.trainables.test_loop import CPU
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.trial import head_start, run_trial
-from trainables.specs import checkpoint_file
+from trainables.specs import Reporting, checkpoint_file
 
 
 def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(prepared, tmp_path):
@@ -77,3 +78,21 @@ def test_a_second_trial_on_a_device_waits_for_the_first_ones_head_start():
         assert entered.wait(60) and time.monotonic() - started >= 0.3
     with head_start(device, 600):  # The second ended early, and gave its turn back.
         pass
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.1])
+def test_short_epochs_are_reported_together_with_every_file_that_the_ledger_will_name(
+    prepared, tmp_path, tolerance
+):
+    reporting = Reporting(seconds=600, at_once=(2,), tolerance=tolerance)
+    loop = TrainingLoop(trial_spec(prepared, tmp_path, epochs=9, reporting=reporting), CPU)
+    record, reports = TrialRecord(step="stage_one", number=0, tolerance=tolerance), []
+
+    def report(*results):
+        record.epochs += results
+        reports.append([result.epoch for result in results])
+        assert all(checkpoint_file(tmp_path, x.epoch).exists() for x in (record.best, results[-1]))
+
+    run_trial(loop, report)
+    assert reports == [[1, 2], [3, 4, 5, 6, 7, 8, 9]]
+    assert len(list(tmp_path.glob("*.safetensors"))) <= 4

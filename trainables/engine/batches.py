@@ -14,19 +14,19 @@ from stored_data.shards import Split
 from trainables.inference.streaming import BATCHES_AHEAD, stream
 from trainables.specs import Training
 
-# Trials share a GPU, and activations need room too.
+# Of what is free of the trial's share of its GPU. Activations need room too.
 SHARE_OF_FREE_MEMORY = 0.25
 BYTES_PER_COPY = 64 << 20
 
 
-def fits_on(device: torch.device, split: Split) -> bool:
+def fits_on(device: torch.device, split: Split, gpu_share: float = 1) -> bool:
     """Whether to copy a split to the device. On a CPU the shared memory map is better than a copy."""
     if device.type != "cuda":
         return False
     gc.collect()  # A reused actor still holds its last trial's images and graph.
     torch.cuda.empty_cache()
-    free_bytes, _ = torch.cuda.mem_get_info(device)
-    return split.nbytes <= SHARE_OF_FREE_MEMORY * free_bytes
+    free_bytes, all_bytes = torch.cuda.mem_get_info(device)
+    return split.nbytes <= SHARE_OF_FREE_MEMORY * min(free_bytes, gpu_share * all_bytes)
 
 
 def _paced(batches: Iterable[tuple[Tensor, ...]]) -> Iterator[tuple[Tensor, ...]]:
@@ -72,7 +72,8 @@ class Batches:
         self._classes_C = torch.arange(classes, device=device)
         self._targets_NC: Tensor | None = None
         self._classes_NK: Tensor | None = None
-        self._images_NHWC = self._copy_to_device() if resident else None
+        self.images_NHWC = self._copy_to_device() if resident else None
+        """The whole split, if it is on the device."""
 
     def set_targets(self, targets_NC: Tensor, classes_NK: Tensor | None = None) -> None:
         """Train on these class distributions from now on, instead of the given labels.
@@ -107,7 +108,7 @@ class Batches:
 
     def gather(self, rows_B: Tensor, streamed_BHWC: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """A batch's images and targets."""
-        images_BHWC = streamed_BHWC if self._images_NHWC is None else self._images_NHWC[rows_B]
+        images_BHWC = streamed_BHWC if self.images_NHWC is None else self.images_NHWC[rows_B]
         assert images_BHWC is not None
         if self._targets_NC is None:
             return images_BHWC, (self._labels_N[rows_B, None] == self._classes_C).float()
@@ -118,7 +119,7 @@ class Batches:
 
     def _in_this_order(self, positions: Tensor) -> Iterator[tuple[Tensor, ...]]:
         order_SB = self._rows[positions.view(-1, self.batch_size)[:, self._part]]
-        if self._images_NHWC is not None:
+        if self.images_NHWC is not None:
             return zip(order_SB.to(self.device), strict=True)
         return zip(order_SB.to(self.device), stream(self.split, order_SB.numpy(), self.device), strict=True)
 

@@ -57,6 +57,7 @@ def record(work: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
     gc.collect()
     gc.disable()
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # Each stream has its own cache, and only one should hold a step's activations.
     try:
         # `torch.cuda.graph` switches streams too, but does not switch back if the capture fails.
         with torch.cuda.stream(stream):

@@ -79,7 +79,9 @@ class TrainingLoop:
     the ones that are no longer needed is up to the caller, who knows which results have been recorded.
     """
 
-    def __init__(self, spec: TrialSpec, device: torch.device, *, streams: bool = False) -> None:
+    def __init__(
+        self, spec: TrialSpec, device: torch.device, *, streams: bool = False, gpu_share: float = 1
+    ) -> None:
         """`streams` the images even if they would fit the device."""
         torch.manual_seed(spec.seed)
         self.spec, self.device, self.epochs = spec, device, spec.epochs
@@ -96,7 +98,7 @@ class TrainingLoop:
             len(data.manifest.classes),
             spec.training,
             device,
-            resident=not streams and fits_on(device, train),
+            resident=not streams and fits_on(device, train, gpu_share),
             subset=spec.subset,
             rank=self.team.rank,
             workers=self.team.size,
@@ -104,6 +106,9 @@ class TrainingLoop:
         )
         self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
         self.step = build_step(spec.method, device)
+        self._t1_warmup = spec.method.t1_warmup if isinstance(spec.method, Supervised) else 0
+        if self._t1_warmup:
+            self.step.members[0].t1_now = torch.ones((), device=device)
         self._team_step = self.team.join(self.step)
         self._team_draws = torch.Generator(device)
         # A CUDA graph in torch 2.11 knows no other generator, unless by a call that is now deprecated.
@@ -196,6 +201,8 @@ class TrainingLoop:
                 return None
             share = rate_share(self.spec.schedule, step, all_steps)
             self.optimiser.learning_rate.fill_(self.spec.learning_rate * share)
+            if (t1_now := (member := self.step.members[0]).t1_now) is not None:
+                t1_now.fill_(1 + (member.spec.t1 - 1) * min(1, step / (self._t1_warmup * all_steps)))
             total += self.fast_step(*batch)
         return float(self.team.total(total)) / (steps * self.team.size * len(self.step.members))
 

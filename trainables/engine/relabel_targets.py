@@ -13,6 +13,7 @@ from stored_data.files import read_array
 from stored_data.shards import PreparedData
 from trainables.engine.batches import Batches
 from trainables.engine.team import Team
+from trainables.engine.warm_noise import WarmNoise
 from trainables.inference.beliefs import Believer
 from trainables.networks.devices import mixed_precision
 from trainables.networks.members import Ensemble, Member
@@ -33,7 +34,12 @@ class Relabeller:
             self._is_reviewed_N[len(beliefs) :] = True
             shape = beliefs.classes_NK.shape[1], len(data.manifest.classes)
             beliefs = Beliefs.join(beliefs, Beliefs.certain(batches.split.labels[len(beliefs) :], *shape))
-        self._adopt(beliefs)
+        self.beliefs = beliefs
+        labels_N, classes = batches.split.labels, len(data.manifest.classes)
+        noise = fit_noise(beliefs, labels_N, classes, self._is_reviewed_N)
+        self._noise = WarmNoise(noise, labels_N, self._is_reviewed_N, team.device) if method.refresh else None
+        shares_NK = noise.posterior.probabilities_NK / noise.posterior.probabilities_NK.sum(1, keepdims=True)
+        batches.set_targets(torch.tensor(shares_NK), torch.tensor(beliefs.classes_NK))
 
     @property
     def state(self) -> dict[str, Tensor]:
@@ -45,7 +51,9 @@ class Relabeller:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         if self._method.refresh:
-            self._adopt(Beliefs(tensors[CLASSES].numpy(), tensors[PROBABILITIES].numpy()))
+            stored = Beliefs(tensors[CLASSES].numpy(), tensors[PROBABILITIES].numpy())
+            if not np.array_equal(stored.probabilities_NK, self.beliefs.probabilities_NK):
+                self._adopt(stored)
 
     def refresh(
         self,
@@ -59,12 +67,18 @@ class Relabeller:
         is_due = self._method.refresh_from * epochs <= epoch < epochs and not epoch % self._epochs_a_pass
         if not (self._method.refresh and is_due):
             return
-        team, rows = self._team, np.array(self._team.share(len(self.beliefs)), np.int64)
+        team, part = self._team, self._team.share(len(self.beliefs))
+        rows = np.arange(part.start, part.stop)
         believer = Believer(Ensemble(members), val_probabilities_NC, self._data, team.device)
         with mixed_precision(team.device, half):
-            own = believer.believe(self._batches.split, rows, self.beliefs.take(rows), self._method.refresh)
+            earlier = self.beliefs.take(slice(part.start, part.stop))
+            own = believer.believe(
+                self._batches.split, rows, earlier, self._method.refresh, self._batches.images_NHWC
+            )
 
         def of_all_workers(part_RK: np.ndarray) -> np.ndarray:
+            if team.size == 1:
+                return part_RK
             whole_NK = np.zeros(self.beliefs.classes_NK.shape, part_RK.dtype)
             whole_NK[rows] = part_RK
             return team.total(torch.from_numpy(whole_NK).to(team.device)).cpu().numpy()
@@ -74,8 +88,8 @@ class Relabeller:
             self._adopt(Beliefs(of_all_workers(own.classes_NK), probabilities_NK))
 
     def _adopt(self, beliefs: Beliefs) -> None:
-        self.beliefs = beliefs
-        labels_N, classes = self._batches.split.labels, len(self._data.manifest.classes)
-        targets = fit_noise(beliefs, labels_N, classes, self._is_reviewed_N).posterior
-        shares_NK = targets.probabilities_NK / targets.probabilities_NK.sum(1, keepdims=True)
-        self._batches.set_targets(torch.tensor(shares_NK), torch.tensor(targets.classes_NK))
+        assert self._noise
+        self.beliefs, device = beliefs, self._team.device
+        classes_NK = torch.tensor(beliefs.classes_NK, device=device).long()
+        targets_NK = self._noise.targets(classes_NK, torch.tensor(beliefs.probabilities_NK, device=device))
+        self._batches.set_targets(targets_NK, classes_NK)

@@ -2,29 +2,69 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Timer
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from trainables.engine.loop import TrainingLoop, Unsaved
-from trainables.specs import EpochResult
+from trainables.specs import EpochResult, Reporting
+
+if TYPE_CHECKING:
+    from trainables.engine.loop import TrainingLoop, Unsaved
 
 # About what Ray Train takes to end one trial and start the next.
 HEAD_START_SECONDS = 20
 
 
-def run_trial(loop: TrainingLoop, report: Callable[[EpochResult], None]) -> None:
-    """A thread saves and reports each epoch, and reads the trial's limit, while the next one trains."""
-    limit_file, team = loop.spec.limit_file, loop.team
+class _Unreported:
+    """Epochs that wait for the next report. Only the last of them and the trial's best keep their weights."""
 
-    def deliver(epoch: Unsaved) -> None:
-        if team.leads:
+    def __init__(self, reporting: Reporting, best_score: float) -> None:
+        self._reporting, self._best_score = reporting, best_score
+        self._results: list[EpochResult] = []
+        self._kept: dict[str, Unsaved] = {}
+        self._reported_at = time.monotonic()
+
+    def add(self, epoch: "Unsaved") -> None:
+        result = epoch.result
+        # As `TrialRecord.best` will choose.
+        if result.epoch == 1 or result.score > self._best_score - self._reporting.tolerance:
+            self._kept["best"] = epoch
+        self._kept["last"], self._best_score = epoch, result.best_val_accuracy
+        self._results.append(result)
+
+    @property
+    def is_due(self) -> bool:
+        has_waited = time.monotonic() - self._reported_at >= self._reporting.seconds
+        return has_waited or self._results[-1].epoch in self._reporting.at_once
+
+    def deliver(self, report: Callable[..., None]) -> None:
+        results, kept = self._results, {epoch.result.epoch: epoch for epoch in self._kept.values()}
+        self._results, self._kept, self._reported_at = [], {}, time.monotonic()
+        for epoch in kept.values():
             epoch.save()
-            report(epoch.result)
+        if results:
+            report(*results)
+
+
+def run_trial(loop: "TrainingLoop", report: Callable[..., None]) -> None:
+    """A thread saves and reports epochs, and reads the trial's limit, while the next one trains.
+
+    `report` gets one `EpochResult`, or several in order.
+    """
+    limit_file, team = loop.spec.limit_file, loop.team
+    unreported = _Unreported(loop.spec.reporting, loop.best_val_accuracy)
+
+    def deliver(epoch: "Unsaved") -> None:
+        if team.leads:
+            unreported.add(epoch)
+            if unreported.is_due:
+                unreported.deliver(report)
             if limit_file.exists():
                 loop.epochs = int(limit_file.read_bytes())
 
@@ -36,14 +76,14 @@ def run_trial(loop: TrainingLoop, report: Callable[[EpochResult], None]) -> None
                     delivery.result()
                 if epoch.result.epoch <= loop.epochs:
                     delivery = courier.submit(deliver, epoch)
-                if (
-                    delivery and team.size > 1
-                ):  # Workers must all learn of a limit between the same two steps.
+                # Workers must all learn of a limit between the same two steps.
+                if delivery and team.size > 1:
                     delivery.result()
                     loop.epochs = team.agree(loop.epochs)
         finally:
             if delivery:
                 delivery.result()
+            unreported.deliver(report)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from label_quality.calibration import assume_temperature, calibrate, fit_correct
 from label_quality.noise import MAX_CANDIDATES, Beliefs
 from label_quality.types import UNLABELLED
 from stored_data.shards import PreparedData, Split
-from trainables.inference.prediction import in_batches
+from trainables.inference.prediction import batch_size, in_batches
 from trainables.networks.members import Ensemble
 
 
@@ -32,16 +32,30 @@ class Believer:
 
     @torch.no_grad()
     def believe(
-        self, split: Split, rows: np.ndarray, earlier: Beliefs | None = None, share_of_new: float = 1
+        self,
+        split: Split,
+        rows: np.ndarray,
+        earlier: Beliefs | None = None,
+        share_of_new: float = 1,
+        resident_NHWC: Tensor | None = None,
     ) -> Beliefs:
-        """About these rows. With `earlier` beliefs about the same rows, a running average."""
+        """About these rows. With `earlier` beliefs about the same rows, a running average.
+
+        `resident_NHWC` are the split's images, if they are on the device.
+        """
         labels_N, start = self._tensor(split.labels[rows]), 0
         classes_NK = torch.empty((len(rows), self._candidates), dtype=torch.int64, device=self._device)
         probabilities_NK = torch.empty_like(classes_NK, dtype=torch.float32)
         if earlier is not None:
             classes_NK.copy_(self._tensor(earlier.classes_NK))
             probabilities_NK.copy_(self._tensor(earlier.probabilities_NK))
-        for images_BHWC in in_batches(split, self._network.architecture, self._device, rows):
+        architecture = self._network.architecture
+        if resident_NHWC is None:
+            batches = in_batches(split, architecture, self._device, rows)
+        else:
+            size = batch_size(split, architecture, self._device)
+            batches = (resident_NHWC[rows_B] for rows_B in self._tensor(rows).split(size) if len(rows_B))
+        for images_BHWC in batches:
             at = slice(start, start := start + len(images_BHWC))
             beliefs_BC = self._network(images_BHWC) / self._shares_C
             beliefs_BC /= beliefs_BC.sum(1, keepdim=True)

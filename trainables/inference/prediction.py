@@ -1,4 +1,4 @@
-"""Running trained networks over a prepared split. Always in float32, like the registered model."""
+"""Running trained networks over a prepared split. In float32 like the registered model, or TF32 on a GPU."""
 
 from collections.abc import Iterator
 
@@ -14,13 +14,21 @@ from trainables.networks.devices import place
 from trainables.networks.members import Ensemble
 from trainables.specs import Answers, Architecture, EnsembleSpec
 
-FEATURES_PER_BATCH = 4096
+FEATURES_PER_BATCH, LEAST_IMAGES_ON_A_GPU = 4096, 128
+LARGEST_USUAL_SIDE = 256
+
+
+def batch_size(split: Split, architecture: Architecture, device: torch.device) -> int:
+    if len(split.item_shape) == 1:
+        return FEATURES_PER_BATCH
+    is_cramped = device.type == "cpu" or architecture.input_size > LARGEST_USUAL_SIDE
+    return max(architecture.images_a_batch, 0 if is_cramped else LEAST_IMAGES_ON_A_GPU)
 
 
 def in_batches(
     split: Split, architecture: Architecture, device: torch.device, rows: range | np.ndarray | None = None
 ) -> Iterator[Tensor]:
-    size = FEATURES_PER_BATCH if len(split.item_shape) == 1 else architecture.images_a_batch
+    size = batch_size(split, architecture, device)
     rows = range(len(split)) if rows is None else rows
     return stream(split, (np.array(rows[at : at + size]) for at in range(0, len(rows), size)), device)
 

@@ -14,8 +14,9 @@ def side_by_side(first: Callable[[], Result], second: Callable[[], Result]) -> t
         return first(), second()
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
-    of_first = first()
-    with torch.cuda.stream(side):
-        of_second = second()
-    main.wait_stream(side)
-    return of_first, of_second
+    try:
+        of_first = first()
+        with torch.cuda.stream(side):
+            return of_first, second()
+    finally:
+        main.wait_stream(side)  # A capture that ends with a stream not joined may never free its memory.

@@ -18,6 +18,8 @@ def claim(threads: int, on_gpu: bool) -> torch.device:
     # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True  # Shapes are static, so each search for a kernel is made once.
+    if on_gpu:  # By default, convolutions use TF32 from Ampere on, and a transformer's products do not.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 

@@ -44,28 +44,35 @@ def recover_probabilities(logits_BC: Tensor, t1: float, t2: float) -> Tensor:
     return torch.softmax(t1 * tempered_log_softmax(logits_BC, t2), -1)
 
 
-def two_temperature_loss(logits_BC: Tensor, targets_BC: Tensor, t1: float, t2: float) -> Tensor:
-    """The float32 loss of each image against soft targets. Needs 0 < t1 ≤ t2 and t2 ≥ 1."""
+def two_temperature_loss(
+    logits_BC: Tensor, targets_BC: Tensor, t1: float, t2: float, t1_now: Tensor | None = None
+) -> Tensor:
+    """The float32 loss of each image against soft targets. Needs 0 < t1 ≤ t2 and t2 ≥ 1.
+
+    During a warm-up, the gradient is that of `t1_now`. It is a tensor, so that a captured step can follow it.
+    """
     if not (0 < t1 <= t2 and t2 >= 1):
         raise ValueError(f"The temperatures need 0 < t1 <= t2 and t2 >= 1, but t1={t1} and t2={t2}.")
-    return _TwoTemperatureLoss.apply(logits_BC.float(), targets_BC, t1, t2)
+    return _TwoTemperatureLoss.apply(logits_BC.float(), targets_BC, t1, t2, t1_now)
 
 
 class _TwoTemperatureLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits_BC: Tensor, targets_BC: Tensor, t1: float, t2: float) -> Tensor:
+    def forward(
+        ctx: Any, logits_BC: Tensor, targets_BC: Tensor, t1: float, t2: float, t1_now: Tensor | None
+    ) -> Tensor:
         log_q_BC = tempered_log_softmax(logits_BC, t2)
         ctx.save_for_backward(log_q_BC, targets_BC)
-        ctx.temperatures = t1, t2
+        ctx.temperatures = t1 if t1_now is None else t1_now, t2
         log_t1_q_BC = log_q_BC if t1 == 1 else torch.expm1((1 - t1) * log_q_BC) / (1 - t1)
         return -(targets_BC * log_t1_q_BC).sum(-1)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None, None]:
         # For one label y: ∂loss/∂a_j = −q_y^(t2−t1) · (δ_jy − q_j^t2 / Σ q^t2).
         log_q_BC, targets_BC = ctx.saved_tensors
         t1, t2 = ctx.temperatures
         weights_BC = targets_BC * torch.exp((t2 - t1) * log_q_BC)
         escort_BC = torch.softmax(t2 * log_q_BC, -1)
         gradient_BC = escort_BC * weights_BC.sum(-1, keepdim=True) - weights_BC
-        return gradient_BC * upstream[0].unsqueeze(-1), None, None, None
+        return gradient_BC * upstream[0].unsqueeze(-1), None, None, None, None

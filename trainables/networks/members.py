@@ -61,6 +61,8 @@ class Member(nn.Module):
     encoder: nn.Module
     compiled_backbone: Callable[[Tensor], Tensor] | None = None
     """For training steps. Validation calls the encoder itself, and so compiles nothing more."""
+    t1_now: Tensor | None = None
+    """If t1 is warmed up."""
 
     def __init__(self, spec: MemberSpec, weights: Location | None = None) -> None:
         """`weights` are the backbone's to start from."""
@@ -96,7 +98,7 @@ class Member(nn.Module):
 
     def loss(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """The loss of each image."""
-        return two_temperature_loss(self(images_BHWC), targets_BC, self.spec.t1, self.spec.t2)
+        return two_temperature_loss(self(images_BHWC), targets_BC, self.spec.t1, self.spec.t2, self.t1_now)
 
     def probabilities(self, features_BK: Tensor) -> Tensor:
         """From the encoder's output."""

@@ -8,6 +8,8 @@ teacher: {enabled: false}
 stage_one:
   trials: 2
   warmup_steps: 6000
+  follow_data: false
+  warm_up_t1: false
   schedule: {kind: step, warmup: 0}
   early_stopping: {enabled: false}
   space: {compression: nested, t1: 1, t2: 1, mixup_alpha: 1}  # Mixup's α is ours.
@@ -16,6 +18,7 @@ stage_two:
   pair_from_top: 2
   selection: overall
   centre_on_noise: false
+  give_up: false
 relabel: {rounds: 0}
 audit: {folds: 0}
 ensemble: {max_members: 2, calibration: temperature, flip: false, average_ties: false, refit_epochs: 0}

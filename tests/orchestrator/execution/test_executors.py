@@ -68,3 +68,11 @@ def test_one_machine_does_small_jobs_itself_and_a_cluster_never_does(
 def test_the_driver_stays_off_a_gpu_that_workers_want_whole():
     executors = choose_executors(Sizer(Resources(gpus_per_worker=1), [{"CPU": 8, "GPU": 1}]), False, print)
     assert [type(executor) for executor in executors] == [RayExecutor] * 2
+
+
+def test_work_for_cpus_holds_no_gpu_and_gets_several_cores():
+    sizer = Sizer(Resources(), [{"CPU": 8, "GPU": 1}])
+    on_cluster, _ = choose_executors(sizer, True, print)
+    assert on_cluster.has_gpu and not on_cluster.on_cpus().has_gpu
+    assert on_cluster.on_cpus().size_for(1).worker["CPU"] > 1
+    assert LocalExecutor({"CPU": 8, "GPU": 1}).on_cpus() == LocalExecutor({"CPU": 8})

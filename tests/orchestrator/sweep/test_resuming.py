@@ -4,7 +4,7 @@ import math
 import time
 import uuid
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, product
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,7 +34,7 @@ from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
 from stored_data.files import write_array, write_atomically
 from tests.support import member_spec
-from trainables.ray_adapter import FAILED, STARTED, STORAGE_FAULT
+from trainables.ray_adapter import FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, as_message
 from trainables.specs import (
     EpochResult,
     Schedule,
@@ -129,8 +129,8 @@ def play(dispatcher, loses_worker=lambda spec, epoch: False, seconds_an_epoch=0.
             result = EpochResult(
                 epoch=epoch, learning_rate=0, kept_features=[1], seconds=seconds_an_epoch, **scores
             )
-            scheduler.on_trial_result(None, SimpleNamespace(trial_id=id), result.model_dump())
-            dispatcher.on_message(id, result.model_dump())
+            scheduler.on_trial_result(None, SimpleNamespace(trial_id=id), as_message([result]))
+            dispatcher.on_message(id, as_message([result]))
         dispatcher.on_end(id)
     return dispatcher.recorder.records
 
@@ -161,7 +161,8 @@ def test_a_driver_killed_around_every_write_ends_as_an_unbroken_one(driver, tmp_
     )
     assert sorted(run.info.run_name for run in runs) == ["stage_one", *(record.id for record in records)]
     for record in records:
-        assert tracker.client.get_run(tracker.run_ids[record.id]).info.status == "FINISHED"
+        info = tracker.client.get_run(tracker.run_ids[record.id]).info
+        assert info.status == "FINISHED" and info.end_time >= info.start_time
         curve = tracker.client.get_metric_history(tracker.run_ids[record.id], "val_accuracy")
         assert sorted((m.step, m.value) for m in curve) == [(r.epoch, r.val_accuracy) for r in record.epochs]
 
@@ -282,3 +283,45 @@ def test_a_finished_sweep_that_mends_a_trial_starts_no_other_and_keeps_all_weigh
     (tmp_path / f"ledger/{lost.id}.json").write_text("{")
     with driver(tmp_path, trials=8) as dispatcher:
         assert [bool(record.checkpoint) for record in play(dispatcher)] == [True] * 3
+
+
+@pytest.mark.parametrize(("score_to_beat", "trials"), [(0.95, 2), (0.5, 5), (None, 5)])
+def test_a_search_ends_early_unless_it_clearly_beats_its_score(driver, tmp_path, score_to_beat, trials):
+    with driver(tmp_path, trials=5, score_to_beat=score_to_beat) as dispatcher:
+        assert len(play(dispatcher)) == trials
+    with driver(tmp_path, trials=5, score_to_beat=score_to_beat) as dispatcher:
+        assert dispatcher.is_done
+
+
+def test_a_trial_that_outgrows_its_part_of_a_gpu_goes_on_with_a_whole_one(driver, tmp_path):
+    with driver(tmp_path) as dispatcher:
+        dispatcher.size = TrialSize("train", {"CPU": 1, "GPU": 0.5}, 2)
+        searcher = Searcher(dispatcher)
+        first = searcher.suggest("a")
+        dispatcher.on_message("a", {FAILED: "out of memory", OUT_OF_MEMORY: "out of memory"})
+        dispatcher.on_end("a")
+        again = searcher.suggest("b")
+        assert (again["trial"], again["resources"]["GPU"]) == (first["trial"], 1)
+        assert searcher.suggest("c") is None
+        dispatcher.on_message("b", {FAILED: "out of memory"})
+        dispatcher.on_end("b")
+        assert [record.state for record in dispatcher.recorder.records] == ["failed"]
+
+
+def test_with_many_trials_at_once_mlflow_still_gets_every_epoch(driver, tmp_path):
+    def message(epoch):
+        scores = {"val_accuracy": 0.5, "best_val_accuracy": 0.5, "train_loss": 1 / epoch}
+        return as_message([EpochResult(epoch=epoch, learning_rate=0, kept_features=[1], seconds=1, **scores)])
+
+    with driver(tmp_path, trials=10) as dispatcher:
+        dispatcher.size, searcher = TrialSize("actor", {"CPU": 1}, 10), Searcher(dispatcher)
+        ids = [id for id in "abcdefghij" if searcher.suggest(id)]
+        for epoch, id in product(range(1, EPOCHS + 1), ids):
+            dispatcher.on_message(id, message(epoch))
+        for id in ids:
+            dispatcher.on_end(id)
+    tracker = dispatcher.recorder.run.tracker
+    for number in range(10):
+        run_id = tracker.run_ids[f"stage_one-{number:03d}"]
+        assert sorted(m.step for m in tracker.client.get_metric_history(run_id, "train_loss")) == [1, 2, 3, 4]
+        assert "learning_rate" in tracker.client.get_run(run_id).data.params

@@ -10,6 +10,7 @@ from pathlib import Path
 Channels = tuple[float, float, float]
 
 BUILT_IN = ("small_cnn", "preact_resnet18", "vgg19_bn")
+WIDTHS, WIDTH_ON_FROZEN_FEATURES = {"small_cnn": 128, "preact_resnet18": 512}, 256
 
 
 class BackboneError(ValueError):

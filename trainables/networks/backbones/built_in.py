@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
+from trainables.networks.backbones import WIDTH_ON_FROZEN_FEATURES, WIDTHS
+
 
 class SmallCNN(nn.Module):
     """For CPUs: strided convolutions down to a grid of at most 8 × 8, one more, then a dense layer."""
 
-    features = 128
+    features = WIDTHS["small_cnn"]
 
     def __init__(self, image_size: int) -> None:
         super().__init__()
@@ -63,7 +65,7 @@ class PreActBlock(nn.Module):
 class PreActResNet18(nn.Sequential):
     """ResNet-18 with pre-activation blocks and the 3 × 3 stem that suits small images."""
 
-    features = 512
+    features = WIDTHS["preact_resnet18"]
 
     def __init__(self) -> None:
         super().__init__(nn.Conv2d(3, 64, 3, padding=1, bias=False))
@@ -113,7 +115,7 @@ class VGG19(nn.Module):
 class FeatureHead(nn.Sequential):
     """Trained on a frozen backbone's features. Nested Dropout needs a layer below it that can sort them."""
 
-    features = 256
+    features = WIDTH_ON_FROZEN_FEATURES
 
     def __init__(self, inputs: int) -> None:
         super().__init__(nn.BatchNorm1d(inputs, affine=False), nn.Linear(inputs, self.features))

@@ -1,0 +1,75 @@
+"""The noise model of `label_quality/labeller.py`, fitted again on the device between two epochs.
+
+A whole fit takes longer than a GPU's epoch. This one keeps γ and the shrinkage from the fit to the teacher's
+beliefs, and begins at its counts, so that a few rounds of EM are enough.
+
+Suffixes give shapes: N images, B of a block, K candidate classes of an image, C classes.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from label_quality.labeller import BELIEF_FLOOR, IMAGINED_RIGHT, class_shares
+from label_quality.noise import NoiseModel
+from label_quality.types import UNLABELLED
+
+ROUNDS, VALUES_PER_BLOCK = 3, 1 << 24
+
+
+class WarmNoise:
+    def __init__(
+        self, start: NoiseModel, labels_N: np.ndarray, is_reviewed_N: np.ndarray, device: torch.device
+    ) -> None:
+        self._power, self._classes = start.look_alike_power, len(start.counts_CC)
+        self._counts_CC = torch.tensor(start.counts_CC, dtype=torch.float32, device=device)
+        self._is_right_CC = torch.eye(self._classes, dtype=torch.bool, device=device)
+        self._imagined_CC = torch.where(self._is_right_CC, float(IMAGINED_RIGHT), start.imagined_wrong)
+        self._shares_C = torch.tensor(class_shares(start.counts_CC), device=device)
+        self._labels_N = torch.tensor(labels_N, device=device)
+        self._is_certain_N = torch.tensor(is_reviewed_N & (labels_N != UNLABELLED), device=device)
+        self._doubtful = torch.tensor(
+            np.flatnonzero(~is_reviewed_N & (labels_N != UNLABELLED)), device=device
+        )
+
+    def targets(self, classes_NK: Tensor, beliefs_NK: Tensor) -> Tensor:
+        """The posterior of each image's candidates, with a sum of one."""
+        joint_NK = (beliefs_NK + 1e-12) * self._shares_C[classes_NK]
+        if len(rows := self._doubtful):
+            joint_NK[rows] = self._posterior(classes_NK[rows], beliefs_NK[rows], self._labels_N[rows])
+        is_given_NK = (classes_NK == self._labels_N[:, None]).float()
+        return torch.where(self._is_certain_N[:, None], is_given_NK, joint_NK / joint_NK.sum(1, keepdim=True))
+
+    def _posterior(self, classes_NK: Tensor, beliefs_NK: Tensor, labels_N: Tensor) -> Tensor:
+        counts_CC, posterior_NK = self._counts_CC, torch.zeros_like(beliefs_NK)
+        exposures_CC = (counts_CC.sum(1, keepdim=True) + 1).expand_as(counts_CC)
+        rows = max(1, VALUES_PER_BLOCK // self._classes)
+        parts = [tensor.split(rows) for tensor in (classes_NK, beliefs_NK, labels_N, posterior_NK)]
+        for _ in range(ROUNDS):
+            per_image_CC = self._weight_of_an_image(counts_CC, exposures_CC)
+            weights_CC = (counts_CC + self._imagined_CC) * per_image_CC
+            least_CC = self._imagined_CC * per_image_CC
+            counts_CC, exposures_CC = torch.zeros_like(weights_CC), torch.zeros_like(weights_CC)
+            for classes_BK, beliefs_BK, labels_B, posterior_BK in zip(*parts, strict=True):
+                beliefs_BC = self._dense(classes_BK, beliefs_BK)
+                resemblances_BC = ((beliefs_BC + BELIEF_FLOOR).log() * self._power).exp()
+                totals_BC = resemblances_BC @ weights_CC.T
+                # An image's own share is taken out of the counts that judge it.
+                own_BC = torch.zeros_like(beliefs_BC).scatter_(1, classes_BK, posterior_BK)
+                weights_BC = weights_CC.T[labels_B] - own_BC * per_image_CC.T[labels_B]
+                joint_BC = beliefs_BC * self._shares_C * weights_BC.maximum(least_CC.T[labels_B]) / totals_BC
+                posterior_BC = joint_BC / joint_BC.sum(1, keepdim=True)
+                posterior_BK.copy_(posterior_BC.gather(1, classes_BK))
+                counts_CC += posterior_BC.T @ torch.zeros_like(own_BC).scatter_(1, labels_B[:, None], 1)
+                exposures_CC += (posterior_BC / totals_BC).T @ resemblances_BC
+        return posterior_NK
+
+    def _weight_of_an_image(self, counts_CC: Tensor, exposures_CC: Tensor) -> Tensor:
+        right = (counts_CC.trace() + 1) / exposures_CC.trace()
+        wrong = (counts_CC.sum() - counts_CC.trace() + 1) / (exposures_CC.sum() - exposures_CC.trace())
+        return 1 / (exposures_CC + self._imagined_CC / torch.where(self._is_right_CC, right, wrong))
+
+    def _dense(self, classes_BK: Tensor, beliefs_BK: Tensor) -> Tensor:
+        others = max(1, self._classes - classes_BK.shape[1])
+        unheld_B1 = (1 - beliefs_BK.sum(1, keepdim=True)).clamp(min=0) / others
+        return unheld_B1.repeat(1, self._classes).scatter_(1, classes_BK, beliefs_BK) + 1e-12
