@@ -1,7 +1,7 @@
 """Kill parts of a run, and compare the outcome with that of an undisturbed run. Linux only.
 
-    python -m benchmarks.faults driver [--kills 20]     the driver, at random moments
-    python -m benchmarks.faults cluster [--runner train] a worker and a node in each stage, and MLflow
+    python -m benchmarks.faults driver [--kills 20] [--frozen]    the driver, in every step
+    python -m benchmarks.faults cluster [--runner train]          workers, nodes and MLflow
 
 One trial runs at a time, which makes a run repeatable: every loss, accuracy, suggestion and early stop in
 the ledger must be the same. The exit status is 1 if anything was lost or doubled.
@@ -15,11 +15,15 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import psutil
 import typer
 
-from benchmarks.integrity import STEPS, epochs_of, find_damage, results_of, trials_of, worker_of
+from benchmarks.accuracy import packed
+from benchmarks.integrity import epochs_of, find_damage, results_of, trials_of, worker_of
 from benchmarks.loopback import NO_OUTSIDE_CONTACT, Servers, family, survivors, wait_until
 from orchestrator.runs.folder import RunState
 from stored_data.storage import Location, location_of
@@ -45,55 +49,56 @@ def conclude(problems: list[str]) -> None:
     raise typer.Exit(bool(problems))
 
 
-def step_under_way(out: Path) -> str:
-    if not (out / "ledger").exists():
-        return "start-up"
-    finished = RunState.read(out / "run.json").finished_steps
-    return next((step for step in (*STEPS, "ensemble", "register") if step not in finished), "conclusion")
-
-
-def progress(out: Path) -> int:
-    """The epochs and the steps that a run has recorded."""
-    if not (out / "ledger").exists():
-        return 0
-    steps = RunState.read(out / "run.json").finished_steps
-    return len(steps) + sum(len(record.epochs) for record in trials_of(out))
+def finished_steps(out: Path) -> list[str]:
+    return list(RunState.read(out / "run.json").finished_steps) if (out / "run.json").exists() else []
 
 
 @app.command()
-def driver(kills: int = 20, seed: int = 0) -> None:
-    """Each kill is at a random moment of the undisturbed run, counted from its progress by then."""
-    settings = {"stage_one.trials": 7, "stage_one.epochs": 8, "stage_two.trials": 3, "stage_two.epochs": 3}
-    settings |= {"relabel.epochs": 10, "audit.epochs": 4}
+def driver(kills: int = 20, frozen: bool = False, seed: int = 0) -> None:
+    """A run is killed once in each step, at a random moment of it. A frozen one has features and teachers."""
+    settings: dict[str, object] = {"stage_one.trials": 7, "stage_one.epochs": 8, "stage_two.trials": 3}
+    settings |= {"stage_two.epochs": 3, "relabel.epochs": 10, "audit.epochs": 4, "baseline.trials": 1}
+    settings["speed.report_seconds"] = 0.3  # Epochs are saved a few at a time, as a GPU's would be.
+    if frozen:
+        settings |= {
+            "backbone.name": packed.BACKBONE,
+            "backbone.frozen": True,
+            "data.image_size": packed.SIDE,
+        }
     draw, landed, problems, runs, orphans = random.Random(seed), Counter[str](), [], 0, []
     with tempfile.TemporaryDirectory() as scratch:
         uri, reference = f"sqlite:///{scratch}/mlflow.db", Path(scratch, "reference")
 
         def start(out: Path) -> subprocess.Popen[bytes]:
-            env = os.environ | {"HOME": scratch}
-            return subprocess.Popen(command(out, uri, **settings), stdout=subprocess.DEVNULL, env=env)
+            words = command(out, uri, **settings, **{"data.cache": f"{out}-cache"})
+            return subprocess.Popen(words, stdout=subprocess.DEVNULL, env=os.environ | {"HOME": scratch})
 
-        process, started, reached_at = start(reference), time.monotonic(), dict[int, float]()
+        process, began_at = start(reference), {0: time.monotonic()}
         while process.poll() is None:
-            reached_at.setdefault(progress(reference), time.monotonic() - started)
-            time.sleep(0.1)
-        seconds = time.monotonic() - started
+            began_at.setdefault(len(finished_steps(reference)), time.monotonic())
+            time.sleep(0.05)
+        lengths = dict(zip(began_at, np.diff([*began_at.values(), time.monotonic()]), strict=True))
+        steps = [*finished_steps(reference), "conclusion"]
 
         while landed.total() < kills and not process.wait():
-            runs += 1
-            out = Path(scratch, f"run-{runs}")
-            for moment in sorted(draw.uniform(0, seconds) for _ in range(min(5, kills - landed.total()))):
-                mark, process = max(n for n, at in reached_at.items() if at <= moment or not n), start(out)
-                wait_until(lambda: progress(out) >= mark or process.poll() is not None)  # noqa: B023
-                time.sleep(max(0, moment - reached_at[mark]))
-                orphans += family(process.pid)
+            out = Path(scratch, f"run-{(runs := runs + 1)}")
+            for number, seconds in lengths.items():
+                if landed.total() == kills or (out / "summary.json").exists():
+                    break
+                process = start(out)
+                wait_until(lambda: len(finished_steps(out)) >= number or process.poll() is not None)  # noqa: B023
+                time.sleep(draw.uniform(0, seconds))
+                with suppress(psutil.NoSuchProcess):
+                    orphans += family(process.pid)
                 process.kill()
-                if process.wait() == -signal.SIGKILL and not (out / "summary.json").exists():
-                    landed[step_under_way(out)] += 1
+                if process.wait() > 0:
+                    problems.append(f"{out.name}: a driver ended with the status {process.returncode}")
+                elif not (out / "summary.json").exists():
+                    landed[steps[len(finished_steps(out))]] += 1
             if not (process := start(out)).wait():
                 problems += compare(out, reference, uri)
+            print(f"{landed.total()} kills in {runs} runs, in: {dict(landed)}", *problems, flush=True)
         wait_until(lambda: not survivors(orphans), 120)
-    print(f"{landed.total()} kills in {runs} runs of {seconds:.0f} s, in: {dict(landed)}")
     conclude(problems + [f"a run ended with the status {process.returncode}"] * bool(process.returncode))
 
 
@@ -102,6 +107,7 @@ def cluster(runner: str = "actor") -> None:
     os.environ.update(NO_OUTSIDE_CONTACT)
     settings: dict[str, object] = {"resources.runner": runner, "stage_one.early_stopping.enabled": False}
     settings |= {"stage_one.trials": 3, "stage_one.epochs": 20, "stage_two.trials": 4, "stage_two.epochs": 20}
+    settings |= {"stage_two.give_up": False, "speed.report_seconds": 0, "relabel.rounds": 0, "audit.folds": 0}
     # A drained node must go before its trial can finish.
     with Servers({"RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "1"}) as servers:
         options, uri = servers.start_s3("runs"), servers.tracking_uri

@@ -6,11 +6,12 @@ from typing import Any
 
 from mlflow import MlflowClient
 
+from orchestrator.runs.folder import RunState
 from orchestrator.runs.ledger import Ledger, TrialRecord
 from orchestrator.runs.summary import Summary
 from stored_data.storage import Location, files_in
 
-STEPS = ("baseline", "stage_one", "stage_two", "relabel_1", "audit")
+STEPS = ("baseline", "linear", "teacher", "stage_one", "stage_two", "relabel_1", "final_refit", "audit")
 
 # The fields of an epoch's result that differ between two runs of the same trial.
 TIMES = {"seconds", "training_seconds", "ended_at"}
@@ -40,9 +41,9 @@ def find_damage(out: Location, tracking_uri: str) -> Iterator[str]:
     """The run must be the only one of its name."""
     client, name = MlflowClient(tracking_uri, tracking_uri), Summary.read(out / "summary.json").model.name
     experiment: Any = client.get_experiment_by_name(name)
-    runs, records = client.search_runs([experiment.experiment_id]), trials_of(out)
-    steps = {record.step for record in records}
-    expected = [out.name, *steps, "ensemble", "register", *(record.id for record in records)]
+    runs = client.search_runs([experiment.experiment_id])
+    records = [record for record in trials_of(out) if not record.is_fitted]
+    expected = [out.name, *RunState.read(out / "run.json").finished_steps, *(record.id for record in records)]
     found = Counter(run.info.run_name for run in runs)
     if found != Counter(expected):
         yield f"MLflow has the runs {sorted(found.elements())}"

@@ -256,7 +256,7 @@ class StageTwo(Spec):
 class Relabel(Spec):
     rounds: int = Field(default=1, ge=0, description="The most rounds.")
     persist: bool = Field(
-        default=False, description="Go on after a round that did not improve on validation."
+        default=False, description="Spend the time budget: run every round, and lengthen the last."
     )
     trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
     epochs: int = Field(default=40, ge=1, description="The epochs of each trial.")
@@ -426,6 +426,10 @@ class Config(Spec):
     @property
     def has_teacher(self) -> bool:
         return self.teacher.enabled and self.backbone.is_pretrained
+
+    @property
+    def spends_budget(self) -> bool:
+        return self.relabel.persist and bool(self.time_budget)
 
     @property
     def audit_folds(self) -> int:

@@ -1,5 +1,7 @@
 """Relabel rounds: the best networks so far train on, with targets from the calibrated ensemble."""
 
+from dataclasses import replace
+
 from optuna import Trial
 
 from orchestrator.config.schema import EarlyStopping
@@ -15,6 +17,8 @@ from search_spaces.stages import Params
 from trainables.specs import Relabelling
 
 COMPRESSION_KEYS = ("compression", "sigma", "p")
+# A last round that is to spend the time budget plans so many times its epochs, in this share of what is left.
+STRETCH, STRETCHED_SHARE = 100, 0.92
 
 
 def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
@@ -26,12 +30,14 @@ def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     for number in range(1, run.config.relabel.rounds + 1):
         steps = {**earlier, RELABEL: records}
         teacher = choose_teacher(run, steps)
-        if teacher.score <= to_beat and not run.config.relabel.persist:
+        if teacher.score <= to_beat and not run.config.spends_budget:
             run.terminal.say(f"Relabelling stops: round {number - 1} did not improve on validation.")
             break
         if not (trained := _train_round(run, number, teacher, steps)):
             break
         records, to_beat = ranked([*records, *trained]), teacher.score
+        if run.config.audit_folds and any(record.shortened_to for record in trained):
+            break  # Further rounds would be shorter still, and leave the audit no time.
     return records
 
 
@@ -66,6 +72,7 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
             distortion=settings.distortion,
         )
 
+    is_last = number == settings.rounds
     plan = SweepPlan(
         step=step,
         trials=settings.trials,
@@ -79,9 +86,11 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
         keep=settings.trials,
         prefers_late_epochs=True,
         may_diverge=True,
-        time_share=run.time_share(RELABEL if number < settings.rounds else LAST_RELABEL),
+        time_share=run.time_share(LAST_RELABEL if is_last else RELABEL),
         may_be_skipped=True,
     )
+    if is_last and run.config.spends_budget:
+        plan = replace(plan, epochs=STRETCH * plan.epochs, time_share=STRETCHED_SHARE, needs_every_trial=True)
     records = run_sweep(run, plan)
     beliefs.unlink(missing_ok=True)
     return records

@@ -1,4 +1,4 @@
-# For GPUs and patience. It plans more than most budgets hold, and --time-budget says how much of it runs.
+# For GPUs and patience. A --time-budget shortens this plan, or lengthens its last relabel round.
 data: {max_image_size: 64}
 backbone: preact_resnet18
 augmentation: {shift: 0.125}
