@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 import typer
 
-from benchmarks.faults import command, step_under_way
+from benchmarks.faults import command, finished_steps
 from orchestrator.runs.ledger import Ledger
 
 
@@ -34,7 +34,7 @@ def measure(trials: int, epochs: int, runner: str) -> str:
         )
         cpu_seconds = []
         while driver.poll() is None:
-            if step_under_way(out) == "stage_one":
+            if finished_steps(out)[-1:] == ["baseline"]:
                 memory = max(memory, driver.memory_info().rss)
                 cpu_seconds.append(sum(driver.cpu_times()[:2]))
             time.sleep(0.5)

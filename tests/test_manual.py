@@ -90,7 +90,7 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
     for name, split in {"noisy": "train", "trusted": "val", "test": "test", "photos": "test"}.items():
         shutil.copytree(folders / split, tmp_path / name)
     decisions = "id,label\n=red/wrong-0.png,007"
-    reviewed = "predictions.csv", "corrections-1a2b3c4d.csv", "audit/corrections.csv"
+    reviewed = "other-model.csv", "corrections-1a2b3c4d.csv", "audit/corrections.csv"
     write_files(tmp_path, dict.fromkeys(reviewed, decisions))
     write_files(tmp_path, dict.fromkeys(["one-more.jpg", "picture.png"], picture()))
     write_parquet(tmp_path / "bucket/images.parquet", image=[picture()])

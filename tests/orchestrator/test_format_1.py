@@ -91,7 +91,7 @@ def test_its_status_and_report_open(coteach, tmp_path):
     assert not {"relabel_1", "audit"} & {step["name"] for step in status["steps"]}
     coteach("report", out)
     page = (out / "report.html").read_text()
-    assert "Not measurably" in page and page.count("<figure") == 1 and "did not record" in page
+    assert "Not measurably" in page and page.count('<img class="plot') == 1 and "did not record" in page
 
 
 def test_an_unfinished_run_has_a_status_and_no_report(coteach, begun):

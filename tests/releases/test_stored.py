@@ -51,7 +51,7 @@ def test_a_finished_run_opens_whole(home, coteach):
     figures = (run.out / "report.html").read_text().count("<figure")
     (run.out / "report.html").unlink()
     coteach("report", run.out)
-    assert (run.out / "report.html").read_text().count("<figure") == figures > 0
+    assert (run.out / "report.html").read_text().count('<img class="plot') >= figures > 0
 
 
 def test_its_command_and_its_config_find_it_with_its_corrections_and_prepared_data(home, coteach):

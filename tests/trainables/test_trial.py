@@ -86,7 +86,10 @@ def test_short_epochs_are_reported_together_with_every_file_that_the_ledger_will
 ):
     reporting = Reporting(seconds=600, at_once=(2,), tolerance=tolerance)
     loop = TrainingLoop(trial_spec(prepared, tmp_path, epochs=9, reporting=reporting), CPU)
-    record, reports = TrialRecord(step="stage_one", number=0, tolerance=tolerance), []
+    record, reports = (
+        TrialRecord(id="t", step="stage_one", number=0, params={}, seed=0, tolerance=tolerance),
+        [],
+    )
 
     def report(*results):
         record.epochs += results

@@ -16,18 +16,23 @@ def beliefs_about(true_N, labels_N, classes, skill, random):
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("classes", [3, 10, 40])
-def test_a_few_rounds_on_better_beliefs_give_the_targets_of_a_whole_fit(device, classes, monkeypatch):
+@pytest.mark.parametrize(("teacher", "distance"), [("fair", 0.02), ("fooled", 0.1)])
+def test_a_few_rounds_on_better_beliefs_give_the_targets_of_a_whole_fit(
+    device, classes, teacher, distance, monkeypatch
+):
     monkeypatch.setattr(warm_noise, "VALUES_PER_BLOCK", 1000 * classes)
     random = np.random.default_rng(classes)
     true_N = random.integers(classes, size=4000)
     labels_N = np.where(random.random(4000) < 0.35, (true_N + 1) % classes, true_N)
     labels_N[:50], is_reviewed_N = UNLABELLED, np.arange(4000) >= 3950
     earlier, later = (beliefs_about(true_N, labels_N, classes, skill, random) for skill in (2, 2.5))
+    if teacher == "fooled":
+        earlier = beliefs_about(labels_N, labels_N, classes, 2, random)
 
     warm = WarmNoise(fit_noise(earlier, labels_N, classes, is_reviewed_N), labels_N, is_reviewed_N, device)
     classes_NK = torch.tensor(later.classes_NK, device=device).long()
     found_NK = warm.targets(classes_NK, torch.tensor(later.probabilities_NK, device=device)).cpu().numpy()
     whole_NK = fit_noise(later, labels_N, classes, is_reviewed_N).posterior.probabilities_NK
     assert found_NK.sum(1) == pytest.approx(1, abs=1e-5)
-    assert np.abs(found_NK - whole_NK / whole_NK.sum(1, keepdims=True)).sum(1).mean() < 0.02
+    assert np.abs(found_NK - whole_NK / whole_NK.sum(1, keepdims=True)).sum(1).mean() < distance
     assert np.array_equal(found_NK[3950:], later.classes_NK[3950:] == labels_N[3950:, None])

@@ -3,7 +3,7 @@
 A whole fit takes longer than a GPU's epoch. This one keeps γ and the shrinkage from the fit to the teacher's
 beliefs, and begins at its counts, so that a few rounds of EM are enough.
 
-Suffixes give shapes: N images, B of a block, K candidate classes of an image, C classes.
+Suffixes give shapes: N images, B of a block, K candidate classes of an image, C classes, R noise rates.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from label_quality.labeller import BELIEF_FLOOR, IMAGINED_RIGHT, class_shares
 from label_quality.noise import NoiseModel
 from label_quality.types import UNLABELLED
 
-ROUNDS, VALUES_PER_BLOCK = 3, 1 << 24
+ROUNDS, RATES, VALUES_PER_BLOCK = 4, 25, 1 << 24
 
 
 class WarmNoise:
@@ -41,7 +41,8 @@ class WarmNoise:
         return torch.where(self._is_certain_N[:, None], is_given_NK, joint_NK / joint_NK.sum(1, keepdim=True))
 
     def _posterior(self, classes_NK: Tensor, beliefs_NK: Tensor, labels_N: Tensor) -> Tensor:
-        counts_CC, posterior_NK = self._counts_CC, torch.zeros_like(beliefs_NK)
+        counts_CC = self._first_counts((beliefs_NK * (classes_NK == labels_N[:, None])).sum(1))
+        posterior_NK = torch.zeros_like(beliefs_NK)
         exposures_CC = (counts_CC.sum(1, keepdim=True) + 1).expand_as(counts_CC)
         rows = max(1, VALUES_PER_BLOCK // self._classes)
         parts = [tensor.split(rows) for tensor in (classes_NK, beliefs_NK, labels_N, posterior_NK)]
@@ -63,6 +64,15 @@ class WarmNoise:
                 counts_CC += posterior_BC.T @ torch.zeros_like(own_BC).scatter_(1, labels_B[:, None], 1)
                 exposures_CC += (posterior_BC / totals_BC).T @ resemblances_BC
         return posterior_NK
+
+    def _first_counts(self, of_given_N: Tensor) -> Tensor:
+        """The teacher's, and symmetric noise for what it missed: EM is slow to leave counts of zero."""
+        counts_CC, classes, of_given_N1 = self._counts_CC, self._classes, of_given_N.clamp(0, 1)[:, None]
+        rates_R = torch.linspace(0.02, 0.98, RATES, device=counts_CC.device)
+        chances_NR = (1 - rates_R) * of_given_N1 + rates_R * (1 - of_given_N1) / (classes - 1)
+        rate, known = rates_R[chances_NR.log().sum(0).argmax()], 1 - counts_CC.trace() / counts_CC.sum()
+        redrawn = ((rate - known) / (1 - 1 / classes - known).clamp(min=1e-3)).clamp(0, 1)
+        return torch.lerp(counts_CC, counts_CC.mean(1, keepdim=True), redrawn)
 
     def _weight_of_an_image(self, counts_CC: Tensor, exposures_CC: Tensor) -> Tensor:
         right = (counts_CC.trace() + 1) / exposures_CC.trace()
