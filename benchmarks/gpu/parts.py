@@ -25,6 +25,7 @@ from orchestrator.runs.summary import AuditSummary, Summary
 GPU_TESTS = (
     "tests/trainables/test_fast_step.py",
     "tests/trainables/test_loop.py",
+    "tests/trainables/test_warm_noise.py",
     "tests/label_quality/test_teacher.py::test_blocks_passes_and_pytorch_change_only_the_rounding",
     "tests/orchestrator/models/test_predicting.py::test_a_gpu_is_used_and_answers_as_the_cpu_does",
 )
