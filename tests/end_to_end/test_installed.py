@@ -28,4 +28,4 @@ def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(ma
     assert "over its time budget" in result.stdout
     assert "Registered digits-demo, version 1." in result.stdout
     (report,) = machine.home.glob("coteach/runs/*/report.html")
-    assert "data:image/png" in report.read_text().partition('id="labels"')[2].partition("<h2>3.")[0]
+    assert "data:image/png" in report.read_text().partition('id="data"')[2].partition("</script>")[0]

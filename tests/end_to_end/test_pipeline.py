@@ -111,7 +111,7 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     assert len(runs) == len(parents)
     assert parents == {
         run.out.name: None,
-        **dict.fromkeys([*trials, "ensemble", "register"], run.out.name),
+        **dict.fromkeys(["inspect", *trials, "ensemble", "register"], run.out.name),
         **{f"{step}-{number:03d}": step for step, count in trials.items() for number in range(count)},
     }
     assert {item.info.status for item in runs} == {"FINISHED"}
