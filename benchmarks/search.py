@@ -119,6 +119,7 @@ def main(
             with open_run(Path(tempfile.mkdtemp(dir=scratch)), settings | switches) as run:
                 for name, value in measure(run).items():
                     figures[name].append(value)
+            print(f"Seed {seed}:", *(f"{values[-1]:.1f}" for values in figures.values()), flush=True)
     for name, values in figures.items():
         print(f"{name:52}{np.mean(values):7.1f} ± {np.std(values):.1f}   {np.round(values, 1).tolist()}")
 
