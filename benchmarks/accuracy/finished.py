@@ -12,11 +12,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 from benchmarks.parallel import device
 from orchestrator.config import locations
 from orchestrator.config.loading import load_config
+from orchestrator.ingest.inspected import Inspected
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
 from orchestrator.runs.folder import STATE_FILE, RunState
 from orchestrator.runs.ledger import Ledger, TrialRecord, ranked
 from orchestrator.runs.summary import Summary
+from stored_data.inspection import load_inspection
 from stored_data.places import place_of
 from stored_data.shards import PreparedData
 from trainables.engine.loop import TrainingLoop
@@ -44,13 +46,16 @@ class FinishedRun:
 
     @cached_property
     def data(self) -> PreparedData:
-        """What its trials read: images, or a frozen backbone's features."""
+        """What its trials read: the images that the inspection left, or a frozen backbone's features."""
         cache = locations.cache_folder(self.config)
         fingerprint = RunState.read(self.folder / STATE_FILE).identity["data.fingerprint"]
+        images = PreparedData(cache / fingerprint)
+        if (file := self.folder / "targets" / "inspection.safetensors").exists():
+            images = PreparedData(Inspected(images, load_inspection(file)).folder)
         if not self.config.backbone.frozen:
-            return PreparedData(cache / fingerprint)
+            return images
         features = map(PreparedData, cache.glob("features-*/"))
-        return next(data for data in features if data.manifest.fingerprint == fingerprint)
+        return next(data for data in features if data.manifest == images.manifest)
 
     @cached_property
     def given(self) -> np.ndarray:

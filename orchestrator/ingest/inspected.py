@@ -6,6 +6,7 @@ Its rows count through the *pool*: the splits of `POOL`, one after another.
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,6 +94,13 @@ class Inspected:
     def key(self) -> str:
         """With the name of an entry, it names what is selected from that."""
         return hashlib.sha256(self.found.firsts_N.tobytes() + self.found.is_outlier_N.tobytes()).hexdigest()
+
+    @property
+    def folder(self) -> Path:
+        """The cache's entry of the images that stay."""
+        source = self.prepared.folder
+        name = hashlib.sha256(f"{source.name} {self.key}".encode()).hexdigest()[:20]
+        return source.with_name(f"inspected-{name}") if self.changes_anything else source
 
     @cached_property
     def skipped(self) -> list[Skipped]:

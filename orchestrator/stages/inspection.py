@@ -1,6 +1,5 @@
 """The inspect step: near copies, leaks from val and test, and images of no class."""
 
-import hashlib
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -43,13 +42,8 @@ def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     if not inspected.changes_anything:
         return replace(run, narrowed_by=inspected)
 
-    selection, name = (
-        inspected.selection(),
-        hashlib.sha256(f"{run.data.folder.name} {inspected.key}".encode()),
-    )
-    selection.store(
-        run.data.folder, folder := run.data.folder.with_name(f"inspected-{name.hexdigest()[:20]}")
-    )
+    selection, folder = inspected.selection(), inspected.folder
+    selection.store(run.data.folder, folder)
     narrowed = replace(run, data=PreparedData(folder), narrowed_by=inspected)
     selection.store(run.images, narrowed.images)
     if run.has_features:

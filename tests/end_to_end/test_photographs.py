@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import coteach as api
+from benchmarks.accuracy.finished import FinishedRun
 from tests.photographs import JUNK, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import TINY_RUN, encode
 
@@ -39,6 +40,7 @@ def test_a_run_reuses_the_audit_trains_without_junk_and_marks_it_when_serving(co
     audited, trained = command("audit", *options), command("run", *options)
     assert "Cluster: every node" in audited[0] and "Features:" in audited[0] and "Features:" not in trained[0]
     assert trained[1]["counts"]["train"] == 138 - 12 - 2 and trained[1]["model"]["champion"]
+    assert len(FinishedRun(tmp_path / "run").given) == 138 - 12 - 2
     for file in "label_issues.csv", "skipped.csv":
         ours, theirs = (
             pd.read_csv(tmp_path / name / file).set_index("id").sort_index() for name in ("audit", "run")
