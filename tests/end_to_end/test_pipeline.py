@@ -165,17 +165,17 @@ def test_decisions_made_in_the_report_are_applied_by_the_command_that_it_gives(r
     page = visit(run.out / "report.html")
     assert page.locator("section h2").count() == 5
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    cards = page.locator("figure")
+    page.click("#more")
+    cards = page.locator("#gallery figure")
     assert cards.locator("img").count() == run.summary["flagged"]
-    page.select_option("#class-filter", str(list(COLOURS).index("=red")))
-    red = page.locator("figure:visible", has_text="Given =red")
-    red.nth(0).get_by_text("Accept").click()
-    red.nth(1).get_by_text("Reject").click()
+    page.select_option("#class-filter", f"given:{list(COLOURS).index('=red')}")
+    cards.nth(0).get_by_role("button", name="Accept").click()
+    cards.nth(1).get_by_role("button", name="Keep").click()
     with page.expect_download() as download:
         page.click("#download")
     file = machine.cwd / download.value.suggested_filename
     download.value.save_as(file)
-    _, _, *arguments = shlex.split(page.locator("#labels > pre").inner_text())
+    _, _, *arguments = shlex.split(page.locator("#labels pre", has_text="--corrections").inner_text())
     result = machine.coteach("check", *arguments, "--json")
     file.unlink()
     assert json.loads(result.stdout)["class_counts"]["train"] == {"007": 51, "=red": 49, "[blue]": 50}
