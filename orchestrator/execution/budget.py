@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 # For the last steps: starting their tasks, the export, the registry and the report. Scoring comes on top.
-SECONDS_TO_FINISH = 30
+SECONDS_TO_FINISH = 20
 MAX_RESERVED_SHARE = 0.4
 RECENT_EPOCHS = 5
 

@@ -24,12 +24,12 @@ def test_other_times_are_refused(text):
 
 
 def test_a_step_gets_its_share_of_what_the_last_steps_leave():
-    budget = Budget(1030)
+    budget = Budget(1020)
     assert budget.deadline(0.2) - time.monotonic() == pytest.approx(200, abs=2)
     budget.reserve(100)
     assert budget.deadline(1) - time.monotonic() == pytest.approx(900, abs=2)
     budget.reserve(10_000)
-    assert budget.deadline(1) - time.monotonic() == pytest.approx(618, abs=2)
+    assert budget.deadline(1) - time.monotonic() == pytest.approx(612, abs=2)
     assert (Budget().deadline(0.2), Budget().overrun) == (math.inf, 0)
 
 
