@@ -106,7 +106,9 @@ function drawQueue() {
   if (!item) return;
   queue.show(item, item.is_random ? "Drawn at random, to measure the noise." : "The teacher is unsure of this one.");
   const sources = later.flatMap((next) => [next.picture, ...next.choices.flatMap(({ examples }) => examples.map(({ src }) => src))]);
-  preloaded = sources.map((src) => el("img", { src }));
+  // Fetching the later pictures would hold up the one that is waited for.
+  const preload = () => (preloaded = sources.map((src) => el("img", { src })));
+  find("queue").querySelector(".stage img").decode().then(preload, preload);
 }
 
 const ticked = () => (grid.lists[0] ?? []).filter((item) => !leftOut.has(item.row));
