@@ -15,8 +15,8 @@ from orchestrator.config.loading import load_config
 from orchestrator.ingest.inspected import Inspected
 from orchestrator.ingest.readers.columns import TableOptions
 from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.runs.folder import STATE_FILE, RunState
 from orchestrator.runs.ledger import Ledger, TrialRecord, ranked
+from orchestrator.runs.stored_run import open_run
 from orchestrator.runs.summary import Summary
 from stored_data.inspection import load_inspection
 from stored_data.places import place_of
@@ -30,8 +30,9 @@ from trainables.specs import MemberSpec, TrialSpec
 class FinishedRun:
     def __init__(self, folder: Path) -> None:
         self.folder, self.config = folder, load_config(folder / "config.yaml")
-        self.summary = Summary.read(folder / "summary.json")
-        self.labels_file = folder / "targets" / "spoiled-labels.npy" if self.config.noise.kind else None
+        self._files = open_run(str(folder)).folder
+        self.summary = Summary.read(self._files.summary)
+        self.labels_file = self._files.spoiled_labels if self.config.noise.kind else None
 
     def trials(self, step: str) -> list[TrialRecord]:
         """Those that kept their weights, best first."""
@@ -48,10 +49,9 @@ class FinishedRun:
     def data(self) -> PreparedData:
         """What its trials read: the images that the inspection left, or a frozen backbone's features."""
         cache = locations.cache_folder(self.config)
-        fingerprint = RunState.read(self.folder / STATE_FILE).identity["data.fingerprint"]
-        images = PreparedData(cache / fingerprint)
-        if (file := self.folder / "targets" / "inspection.safetensors").exists():
-            images = PreparedData(Inspected(images, load_inspection(file)).folder)
+        images = PreparedData(cache / self._files.state.identity["data.fingerprint"])
+        if self._files.inspection.exists():
+            images = PreparedData(Inspected(images, load_inspection(self._files.inspection)).folder)
         if not self.config.backbone.frozen:
             return images
         features = map(PreparedData, cache.glob("features-*/"))
