@@ -3,7 +3,8 @@
     python -m benchmarks.driver_load [--at-once 32] [--epochs 50] [--store s3] [--report-seconds 0]
 
 Ray, Tune, Optuna, ASHA, the ledger, the storage and MLflow are real. The trials are stand-ins that sleep
-through each epoch and write small files. The first wave is not measured, as it starts the actors.
+through each epoch and write small files.
+The first wave waits until every actor has started, and is not measured.
 """
 
 import os
@@ -27,6 +28,7 @@ from trainables.ray_adapter import STARTED, as_message
 from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
 
 EPOCH_SECONDS = 0.5
+ROLL_CALL, ACTORS = "STAND_IN_ROLL_CALL", "STAND_IN_ACTORS"
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,19 @@ def sleep_in_actor(config: dict[str, Any]) -> None:
 
     tune.report({STARTED: (socket.gethostname(), os.getpid())})
     loop: Any = SleepingLoop(TrialSpec.model_validate_json(config["trial"]))
+    _wait_for_all_actors(Path(os.environ[ROLL_CALL]), int(os.environ[ACTORS]), loop.epochs * EPOCH_SECONDS)
     run_trial(loop, lambda *results: tune.report(as_message(results)))
+
+
+def _wait_for_all_actors(roll_call: Path, actors: int, trial_seconds: float) -> None:
+    """Tune would otherwise give most trials to the first few. They then set off one by one."""
+    if (answer := roll_call / str(os.getpid())).exists():
+        return
+    answer.touch()
+    place = len([*roll_call.iterdir()])
+    while len([*roll_call.iterdir()]) < actors:
+        time.sleep(1)
+    time.sleep(trial_seconds * place / actors)
 
 
 def main(
@@ -106,7 +120,8 @@ def main(
             servers.start_mlflow()
             servers.wait_for_mlflow()
             settings["tracking_uri"] = servers.tracking_uri
-        stack.enter_context(mock.patch.dict(os.environ, RAY_OVERRIDE_RESOURCES=f'{{"CPU": {at_once}}}'))
+        cluster = {"RAY_OVERRIDE_RESOURCES": f'{{"CPU": {at_once}}}', ACTORS: str(at_once)}
+        stack.enter_context(mock.patch.dict(os.environ, cluster | {ROLL_CALL: tempfile.mkdtemp(dir=scratch)}))
         stack.enter_context(mock.patch.object(tuning, "run_in_actor", driver_load.sleep_in_actor))
         stack.enter_context(mock.patch.object(Recorder, "end", end_and_mark))
         with open_run(scratch, settings) as run:
@@ -117,6 +132,7 @@ def main(
     cpu, seconds, done = np.subtract(marks[-1], marks[at_once - 1])
     trials = at_once * (waves - 1)
     print(f"{done:.0f} epochs of {trials} trials in {seconds:.0f} s, with {cpu:.1f} s of the driver's CPU")
+    print(f"{EPOCH_SECONDS * done / seconds:.0f} trials were training, on average")
     print(f"{1000 * cpu / done:.2f} ms an epoch: a core would serve {EPOCH_SECONDS * done / cpu:.0f} trials")
 
 

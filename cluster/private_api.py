@@ -63,6 +63,21 @@ def lean_torch_trainer() -> "type[TorchTrainer]":
     return LeanTrainer
 
 
+@contextmanager
+def without_tune_snapshots() -> Iterator[None]:
+    """Tune writes no trial into its own records, which nothing reads. No setting spares the last snapshot."""
+    from ray.tune.execution.tune_controller import TuneController
+
+    snapshot = TuneController.checkpoint
+
+    def only_if_forced(controller: TuneController, force: bool = False, wait: bool = False) -> None:
+        if force:  # Tune's results need the file to be there.
+            snapshot(controller, force, wait)
+
+    with mock.patch.multiple(TuneController, checkpoint=only_if_forced, _get_trial_checkpoints=lambda _: {}):
+        yield
+
+
 def cpu_has_bfloat16() -> bool:
     import torch
 

@@ -46,12 +46,15 @@ class Searcher(_Unsaved, search.Searcher):
                 self._recorder.assign(record, params)
 
     def suggest(self, trial_id: str) -> Any:
+        attempt = self._dispatcher.next_attempt(trial_id, self._draw_next)
+        return attempt or (None if self._dispatcher.attempts else self.FINISHED)
+
+    def _draw_next(self) -> Params:
         records = self._recorder.records
         for number in sorted(self._untold):
             if records[number].state != "running":
                 self._tell(records[number])
-        attempt = self._dispatcher.next_attempt(trial_id, lambda: self._draw(len(records)))
-        return attempt or (None if self._dispatcher.attempts else self.FINISHED)
+        return self._draw(len(records))
 
     def _draw(self, number: int, recorded: Params | None = None) -> Params:
         plan = self._recorder.plan
@@ -99,6 +102,7 @@ class Scheduler(_Unsaved, ASHAScheduler):
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher, self._recorder = dispatcher, dispatcher.recorder
         super().__init__(**asha_settings(self._recorder.plan.early_stopping, self._recorder.plan.epochs))
+        self._added: set[str] = set()
         for record in self._recorder.records:
             for result in record.epochs:
                 self._stops(record, result.epoch, result.best_val_accuracy)
@@ -110,6 +114,11 @@ class Scheduler(_Unsaved, ASHAScheduler):
             record.stop_after = result["epoch"]
         return self.CONTINUE
 
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The longest waiting. Tune asks after every event, and would go through all that have ended."""
+        waiting = {x.trial_id: x for x in tune_controller.get_live_trials() if x.status == Trial.PENDING}
+        return next((waiting[key] for key in self._dispatcher.attempts if key in waiting), None)
+
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         self.on_trial_remove(tune_controller, trial)
 
@@ -118,7 +127,9 @@ class Scheduler(_Unsaved, ASHAScheduler):
             return False
         nobody: Any = None
         whole_trial: Any = SimpleNamespace(trial_id=record.id)
-        self.on_trial_add(nobody, whole_trial)
+        if record.id not in self._added:
+            self._added.add(record.id)
+            self.on_trial_add(nobody, whole_trial)
         return super().on_trial_result(nobody, whole_trial, {"epoch": epoch, SCORE: score}) == self.STOP
 
 

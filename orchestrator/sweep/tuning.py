@@ -6,6 +6,7 @@ from unittest import mock
 
 from ray import tune
 
+from cluster.private_api import without_tune_snapshots
 from cluster.sizing import TrialSize
 from orchestrator.errors import NoModelError
 from orchestrator.execution.run import Run
@@ -24,9 +25,8 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Not every message of a worker holds a score.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    # Nothing reads Tune's own records, and a snapshot takes longer with every trial.
+    # Nothing reads Tune's own records.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
 }
 
 
@@ -103,6 +103,7 @@ def _tune(dispatcher: Dispatcher) -> None:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(size.at_once)),
+        without_tune_snapshots(),
     ):
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([dict(reserved)])),

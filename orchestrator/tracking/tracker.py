@@ -8,6 +8,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
 from typing import Any
 
@@ -18,6 +19,7 @@ from orchestrator.config.loading import flatten
 from orchestrator.runs.folder import RunFolder
 from orchestrator.tracking.connection import Connection
 from orchestrator.tracking.outbox import Outbox
+from orchestrator.tracking.rest import log_batch_on_server
 from stored_data.shards import Manifest
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
@@ -40,6 +42,11 @@ class Tracker:
         self.statuses: dict[str, str] = {}
         """Each child's status, as it will be once the outbox is empty."""
         self._maybe_created: set[str] = set()
+        self._log_batch = (
+            partial(log_batch_on_server, self.uri)
+            if self.uri.startswith("http")
+            else partial(self.client.log_batch, synchronous=True)
+        )
 
     @contextmanager
     def parent_run(self, folder: RunFolder, config: Mapping[str, Any], manifest: Manifest) -> Iterator[None]:
@@ -152,12 +159,11 @@ class Tracker:
         self, name: str, params: Mapping[str, Any], metrics: Sequence[Metric], tags: Mapping[str, Any]
     ) -> None:
         """At once, so only for a message of the outbox."""
-        self.client.log_batch(
+        self._log_batch(
             self.run_ids[name],
-            metrics=metrics,
-            params=[Param(key, str(value)) for key, value in params.items()],
-            tags=[RunTag(key, str(value)) for key, value in tags.items()],
-            synchronous=True,
+            metrics,
+            [Param(key, str(value)) for key, value in params.items()],
+            [RunTag(key, str(value)) for key, value in tags.items()],
         )
 
     def _end(self, name: str, status: str) -> None:

@@ -1,5 +1,6 @@
 """Each private name that coteach uses is there, and does its job."""
 
+import json
 import re
 import tomllib
 from importlib import metadata
@@ -7,6 +8,7 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 from packaging.version import Version
+from ray import tune
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 
@@ -37,6 +39,14 @@ def test_the_lean_trainer_lacks_only_the_unused_callbacks(cluster, tmp_path):
 
     left_out = callbacks(TorchTrainer) - callbacks(private_api.lean_torch_trainer())
     assert left_out == private_api.UNUSED_TRAIN_CALLBACKS
+
+
+def test_tune_stores_no_trial_and_still_gives_its_results(cluster, tmp_path):
+    with private_api.without_tune_snapshots():
+        config = tune.RunConfig(name="sweep", storage_path=str(tmp_path), verbose=0)
+        results = tune.Tuner(lambda _: tune.report({"score": 3}), run_config=config).fit()
+    (snapshot,) = (tmp_path / "sweep").glob("experiment_state*.json")
+    assert results[0].metrics["score"] == 3 and json.loads(snapshot.read_text())["trial_data"] == []
 
 
 def test_the_names_in_torch():
