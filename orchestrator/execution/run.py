@@ -20,7 +20,7 @@ from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
 from orchestrator.runs.folder import RunFolder
 from orchestrator.runs.ledger import Ledger
-from orchestrator.runs.steps import FEATURES, INSPECT, time_share
+from orchestrator.runs.steps import time_share
 from orchestrator.terminal import Terminal
 from orchestrator.tracking.connection import client_settings, connect, is_server
 from orchestrator.tracking.store_check import check_store
@@ -46,17 +46,12 @@ class Run(Workspace):
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """Time a step, under an MLflow run of the same name."""
+        """Time a step, under an MLflow run of the same name.
+
+        A step enters even if its result is stored, since a kill may have left that run open or unmade.
+        """
         with super().step(name), self.tracker.child_run(name):
             yield
-
-    def close_skipped_steps(self) -> None:
-        """A step whose result is stored may be skipped, though a kill left its MLflow run open or unmade."""
-        statuses = self.tracker.statuses
-        for name in sorted({*self.folder.state.finished_steps} | {FEATURES, INSPECT} & statuses.keys()):
-            if statuses.get(name) != "FINISHED":
-                with self.step(name):
-                    pass
 
 
 @contextmanager
@@ -104,4 +99,3 @@ def start_run(
             with tracker.parent_run(folder, resolved, data.manifest):
                 check_store(tracker, folder.config, is_joined, terminal.warn)
                 yield run
-                run.close_skipped_steps()

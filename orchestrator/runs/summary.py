@@ -99,7 +99,7 @@ class AuditSummary(Stored):
     counts: dict[str, int] = Field(description="Readable images by split, before the inspection.")
     backbone: str | None = Field(description="None if the labels were judged by the pixels.")
     seconds: float
-    feature_seconds: float = Field(description="0 if every feature was in the cache.")
+    feature_seconds: float = Field(description="Next to 0 if every feature was in the cache.")
     noise_rate: float
     noise_range: tuple[float, float] | None
     flagged: int

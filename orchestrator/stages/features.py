@@ -29,11 +29,15 @@ SECONDS_PER_PACK, MAX_PACKS = 15, 200
 
 def compute_features(run: Workspace) -> None:
     """Make sure that `run.features` exists, if the run needs it."""
-    folder, features = run.features_folder, run.frozen_architecture.frozen_features
-    if not (run.has_features and features and run.weights):
-        return
-    if isinstance(run.features, S3Path) and is_complete(run.features):
-        return
+    if run.has_features and (width := run.frozen_architecture.frozen_features) and run.weights:
+        with run.step(FEATURES):
+            if not (isinstance(run.features, S3Path) and is_complete(run.features)):
+                _gather(run, run.weights, width)
+
+
+def _gather(run: Workspace, weights: Location, features: int) -> None:
+    """From the cache, after computing those that it lacks."""
+    folder = run.features_folder
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder, run.terminal.warn):
             store = PackStore(folder.parent, _kind(run), run.terminal.warn)
@@ -47,8 +51,8 @@ def compute_features(run: Workspace) -> None:
                 run.terminal.say(
                     f"Features: {images:,} images through {run.network.name}, once", style="bold"
                 )
-                with run.step(FEATURES), explaining_failure(run, "computing features"):
-                    _encode(run, run.weights, missing, PackWriter(store, draft))
+                with explaining_failure(run, "computing features"):
+                    _encode(run, weights, missing, PackWriter(store, draft))
             for name, split in splits.items():
                 write_index(draft / name, pointing_into(store, split.index, split.keys))
             run.data.manifest.save(draft / MANIFEST_FILE)

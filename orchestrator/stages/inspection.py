@@ -35,8 +35,8 @@ def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     """The same run, on the images that stay."""
     if not (run.config.inspection.copies or _looks_for_outliers(run) or dataset.review.no_class):
         return run
-    if not run.folder.inspection.exists():
-        with run.step(INSPECT):
+    with run.step(INSPECT):
+        if not run.folder.inspection.exists():
             save_inspection(_inspect(run, dataset), run.folder.inspection)
     inspected = Inspected(run.data, load_inspection(run.folder.inspection))
     if not inspected.changes_anything:

@@ -1,27 +1,34 @@
+import pytest
+
 from orchestrator.config import load_config
 from orchestrator.execution.run import start_run
 from orchestrator.ingest.backbone import Network
+from orchestrator.ingest.inspected import Inspected
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.runs.folder import RunFolder
+from orchestrator.stages.inspection import inspect_images
 from orchestrator.terminal import Terminal
 from orchestrator.tracking.tracker import NAME_TAG, ROOT_TAG
+from stored_data.inspection import save_inspection
 
 
-def test_steps_that_a_continued_run_skips_end_as_finished_in_mlflow(cluster, uri, prepared, tmp_path):
-    config = load_config(None, {"tracking_uri": uri, "name": "skipped-steps"}.items())
+@pytest.mark.parametrize("is_known_to_mlflow", [True, False])
+def test_a_step_whose_result_was_stored_before_a_kill_ends_as_finished_in_mlflow(
+    cluster, uri, prepared, tmp_path, is_known_to_mlflow
+):
+    config = load_config(None, {"tracking_uri": uri, "name": f"stored-step-{is_known_to_mlflow}"}.items())
     folder, network = RunFolder(tmp_path, {}), Network("small_cnn", Sizes(12, 12, 12))
     with start_run(config, prepared, network, folder, Terminal()) as run:
-        # As kills leave them: one step's end was not recorded, and MLflow never heard of the other.
-        run.tracker.client.create_run(
-            run.tracker.experiment_id,
-            run_name="features",
-            tags={ROOT_TAG: run.tracker.run_id, NAME_TAG: "features"},
-        )
-    folder.state.finished_steps["inspect"] = 3
+        save_inspection(Inspected.of_copies(prepared).found, folder.inspection)
+        if is_known_to_mlflow:
+            run.tracker.client.create_run(
+                run.tracker.experiment_id,
+                run_name="inspect",
+                tags={ROOT_TAG: run.tracker.run_id, NAME_TAG: "inspect"},
+            )
     with start_run(config, prepared, network, folder, Terminal()) as run:
-        pass
+        inspect_images(run, None)
     runs = run.tracker.client.search_runs([run.tracker.experiment_id])
     statuses = sorted((found.info.run_name, found.info.status) for found in runs)
-    assert statuses == [(name, "FINISHED") for name in ("features", "inspect", tmp_path.name)]
-    assert folder.state.finished_steps.keys() == {"features", "inspect"}
-    assert folder.state.finished_steps["inspect"] == 3
+    assert statuses == [(name, "FINISHED") for name in ("inspect", tmp_path.name)]
+    assert list(folder.state.finished_steps) == ["inspect"]

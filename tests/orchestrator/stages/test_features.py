@@ -58,6 +58,7 @@ def embed(root, tmp_path, monkeypatch):
             config, pixels, network, folder, Ledger(folder.ledger), terminal, Budget(), here, here
         )
         compute_features(run)
+        assert "features" in folder.state.finished_steps  # From the cache too.
         return SimpleNamespace(
             pixels=pixels, features=PreparedData(run.inputs), work=(len(work.decoded), sum(work.embedded))
         )
