@@ -3,9 +3,16 @@ from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from label_quality.types import Predictions
+from orchestrator.config import load_config
+from orchestrator.stages import audit
 from orchestrator.stages.audit_files import write_label_issues, write_noise_matrix
+from tests.support import COLOURS, picture, prepare_paths, trial_spec, write_files
+from trainables.engine.loop import TrainingLoop
+from trainables.inference.jobs import form_beliefs
+from trainables.specs import EnsembleSpec, checkpoint_file
 
 
 def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(tmp_path):
@@ -30,3 +37,35 @@ def test_the_noise_matrix_lists_the_cells_that_hold_images(tmp_path):
         ["cat", "'=1+1", "2.5", "0.2500"],
         ["'=1+1", "'=1+1", "9.9", "0.9900"],
     ]
+
+
+def test_the_folds_beliefs_return_to_their_rows_when_there_are_unlabelled_images(
+    folders, tmp_path, monkeypatch
+):
+    """Every fold has the same network here, so together they must say what it says of the whole split."""
+    files = {f"{n}.png": picture(colour, seed=1000 + n) for n, colour in enumerate([*COLOURS.values()] * 5)}
+    rows = [f"{file},{file.parent.name}" for file in sorted(folders.glob("train/*/*"))]
+    files["train.csv"] = "\n".join(["path,label", *rows, *(f"{name}," for name in files)])
+    table = write_files(tmp_path, files) / "train.csv"
+    data = prepare_paths(tmp_path / "cache", use_unlabelled=True, train=table, val=folders / "val")
+    list(TrainingLoop(trial_spec(data, tmp_path), torch.device("cpu")))
+    ensemble = EnsembleSpec(checkpoints={checkpoint_file(tmp_path, 3): 1})
+
+    def believe(ensemble, rows):
+        return form_beliefs(ensemble, data.folder, None, None, rows, {"CPU": 1})
+
+    records = [SimpleNamespace(number=number, epochs=[None] * 3) for number in (2, 0, 1)]
+    monkeypatch.setattr(audit, "_train_folds", lambda *_: records)
+    monkeypatch.setattr(audit, "predict_beliefs", lambda _, asked, labels: [believe(*x) for x in asked])
+    run = SimpleNamespace(
+        config=load_config(overrides=[("audit.folds", 3)]),
+        data=data,
+        given_labels=None,
+        checkpoint=lambda record: checkpoint_file(tmp_path, 3),
+    )
+    found, is_out_of_fold = audit._beliefs_of_networks(
+        run, SimpleNamespace(ensemble=ensemble), data.split("train")
+    )
+    expected = believe(ensemble, "train").take(slice(150))
+    assert is_out_of_fold and np.array_equal(found.classes_NK, expected.classes_NK)
+    assert np.allclose(found.probabilities_NK, expected.probabilities_NK, atol=1e-5)
