@@ -5,6 +5,7 @@ Suffixes give shapes: N trusted images, C classes.
 """
 
 import zlib
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,8 @@ MAX_CLASSES_FOR_A_MATRIX = 30
 # The matrix sees no difference below this log probability, where a network's figures mean little.
 LOG_FLOOR = -12.0
 ASSUMED_CONFIDENCE = 0.9
+# NumPy sums over a few classes much faster if each class lies together in memory.
+BY_CLASS: Final = "F"
 
 
 def calibrate(probabilities_NC: Probabilities, temperature: float) -> Probabilities:
@@ -54,7 +57,7 @@ def fit_temperature(probabilities_NC: Probabilities, labels_N: Labels) -> float:
     Networks trained on noisy labels learn the noise too, and so are too unsure about clean ones.
     """
     rows, weights_N = _sample(probabilities_NC, labels_N)
-    log_p_NC = _log(probabilities_NC[rows].astype(np.float64))
+    log_p_NC = _log(probabilities_NC[rows].astype(np.float64, order=BY_CLASS))
 
     def loss(log_temperature: float) -> float:
         losses_N = _losses(log_softmax(log_p_NC / np.exp(log_temperature), axis=1), labels_N[rows])
@@ -94,7 +97,7 @@ def fit_correction(
     inputs_NI = np.full((len(labels_N), 1), BIAS_SPREAD)
     if calibration == "matrix" and classes <= MAX_CLASSES_FOR_A_MATRIX:
         inputs_NI = np.c_[inputs_NI, MATRIX_SPREAD * _centred(log_p_NC)]
-    log_p_NP, doubt = log_p_NC[:, present_P], 1 / (len(labels_N) + 1)
+    log_p_NP, doubt = log_p_NC[:, present_P].copy(BY_CLASS), 1 / (len(labels_N) + 1)
     targets_NP = np.full_like(log_p_NP, doubt / len(present_P))
     targets_NP[np.arange(len(labels_N)), labels_N] += 1 - doubt
 
@@ -103,7 +106,7 @@ def fit_correction(
 
     def loss_and_gradient(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         scale, linear_IP = unpack(values)
-        log_q_NP = log_softmax(scale * log_p_NP + inputs_NI @ linear_IP, axis=1)
+        log_q_NP = log_softmax(scale * log_p_NP + np.matmul(inputs_NI, linear_IP, order=BY_CLASS), axis=1)
         errors_NP = weights_N1 * (np.exp(log_q_NP) - targets_NP)
         of_scale = LOG_SCALE_SPREAD * scale * (errors_NP * log_p_NP).sum()
         loss = values @ values / 2 - (weights_N1 * targets_NP * log_q_NP).sum()
