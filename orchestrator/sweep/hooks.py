@@ -11,7 +11,7 @@ from typing import Any
 
 import optuna
 from optuna.samplers import TPESampler
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 from ray.tune import Callback, search
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
@@ -31,6 +31,17 @@ class _Unsaved:
         return {}
 
 
+class _Sampler(TPESampler):
+    """For one trial. What all trials' parameters have in common is remembered by a sampler that stays."""
+
+    def __init__(self, staying: TPESampler, random_trials: int, seed: int) -> None:
+        super().__init__(n_startup_trials=random_trials, seed=seed)
+        self._staying = staying
+
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
+        return self._staying.infer_relative_search_space(study, trial)
+
+
 class Searcher(_Unsaved, search.Searcher):
     """Asks Optuna for new trials, and tells it how each one ended. Both know a trial by its number."""
 
@@ -39,6 +50,7 @@ class Searcher(_Unsaved, search.Searcher):
         self._dispatcher, self._recorder = dispatcher, dispatcher.recorder
         plan = self._recorder.plan
         self._study = optuna.create_study(study_name=plan.step, direction="maximize")
+        self._staying = TPESampler()
         self._untold: dict[int, optuna.Trial] = {}
         for record in self._recorder.records:
             params = self._draw(record.number, record.params)
@@ -63,7 +75,7 @@ class Searcher(_Unsaved, search.Searcher):
         # A sampler for each trial: after a resume, one for the whole study would repeat its first draws.
         # Optuna's default, ten random trials before any modelling, would use up a small sweep.
         random_trials = min(10, max(3, plan.trials // 3))
-        self._study.sampler = TPESampler(n_startup_trials=random_trials, seed=self._recorder.seed(number))
+        self._study.sampler = _Sampler(self._staying, random_trials, self._recorder.seed(number))
         trial = self._untold[number] = self._study.ask()
         params = plan.suggest(trial)
         return trial.params | params

@@ -147,18 +147,18 @@ class Recorder:
         record.state, record.error = state or ("stopped" if record.stop_after else "finished"), error
         if error:
             record.checkpoint = record.val_probabilities = None
-        self._save(record)
-        self._tidy(record)
-        self._drop_outranked()
+        self._drop_outranked(after_saving=record)
         self._mlflow.mirror(record)
         self._advance(self.plan.epochs - len(record.epochs))
         self.run.terminal.say(describe(record, self.plan.epochs))
 
-    def _drop_outranked(self) -> None:
-        if self.is_reopened:
-            return
-        for record in ranked(record for record in self.records if record.checkpoint)[self.plan.keep :]:
+    def _drop_outranked(self, after_saving: TrialRecord | None = None) -> None:
+        """In a large sweep, most trials are outranked as they end, and one write then does for both."""
+        kept = ranked(record for record in self.records if record.checkpoint)
+        outranked = [] if self.is_reopened else kept[self.plan.keep :]
+        for record in outranked:
             record.checkpoint = record.val_probabilities = None
+        for record in {x.id: x for x in (after_saving, *outranked) if x}.values():
             self._save(record)
             self._tidy(record)
 

@@ -1,7 +1,10 @@
 """Running one step's trials on Ray Tune."""
 
+import gc
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from unittest import mock
 
 from ray import tune
@@ -104,6 +107,7 @@ def _tune(dispatcher: Dispatcher) -> None:
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(size.at_once)),
         without_tune_snapshots(),
+        _short_collections(),
     ):
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([dict(reserved)])),
@@ -118,6 +122,16 @@ def _tune(dispatcher: Dispatcher) -> None:
                 name=plan.step, storage_path=scratch, callbacks=[Listener(dispatcher)], verbose=0
             ),
         ).fit()
+
+
+@contextmanager
+def _short_collections() -> Iterator[None]:
+    """A full garbage collection would go through all that the driver has imported, for 0.15 s or more."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _heading(plan: SweepPlan, size: TrialSize) -> str:
