@@ -79,6 +79,9 @@ def test_jobs_recipes_and_grids_are_valid():
     for words in commands("coteach", "run", "--preset"):
         options = parse(alone(cli.run), words[2:])
         assert cli.training._load_config(None, options, list(options["assignments"])).preset == words[3]
+    for words in commands("coteach", "run", pages=[REPOSITORY / "docs/benchmarks.md"]):
+        options = parse(alone(cli.run), words[2:])
+        assert load_config(overrides=[tuple(x.split("=")) for x in options["assignments"]])
     for words in commands("coteach", "grid"):
         options = parse(alone(cli.grid), words[2:])
         axes = list(map(parse_axis, options["vary"]))
@@ -100,7 +103,7 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
     }
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    pages = [page for page in PAGES if page.name != "papers.md"]
+    pages = [page for page in PAGES if page.name not in ("papers.md", "benchmarks.md")]
     for words in commands("coteach", pages=pages):
         if words[1] in ("grid", "review"):  # The latter would serve for ever.
             assert parse(alone(getattr(cli, words[1])), words[2:])

@@ -58,15 +58,12 @@ class Searcher(_Unsaved, search.Searcher):
                 self._recorder.assign(record, params)
 
     def suggest(self, trial_id: str) -> Any:
-        attempt = self._dispatcher.next_attempt(trial_id, self._draw_next)
-        return attempt or (None if self._dispatcher.attempts else self.FINISHED)
-
-    def _draw_next(self) -> Params:
         records = self._recorder.records
         for number in sorted(self._untold):
             if records[number].state != "running":
                 self._tell(records[number])
-        return self._draw(len(records))
+        attempt = self._dispatcher.next_attempt(trial_id, lambda: self._draw(len(records)))
+        return attempt or (None if self._dispatcher.attempts else self.FINISHED)
 
     def _draw(self, number: int, recorded: Params | None = None) -> Params:
         plan = self._recorder.plan

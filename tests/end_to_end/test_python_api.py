@@ -29,6 +29,7 @@ def state():
 def run():
     settings = {"stage_one": {"trials": 1, "epochs": 1}, "stage_two.trials": 1, "relabel.rounds": 0}
     settings |= {"audit": {"folds": 2, "epochs": 40}, "training.max_steps_per_epoch": 3}
+    settings["speed.report_seconds"] = 0  # Or a whole fold would come in one report.
     summaries.append(coteach.run(train=train, out=out, preset="smoke", name="called", settings=settings))
 
 signal.signal(signal.SIGTERM, lambda *_: None)
