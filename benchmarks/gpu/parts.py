@@ -160,6 +160,9 @@ def relabel_gap(setting: Setting) -> Figures:
 
 def pretrained(setting: Setting) -> Figures:
     """The default path for photographs: an audit, and a run that fine-tunes from its teacher's targets."""
+    from orchestrator.tracking.connection import existing_store
+    from orchestrator.tracking.registry import REPRODUCED
+
     if not (setting.photos and importlib.util.find_spec("transformers")):
         raise MissingError("It needs --photos, and transformers.")
     encoder = setting.encoder or untrained_encoder(setting.folder / "encoder", is_tiny=setting.rehearses)
@@ -172,8 +175,11 @@ def pretrained(setting: Setting) -> Figures:
     short = [*SHORTENED, "--set=baseline.trials=1"] * setting.rehearses
     summary = Summary.read(setting.run("pretrained", *options, "--no-frozen", *short) / "summary.json")
     audited = AuditSummary.read(audit / "summary.json")
+    # With no trusted labels it cannot be champion, but it must pass the champion's check.
+    with existing_store(summary.model.tracking_uri) as client:
+        tags = client.get_model_version(summary.model.name, str(summary.model.version)).tags
     return {
-        "champion": Figure(value=summary.model.champion, target=("==", True)),
+        "reproduced": Figure(value=tags.get(REPRODUCED) == "True", target=("==", True)),
         "audit_seconds": Figure(value=audited.seconds),
         "feature_seconds": Figure(value=audited.feature_seconds),
         "run_seconds": Figure(value=summary.seconds),
