@@ -28,6 +28,9 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # Not every message of a worker holds a score.
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    # Tune would start a preempted trial again by itself, from the epoch at which the attempt began, and
+    # the attempt's Ray Train workers would stay reserved.
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     # Nothing reads Tune's own records.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
 }
