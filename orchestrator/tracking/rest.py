@@ -1,6 +1,6 @@
 """MLflow's `log-batch` request, written straight as JSON.
 
-MLflow's client takes every point through protobuf first, which is a fifth of a busy driver's work.
+MLflow's client takes every point through protobuf first, which is a fifth of a busy driver's profile.
 """
 
 import json
