@@ -161,7 +161,7 @@ def relabel_gap(setting: Setting) -> Figures:
 def pretrained(setting: Setting) -> Figures:
     """The default path for photographs: an audit, and a run that fine-tunes from its teacher's targets."""
     from orchestrator.tracking.connection import existing_store
-    from orchestrator.tracking.registry import REPRODUCED
+    from orchestrator.tracking.registry import is_reproduced
 
     if not (setting.photos and importlib.util.find_spec("transformers")):
         raise MissingError("It needs --photos, and transformers.")
@@ -177,9 +177,9 @@ def pretrained(setting: Setting) -> Figures:
     audited = AuditSummary.read(audit / "summary.json")
     # With no trusted labels it cannot be champion, but it must pass the champion's check.
     with existing_store(summary.model.tracking_uri) as client:
-        tags = client.get_model_version(summary.model.name, str(summary.model.version)).tags
+        version = client.get_model_version(summary.model.name, str(summary.model.version))
     return {
-        "reproduced": Figure(value=tags.get(REPRODUCED) == "True", target=("==", True)),
+        "reproduced": Figure(value=bool(is_reproduced(version)), target=("==", True)),
         "audit_seconds": Figure(value=audited.seconds),
         "feature_seconds": Figure(value=audited.feature_seconds),
         "run_seconds": Figure(value=summary.seconds),
