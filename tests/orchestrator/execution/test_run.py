@@ -26,9 +26,13 @@ def test_a_step_whose_result_was_stored_before_a_kill_ends_as_finished_in_mlflow
                 run_name="inspect",
                 tags={ROOT_TAG: run.tracker.run_id, NAME_TAG: "inspect"},
             )
+        else:
+            folder.state.finished_steps["inspect"] = 3
     with start_run(config, prepared, network, folder, Terminal()) as run:
         inspect_images(run, None)
     runs = run.tracker.client.search_runs([run.tracker.experiment_id])
     statuses = sorted((found.info.run_name, found.info.status) for found in runs)
     assert statuses == [(name, "FINISHED") for name in ("inspect", tmp_path.name)]
     assert list(folder.state.finished_steps) == ["inspect"]
+    if not is_known_to_mlflow:
+        assert folder.state.finished_steps["inspect"] == 3
