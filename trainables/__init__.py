@@ -6,8 +6,5 @@ import torch when loaded, which saves a small head node half a gigabyte.
 
 import os
 
-from stored_data.old_paths import forward_old_paths
-
 # onnxruntime reads this when it is imported. Left alone, it sends telemetry to its makers.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-forward_old_paths()

@@ -3,8 +3,8 @@
     python tests/releases/freeze.py NAME
 
 The archive holds a home folder after two runs on generated images: `finished`, on a frozen backbone's
-features and with corrections, and `stopped`, in stage two. Beside them are `offered.json`, and what the
-release's commands printed about the finished run.
+features and with corrections, and `stopped`, in stage two. `audit` is an audit's folder, with the decisions
+of a review. Beside them are `offered.json`, and what the release's commands printed about them.
 """
 
 import json
@@ -44,6 +44,18 @@ RUNS = {
         "--set=resources.max_concurrent_trials=1",
     ],
 }
+AUDIT = ["--train", "data/train", "--val", "data/val", "--backbone", "network:build", "--out", "audit"]
+# Of the first four images in the queue, one is of no class, and the others get one class each.
+REVIEW = """
+from orchestrator.review.opening import finished_folder, open_review
+from orchestrator.review.session import NO_CLASS, Choice
+from orchestrator.terminal import Terminal
+
+with open_review(finished_folder("audit"), Terminal()) as review:
+    session = review.session
+    for label, (row, _) in zip((NO_CLASS, 0, 1, 2), session.queue(4), strict=True):
+        session.decide({row: Choice(label, int(session.suggested_N[row]), "priority")})
+"""
 
 
 def write_data():
@@ -63,8 +75,8 @@ def write_data():
     (ROOT / "network.py").write_text(NETWORK)
 
 
-def start(*words, **options):
-    command = [sys.executable, "-c", "from orchestrator.cli import app; app()", *map(str, words)]
+def start(*words, program="from orchestrator.cli import app; app()", **options):
+    command = [sys.executable, "-c", program, *map(str, words)]
     env = os.environ | {"HOME": str(ROOT), "PYTHONDONTWRITEBYTECODE": "1"}
     return subprocess.Popen(command, cwd=ROOT, env=env, **options)
 
@@ -87,6 +99,8 @@ def main(name):
     write_data()
     assert start("run", *RUNS["finished"]).wait() == 0
     assert stop_in_stage_two(start("run", *RUNS["stopped"])) == 130
+    assert start("audit", *AUDIT).wait() == start(program=REVIEW).wait() == 0
+    assert start("clean", "audit", "--output", "cleaned.csv").wait() == 0
     (finished,) = ROOT.glob("coteach/runs/finished-*")
     for file, words in {
         "status.json": ["status", finished, "--json"],
@@ -96,7 +110,7 @@ def main(name):
         with (ROOT / file).open("w") as output:
             assert start(*words, stdout=output).wait() == 0
     (ROOT / "offered.json").write_text(json.dumps(offered.everything()))
-    (ROOT / "commands.json").write_text(json.dumps(RUNS))
+    (ROOT / "commands.json").write_text(json.dumps(RUNS | {"audit": AUDIT}))
 
     with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "w:xz") as archive:
         for file in sorted(ROOT.iterdir()):

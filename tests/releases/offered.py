@@ -2,38 +2,11 @@
 
 import inspect
 import pkgutil
-from importlib import import_module
 
 import typer
 
-PACKAGES = (
-    "cluster",
-    "coteach",
-    "label_quality",
-    "orchestrator",
-    "search_spaces",
-    "stored_data",
-    "trainables",
-)
-# The public API, and what the manual names for extending coteach.
-NAMES = (
-    *("coteach:run", "coteach:load_model", "coteach:InputError", "coteach:RunError"),
-    *(f"orchestrator.models.model:Model.{name}" for name in ("predict", "probabilities")),
-    *(f"orchestrator.summary:{name}" for name in ("Summary", "Result", "RegisteredModel")),
-    "orchestrator.config.format_1:OFF",
-    "orchestrator.ingest.source:Source",
-    "orchestrator.pipeline:run_pipeline",
-    "orchestrator.sweep.plan:SweepPlan",
-    "orchestrator.sweep.tuning:run_sweep",
-    "search_spaces.stages:StageOneSpace",
-    "trainables.backbones:BUILT_IN",
-    "trainables.backbones.libraries:build_backbone",
-    "trainables.batches:Batches.set_targets",
-    *(f"trainables.members:Member.{name}" for name in ("loss", "probabilities")),
-    *(f"trainables.specs:{name}" for name in ("MemberSpec", "TrialSpec")),
-    "trainables.steps:Step.__call__",
-    "trainables.storage:S3Path",
-)
+# The Python calls that the manual shows, by the names that it shows.
+NAMES = [f"coteach:{name}" for name in ("audit", "embed", "run", "load_model", "InputError", "RunError")]
 
 
 def parameters(name):
@@ -45,11 +18,6 @@ def parameters(name):
         [p.name, p.kind.name, p.default is p.empty and not p.kind.name.startswith("VAR")]
         for p in inspect.signature(found).parameters.values()
     ]
-
-
-def modules():
-    paths = {package: import_module(package).__path__ for package in PACKAGES}
-    return [found.name for name, path in paths.items() for found in pkgutil.walk_packages(path, f"{name}.")]
 
 
 def flags():
@@ -72,8 +40,9 @@ def config_keys():
 def built_in_tensors():
     """A checkpoint of a built-in backbone opens only while these names and shapes stay."""
     import torch
-    from trainables.backbones import BUILT_IN
-    from trainables.backbones.libraries import build_backbone
+
+    from trainables.networks.backbones import BUILT_IN
+    from trainables.networks.backbones.libraries import build_backbone
 
     with torch.device("meta"):
         states = {name: build_backbone(name, 32).state_dict() for name in BUILT_IN}
@@ -90,6 +59,5 @@ def everything():
         "flags": flags(),
         "config_keys": config_keys(),
         "presets": list(PRESETS),
-        "modules": modules(),
         "built_in_tensors": built_in_tensors(),
     }
