@@ -55,7 +55,7 @@ def _train(
     from trainables.engine.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
-    team = Team.of_this_process(claim_device(config["resources"]))
+    team = Team.of_this_process(claim_device(config["resources"], for_training=True))
     share = config["resources"].get("GPU", 0)
     tell = report if team.leads else lambda result: None
     try:

@@ -125,9 +125,10 @@ class Model:
                 f"The model takes a batch of uint8 images of shape {expected}, "
                 f"not {pixels_BHWC.dtype} of shape {pixels_BHWC.shape[1:]}."
             )
-        output = self._network(
-            torch.from_numpy(np.require(pixels_BHWC, requirements=["C", "W"])).to(self.device)
-        )
+        images_BHWC = torch.from_numpy(np.require(pixels_BHWC, requirements=["C", "W"])).to(self.device)
+        # By default a GPU's convolutions round to TF32, which the teacher's kernel would magnify.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            output = self._network(images_BHWC)
         return output if self.finds_outliers else (output, None)
 
 

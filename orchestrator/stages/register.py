@@ -65,6 +65,6 @@ def _expected(run: Run, choice: Choice, rows: np.ndarray) -> np.ndarray:
         return results_of(
             run, [partial(predict_from_pixels, choice.ensemble, run.weights, run.images, cache, rows)], work
         )[0]
-    if not choice.has_learnt_val:
+    if not (choice.has_learnt_val or run.executor.has_gpu):  # On a GPU, trials validate in TF32.
         return choice.val_probabilities[rows]
     return results_of(run, [partial(predict_val, [choice.ensemble], run.inputs, cache)], work)[0][0][rows]

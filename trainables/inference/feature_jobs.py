@@ -180,12 +180,8 @@ def _linear_models(features: Features, device: Device) -> LinearModels:
 def _computing(resources: dict[str, float]) -> Iterator[Device]:
     with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
         if resources.get("GPU"):
-            import torch
-
             from trainables.inference.torch_arrays import arrays_on
 
-            device = claim_device(resources)
-            torch.backends.cuda.matmul.allow_tf32 = False  # Its ten bits are too few for a kernel matrix.
-            yield arrays_on(device)
+            yield arrays_on(claim_device(resources))
         else:
             yield CPU

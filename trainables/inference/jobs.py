@@ -25,10 +25,11 @@ Rows = Literal["train", "val"] | tuple[int, int]
 """A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
 
 
-def claim_device(resources: dict[str, float]) -> "torch.device":
+def claim_device(resources: dict[str, float], for_training: bool = False) -> "torch.device":
+    """Only training may round to TF32."""
     from trainables.networks.devices import claim
 
-    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")))
+    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")), tf32=for_training)
 
 
 def encode_rows(

@@ -1,4 +1,4 @@
-"""Running trained networks over a prepared split. In float32 like the registered model, or TF32 on a GPU."""
+"""Running trained networks over a prepared split. In float32, like the registered model."""
 
 from collections.abc import Iterator
 

@@ -12,14 +12,17 @@ from trainables.networks.backbones.libraries import Foreign
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def claim(threads: int, on_gpu: bool) -> torch.device:
-    """Set this process up for the resources that it was given."""
+def claim(threads: int, on_gpu: bool, tf32: bool = True) -> torch.device:
+    """Set this process up for the resources that it was given.
+
+    TF32 keeps ten bits of a product's factors. That suits training, but not the teacher's kernel, whose
+    similarities are nearly collinear, nor predictions that a CPU must reproduce.
+    """
     torch.set_num_threads(threads)
     # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True  # Shapes are static, so each search for a kernel is made once.
-    if on_gpu:  # By default, convolutions use TF32 from Ampere on, and a transformer's products do not.
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = on_gpu and tf32
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
