@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest import mock
 
@@ -28,7 +28,7 @@ PATIENT_START = {
 
 
 @contextmanager
-def ray_session(quiet: bool = False) -> Iterator[None]:
+def ray_session(quiet: bool = False, warn: Callable[[str], None] = print) -> Iterator[None]:
     """Stay connected for the block. A connection that the caller has made is used, and left open."""
     if ray.is_initialized():
         yield
@@ -44,7 +44,7 @@ def ray_session(quiet: bool = False) -> Iterator[None]:
         if has_cluster():
             _join_cluster(quiet)
         else:
-            _start_private_cluster()
+            _start_private_cluster(warn)
         keep_handler()
         yield
     finally:
@@ -70,7 +70,7 @@ def _join_cluster(quiet: bool) -> None:
         raise RayStartError(f"cannot join the Ray cluster at {os.environ['RAY_ADDRESS']}: {error}") from None
 
 
-def _start_private_cluster() -> None:
+def _start_private_cluster(warn: Callable[[str], None]) -> None:
     """Start Ray on the loopback interface, with nothing that contacts another host."""
     settings = (
         KEEP_FREED_MEMORY
@@ -85,7 +85,7 @@ def _start_private_cluster() -> None:
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         }
     )
-    for _ in range(MAX_STARTS):
+    for tries in range(1, MAX_STARTS + 1):
         try:
             with mock.patch.dict(os.environ, settings), starting_private_ray():
                 ray.init(
@@ -98,6 +98,8 @@ def _start_private_cluster() -> None:
             cause = str(error).strip().partition("\n")[0].partition(". ")[0]
             logging.getLogger(__name__).warning("Ray did not start.", exc_info=True)
             ray.shutdown()
+            if tries < MAX_STARTS:
+                warn(f"Ray did not start ({cause}). Trying again, {tries + 1} of {MAX_STARTS}.")
         else:
             return try_own_gpus()
     raise RayStartError(

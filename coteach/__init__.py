@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InputError, RunError
+from orchestrator.packages import why_a_package_is_hidden
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +36,7 @@ def embed(
     backbone is `facebook/dinov2-small`, which is downloaded once. `settings` are those of `--set`, such as
     `{"data.fit": "pad"}`. Raises `InputError` if an image cannot be read.
     """
+    _require_own_packages()
     from coteach.embedding import embed_images
     from orchestrator.config.loading import DEFAULT_ENCODER
 
@@ -84,6 +86,7 @@ def run(
 
     The run's driver is a process of its own, so yours stays as it is, and may call this from any thread.
     """
+    _require_own_packages()
     from coteach.driver import Request, run_in_new_process
     from orchestrator.execution.machines import check_system
     from orchestrator.options import CONFIG_KEYS, as_overrides
@@ -102,7 +105,13 @@ def load_model(
 
     The store is that of `coteach run`, and the device a GPU if there is one. Load only models that you trust.
     """
+    _require_own_packages()
     from orchestrator.models.model import Model
     from orchestrator.models.package import open_package
 
     return Model(open_package(os.fspath(uri), tracking_uri), device)
+
+
+def _require_own_packages() -> None:
+    if fault := why_a_package_is_hidden():
+        raise InputError(fault)

@@ -121,7 +121,7 @@ def is_clearly_better(new_NC: Probabilities, old_NC: Probabilities, labels_N: La
     return len(gains_N) > 1 and bool(gains_N.mean() > gains_N.std(ddof=1) / np.sqrt(len(gains_N)) + 1e-6)
 
 
-def cross_fitted_accuracy(
+def cross_fitted_predictions(
     probabilities_TNC: Probabilities,
     labels_N: Labels,
     members_T: Sequence[int],
@@ -130,8 +130,8 @@ def cross_fitted_accuracy(
     metric: Metric = "accuracy",
     *,
     caution: Caution = NO_CAUTION,
-) -> float:
-    """The score of `select`, when no image helps to select the ensemble that predicts it."""
+) -> Labels:
+    """Those of `select`, when no image helps to select the ensemble that predicts it."""
     predicted_N = np.empty_like(labels_N)
     for seen, held_out in _folds(labels_N):
         selection = select(
@@ -144,7 +144,7 @@ def cross_fitted_accuracy(
             caution=caution,
         )
         predicted_N[held_out] = selection.predict(probabilities_TNC[:, held_out]).argmax(1)
-    return score(predicted_N, labels_N, metric)
+    return predicted_N
 
 
 def _worthwhile_calibrations(

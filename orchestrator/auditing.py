@@ -43,7 +43,7 @@ def audit_data(config: Config, terminal: Terminal, is_untrained: bool = False) -
     started = time.perf_counter()
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     given = config
-    config, fallback = with_default_encoder(config, dataset, terminal, "the pixels alone judge the labels")
+    config = with_default_encoder(config, dataset, terminal)
     if config.backbone.is_pretrained or not (is_untrained or config.backbone.name in BUILT_IN):
         config = changed(config, {"backbone.frozen": True})
     with claiming(path := locations.audit_folder(config), terminal.say) as claim:
@@ -52,7 +52,7 @@ def audit_data(config: Config, terminal: Terminal, is_untrained: bool = False) -
             _save_given_settings(given, folder)
             job = partial(teach_with_val, features_of(run), *trusted_and_previous(run), None)
             (teaching,) = results_of(run, [job], "fitting the teacher")
-            summary = _conclude(run, dataset, teaching, [fallback] if fallback else [], started)
+            summary = _conclude(run, dataset, teaching, started)
     show_audit(summary, path, terminal)
     return summary
 
@@ -70,9 +70,7 @@ def _save_given_settings(config: Config, folder: AuditFolder) -> None:
     write_atomically(folder.given_settings, yaml.safe_dump(unflatten(settings), allow_unicode=True).encode())
 
 
-def _conclude(
-    run: Workspace, dataset: Dataset, teaching: Teaching, warnings: list[str], started: float
-) -> AuditSummary:
+def _conclude(run: Workspace, dataset: Dataset, teaching: Teaching, started: float) -> AuditSummary:
     folder, issues = run.folder, LabelIssues.of(run, teaching.verdict)
     flagged, evidence = issues.save(run), label_evidence(run, dataset, issues)
     scoring = partial(score_on_test, features_of(run), teaching.classifier)
@@ -91,10 +89,7 @@ def _conclude(
         copies=images.copies if images else 0,
         leaks=images.leaks if images else 0,
         test_accuracy=results_of(run, [scoring], "scoring")[0] if "test" in before.counts else None,
-        warnings=warnings
-        + dataset.warnings
-        + before.warnings(False)
-        + [NEAR_CHANCE] * teaching.is_near_chance,
+        warnings=dataset.warnings + before.warnings(False) + [NEAR_CHANCE] * teaching.is_near_chance,
         notes=[*folder.state.notes.values(), *[BY_PIXELS] * (not run.has_features)],
     )
     evidence.save(folder.evidence)

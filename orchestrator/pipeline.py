@@ -21,7 +21,7 @@ from orchestrator.runs.identity import find_run
 from orchestrator.runs.steps import CANDIDATES, STEPS
 from orchestrator.runs.summary import Summary
 from orchestrator.runs.summary_display import show_summary
-from orchestrator.stages.default_backbone import FALLBACK, choose_inputs
+from orchestrator.stages.default_backbone import choose_inputs
 from orchestrator.terminal import Terminal
 from stored_data.storage import Location
 
@@ -41,7 +41,7 @@ def run_pipeline(
     budget = budget or Budget(config.time_budget)
     dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
     config.noise.numbered_map(dataset.classes)
-    config, (dataset, network, data, external), fallback = choose_inputs(config, dataset, terminal)
+    config, (dataset, network, data, external) = choose_inputs(config, dataset, terminal)
     config, out, identity = find_run(config, data, network, external, dataset.labels_fingerprint)
 
     with claim_run_folder(out, identity, terminal.say) as folder:
@@ -51,8 +51,6 @@ def run_pipeline(
             from orchestrator.execution.run import start_run  # Ray and MLflow take seconds to import.
             from orchestrator.sweep.damage import mend_run
 
-            if fallback:
-                folder.state.notes[FALLBACK] = fallback
             borrow_stage_one(folder, earlier, locations.run_effort(config), terminal.say)
             with start_run(config, data, network, folder, terminal, budget) as run:
                 mend_run(run)

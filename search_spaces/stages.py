@@ -1,6 +1,7 @@
 """The search spaces of stage one and stage two, and the points that each search starts from."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Annotated, Any, Literal, Self
 
 from optuna import Trial
@@ -96,8 +97,8 @@ class StageOneSpace(Space):
     def suggest(self, trial: Trial) -> Params:
         compression = trial.suggest_categorical("compression", self.compression)
         strength = {"nested": ["sigma"], "dropout": ["p"], "none": []}[compression]
-        numbers = self._suggest(trial, *strength, "t1", "t2", "mixup_alpha", "learning_rate")
-        return {"compression": compression} | numbers
+        others = [name for name in type(self).model_fields if name not in ("compression", "sigma", "p")]
+        return {"compression": compression} | self._suggest(trial, *strength, *others)
 
     def around(self, problem: Problem) -> Self:
         """With the default ranges narrowed to the part that suits the problem. Others stay as they are."""
@@ -147,7 +148,7 @@ class StageTwoSpace(Space):
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
         pair = trial.suggest_categorical("pair", pairs)
-        return {"pair": pair} | self._suggest(trial, "forget_rate", "learning_rate")
+        return {"pair": pair} | self._suggest(trial, *type(self).model_fields)
 
     def around(self, noise_rate: float) -> Self:
         """With a range of forget rates narrowed to the part near this rate. Choices stay as they are."""
@@ -160,11 +161,15 @@ class StageTwoSpace(Space):
     def starting_points(
         self, pairs: Sequence[str], noise_rate: float | None = None, tries_bold: bool = False
     ) -> list[Params]:
-        """If it `tries_bold`, the second has the highest learning rate."""
+        """If it `tries_bold`, the second has the highest learning rate.
+
+        Later ones take the next pairs, unless their forget rates are far apart, and so to be compared.
+        """
+        pairs = pairs if isinstance(self.forget_rate, Range) and noise_rate is not None else pairs[:1]
         rates = STAGE_TWO_FORGET_RATES if noise_rate is None else [noise_rate + x for x in OFFSETS_FROM_NOISE]
         first, *others = (
-            {"pair": pairs[0], "learning_rate": STAGE_TWO_LEARNING_RATE, "forget_rate": rate}
-            for rate in rates
+            {"pair": pair, "learning_rate": STAGE_TWO_LEARNING_RATE, "forget_rate": rate}
+            for pair, rate in zip(cycle(pairs), rates)
         )
         bold = first | {"learning_rate": bounds(self.learning_rate)[1]}
         return self._move_inside([first, *[bold] * tries_bold, *others])

@@ -82,9 +82,9 @@ class PackStore:
 class PackWriter:
     """Streams rows into a store. A pack is added when it is full, and the last one by `flush`."""
 
-    def __init__(self, store: PackStore, draft: Path) -> None:
-        """`draft` is a folder of the cache that is cleared away if the writer is killed."""
-        self._store, self._file = store, draft / "pack.npy"
+    def __init__(self, store: PackStore, file: Path) -> None:
+        """`file` lies in a draft of the cache, which is cleared away if the writer is killed."""
+        self._store, self._file = store, file
         self._keys: list[pa.Table] = []
 
     def write(

@@ -36,7 +36,7 @@ class LocalPlace:
 
     @property
     def parent(self) -> "LocalPlace":
-        return LocalPlace(posixpath.dirname(self.path))
+        return LocalPlace(posixpath.dirname(self.path) or ".")
 
     def exists(self) -> bool:
         return os.path.exists(self.path)  # noqa: PTH110  (`Path.exists` raises on a name that is too long.)

@@ -170,6 +170,14 @@ class PreparedData:
         self.folder = folder
         self.manifest = Manifest.read(folder / MANIFEST_FILE)
 
+    @cached_property
+    def content_fingerprint(self) -> str:
+        """A digest of the labelled images' files and labels, at whatever size they are stored."""
+        digest = hashlib.sha256(ascii((self.manifest.classes, sorted(self.manifest.counts.items()))).encode())
+        for split in map(self.split, sorted(self.manifest.counts)):
+            digest.update(b"".join(split.keys.to_pylist()) + split.labels.tobytes())
+        return digest.hexdigest()[:24]
+
     def split(self, name: SplitName) -> Split:
         return Split(self.folder / name)
 

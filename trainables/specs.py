@@ -17,6 +17,9 @@ LIMIT_FILE = "limit"
 
 Channels = tuple[float, float, float]
 Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["float32", "16 bits", "8 bits"]
+"""In which a backbone computed its features."""
+
 SelectionRule = Literal["overall", "by_class"]
 
 

@@ -29,8 +29,13 @@ def predict(
         str | None, option("Where tables' paths start. Default: beside them.", "DIR")
     ] = None,
     outliers: Annotated[
-        bool, typer.Option("--outliers", help="Add columns that mark images unlike any class.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--outliers/--no-outliers",
+            help="The columns that mark images unlike any class. Default: if the model can tell.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Label images, as CSV. One that cannot be read gets a row that says why."""
     with exit_statuses(failure="Prediction failed"):

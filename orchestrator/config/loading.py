@@ -46,7 +46,7 @@ def load_config(
     """
     layers = [_read(file)] if file else []
     layers += [_nest(key, value) for key, value in overrides]
-    layers = list(map(_expand_shorthand, layers))
+    layers = _without_stale_revision(list(map(_expand_shorthand, layers)))
     given = dict(flatten(reduce(_merge, layers, {})))
     if file and not layers[0] and given.get("data.train") is None:
         raise InputError(f"{file} holds no settings. To run the demo, leave it out.")
@@ -55,13 +55,15 @@ def load_config(
 
     is_named = any(given.get(key) for key in ("preset", "backbone.name", "backbone.weights"))
     is_earlier = str(given.get("format")) in EARLIER_DEFAULTS
+    is_saved = bool(file and _sets_every_key(layers[0]))
+    named_keys = frozenset(dict(flatten(reduce(_merge, layers[is_saved:], {})))) | (given.keys() & {"format"})
     if is_named or is_earlier or given.get("data.train") is None:
-        return resolve(layers)
+        return resolve(layers).with_command(None, named_keys)
     with_encoder = [*layers, _nest("backbone.name", DEFAULT_ENCODER)]
     if given.get("backbone.frozen") or given.get("backbone.pretrained"):
-        return resolve(with_encoder)
+        return resolve(with_encoder).with_command(None, named_keys)
     is_refused = given.get("backbone.pretrained") is False
-    return resolve(layers).with_config_for_photographs(None if is_refused else resolve(with_encoder))
+    return resolve(layers).with_command(None if is_refused else resolve(with_encoder), named_keys)
 
 
 def _resolve(
@@ -112,15 +114,13 @@ def changed(config: Config, values: Mapping[str, Any]) -> Config:
     """With these values, by dotted key."""
     layers = [config.model_dump(exclude={"out"}), *(_nest(key, value) for key, value in values.items())]
     for_photographs = config.for_photographs and changed(config.for_photographs, values)
-    return (
-        _validate(layers).model_copy(update={"out": config.out}).with_config_for_photographs(for_photographs)
-    )
+    changed_config = _validate(layers).model_copy(update={"out": config.out})
+    return changed_config.with_command(for_photographs, config.named_keys)
 
 
 def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_tuning: bool) -> None:
     """A run's config.yaml sets every key, so no other preset or adjustment could change one."""
-    keys = dict(flatten(settings)).keys()
-    if not keys >= dict(flatten(Config().training.model_dump(), "training.")).keys() - format_2.OFF.keys():
+    if not _sets_every_key(settings):
         return
     saved = _validate([{key: settings[key] for key in settings.keys() & {"preset", "backbone"}}])
     if preset != saved.preset or (is_fine_tuning and not saved.backbone.is_fine_tuned):
@@ -131,10 +131,24 @@ def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_
         )
 
 
+def _sets_every_key(settings: Tree) -> bool:
+    of_training = dict(flatten(Config().training.model_dump(), "training.")).keys() - format_2.OFF.keys()
+    return dict(flatten(settings)).keys() >= of_training
+
+
 def _expand_shorthand(layer: Tree) -> Tree:
     return (
         layer | {"backbone": {"name": layer["backbone"]}} if isinstance(layer.get("backbone"), str) else layer
     )
+
+
+def _without_stale_revision(layers: list[Tree]) -> list[Tree]:
+    """A saved config's revision is that of its own backbone, and not of one that the command names."""
+    saved, later = dict(flatten(layers[0] if layers else {})), dict(flatten(reduce(_merge, layers[1:], {})))
+    is_another = later.get("backbone.name", saved.get("backbone.name")) != saved.get("backbone.name")
+    if is_another and "backbone.name" in saved and "backbone.revision" not in later:
+        return [*layers, _nest("backbone.revision", None)]
+    return layers
 
 
 def _validate(layers: list[Tree]) -> Config:

@@ -102,7 +102,9 @@ def run_identity(
     """
     data_locations = {"train", "val", "test", "image_root", "cache", "ray_from", "corrections"}
     free: dict[str, Any] = dict.fromkeys(("out", "preset", "resources", "speed"), True)
-    settings = config.model_dump(mode="json", exclude=free | {"data": data_locations})
+    settings = config.model_dump(
+        mode="json", exclude=free | {"data": data_locations, "backbone": {"revision"}}
+    )
     shaping = {key: value for key, value in flatten(settings) if key not in EFFORT_KEYS}
     if predictions:
         shaping["pre_cleaning.source"] = predictions

@@ -128,6 +128,10 @@ class Backbone(Spec):
         description="Built in, `timm/NAME`, `torchvision/NAME`, `module:function`, or a Hugging Face "
         "encoder's name or folder.",
     )
+    revision: str | None = Field(
+        default=None,
+        description="The commit of a model from the Hugging Face hub. A run's config records it.",
+    )
     pretrained: bool = Field(
         default=False, description="Start from the library's, or the factory's, weights."
     )
@@ -351,10 +355,12 @@ class Ensemble(Spec):
 
 
 @dataclass(frozen=True)
-class _Alternative:
-    """Two configs with the same settings are equal, whatever else their commands could have meant."""
+class Command:
+    """What a command said beside its settings. Two configs with the same settings are equal all the same."""
 
-    config: "Config | None" = field(default=None, compare=False)
+    for_photographs: "Config | None" = field(default=None, compare=False)
+    named_keys: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those that the user set. A run's saved config sets every key, and names only `format`."""
 
 
 class Config(Spec):
@@ -410,17 +416,25 @@ class Config(Spec):
     ensemble: Ensemble = Ensemble()
     audit: Audit = Audit()
     resources: Resources = Resources()
-    _for_photographs: _Alternative = PrivateAttr(_Alternative())
+    _command: Command = PrivateAttr(Command())
 
     @property
     def for_photographs(self) -> "Config | None":
         """If the command named no backbone and no preset: what it means if the images are photographs."""
-        config = self._for_photographs.config
+        config = self._command.for_photographs
         return config and config.model_copy(update={"out": self.out})
 
-    def with_config_for_photographs(self, config: "Config | None") -> Self:
+    @property
+    def named_keys(self) -> frozenset[str]:
+        return self._command.named_keys
+
+    def with_command(
+        self, for_photographs: "Config | None", named_keys: frozenset[str] = frozenset()
+    ) -> Self:
         copy = self.model_copy()
-        copy._for_photographs = _Alternative(config)
+        copy._command = Command(
+            for_photographs and for_photographs.with_command(None, named_keys), named_keys
+        )
         return copy
 
     @property

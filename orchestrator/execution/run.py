@@ -41,7 +41,8 @@ class Run(Workspace):
         return self.sizer.resources
 
     def time_share(self, sweep: str) -> float:
-        later = self.config.relabel.rounds, self.config.audit_folds, self.config.ensemble.refit_epochs
+        refits = self.config.ensemble.refit_epochs and self.data.manifest.trusted_val
+        later = self.config.relabel.rounds, self.config.audit_folds, refits
         return time_share(sweep, *map(bool, later))
 
     @contextmanager
@@ -68,6 +69,7 @@ def start_run(
     # Without `out`, so that passing the file back with a change starts a run beside this one.
     resolved = config.model_dump(mode="json", exclude={"out"})
     resolved |= {"name": name, "tracking_uri": locations.without_credentials(uri)}
+    resolved["backbone"] |= {"revision": network.revision}
     write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
     write_skipped(folder.skipped, Findings.read(data.folder / FINDINGS_FILE).skipped)
     if network.weights and not (folder.weights.exists() and folder.weights.read_bytes() == network.weights):
@@ -88,14 +90,16 @@ def start_run(
         if is_server(uri):
             connecting.result()
         is_joined = has_cluster()
-        with ray_session():
+        with ray_session(warn=terminal.warn):
             if config.resources.gpus_per_worker != 0:
                 check_gpus(is_joined, terminal.warn)
-            tracker, ledger = Tracker(connecting.result(), terminal.warn), Ledger(folder.ledger)
+            tracker = Tracker(connecting.result(), terminal.warn, data.content_fingerprint)
+            ledger = Ledger(folder.ledger)
             sizer = Sizer(resources_of(config), node_resources())
             sizer.trials(1)
             shared = config, data, network, folder, ledger, terminal, budget or Budget()
             run = Run(*shared, *choose_executors(sizer, is_joined, terminal.say), tracker, sizer, is_joined)
+            resolved["backbone"] |= {"pretrained": config.backbone.is_pretrained}
             with tracker.parent_run(folder, resolved, data.manifest):
                 check_store(tracker, folder.config, is_joined, terminal.warn)
                 yield run

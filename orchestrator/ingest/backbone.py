@@ -21,6 +21,7 @@ from trainables.networks.backbones import (
     WIDTHS,
     BackboneError,
     Habits,
+    is_encoder_folder,
     is_factory,
     is_hugging_face,
 )
@@ -48,6 +49,8 @@ class Network:
     """How many the backbone gives, if it was built to find out."""
     framing: Framing = CENTRE_CROP
     blueprint: str | None = None
+    revision: str | None = None
+    """The commit of a model from the Hugging Face hub."""
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -99,12 +102,15 @@ def choose_network(
     if backbone.name in ALWAYS_FIT and not backbone.is_pretrained:
         return _network(config, sides, data.image_size or min(sides.typical, data.max_image_size), Habits())
     if is_hugging_face(backbone.name):
-        folder = encoder_folder(backbone.name, backbone.is_pretrained and not backbone.weights, say)
+        with_weights = backbone.is_pretrained and not backbone.weights
+        folder = encoder_folder(backbone.name, backbone.revision, with_weights, say)
         with _refusing(backbone.name, data.image_size):
             tried, weights = try_encoder(folder, backbone, data.image_size, must_export, cache)
         size = data.image_size or tried.habits.size or 0
         network = _network(config, sides, size, tried.habits, tried.features, weights)
-        return replace(network, blueprint=tried.blueprint, code=_digest(tried.blueprint.encode()))
+        revision = None if is_encoder_folder(backbone.name) else folder.name
+        code = _digest(tried.blueprint.encode())
+        return replace(network, blueprint=tried.blueprint, code=code, revision=revision)
 
     from trainables.networks.backbones.libraries import factory_source, habits_of
     from trainables.networks.inspection import inspect_backbone
@@ -117,8 +123,8 @@ def choose_network(
         features, weights, _ = inspect_backbone(
             backbone.name, size, backbone.is_pretrained, backbone.weights, must_export
         )
-        code = _digest(factory_source(backbone.name)) if is_factory(backbone.name) else None
-    return replace(_network(config, sides, size, habits, features, weights), code=code)
+        source = _digest(factory_source(backbone.name)) if is_factory(backbone.name) else None
+    return replace(_network(config, sides, size, habits, features, weights), code=source)
 
 
 def frame(data: Data, sides: Sides, size: int, habits: Habits) -> tuple[Sizes, Framing]:

@@ -31,7 +31,7 @@ class Decoded(NamedTuple):
 
 
 def hash_chunk(contents: Sequence[Content | DecodeError]) -> bytes:
-    return b"".join(map(_file_digest, _read_all(contents)))
+    return b"".join(map(file_digest, _read_all(contents)))
 
 
 def decode_chunk(
@@ -41,7 +41,7 @@ def decode_chunk(
     digests, outcomes, squares = bytearray(), list[bytes | DecodeError](), bytearray()
     blank = bytes(size * size * 3)
     for encoded in _read_all(contents):
-        digests += _file_digest(encoded)
+        digests += file_digest(encoded)
         outcome, square = (
             (encoded, None) if isinstance(encoded, DecodeError) else _decode(encoded, size, framing)
         )
@@ -100,7 +100,7 @@ def _read_all(contents: Sequence[Content | DecodeError]) -> Iterator[bytes | Dec
             yield from threads.map(try_reading, contents[start : start + S3_READS_AT_ONCE])
 
 
-def _file_digest(encoded: bytes | DecodeError) -> bytes:
+def file_digest(encoded: bytes | DecodeError) -> bytes:
     return (
         hashlib.sha256(encoded).digest()[:DIGEST_BYTES] if isinstance(encoded, bytes) else bytes(DIGEST_BYTES)
     )

@@ -80,7 +80,7 @@ def opening(encoded: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise TooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except ImportError:
-        raise DecodeError("a HEIC image, which takes `pip install pi-heif`") from None
+        raise DecodeError("a HEIC image, which takes `pip install pillow-heif`") from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise DecodeError(f"the image is damaged ({error})") from error
 
@@ -88,9 +88,9 @@ def opening(encoded: bytes) -> Iterator[Image.Image]:
 def _formats_for(encoded: bytes) -> tuple[str, ...]:
     if encoded[4:12] not in HEIC_BRANDS or b"avif" in encoded[:32]:
         return FORMATS
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
     return ("HEIF",)
 
 

@@ -5,34 +5,33 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.config.loading import DEFAULT_ENCODER
 from orchestrator.errors import InputError, root_cause
 from trainables.networks.backbones import is_encoder_folder
 
 WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
 SECONDS_TO_ANSWER = 20
+REVISIONS = {DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 
 
-class UnavailableError(InputError):
-    """The hub cannot be reached, or will not give the model."""
-
-
-def encoder_folder(name: str, with_weights: bool, say: Callable[[str], None]) -> Path:
-    """The folder that `name` is, or that holds the hub's model of that name."""
+def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Callable[[str], None]) -> Path:
+    """The folder that `name` is, or that holds the hub's model of that name. That is named for its commit."""
     if is_encoder_folder(name):
         return Path(name)
     if Path(name).is_absolute() or name.startswith((".", "~")) or name.count("/") > 1:
         raise InputError(f"The backbone {name} is no folder of a Hugging Face model, with a config.json.")
 
     try:
-        folder = _fetch(name, "config.json", None, say).parent
+        folder = _fetch(name, "config.json", revision or REVISIONS.get(name), say).parent
         _fetch(name, "preprocessor_config.json", folder.name, say)
         if with_weights:
             _fetch_weights(name, folder, say)
     except Exception as error:  # The client passes on whatever its network library raises.
-        raise UnavailableError(
+        raise InputError(
             f"Cannot fetch {name} from the Hugging Face hub ({type(error).__name__}: {root_cause(error)}). "
-            "With no access to it, copy the model's config.json, preprocessor_config.json and "
-            f"{WEIGHTS} into a folder, and give that as --backbone."
+            "Try the same command again later. With no access to the hub, copy the model's config.json, "
+            f"preprocessor_config.json and {WEIGHTS} into a folder, and give that as --backbone. "
+            "--no-pretrained needs no download, and is far weaker on photographs."
         ) from None
     return folder
 
@@ -54,10 +53,8 @@ def _fetch(name: str, file: str, revision: str | None, say: Callable[[str], None
 
     if isinstance(cached := hub.try_to_load_from_cache(name, file, revision=revision), str):
         return Path(cached)
-    # Unlike the download, this gives up at once when there is no network.
-    size = hub.get_hf_file_metadata(
-        hub.hf_hub_url(name, file, revision=revision), timeout=SECONDS_TO_ANSWER
-    ).size
+    url = hub.hf_hub_url(name, file, revision=revision)
+    size = hub.get_hf_file_metadata(url, timeout=SECONDS_TO_ANSWER, retry_on_errors=True).size
     if file.endswith(".safetensors"):
         source, cache = hub.constants.ENDPOINT, hub.constants.HF_HUB_CACHE
         say(f"Downloading {name} ({(size or 0) / 1e6:,.0f} MB) from {source} into {cache}, once.")

@@ -72,7 +72,7 @@ class CachingReader:
         """`digests` are those of `hash_files`. Without them, every file is decoded."""
         self._sources, self._size, self._helpers = dataset.sources, size, helpers
         self._decode_chunk = partial(decode_chunk, size=size, framing=framing)
-        self._writer = PackWriter(store, draft)
+        self._writer = PackWriter(store, draft / "pack.npy")
         self._cached = {split: store.locate(as_keys(of_split)) for split, of_split in digests.items()}
         self.to_decode = dataset.images - sum(
             len(table) - table["key"].null_count for table in self._cached.values()

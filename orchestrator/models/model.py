@@ -69,17 +69,17 @@ class Model:
         *,
         image_column: str | None = None,
         image_root: str | None = None,
-        outliers: bool = False,
+        outliers: bool | None = None,
     ) -> "pd.DataFrame":
         """The table of `coteach predict`, for paths as it takes them, files' bytes, PIL images or arrays.
 
-        `outliers` adds the columns that mark an image which is unlike any class.
+        If the model can tell, two columns mark the images that are unlike any class. `outliers` overrules.
         """
         import pandas as pd
 
         if outliers and not self.finds_outliers:
             raise InputError(NO_OUTLIER_SCORES)
-        top_k = min(top_k, len(self.classes))
+        top_k, outliers = min(top_k, len(self.classes)), self.finds_outliers and outliers is not False
         answers = self.answers(open_images(as_inputs(images), image_column, image_root), top_k)
         return pd.DataFrame(
             (answer.cells(top_k, outliers) for answer in answers), columns=columns(top_k, outliers)

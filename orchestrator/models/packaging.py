@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -41,7 +42,7 @@ SIGNATURE_WITH_OUTLIERS = ModelSignature(
             ColSpec("double", "outlier_score", required=False),
         ]
     ),
-    params=ParamSchema([ParamSpec("outliers", "boolean", False)]),
+    params=ParamSchema([ParamSpec("outliers", "boolean", True)]),
 )
 
 
@@ -70,7 +71,8 @@ def save_model(
     )
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
-    requirements += [f"{name}=={metadata.version(name)}" for name in ("numpy", "pandas", "pillow", "pi-heif")]
+    packages = ["numpy", "pandas", "pillow", *["pillow-heif"] * bool(find_spec("pillow_heif"))]
+    requirements += [f"{name}=={metadata.version(name)}" for name in packages]
     # Beside a uv.lock, MLflow would copy the files of the user's own project into the model.
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"):
         ensemble, settings_file = Path(scratch, "ensemble.pt2"), Path(scratch, "settings.json")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from orchestrator.errors import InputError
 from orchestrator.models.inputs import open_images, tables_within
 from orchestrator.models.package import open_package
 from orchestrator.output import output_file
@@ -25,7 +26,7 @@ def predict_to_csv(
     device: str | None = None,
     image_column: str | None = None,
     image_root: str | None = None,
-    outliers: bool = False,
+    outliers: bool | None = None,
 ) -> None:
     """Write the CSV to `output`, or else to stdout. All else goes to stderr."""
     file = output_file(output, inputs=chain(paths, tables_within(paths))) if output else None
@@ -33,10 +34,11 @@ def predict_to_csv(
     package = open_package(model_uri, tracking_uri)
     if outliers:
         package.require_outlier_scores()
+    outliers = package.settings.finds_outliers if outliers is None else outliers
 
     from orchestrator.models.model import Model, columns  # Bad input is refused without waiting for torch.
 
-    model, failures, unlike = Model(package, device), 0, 0
+    model, failures, unlike, first_error = Model(package, device), 0, 0, None
     model.batch_size, top_k = batch_size or model.batch_size, min(top_k, len(model.classes))
     terminal = Terminal(stderr=True)
     # Rows on the screen show the progress themselves, and a bar would garble them.
@@ -45,9 +47,9 @@ def predict_to_csv(
     with bar.progress(f"Predicting on {model.device}", len(images)) as advance:
 
         def rows() -> Iterator[list[str]]:
-            nonlocal failures, unlike
+            nonlocal failures, unlike, first_error
             for number, answer in enumerate(model.answers(images, top_k), 1):
-                failures += bool(answer.error)
+                failures, first_error = failures + bool(answer.error), first_error or answer.error
                 unlike += bool(answer.is_outlier)
                 yield list(map(_as_text, answer.cells(top_k, outliers)))
                 if not number % ROWS_PER_UPDATE:
@@ -57,6 +59,8 @@ def predict_to_csv(
             write_csv(file, columns(top_k, outliers), rows())
         else:
             write_rows(sys.stdout, columns(top_k, outliers), rows())
+    if failures == len(images) > 0:
+        raise InputError(f"No image could be read, of {failures:,}. The first: {first_error}.")
     if file:
         terminal.say(
             f"Predicted {len(images) - failures:,} of {len(images):,} images, on {model.device}: {file}"

@@ -51,7 +51,7 @@ class CoteachModel(PythonModel):
             if self.finds_outliers:
                 output, scores[rows] = output[0], output[1].numpy()
             probabilities[rows] = output.numpy()
-        is_marked = self.finds_outliers and (params or {}).get("outliers")
+        is_marked = self.finds_outliers and (params or {}).get("outliers", True)
         return pd.DataFrame(
             {
                 "label": [self.classes[number] for number in probabilities.argmax(1)],

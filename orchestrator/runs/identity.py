@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from orchestrator.config import Config, format_1, locations
+from orchestrator.config import Config, format_1, format_2, locations
 from orchestrator.config.loading import EARLIER_DEFAULTS, changed, flatten, preset_defaults
 from orchestrator.ingest.backbone import Network
 from orchestrator.runs.folder import STATE_FILE, RunState, first_fitting
@@ -97,6 +97,10 @@ def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
     folder = _folder(config, identify)
     for config_format, defaults in EARLIER_DEFAULTS.items():
         unset = {k: v for k, v in defaults(config.preset).items() if k in given and given[k] == today[k]}
+        # No command of that format can have named a setting that it lacked.
+        unset = {
+            k: v for k, v in unset.items() if not (k in format_2.OFF and {k, "format"} & config.named_keys)
+        }
         if not config.out and not (folder / STATE_FILE).exists():
             # The command may also have named the value that is today's default.
             for values in unset, {k: v for k, v in unset.items() if k in format_1.OFF}:

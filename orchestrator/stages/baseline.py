@@ -43,11 +43,15 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         return networks
     with run.step(LINEAR):
         linear = fit_linear(run)
-        run.tracker.log(LINEAR, params=linear.params, metrics={"val_accuracy": linear.best.val_accuracy})
+        run.tracker.log(LINEAR, params=linear.params)
+        run.tracker.log_best(LINEAR, linear)
     # A network's epoch and rate were chosen on these same images, so a small lead is luck.
     new_N, old_N = (run.val_probabilities(record).argmax(1) for record in ([*networks, linear][0], linear))
     network_leads = is_clearly_more_accurate(new_N, old_N, run.data.split("val").labels, config.metric)
-    return [*networks, linear] if network_leads else [linear, *networks]
+    if network_leads:
+        return [*networks, linear]
+    run.tracker.log_best(BASELINE, linear)
+    return [linear, *networks]
 
 
 def learning_rate(first: float, trial: int) -> float:

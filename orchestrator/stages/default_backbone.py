@@ -1,50 +1,42 @@
 """What a command that names no backbone and no preset means: for photographs, a pretrained encoder."""
 
-from typing import NamedTuple
-
 from orchestrator.config import Config
+from orchestrator.errors import InputError
 from orchestrator.ingest.dataset import Dataset
-from orchestrator.ingest.hub import UnavailableError, encoder_folder
 from orchestrator.runs.folder import SUMMARY_FILE
 from orchestrator.runs.identity import find_run, runs_of_its_name
 from orchestrator.stages.inputs import Inputs, as_first_read, prepare_inputs
 from orchestrator.terminal import Terminal
 
 FALLBACK = "backbone"
-"""The key of the note that a run has if it began without the weights."""
+"""The key of the note in a run of release 7905b7a that began from scratch, as it could not reach the hub."""
 
 
-class Chosen(NamedTuple):
-    config: Config
-    inputs: Inputs
-    fallback: str | None = None
-    """Why photographs did not get their encoder."""
-
-
-def choose_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> Chosen:
+def choose_inputs(config: Config, dataset: Dataset, terminal: Terminal) -> tuple[Config, Inputs]:
     """A run that this command began without the encoder goes on without it."""
-    if not (config.for_photographs and dataset.sides.are_photographs):
-        return Chosen(config, prepare_inputs(config, dataset, terminal))
-    if inputs := as_first_read(config, terminal) or _begun_without_weights(config, dataset, terminal):
-        return Chosen(config, inputs)
-    instead = f"{config.backbone.name} is trained from scratch, which is far weaker on photographs"
-    config, fallback = with_default_encoder(config, dataset, terminal, instead)
-    return Chosen(config, prepare_inputs(config, dataset, terminal), fallback)
+    may_be_earlier = config.for_photographs and dataset.sides.are_photographs and not _wants_teacher(config)
+    if may_be_earlier and (
+        inputs := as_first_read(config, terminal) or _begun_without_weights(config, dataset, terminal)
+    ):
+        return config, inputs
+    config = with_default_encoder(config, dataset, terminal)
+    if _wants_teacher(config) and not config.has_teacher:
+        raise InputError(
+            f"teacher.enabled=true needs pretrained weights, and {config.backbone.name} has none here. "
+            "Name a pretrained --backbone, or leave the setting out."
+        )
+    return config, prepare_inputs(config, dataset, terminal)
 
 
-def with_default_encoder(
-    config: Config, dataset: Dataset, terminal: Terminal, instead: str
-) -> tuple[Config, str | None]:
-    """With the warning that was given, if the weights cannot be had. `instead` says what happens then."""
+def with_default_encoder(config: Config, dataset: Dataset, terminal: Terminal) -> Config:
     if not ((wanted := config.for_photographs) and dataset.sides.are_photographs):
-        return config, None
+        return config
     terminal.say(describe_default(wanted))
-    try:
-        encoder_folder(wanted.backbone.name, True, terminal.say)
-    except UnavailableError as error:
-        terminal.warn(fallback := f"There are no pretrained weights, so {instead}. {error}")
-        return config, fallback
-    return wanted, None
+    return wanted
+
+
+def _wants_teacher(config: Config) -> bool:
+    return config.teacher.enabled and "teacher.enabled" in config.named_keys
 
 
 def describe_default(config: Config) -> str:

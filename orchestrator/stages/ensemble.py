@@ -7,7 +7,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.ensembling import NO_CAUTION, Selection, cross_fitted_accuracy, is_clearly_better, select
+from label_quality.ensembling import (
+    NO_CAUTION,
+    Selection,
+    cross_fitted_predictions,
+    is_clearly_better,
+    select,
+)
 from label_quality.metrics import score
 from label_quality.near_ties import Caution, is_too_small
 from label_quality.types import CalibrationKind
@@ -42,6 +48,7 @@ class Choice:
     val_accuracy: float
     cross_fitted_accuracy: float
     """The score in the run's metric, with the choice of members cross-fitted too."""
+    cross_fitted_predictions: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
     """The final model's probabilities, with the teacher's cross-fitted."""
     lead_step: str | None = None
@@ -154,13 +161,15 @@ def choose_ensemble(
             probabilities, selection = flipped, rival
         del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
     predictions, lead = selection.held_out_NC.argmax(1), candidates[next(iter(selection.temperatures))]
+    cross_fitted_N = cross_fitted_predictions(probabilities, *rules, caution=caution)
     return Choice(
         best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
         ensemble=_spec(run, candidates, selection, flip),
         val_predictions=predictions,
         val_accuracy=score(predictions, labels),
-        cross_fitted_accuracy=cross_fitted_accuracy(probabilities, *rules, caution=caution),
+        cross_fitted_accuracy=score(cross_fitted_N, labels, metric),
+        cross_fitted_predictions=cross_fitted_N,
         val_probabilities=selection.predict(probabilities),
         lead_step=next(step for step, records in steps.items() if lead in records),
         caution=caution,

@@ -37,6 +37,7 @@ def examined(
     data = prepare(dataset, size, config.data, cache, terminal, framing=framing, is_for_training=False)
     folder.begin_afresh(config.data.corrections)
     settings = config.model_dump(mode="json", exclude={"out", "tracking_uri"})
+    settings["backbone"] |= {"revision": network.revision}
     write_atomically(folder.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
     write_skipped(folder.skipped, Findings.read(data.folder / FINDINGS_FILE).skipped)
     if network.weights:

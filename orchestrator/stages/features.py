@@ -6,6 +6,8 @@ import sys
 import time
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -17,14 +19,17 @@ from orchestrator.runs.steps import FEATURES
 from orchestrator.stages.distribute import distribute
 from stored_data.cache import drafting, is_complete, is_whole
 from stored_data.packs import PackStore, PackWriter, pointing_into
-from stored_data.shards import MANIFEST_FILE, SplitName, write_index
+from stored_data.shards import MANIFEST_FILE, Split, SplitName, write_index
 from stored_data.storage import Location, S3Path
 from trainables.inference.jobs import encode_rows
+from trainables.specs import Precision
 
 # A CPU worker keeps its network, so its tasks can be small. On a GPU, each must repay building it.
 MIN_IMAGES_PER_TASK, MAX_TASKS, MIN_IMAGES_PER_GPU_TASK, MAX_IMAGES_PER_GPU_TASK = 64, 4000, 2000, 25_000
 # Each pack holds a file descriptor.
 SECONDS_PER_PACK, MAX_PACKS = 15, 200
+# Release 7905b7a cached every fast precision as "fast". Those features serve, but none is added to them.
+EXACT, UNRECORDED = "float32", "fast"
 
 
 def compute_features(run: Workspace) -> None:
@@ -40,19 +45,8 @@ def _gather(run: Workspace, weights: Location, features: int) -> None:
     folder = run.features_folder
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder, run.terminal.warn):
-            store = PackStore(folder.parent, _kind(run), run.terminal.warn)
             splits = {name: run.data.split(name) for name in run.data.manifest.all_counts}
-            missing = {
-                name: np.flatnonzero(store.locate(split.keys)["key"].is_null().to_numpy())
-                for name, split in splits.items()
-            }
-            if images := sum(map(len, missing.values())):
-                check_room(folder.parent, images * features * 4, f"The features of {images:,} images")
-                run.terminal.say(
-                    f"Features: {images:,} images through {run.network.name}, once", style="bold"
-                )
-                with explaining_failure(run, "computing features"):
-                    _encode(run, weights, missing, PackWriter(store, draft))
+            store = _complete_store(run, weights, splits, features, draft)
             for name, split in splits.items():
                 write_index(draft / name, pointing_into(store, split.index, split.keys))
             run.data.manifest.save(draft / MANIFEST_FILE)
@@ -60,23 +54,53 @@ def _gather(run: Workspace, weights: Location, features: int) -> None:
         distribute(run, folder, run.features)
 
 
-def _kind(run: Workspace) -> str:
+def _complete_store(
+    run: Workspace, weights: Location, splits: Mapping[SplitName, Split], features: int, draft: Path
+) -> PackStore:
+    """One that holds every image at one precision. Where the workers' precisions differ, that is float32."""
+    is_fast, cache = run.config.backbone.fast_features, run.features_folder.parent
+    precisions = (*get_args(Precision), UNRECORDED) if is_fast else (EXACT,)
+    stores = {name: PackStore(cache, _kind(run, name), run.terminal.warn) for name in precisions}
+    writers = {name: PackWriter(store, draft / f"{name}.npy") for name, store in stores.items()}
+
+    def missing_in(precision: str) -> dict[SplitName, np.ndarray]:
+        located = {name: stores[precision].locate(split.keys) for name, split in splits.items()}
+        return {name: np.flatnonzero(found["key"].is_null().to_numpy()) for name, found in located.items()}
+
+    lacking = {name: sum(map(len, missing_in(name).values())) for name in stores}
+    if lacking.get(UNRECORDED):
+        del lacking[UNRECORDED]
+    wanted, is_first_pass = min(lacking, key=lacking.__getitem__), True
+    while images := sum(map(len, (missing := missing_in(wanted)).values())):
+        check_room(cache, images * features * 4, f"The features of {images:,} images")
+        run.terminal.say(f"Features: {images:,} images through {run.network.name}, once", style="bold")
+        with explaining_failure(run, "computing features"):
+            given = _encode(run, weights, missing, writers, is_fast and (is_first_pass or wanted != EXACT))
+        if given != {wanted}:
+            wanted = given.pop() if is_first_pass and len(given) == 1 else EXACT
+        is_first_pass = False
+    return stores[wanted]
+
+
+def _kind(run: Workspace, precision: str) -> str:
     """All that an image's features depend on, beside its file."""
     feeding = run.frozen_architecture.model_dump_json(exclude={"classes"}, exclude_none=True)
     key = repr((run.network.fingerprint, run.network.code, run.data.manifest.stored_size, feeding))
     key += repr(run.network.framing) * (run.network.framing != CENTRE_CROP)
-    key += "fast" * run.config.backbone.fast_features
+    key += precision * (precision != EXACT)
     return f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
 
 
 def _encode(
-    run: Workspace, weights: Location, missing: Mapping[SplitName, np.ndarray], writer: PackWriter
-) -> None:
-    """Results are stored as they come. Even a kill loses only the last seconds, or a small share."""
+    run: Workspace,
+    weights: Location,
+    missing: Mapping[SplitName, np.ndarray],
+    writers: Mapping[str, PackWriter],
+    is_fast: bool,
+) -> set[str]:
+    """Returns the workers' precisions. Results are stored as they come, so a kill loses little."""
     inputs = run.frozen_architecture, weights, run.images, run.config.data.cache
-    encode = partial(
-        encode_rows, *inputs, is_fast=run.config.backbone.fast_features, fingerprint=run.network.fingerprint
-    )
+    encode = partial(encode_rows, *inputs, is_fast=is_fast, fingerprint=run.network.fingerprint)
     images, executor = sum(map(len, missing.values())), run.bulk_executor
     size = images_per_task(images, executor.workers_for(MAX_TASKS), executor.has_gpu)
     jobs, keys = [], []
@@ -86,20 +110,23 @@ def _encode(
             jobs.append(partial(encode, name, part))
             keys.append(of_split.take(part))
 
-    unsaved, saved_at = 0, time.monotonic()
+    unsaved, saved_at, precisions = 0, time.monotonic(), set()
     try:
         with run.terminal.progress("Features", images) as advance:
-            for position, features in on_workers(run, jobs):
-                writer.write(features, keys[position].to_pylist())
+            for position, (features, precision) in on_workers(run, jobs):
+                writers[precision].write(features, keys[position].to_pylist())
+                precisions.add(precision)
                 unsaved += len(features)
                 if unsaved >= images / MAX_PACKS and time.monotonic() - saved_at >= SECONDS_PER_PACK:
-                    writer.flush()
+                    writers[precision].flush()
                     unsaved, saved_at = 0, time.monotonic()
                 advance(len(features))
     finally:
-        writer.flush()
+        for writer in writers.values():
+            writer.flush()
         if extracting := sys.modules.get("trainables.inference.features"):
             extracting.cpu_extractor.cache_clear()
+    return precisions
 
 
 def images_per_task(images: int, workers: int, on_gpus: bool) -> int:

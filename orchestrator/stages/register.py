@@ -18,12 +18,13 @@ from orchestrator.stages.ensemble import Choice
 from orchestrator.stages.reproduce import why_not_reproduced
 from orchestrator.stages.scoring import Scores
 from orchestrator.tracking.registry import Registry
+from orchestrator.tracking.unseen import UnseenPredictions
 from trainables.inference.jobs import predict_from_pixels, predict_val
 
 
 def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
     manifest, tracker, val = run.data.manifest, run.tracker, dataset.val_candidates
-    registry = Registry(tracker, run.data.split("val").keys.to_pylist())
+    registry = Registry(tracker, manifest.classes, _unseen_predictions(run, choice))
     with run.step(REGISTER), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         batch_size, finds_outliers = run.architecture.images_a_batch, bool(run.inspected.found.familiarity)
@@ -56,6 +57,12 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
         champion=is_champion,
         champion_reason=reason,
     )
+
+
+def _unseen_predictions(run: Run, choice: Choice) -> UnseenPredictions:
+    digests, predicted_N = run.data.split("val").keys.to_pylist(), choice.cross_fitted_predictions
+    of_val = dict(zip(digests, predicted_N.tolist(), strict=True))
+    return UnseenPredictions(of_val, frozenset(run.data.split("train").keys.to_pylist()).difference(of_val))
 
 
 def _expected(run: Run, choice: Choice, rows: np.ndarray) -> np.ndarray:

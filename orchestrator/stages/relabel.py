@@ -30,7 +30,8 @@ def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     for number in range(1, run.config.relabel.rounds + 1):
         steps = {**earlier, RELABEL: records}
         teacher = choose_teacher(run, steps)
-        if teacher.score <= to_beat and not run.config.spends_budget:
+        is_finished = round_name(number) in run.folder.state.finished_steps
+        if teacher.score <= to_beat and not (run.config.spends_budget or is_finished):
             run.terminal.say(f"Relabelling stops: round {number - 1} did not improve on validation.")
             break
         if not (trained := _train_round(run, number, teacher, steps)):

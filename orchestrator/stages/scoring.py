@@ -62,8 +62,8 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
             params={record.id: record.checkpoint for record in [*choice.trials, *choice.refitted]},
             metrics={
                 "temperature": choice.ensemble.temperature,
-                "val_accuracy": choice.val_accuracy,
-                "cross_fitted_val_accuracy": choice.cross_fitted_accuracy,
+                "final.val_accuracy": choice.val_accuracy,
+                f"cross_fitted_val_{run.config.metric}": choice.cross_fitted_accuracy,
             },
         )
     return Scores(

@@ -33,7 +33,8 @@ def fit_teacher(run: "Run") -> list[TrialRecord]:
         return []
     with run.step(TEACHER):
         record = teach_and_pre_clean(run)
-        run.tracker.log(TEACHER, params=record.params, metrics={"val_accuracy": record.best.val_accuracy})
+        run.tracker.log(TEACHER, params=record.params)
+        run.tracker.log_best(TEACHER, record)
     return [record]
 
 

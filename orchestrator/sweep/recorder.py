@@ -33,7 +33,7 @@ class Recorder:
         """Later steps may rest on its trials, so it then starts no new one and drops no weights."""
         shared = {
             "epochs": plan.epochs,
-            "dataset.fingerprint": run.data.manifest.fingerprint,
+            "dataset.fingerprint": run.tracker.data_fingerprint,
             "dataset.subset": plan.subset or "all",
         }
         self._mlflow = TrialRuns(run.tracker, shared)

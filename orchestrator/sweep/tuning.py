@@ -51,10 +51,7 @@ def run_sweep(run: Run, plan: SweepPlan) -> list[TrialRecord]:
                 recorder = Recorder(run, plan, advance)
                 _run_rest(recorder)
         if (best_first := _conclude(recorder)) and not best_first[0].has_learnt_val:
-            best = best_first[0]
-            run.tracker.log(
-                plan.step, tags={"best_trial": best.id}, metrics={"val_accuracy": best.best.val_accuracy}
-            )
+            run.tracker.log_best(plan.step, best_first[0])
     return best_first
 
 

@@ -2,38 +2,32 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import mlflow.pyfunc
-import numpy as np
-import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from label_quality import metrics
 from orchestrator.errors import root_cause
-from orchestrator.ingest.decoding import DecodeError
-from orchestrator.ingest.source import Source, read_content
+from orchestrator.ingest.source import Source
 from orchestrator.tracking.alias_lock import alias_lock
-from orchestrator.tracking.archives import download
 from orchestrator.tracking.connection import all_pages
+from orchestrator.tracking.duel import LEARNT_VAL, Challenger, Duel, duel
 from orchestrator.tracking.tracker import Tracker
-from orchestrator.tracking.val_sample import sample_of, share_not_in
+from orchestrator.tracking.unseen import UnseenPredictions
 from stored_data.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
-VAL_SAMPLE, LEARNT_VAL = "val_sample", "learnt_val"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
 TRUSTED_VAL, METRIC, DATA, REPRODUCED = "trusted_val", "metric", "data_fingerprint", "reproduced"
 
 
 class Registry:
-    def __init__(self, tracker: Tracker, val_digests: Sequence[bytes] = ()) -> None:
-        """`val_digests` are those of the run's validation files."""
-        self._val_digests = val_digests
+    def __init__(self, tracker: Tracker, classes: Sequence[str], unseen: UnseenPredictions) -> None:
+        """Both are about the run's own model."""
+        self._classes, self._unseen = classes, unseen
         self.tracker, self.client, self.name = tracker, tracker.client, tracker.name
 
     def add_version(
@@ -61,12 +55,12 @@ class Registry:
         earlier = [version for version in versions if version.run_id == run_id]
         if not earlier:
             self.client.log_artifacts(run_id, str(folder), "model")
+            self._unseen.upload(self.client, run_id)
         tags = {
-            DATA: manifest.fingerprint,
+            DATA: self.tracker.data_fingerprint,
             VAL_FINGERPRINT: manifest.val_fingerprint,
             # A fingerprint, because a thousand class names do not fit in a tag.
             CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
-            **({VAL_SAMPLE: sample_of(self._val_digests)} if self._val_digests else {}),
             SCORE: str(score),
             METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
@@ -114,46 +108,28 @@ class Registry:
         if champion.tags.get(CLASSES) != version.tags[CLASSES]:
             return False, f"{stays}: the two have different classes."
 
-        metric, score, allowance = _metric(version), float(version.tags[SCORE]), 0.0
+        metric, score = _metric(version), float(version.tags[SCORE])
         has_same_val = champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]
         if has_same_val and _metric(champion) == metric:
-            to_beat = float(champion.tags[SCORE])
+            result = Duel(score, float(champion.tags[SCORE]))
         else:
             try:
-                predicted_N, labels_N = self._answers(champion, val)
+                result = duel(
+                    self.tracker, Challenger(score, metric, self._classes, val, self._unseen), champion
+                )
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
-            to_beat = metrics.score(predicted_N, labels_N, metric)
-            new_share = (
-                0 if has_same_val else share_not_in(champion.tags.get(VAL_SAMPLE, ""), self._val_digests)
-            )
-            if LEARNT_VAL in champion.tags and _metric(champion) == metric:  # Those images flatter it.
-                to_beat = min(to_beat, new_share * to_beat + (1 - new_share) * float(champion.tags[SCORE]))
-            allowance = new_share * metrics.selection_allowance(to_beat, labels_N, metric)
         figures = (
-            f"{score:.1%} (cross-fitted) against version {champion.version}'s {to_beat:.1%} "
-            "on the same validation images."
+            f"{result.of_challenger:.1%} (cross-fitted) against version {champion.version}'s "
+            f"{result.of_champion:.1%} on the same validation images"
         )
-        if allowance:
+        figures += f", less {result.left_out:,} that the champion trained on." if result.left_out else "."
+        if result.allowance:
             figures += " It was chosen on images that are new to the champion, "
-            figures += f"so it must lead by {100 * allowance:.1f} points."
-        if score - allowance > to_beat:
+            figures += f"so it must lead by {100 * result.allowance:.1f} points."
+        if result.of_challenger - result.allowance > result.of_champion:
             return True, f"It is the new champion, with {figures}"
         return False, f"{stays}: this one has {figures}"
-
-    def _answers(self, version: ModelVersion, val: Source) -> tuple[np.ndarray, np.ndarray]:
-        """Predicted and trusted classes, from the original images: its preprocessing may differ from ours."""
-        with tempfile.TemporaryDirectory() as scratch:
-            model = mlflow.pyfunc.load_model(str(download(version, self.tracker.uri, scratch)))
-        pairs = []
-        for sample in val:
-            try:
-                predicted = model.predict(pd.DataFrame({"image": [read_content(sample.content)]}))["label"][0]
-            except (DecodeError, MlflowException):  # Unreadable, so preparation skipped it too.
-                continue
-            pairs.append((predicted, sample.label))
-        predicted_N, labels_N = np.unique(np.array(pairs), return_inverse=True)[1].reshape(len(pairs), -1).T
-        return predicted_N, labels_N
 
 
 def is_reproduced(version: ModelVersion) -> bool | None:

@@ -17,6 +17,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from orchestrator.config.loading import flatten
 from orchestrator.runs.folder import RunFolder
+from orchestrator.runs.ledger import TrialRecord
 from orchestrator.tracking.connection import Connection
 from orchestrator.tracking.outbox import Outbox
 from orchestrator.tracking.rest import log_batch_on_server
@@ -34,9 +35,11 @@ class Tracker:
     """The id of the parent run."""
     _folder: RunFolder
 
-    def __init__(self, connection: Connection, warn: Callable[[str], None] = print) -> None:
+    def __init__(
+        self, connection: Connection, warn: Callable[[str], None] = print, data_fingerprint: str = ""
+    ) -> None:
         self.uri, self.name, self.client = connection.uri, connection.name, connection.client
-        self.experiment_id = connection.experiment_id
+        self.experiment_id, self.data_fingerprint = connection.experiment_id, data_fingerprint
         self.outbox = Outbox(warn)
         self.run_ids: dict[str, str] = {}
         self.statuses: dict[str, str] = {}
@@ -52,7 +55,7 @@ class Tracker:
     def parent_run(self, folder: RunFolder, config: Mapping[str, Any], manifest: Manifest) -> Iterator[None]:
         """The run of the whole pipeline. A continued folder keeps its own, unless that was deleted."""
         data = {
-            "fingerprint": manifest.fingerprint,
+            "fingerprint": self.data_fingerprint,
             "classes": len(manifest.classes),
             "counts": manifest.counts,
             "trusted_val": manifest.trusted_val,
@@ -100,6 +103,11 @@ class Tracker:
     ) -> None:
         points = as_metrics(metrics or {}, 0, time.time())
         self.outbox.post(lambda: self.send(name, params or {}, points, tags or {}))
+
+    def log_best(self, step: str, record: TrialRecord) -> None:
+        """A step's result, named as it is on the parent. Plain `val_accuracy` is a trial's curve."""
+        metrics = {f"{step}.val_accuracy": record.best.val_accuracy}
+        self.log(step, metrics=metrics, tags={"best_trial": record.id})
 
     def end(self, name: str, status: str) -> None:
         self.statuses[name] = status

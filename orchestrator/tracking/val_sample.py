@@ -1,16 +1,11 @@
-"""How far two validation sets overlap, from a sample of one that fits in a version's tag.
+"""How far two validation sets overlap, from the sample of one that release 7905b7a put in a version's tag.
 
 The sample is the set's smallest file digests, so any other set can tell which of its own belong in it.
 """
 
 from collections.abc import Iterable
 
-# Unity Catalog's tags hold 256 characters.
 DIGESTS, CHARACTERS = 25, 8
-
-
-def sample_of(file_digests: Iterable[bytes]) -> str:
-    return " ".join(sorted(_short(file_digests))[:DIGESTS])
 
 
 def share_not_in(sample: str, file_digests: Iterable[bytes]) -> float:

@@ -76,8 +76,9 @@ def test_a_start_that_times_out_is_repeated_and_leaves_no_process(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(RayStartError, match=r"\(The .* startup\)\. If"):
             patch.setattr(session, "MAX_STARTS", 1)
             ray_session().__enter__()
-        with ray_session():
+        with ray_session(warn=(warnings := []).append):
             assert len(servers()) == 1 and not failures
+        assert [text.endswith("Trying again, 2 of 4.") for text in warnings] == [True]
     finally:
         assert signal.signal(signal.SIGTERM, before) is signal.default_int_handler
 

@@ -4,8 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from label_quality.ensembling import calibrate, cross_fitted_accuracy, fit_temperature, select
+from label_quality.ensembling import calibrate, cross_fitted_predictions, fit_temperature, select
 from label_quality.metrics import score
+
+
+def cross_fitted_accuracy(probabilities, labels, *rules):
+    return (cross_fitted_predictions(probabilities, labels, *rules) == labels).mean()
 
 
 def candidates(seed, count, images=300, skill=1.5):

@@ -8,6 +8,7 @@ from orchestrator.runs.folder import claim_run_folder
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.tracking.unseen import UnseenPredictions
 from tests.support import open_source, trial_spec
 from trainables.engine.loop import TrainingLoop
 from trainables.inference.jobs import export_program
@@ -32,16 +33,21 @@ def uri(tmp_path_factory):
 @pytest.fixture
 def add_version(uri, trial, prepared, folders, tmp_path):
     """Registers the model with a claimed score. Returns the aliases, and the reason given."""
-    tracker = Tracker(connect(uri, tmp_path.name))
-    registry = Registry(tracker)
+    tracker = Tracker(connect(uri, tmp_path.name), data_fingerprint=prepared.content_fingerprint)
+    val = prepared.split("val")
 
-    def add(score, out=None, on_probation=False, **changes):
+    def add(score, out=None, on_probation=False, metric="accuracy", unseen=None, **changes):
+        """By default its cross-fitted predictions of val are all right."""
         manifest = prepared.manifest.model_copy(update=changes)
+        right = dict(zip(val.keys.to_pylist(), val.labels.tolist(), strict=True))
+        registry = Registry(tracker, manifest.classes, unseen or UnseenPredictions(right, frozenset()))
         with (
             claim_run_folder(tmp_path / (out or uuid.uuid4().hex), {}) as folder,
             tracker.parent_run(folder, {}, manifest),
         ):
-            version = registry.add_version(trial / "model", manifest, score, on_probation=on_probation)
+            version = registry.add_version(
+                trial / "model", manifest, score, metric, on_probation=on_probation
+            )
             _, reason = registry.challenge_champion(version, open_source(folders / "val"))
         aliases = tracker.client.get_registered_model(tracker.name).aliases
         return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason

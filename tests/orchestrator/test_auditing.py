@@ -1,6 +1,7 @@
 """`coteach audit`, and the default backbone."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -16,15 +17,17 @@ import pytest
 from orchestrator.config import load_config, locations
 from orchestrator.config.loading import changed
 from orchestrator.ingest.dataset import open_dataset
+from orchestrator.ingest.hub import REVISIONS
 from orchestrator.runs.folder import STATE_FILE, RunState
 from orchestrator.runs.identity import find_run
-from orchestrator.stages import default_backbone, features
+from orchestrator.stages import features
 from orchestrator.stages.default_backbone import choose_inputs
 from orchestrator.stages.inputs import prepare_inputs
 from orchestrator.terminal import Terminal
+from stored_data.packs import packs_of
 from stored_data.shards import PreparedData
 from tests.photographs import PATCHES, photograph, save_encoder, write_photographs
-from tests.support import REPOSITORY, encode, write_files
+from tests.support import REPOSITORY, encode, prepare_paths, write_files
 
 
 @pytest.fixture(scope="module")
@@ -86,13 +89,32 @@ def test_an_interrupted_feature_pass_continues(audit, monkeypatch):
     def interrupting(*arguments, **options):
         if len(done) == 2:
             raise KeyboardInterrupt
-        done.append(len(found := encode_rows(*arguments, **options)))
+        done.append(len((found := encode_rows(*arguments, **options))[0]))
         return found
 
     with monkeypatch.context() as patch:
         patch.setattr(features, "encode_rows", interrupting)
         audit(*PATCHES, status=130)
     assert 0 < int(re.findall(r"Features: (\d+) images", audit(*PATCHES).output)[0]) <= 174 - sum(done)
+
+
+@pytest.mark.parametrize("precisions", [["8 bits"], ["8 bits", "16 bits"]])
+def test_a_datasets_features_have_one_precision(audit, monkeypatch, tmp_path, precisions):
+    encode_rows, turns = features.encode_rows, itertools.cycle(precisions)
+
+    def as_on_several_machines(*arguments, is_fast, **options):
+        found = encode_rows(*arguments, **options)
+        return (found[0], next(turns)) if is_fast else found
+
+    monkeypatch.setattr(features, "encode_rows", as_on_several_machines)
+    assert audit(*PATCHES).output.count("Features: 174 images") == len(precisions)
+    for entry in (tmp_path / "cache").glob("features-*"):
+        assert len({pack.split("/")[1] for pack in packs_of(entry)}) == 1
+
+
+def test_a_teacher_that_was_asked_for_is_not_left_out_in_silence(coteach, photos):
+    command = "run", "--train", photos / "train.csv", "--preset=smoke", "--set=teacher.enabled=true"
+    assert "teacher.enabled=true needs pretrained weights" in coteach(*command, status=2).stderr
 
 
 @pytest.mark.parametrize(("images", "workers"), [(50_000, 8), (1_000_000, 64), (210_000, 8)])
@@ -130,23 +152,27 @@ def test_it_overwrites_nothing_but_an_audit(audit, tmp_path):
         assert message in audit(*PATCHES, out=write_files(tmp_path / name, {name: "mine"}), status=2).stderr
 
 
-def test_without_weights_it_says_so_and_judges_by_the_pixels(audit, tmp_path):
-    assert "There are no pretrained weights" in audit().output
+def test_without_the_weights_it_stops_and_names_the_ways_out(audit, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert "Cannot fetch facebook/dinov2-small" in audit(status=2).stderr
+    audit("--no-pretrained")
     summary = json.loads((tmp_path / "audit/summary.json").read_bytes())
     assert summary["backbone"] is None and summary["flagged"] >= 16 and summary["leaks"] == 2
 
 
 @pytest.fixture
 def hub(tmp_path):
-    """Serves a tiny model under every name. Gives its address, and the files that were fetched."""
+    """Refuses once, then serves a tiny model under any name. Gives its address, and what was fetched."""
     save_encoder(tmp_path / "published")
-    fetched = []
+    fetched, refusals = [], [503]
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
+            if refusals:
+                return self.send_error(refusals.pop())
             content = (tmp_path / "published" / self.path.rpartition("/")[2]).read_bytes()
             self.send_response(200)
-            headers = {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(content).hexdigest()}
+            headers = {"X-Repo-Commit": self.path.split("/")[-2], "ETag": hashlib.sha256(content).hexdigest()}
             for header in (headers | {"Content-Length": len(content)}).items():
                 self.send_header(*header)
             self.end_headers()
@@ -176,7 +202,9 @@ def test_photographs_get_the_default_encoder_which_is_fetched_once(hub, photos, 
     assert "get the pretrained facebook/dinov2-small, frozen" in outputs[0]
     assert f"Downloading facebook/dinov2-small (0 MB) from {address}" in outputs[0]
     assert outputs[0].endswith("loaded ['torch']\n") and outputs[1].endswith("loaded []\n") and not fetched
-    assert len(list(tmp_path.glob("coteach/audits/insects-*/report.html"))) == 1
+    (config,) = tmp_path.glob("coteach/audits/insects-*/config.yaml")
+    assert load_config(config).backbone.revision == REVISIONS["facebook/dinov2-small"]
+    assert load_config(config, [("backbone.name", "facebook/dinov2-base")]).backbone.revision is None
 
 
 @pytest.mark.parametrize(
@@ -202,7 +230,7 @@ def test_only_a_command_that_names_nothing_has_a_config_for_photographs(settings
 
 
 @pytest.mark.parametrize("beginning", ["an earlier release", "no weights", "a named preset"])
-def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_path, monkeypatch):
+def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_path):
     files = {f"{n % 3}/{n}.png": encode(photograph(n % 3, n, (96, 40))) for n in range(30)}
     settings = {
         "data.train": write_files(tmp_path / "wide", files),
@@ -223,8 +251,7 @@ def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_
     ).save(tmp_path / "run" / STATE_FILE)
 
     other = changed(config, {"backbone": {"name": "tests.factories:patches", "frozen": True}})
-    monkeypatch.setattr(default_backbone, "encoder_folder", lambda *_: None)
-    chosen, inputs, _ = choose_inputs(config.with_config_for_photographs(other), dataset, Terminal())
+    chosen, inputs = choose_inputs(config.with_command(other), dataset, Terminal())
     is_continued = find_run(chosen, inputs.data, inputs.network, None)[2] == identity
     assert is_continued == (beginning != "a named preset")
     assert inputs.network.framing.fit == ("crop" if is_earlier else "squash")
@@ -240,3 +267,34 @@ def test_small_grey_images_are_no_photographs(tmp_path):
             None, [("data.train", write_files(tmp_path / f"{mode}{side}", files))], "quick"
         ).data
         assert open_dataset(data, Terminal()).sides.are_photographs == expected
+
+
+def test_a_command_that_names_a_newer_setting_does_not_mean_an_earlier_releases_run(photos, tmp_path):
+    settings = {"data.train": photos / "train.csv", "data.cache": tmp_path, "out": tmp_path / "run"}
+    settings |= {"backbone": {"name": "tests.factories:patches", "frozen": True}}
+    began = load_config(None, (settings | {"format": 2}).items(), "quick")
+    _, network, data, _ = prepare_inputs(began, open_dataset(began.data, Terminal()), Terminal())
+    identity = find_run(began, data, network, None)[2]
+    state = RunState(identity=identity, effort=locations.run_effort(began), config_format=2)
+    state.save(tmp_path / "run" / STATE_FILE)
+    for more, has_teacher in ({}, False), ({"teacher.enabled": True}, True):
+        config = load_config(None, (settings | more).items(), "quick")
+        assert find_run(config, data, network, None)[0].has_teacher == has_teacher
+
+
+def test_the_datas_fingerprint_does_not_depend_on_the_size(photos, tmp_path):
+    small, large = (
+        prepare_paths(tmp_path, size, train=photos / "val", val=photos / "test") for size in (8, 16)
+    )
+    swapped = prepare_paths(tmp_path, 8, train=photos / "test", val=photos / "val")
+    assert small.content_fingerprint == large.content_fingerprint != swapped.content_fingerprint
+
+
+def test_a_users_file_that_hides_a_package_is_named(tmp_path):
+    (tmp_path / "cluster.py").touch()
+    env = os.environ | {"PYTHONPATH": str(REPOSITORY)}
+    for words in ["-m", "orchestrator.pipeline"], ["-c", "import coteach; coteach.run()"]:
+        result = subprocess.run(
+            [sys.executable, *words], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert result.returncode and "cluster.py hides coteach's own package" in result.stderr

@@ -30,6 +30,9 @@ def home(release, tmp_path, monkeypatch):
         archive.extractall(home, filter="data")
     for file in (
         *home.glob("*.json"),
+        *home.glob("cleaned.csv"),
+        *home.glob("audit/*.json"),
+        *home.glob("audit/*.yaml"),
         *home.glob("coteach/runs/*/*.json"),
         *home.glob("coteach/runs/*/*.yaml"),
     ):

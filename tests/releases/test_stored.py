@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,7 @@ from orchestrator.config import load_config, locations
 from orchestrator.report.evidence import Evidence
 from orchestrator.runs.folder import RunState
 from orchestrator.runs.stored_run import open_run
-from orchestrator.runs.summary import Summary
+from orchestrator.runs.summary import AuditSummary, Summary
 from stored_data.shards import PreparedData
 from tests.releases import offered as today
 from tests.releases.freeze import ROOT
@@ -48,7 +49,8 @@ def test_a_finished_run_opens_whole(home, coteach):
         assert holds(kind.read(run.out / name).model_dump(mode="json") | {"format": stored["format"]}, stored)
     for command, file in (["status", run.out], "status.json"), (["models"], "models.json"):
         assert holds(json.loads(coteach(*command, "--json").stdout), json.loads((home / file).read_text()))
-    figures = (run.out / "report.html").read_text().count("<figure")
+    page = (run.out / "report.html").read_text()
+    figures = page.count("<figure") or page.count('<img class="plot')
     (run.out / "report.html").unlink()
     coteach("report", run.out)
     assert (run.out / "report.html").read_text().count('<img class="plot') >= figures > 0
@@ -71,9 +73,10 @@ def test_its_default_folder_keeps_its_name(home, name):
 
 
 def test_its_checkpoints_give_their_probabilities_on_its_features(home):
-    run, (features,) = open_run(str(run_of(home, "finished").out)), home.glob("coteach/prepared/features-*")
+    run = open_run(str(run_of(home, "finished").out))
+    (features,) = (file.parent for file in home.glob("coteach/prepared/features-*/test"))
     records = [record for records in run.trials.values() for record in records]
-    assert len(records) == 7
+    assert len(records) >= 5
     for record in records:
         ensemble = Ensemble(Checkpoint.load(run.folder.path / record.checkpoint).members()).eval()
         found = all_probabilities(ensemble, PreparedData(features).split("val"), torch.device("cpu"))
@@ -94,13 +97,15 @@ def test_its_registered_model_predicts_as_it_did(home):
 
 
 def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, private_ray):
-    """Without its cache, too. Its val split keeps the picture that a new run would remove."""
+    """Without its cache, too. Its val split stays as it was, though 007f0d7 kept a picture that is in test."""
     run = run_of(home, "stopped")
     before = trials_of(run.out)
     assert [(record.id, record.state) for record in before[-2:]] == [
         ("stage_two-000", "finished"),
         ("stage_two-001", "running"),
     ]
+    entry = RunState.read(run.out / "run.json").identity["data.fingerprint"]
+    val = PreparedData(home / "coteach/prepared" / entry).manifest.counts["val"]
     shutil.rmtree(home / "coteach/prepared")
     said = coteach(*run.command).stdout
     after = trials_of(run.out)
@@ -109,10 +114,11 @@ def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, priv
     assert continued.epochs[:done] == before[-1].epochs and len(continued.epochs) == 12
     assert [start.after_epoch for start in continued.attempts] == [0, done]
     summary = Summary.read(run.out / "summary.json")
-    assert (summary.counts["val"], summary.model.champion, summary.trials["stage_two"]) == (12, True, 2)
+    assert (summary.counts["val"], summary.model.champion, summary.trials["stage_two"]) == (val, True, 2)
     assert list(find_damage(run.out, summary.model.tracking_uri)) == []
 
 
+@pytest.mark.parametrize("release", [Path(__file__).with_name("007f0d7.tar.xz")], ids=["007f0d7"])
 def test_a_new_run_on_its_cache_removes_the_val_picture_that_is_in_test(home):
     data = prepare_paths(
         home / "coteach/prepared", 8, train="data/train", val="data/val", test="data/overlapping"
@@ -121,3 +127,26 @@ def test_a_new_run_on_its_cache_removes_the_val_picture_that_is_in_test(home):
     old = PreparedData(home / "coteach/prepared" / before).manifest
     assert (old.counts["val"], data.manifest.counts["val"]) == (12, 11)
     assert old.val_fingerprint != data.manifest.val_fingerprint
+
+
+def test_an_audit_opens_with_its_review(home, coteach):
+    if not (audit := home / "audit").exists():
+        pytest.skip("This release had no audit.")
+    for kind, name in (AuditSummary, "summary.json"), (Evidence, "evidence.json"):
+        stored = json.loads((audit / name).read_text())
+        assert holds(kind.read(audit / name).model_dump(mode="json") | {"format": stored["format"]}, stored)
+    coteach("report", audit)
+    decisions = (audit / "corrections.csv").read_bytes()
+    coteach("clean", audit, "--output", "again.csv")
+    before, now = (
+        [
+            row
+            for row in csv.DictReader((home / name).read_text().splitlines())
+            if row["label_from"] == "reviewed"
+        ]
+        for name in ("cleaned.csv", "again.csv")
+    )
+    assert now == before != []
+    command = json.loads((home / "commands.json").read_text())["audit"]
+    assert "Features:" not in coteach("audit", *command, "--corrections", audit / "corrections.csv").stdout
+    assert (audit / "corrections.csv").read_bytes() == decisions

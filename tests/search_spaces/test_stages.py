@@ -54,6 +54,18 @@ def test_starting_points_obey_the_users_ranges():
     assert space.starting_points() == draw(space.suggest, 1, space.starting_points()) == [expected]
 
 
+def test_a_new_field_of_a_space_is_searched():
+    class Wider(StageOneSpace):
+        smoothing: Range = Range(low=0, high=0.2)
+
+    assert len({point["smoothing"] for point in draw(Wider().suggest, 5)}) == 5
+
+
+def test_stage_two_starts_from_several_pairs():
+    starts = StageTwoSpace().starting_points(["a+b", "a+c", "b+c"], 0.2, tries_bold=True)
+    assert [point["pair"] for point in starts] == ["a+b", "a+b", "a+c", "b+c"]
+
+
 def test_stage_two_tries_a_forget_rate_of_zero_on_the_best_pair():
     space, pairs = StageTwoSpace(), ["a+b", "a+c"]
     points = draw(lambda trial: space.suggest(trial, pairs), 20, space.starting_points(pairs))

@@ -4,6 +4,7 @@ import torch
 from tests.support import member_spec
 from trainables.inference import features
 from trainables.inference.features import FeatureExtractor
+from trainables.inference.jobs import claim_device
 from trainables.inference.random_pictures import random_pictures
 from trainables.networks.members import Encoder
 
@@ -46,3 +47,17 @@ def test_a_backbone_that_rounding_spoils_stays_in_float32(exact, monkeypatch):
     monkeypatch.setattr(features, "MIN_COSINE", 1.1)
     assert torch.equal(through(extract := extractor(is_fast=True), IMAGES), exact)
     assert extract.precision == "float32"
+
+
+def test_features_keep_no_other_token_alive():
+    (part,) = extractor(is_fast=False)([IMAGES[:2]])
+    assert part.base.untyped_storage().nbytes() == part.nbytes
+
+
+@pytest.mark.parametrize("for_training", [False, True])
+def test_on_a_gpu_only_training_rounds_to_tf32(for_training, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    claim_device({"CPU": torch.get_num_threads(), "GPU": 1}, for_training)
+    allowed = {torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32}
+    claim_device({"CPU": torch.get_num_threads()})
+    assert allowed == {for_training}

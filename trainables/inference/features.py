@@ -19,7 +19,7 @@ from stored_data.storage import Location
 from trainables.inference.random_pictures import random_pictures
 from trainables.networks.devices import half_type, mixed_precision, place
 from trainables.networks.members import Encoder
-from trainables.specs import Architecture
+from trainables.specs import Architecture, Precision
 
 GPU_BATCH_FACTOR, GPU_BATCHES_PER_WAIT, PIXELS_PER_CPU_BATCH = 8, 32, 4 * 224**2
 MIN_PARAMETERS_TO_ROUND = 1_000_000
@@ -38,7 +38,7 @@ class FeatureExtractor:
         self._batch_size = max(1, PIXELS_PER_CPU_BATCH // architecture.input_size**2)
         self.chunk_size = architecture.images_a_batch * (1 if device.type == "cpu" else GPU_BATCH_FACTOR)
         """How many images to give it at a time."""
-        self.precision = "float32"
+        self.precision: Precision = "float32"
         keep_freed_memory()
 
     def __call__(self, chunks: Iterable[Tensor], threads: int = 1) -> Iterator[np.ndarray]:
@@ -90,7 +90,8 @@ class FeatureExtractor:
     @torch.no_grad()
     def _encode(self, images_BHWC: Tensor) -> Tensor:
         with mixed_precision(self._device, self._half):
-            return self._encoder(images_BHWC.to(self._device)).float()
+            # A class token is a view, which would keep all of the image's tokens alive.
+            return self._encoder(images_BHWC.to(self._device)).to(torch.float32, copy=True)
 
 
 @lru_cache(maxsize=1)

@@ -14,7 +14,7 @@ from label_quality.types import Predictions
 from stored_data.cache import fetch
 from stored_data.shards import PreparedData, SplitName
 from stored_data.storage import Location
-from trainables.specs import Answers, Architecture, EnsembleSpec, SelectionRule
+from trainables.specs import Answers, Architecture, EnsembleSpec, Precision, SelectionRule
 
 if TYPE_CHECKING:
     import torch
@@ -43,7 +43,7 @@ def encode_rows(
     *,
     is_fast: bool = False,
     fingerprint: str | None = None,
-) -> np.ndarray:
+) -> tuple[np.ndarray, Precision]:
     """A frozen backbone's features of these rows. Given the weights' fingerprint, a CPU keeps the network."""
     from trainables.inference.features import FeatureExtractor, cpu_extractor
     from trainables.inference.streaming import stream
@@ -55,7 +55,9 @@ def encode_rows(
     else:
         extract = FeatureExtractor(Encoder(architecture, weights), device, is_fast)
     chunks = (np.array(rows[at : at + extract.chunk_size]) for at in range(0, len(rows), extract.chunk_size))
-    return np.concatenate(list(extract(stream(images, chunks, device), int(resources["CPU"]))))
+    return np.concatenate(
+        list(extract(stream(images, chunks, device), int(resources["CPU"])))
+    ), extract.precision
 
 
 def predict_from_pixels(
@@ -72,7 +74,7 @@ def predict_from_pixels(
     from trainables.inference.prediction import load_ensemble
 
     heads = load_ensemble(ensemble).requires_grad_(False)
-    features_ND = encode_rows(heads.architecture, weights, data, cache, "val", rows, resources)
+    features_ND, _ = encode_rows(heads.architecture, weights, data, cache, "val", rows, resources)
     return heads(torch.from_numpy(features_ND)).numpy()
 
 

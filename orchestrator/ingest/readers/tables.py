@@ -35,8 +35,6 @@ PATH_AND_LABEL = re.compile(rf"(.*(?:{'|'.join(map(re.escape, suffixes.IMAGES))}
 Row = tuple[int, Sequence[Any]]
 """Its number in the file, and a cell for each name of the header. Only JSON has cells that are no text."""
 
-csv.field_size_limit(2**31 - 1)  # `MAX_CHARACTERS_PER_ROW` is the limit.
-
 
 @dataclass(frozen=True)
 class Table:
@@ -102,8 +100,18 @@ def _find_header(
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[list[str]]:
     if delimiter != SPACES:
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        return iter(partial(_next_row, rows), None)
     return (list(found.groups()) if (found := PATH_AND_LABEL.match(x)) else x.split(None, 1) for x in lines)
+
+
+def _next_row(rows: Iterator[list[str]]) -> list[str] | None:
+    """With `MAX_CHARACTERS_PER_ROW` as the only limit. That of `csv` belongs to the whole process."""
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        return next(rows, None)
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _delimited_rows(

@@ -28,7 +28,7 @@ def test_versions_are_listed_newest_first_with_their_data_and_run(add_version, i
     second, first = json.loads(in_store("models", "--json").stdout)
     assert (first["version"], first["aliases"], first["val_score"]) == (1, ["champion"], 0.8)
     assert (first["data_fingerprint"], first["out"]) == (
-        prepared.manifest.fingerprint,
+        prepared.content_fingerprint,
         str(tmp_path / "first"),
     )
     assert (second["aliases"], second["trusted_val"]) == (["latest-run"], False)

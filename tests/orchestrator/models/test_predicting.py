@@ -77,6 +77,17 @@ def test_a_manifest_needs_no_labels(model, tmp_path, name, text):
     assert result["error"][1].startswith("there is no file")
 
 
+def test_a_table_in_the_working_folder_is_read_and_one_with_no_image_fails(
+    coteach, trial, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(write_files(tmp_path, {"test.csv": "image\nimg/r.png", "img/r.png": RED}))
+    limit = csv.field_size_limit()
+    assert "img/r.png,'=red" in coteach("predict", trial / "model", "test.csv").stdout
+    assert csv.field_size_limit() == limit < 2**31 - 1
+    (tmp_path / "img/r.png").write_bytes(b"<html>")
+    assert "No image could be read" in coteach("predict", trial / "model", "test.csv", status=2).stderr
+
+
 def test_several_inputs_keep_their_order_and_distinct_ids(coteach, trial, tmp_path, monkeypatch, to_s3):
     write_files(tmp_path, {"a/1.png": RED, "b/1.png": BLUE, "photo": RED})
     cells = pa.array([{"bytes": BLUE, "path": "p.png"}, None])

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import mlflow.pyfunc
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from label_quality.metrics import selection_allowance
 from orchestrator.runs.folder import RunFolder
@@ -18,9 +20,12 @@ from orchestrator.tracking import alias_lock
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
-from orchestrator.tracking.val_sample import sample_of, share_not_in
+from orchestrator.tracking.unseen import FILE, UnseenPredictions
+from orchestrator.tracking.val_sample import share_not_in
 from tests.support import COLOURS, open_source, picture
 from trainables.specs import val_probabilities_file
+
+OF_OTHER_IMAGES = UnseenPredictions({}, frozenset())
 
 
 @pytest.fixture(scope="module")
@@ -73,14 +78,14 @@ def test_noisy_validation_labels_never_make_a_champion(add_version):
 
 
 def test_on_other_validation_images_the_champion_is_scored_again(add_version):
-    add_version(0.5)
+    add_version(0.5, unseen=OF_OTHER_IMAGES)
     latest, champion, reason = add_version(0.9, val_fingerprint="other")
     assert (latest, champion) == (2, 1)
     assert "90.0% (cross-fitted) against version 1's 100.0%" in reason
 
 
 def test_a_challenger_that_alone_was_chosen_on_the_images_needs_more_than_that_luck(add_version):
-    add_version(0.5)
+    add_version(0.5, unseen=OF_OTHER_IMAGES)
     *aliases, reason = add_version(1.02, val_fingerprint="other")  # The champion is right on all 30.
     assert aliases == [2, 1] and "must lead by 3.2 points" in reason
     assert add_version(1.04, val_fingerprint="other")[:2] == (3, 3)
@@ -103,7 +108,10 @@ def test_with_that_allowance_an_equal_challenger_wins_half_of_the_time(images):
 def test_of_runs_that_register_at_once_the_best_is_champion(
     uri, trial, prepared, tmp_path, monkeypatch, scores
 ):
-    registries, versions = [Registry(Tracker(connect(uri, tmp_path.name))) for _ in scores], []
+    registries, versions = (
+        [Registry(Tracker(connect(uri, tmp_path.name)), (), OF_OTHER_IMAGES) for _ in scores],
+        [],
+    )
     for number, registry in enumerate(registries):
         with registry.tracker.parent_run(RunFolder(tmp_path / str(number), {}), {}, prepared.manifest):
             versions.append(registry.add_version(trial / "model", prepared.manifest, scores[number]))
@@ -140,6 +148,11 @@ def test_a_version_that_has_not_reproduced_its_predictions_is_not_champion(add_v
     assert add_version(0.9, on_probation=True)[:2] == (1, 0)
 
 
+def sample_of(digests):
+    """The tag `val_sample`, as release 7905b7a wrote it."""
+    return " ".join(sorted(digest.hex()[:8] for digest in digests)[:25])
+
+
 @pytest.mark.parametrize(("shared", "expected"), [(1000, 0), (500, 0.5), (0, 1)])
 def test_a_sample_tells_how_many_validation_images_are_new(shared, expected):
     digests = [hashlib.sha256(b"%d" % number).digest() for number in range(2000)]
@@ -147,27 +160,44 @@ def test_a_sample_tells_how_many_validation_images_are_new(shared, expected):
     assert found == pytest.approx(expected, abs=0.2 if shared == 500 else 0)
 
 
-def test_a_champion_that_was_chosen_on_the_same_pictures_gets_no_margin(
-    uri, trial, prepared, folders, tmp_path
-):
-    registry = Registry(Tracker(connect(uri, tmp_path.name)), prepared.split("val").keys.to_pylist())
-    for name, score in ("first", 0.5), ("renamed", 1.001):
-        manifest = prepared.manifest.model_copy(update={"val_fingerprint": name})
-        with registry.tracker.parent_run(RunFolder(tmp_path / name, {}), {}, manifest):
-            version = registry.add_version(trial / "model", manifest, score)
-            assert registry.challenge_champion(version, open_source(folders / "val"))[0]
-
-
-def test_a_champion_is_not_scored_by_validation_images_that_it_has_learnt(
-    uri, trial, prepared, folders, tmp_path
-):
-    registry, moves = (
-        Registry(Tracker(connect(uri, tmp_path.name)), prepared.split("val").keys.to_pylist()),
-        [],
+def with_errors(prepared, errors, learnt=0):
+    """Cross-fitted predictions of val, of which the first are wrong. The last images were in train."""
+    val = prepared.split("val")
+    digests, predicted = val.keys.to_pylist(), (val.labels + (np.arange(len(val)) < errors)) % 3
+    kept = len(val) - learnt
+    return UnseenPredictions(
+        dict(zip(digests[:kept], predicted.tolist(), strict=False)), frozenset(digests[kept:])
     )
-    for name, score in ("first", 0.8), ("worse", 0.7), ("better", 0.9):
-        manifest = prepared.manifest.model_copy(update={"val_fingerprint": name})
-        with registry.tracker.parent_run(RunFolder(tmp_path / name, {}), {}, manifest):
-            version = registry.add_version(trial / "model", manifest, score, learnt_val=True)
-            moves.append(registry.challenge_champion(version, open_source(folders / "val"))[0])
-    assert moves == [True, False, True]
+
+
+@pytest.mark.parametrize("change", [{"val_fingerprint": "renamed"}, {"metric": "balanced_accuracy"}])
+def test_a_champion_is_scored_by_its_cross_fitted_predictions_and_gets_no_margin(
+    add_version, prepared, change
+):
+    add_version(0.8, unseen=with_errors(prepared, 6))  # The model itself is right on all 30.
+    assert add_version(0.79, **change)[:2] == (2, 1)
+    *aliases, reason = add_version(0.81, **change)
+    assert aliases == [3, 3] and "81.0% (cross-fitted) against version 1's 80.0%" in reason
+
+
+def test_images_that_the_champion_trained_on_count_for_neither(add_version, prepared):
+    add_version(0.8, unseen=with_errors(prepared, 4, learnt=10))
+    *aliases, reason = add_version(0.9, unseen=with_errors(prepared, 3), val_fingerprint="other")
+    assert aliases == [2, 2]
+    assert "85.0% (cross-fitted) against version 1's 80.0%" in reason and "less 10 that" in reason
+
+
+def test_an_earlier_releases_champion_that_learnt_val_is_held_to_its_recorded_score(
+    add_version, prepared, uri, tmp_path
+):
+    add_version(0.8)
+    client = MlflowClient(uri, uri)
+    run = client.get_run(client.get_model_version(tmp_path.name, "1").run_id).info
+    Path(local_file_uri_to_path(run.artifact_uri), FILE).unlink()
+    for tag in {
+        "learnt_val": "True",
+        "val_sample": sample_of(prepared.split("val").keys.to_pylist()),
+    }.items():
+        client.set_model_version_tag(tmp_path.name, "1", *tag)
+    client.log_metric(run.run_id, "final.val_balanced_accuracy", 0.7)
+    assert [add_version(score, metric="balanced_accuracy")[1] for score in (0.69, 0.71)] == [1, 3]

@@ -23,6 +23,7 @@ from orchestrator.tracking.connection import client_settings, connect, mlflow_ur
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.tracking.unseen import UnseenPredictions
 from tests.support import picture, write_files
 
 
@@ -129,7 +130,9 @@ def test_versions_are_read_from_the_registry_that_they_were_written_to(
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"sqlite:///{tmp_path}/other.db")
     with tracking(uri) as tracker:
         assert "MLFLOW_REGISTRY_URI is not used" in check(tracker)[0]
-        Registry(tracker).add_version(trial / "model", prepared.manifest, 1)
+        Registry(tracker, (), UnseenPredictions({}, frozenset())).add_version(
+            trial / "model", prepared.manifest, 1
+        )
     model_uri = f"models:/{tracker.name}/1"
     assert api.load_model(model_uri, uri).classes == prepared.manifest.classes
     monkeypatch.chdir(write_files(tmp_path, {"picture.png": picture()}))
@@ -172,7 +175,9 @@ def test_a_sagemaker_arn_goes_to_its_plugin(mlflow_server, tracking, trial, prep
         monkeypatch.setitem(registry._registry, "arn", plugin)
     MlflowClient(mlflow_server).create_experiment("on-sagemaker", (trial / "artifacts").as_uri())
     with tracking(arn, "on-sagemaker") as tracker:
-        Registry(tracker).add_version(trial / "model", prepared.manifest, 1)
+        Registry(tracker, (), UnseenPredictions({}, frozenset())).add_version(
+            trial / "model", prepared.manifest, 1
+        )
     assert (
         open_package(f"models:/{tracker.name}@latest-run", arn).settings.classes == prepared.manifest.classes
     )
