@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from coteach.label_audit import Audit
+    from label_quality.metrics import Metric
     from orchestrator.models.model import Model
     from orchestrator.runs.summary import Summary
 
@@ -51,6 +52,7 @@ def audit(
     *,
     previous_labels: Any = None,
     votes: Any = None,
+    metric: "Metric" = "accuracy",
     device: str | None = None,
 ) -> "Audit":
     """Judge each label without having seen it, and train a classifier. It starts neither Ray nor MLflow.
@@ -65,11 +67,13 @@ def audit(
     N rows and a column for each annotator. A row whose label is None, or all if `labels` is, gets
     its majority's.
 
+    With `metric="balanced_accuracy"`, the classifier takes every class to be equally common.
+
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
     from coteach.label_audit import audit_arrays
 
-    return audit_arrays(features, labels, trusted, previous_labels, votes, device)
+    return audit_arrays(features, labels, trusted, previous_labels, votes, metric, device)
 
 
 def run(

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,9 @@ from coteach.arrays import as_features, as_labels, as_reviewed, as_trusted, numb
 from coteach.vote_tables import as_long_table, as_votes, with_majorities
 from label_quality.inspection import inspect
 from label_quality.kernel import CPU, Device
-from label_quality.teacher import NEAR_CHANCE, Classifier, teach
+from label_quality.metrics import Metric
+from label_quality.statements import audit_warnings
+from label_quality.teacher import Classifier, teach
 from label_quality.types import UNLABELLED
 from label_quality.votes import score_annotators
 from orchestrator.errors import InputError
@@ -27,8 +29,14 @@ class Audit:
     """One row for each input row, in their order, with the columns of `label_issues.csv`."""
     noise_rate: float
     """The estimated share of wrong labels, among those that are not trusted."""
-    noise_range: tuple[float, float] | None
-    """With fewer than 50 trusted labels: where that share probably lies."""
+    noise_range: tuple[float, float]
+    """A 90% interval for that share."""
+    can_judge: bool
+    """False if the features cannot tell wrong labels from hard images. Nothing is then flagged."""
+    scenes: int
+    """How many independent scenes the rows seem to show."""
+    doubted_trusted: list[int]
+    """The trusted rows whose label looks wrong, the most doubtful first."""
     annotators: pd.DataFrame = field(repr=False)
     """Each one's number of `labels` and `error_rate`, with its 95% interval. Empty without votes."""
     _classes: pd.Series = field(repr=False)
@@ -55,8 +63,16 @@ class Audit:
 
 
 def audit_arrays(
-    features: Any, labels: Any, trusted: Any, previous_labels: Any, votes: Any, device: str | None
+    features: Any,
+    labels: Any,
+    trusted: Any,
+    previous_labels: Any,
+    votes: Any,
+    metric: Metric,
+    device: str | None,
 ) -> Audit:
+    if metric not in get_args(Metric):
+        raise InputError(f"There is no metric {metric!r}. Choose from: {', '.join(get_args(Metric))}.")
     features_ND = as_features(features)
     given = as_labels(
         [None] * len(features_ND) if labels is None and votes is not None else labels, len(features_ND)
@@ -78,25 +94,31 @@ def audit_arrays(
         chosen,
         previous_N,
         firsts_N=found.firsts_N,
+        scenes_N=found.scenes_N,
         is_outlier_N=found.is_outlier_N,
         votes=numbered,
+        metric=metric,
     )
-    if teaching.is_near_chance:
-        warnings.warn(NEAR_CHANCE, stacklevel=3)
-    (suggested_N, of_given_N), is_labelled_N = teaching.verdict.predictions, labels_N != UNLABELLED
+    verdict, is_labelled_N = teaching.verdict, labels_N != UNLABELLED
+    (others_N, of_given_N), doubted = verdict.predictions, teaching.doubted_trusted.tolist()
+    assert verdict.noise_range
+    for warning in audit_warnings(verdict.noise_range, [f"row {row}" for row in doubted]):
+        warnings.warn(warning, stacklevel=3)
     table = pd.DataFrame(
         {
             "given_label": given,
-            "suggested_label": classes.iloc[suggested_N].reset_index(drop=True),
+            "suggested_label": classes.iloc[verdict.suggested(labels_N)].reset_index(drop=True),
             "score": np.where(is_labelled_N, 1 - of_given_N.astype(np.float64), np.nan).clip(0, 1),
-            "flagged": is_labelled_N & (suggested_N != labels_N),
+            "flagged": is_labelled_N & (others_N != labels_N),
             "is_outlier": found.is_outlier_N,
             "outlier_score": found.outlier_scores_N.astype(np.float64),
             "duplicate_of": pd.Series(found.firsts_N, dtype="Int64").mask(
                 found.firsts_N == np.arange(len(given))
             ),
-            "review_priority": np.asarray(teaching.verdict.priorities_N, np.float64),
+            "review_priority": verdict.priorities_N.astype(np.float64),
             "reviewed": trusted_N,
+            "alternative_label": classes.iloc[others_N].reset_index(drop=True),
+            "scene": found.scenes_N,
         }
     )
     scores = score_annotators(numbered, teaching.posterior) if numbered else []
@@ -104,7 +126,17 @@ def audit_arrays(
         [(people[who], count, *rate) for who, count, rate in scores],
         columns=["annotator", "labels", "error_rate", "lowest", "highest"],
     )
-    return Audit(table, teaching.verdict.rate, teaching.noise_range, annotators, classes, teaching.classifier)
+    return Audit(
+        table,
+        verdict.rate,
+        (verdict.noise_range.low, verdict.noise_range.high),
+        not verdict.noise_range.cannot_judge,
+        len(np.unique(found.scenes_N)),
+        doubted,
+        annotators,
+        classes,
+        teaching.classifier,
+    )
 
 
 def _choose_device(name: str | None, rows: int) -> Device:

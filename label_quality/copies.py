@@ -13,12 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.fft import dctn
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from label_quality.kernel import Array, Embeddings
 from label_quality.neighbours import Neighbours, blocks_of, nearest_neighbours, of_unit_length
-from label_quality.sampling import grouping_by
+from label_quality.sampling import grouping_of
 from label_quality.types import UNLABELLED
 
 Rows = NDArray[np.int64]
@@ -82,11 +80,6 @@ def group_embeddings(embeddings: Embeddings, neighbours: Neighbours) -> Rows:
         limits_P = np.minimum(NEAR_SHARE * np.median(nearest_N), ISOLATION * farthest_N[pairs_P2].min(1))
         is_copy_P |= gaps_P < limits_P
     return grouping_of(pairs_P2[is_copy_P], len(embeddings))
-
-
-def grouping_of(pairs_P2: Rows, rows: int) -> Rows:
-    links = coo_array((np.ones(len(pairs_P2), bool), pairs_P2.T), (rows, rows))
-    return grouping_by(connected_components(links, directed=False)[1])
 
 
 def speakers(firsts_N: Rows, labels_N: Rows, trusted_N: NDArray[np.bool_]) -> Rows:

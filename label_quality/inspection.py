@@ -1,21 +1,29 @@
-"""What is wrong with images themselves, as far as their embeddings tell: copies, and images of no class."""
+"""What embeddings tell about the images themselves: copies, scenes, and images of no class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from label_quality.copies import group_embeddings, speakers
 from label_quality.kernel import Array, Embeddings
-from label_quality.neighbours import Projection, nearest_neighbours
+from label_quality.neighbours import NEIGHBOURS, Neighbours, Projection, nearest_neighbours
 from label_quality.noise import Labels, Mask
-from label_quality.outliers import NEIGHBOURS, Familiarity, can_find_outliers, find_outliers
+from label_quality.outliers import Familiarity, can_find_outliers, find_outliers
+from label_quality.sampling import grouping_by
+from label_quality.scenes import find_scenes
 from label_quality.types import UNLABELLED
+
+# A few copies hardly change a neighbourhood, and searching again would double the time.
+SHARE_TO_SEARCH_AGAIN = 0.02
 
 
 @dataclass(frozen=True)
 class Inspection:
     firsts_N: Labels
     """The first row of each row's group of near copies."""
+    scenes_N: Labels
+    """The first row of each row's scene. Copies are of one scene."""
     is_outlier_N: Mask
     outlier_scores_N: Array
     """NaN where an image was not judged."""
@@ -23,26 +31,58 @@ class Inspection:
 
     @classmethod
     def of_copies(cls, firsts_N: Labels) -> "Inspection":
-        return cls(firsts_N, np.zeros(len(firsts_N), bool), np.full(len(firsts_N), np.nan, np.float32))
+        unjudged_N = np.full(len(firsts_N), np.nan, np.float32)
+        return cls(firsts_N, firsts_N.copy(), np.zeros(len(firsts_N), bool), unjudged_N)
 
 
 def inspect(
-    embeddings: Embeddings, labels_N: Labels, trusted_N: Mask, firsts_N: Labels | None = None
+    embeddings: Embeddings,
+    labels_N: Labels,
+    trusted_N: Mask,
+    firsts_N: Labels | None = None,
+    finds_scenes: bool = True,
+    finds_outliers: bool = True,
 ) -> Inspection:
     """`firsts_N` are the groups of copies, if pixels have told them. Otherwise the embeddings do."""
     projection = Projection.fit(embeddings)
-    directions_NE, neighbours = projection(embeddings), None
+    images = _Images(projection(embeddings), labels_N, trusted_N, np.arange(len(labels_N)))
     if firsts_N is None:
-        firsts_N = group_embeddings(embeddings, neighbours := nearest_neighbours(directions_NE, NEIGHBOURS))
-    rows, positions_N = np.unique(speakers(firsts_N, labels_N, trusted_N), return_inverse=True)
-    directions_NE, labels_N = directions_NE[rows], labels_N[rows]
-    if not can_find_outliers(directions_NE, labels_N):
-        return Inspection.of_copies(firsts_N)
-    # A few copies hardly change a neighbourhood, and searching again would double the time.
-    if neighbours and len(rows) > 0.98 * len(firsts_N):
-        neighbours = neighbours.among(rows, positions_N)
-    else:
-        neighbours = nearest_neighbours(directions_NE, NEIGHBOURS)
-    is_outlier_N, scores_N = find_outliers(directions_NE, neighbours, labels_N, trusted_N[rows])
-    familiarity = Familiarity.fit(projection, directions_NE, np.where(is_outlier_N, UNLABELLED, labels_N))
-    return Inspection(firsts_N, is_outlier_N[positions_N], scores_N[positions_N], familiarity)
+        firsts_N = group_embeddings(embeddings, images.neighbours)
+    images, found = images.one_of_each(firsts_N), Inspection.of_copies(firsts_N)
+    if finds_scenes:
+        scenes_G = find_scenes(images.directions_GE, images.neighbours, images.labels_G)
+        found = replace(found, scenes_N=grouping_by(scenes_G[images.positions_N]))
+        images = images.one_of_each(scenes_G)
+    if not (finds_outliers and can_find_outliers(images.directions_GE, images.labels_G)):
+        return found
+    directions_GE, labels_G = images.directions_GE, images.labels_G
+    is_outlier_G, scores_G = find_outliers(directions_GE, images.neighbours, labels_G, images.trusted_G)
+    return replace(
+        found,
+        is_outlier_N=is_outlier_G[images.positions_N],
+        outlier_scores_N=scores_G[images.positions_N],
+        familiarity=Familiarity.fit(projection, directions_GE, np.where(is_outlier_G, UNLABELLED, labels_G)),
+    )
+
+
+@dataclass
+class _Images:
+    """One image of each of G groups, so that a group's images cannot vouch for each other."""
+
+    directions_GE: Array
+    labels_G: Labels
+    trusted_G: Mask
+    positions_N: Labels
+    """Each image's group."""
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return nearest_neighbours(self.directions_GE, NEIGHBOURS)
+
+    def one_of_each(self, firsts_G: Labels) -> "_Images":
+        rows, positions_G = np.unique(speakers(firsts_G, self.labels_G, self.trusted_G), return_inverse=True)
+        kept = self.directions_GE[rows], self.labels_G[rows], self.trusted_G[rows]
+        fewer = _Images(*kept, positions_G[self.positions_N])
+        if "neighbours" in vars(self) and len(rows) > (1 - SHARE_TO_SEARCH_AGAIN) * len(firsts_G):
+            fewer.neighbours = self.neighbours.among(rows, positions_G)
+        return fewer

@@ -3,7 +3,7 @@
 Suffixes give shapes: N images, B of a block, D features, M landmarks.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -53,6 +53,8 @@ class Kernel:
     landmarks_MD: Array
     """Directions, which have one coordinate more than the embeddings."""
     sharpness: float
+    dimensions: float = 0
+    """How many the embeddings spread over in effect: the participation ratio of their variances."""
 
     @classmethod
     def fit(cls, embeddings: Embeddings, classes: int) -> Self:
@@ -68,22 +70,29 @@ class Kernel:
         sharpness = DECAY / max(float(np.quantile(distances, NEAR_SHARE)), 1e-6)
         for _ in range(K_MEANS_ROUNDS if len(rows) > count else 0):
             landmarks_MD = _move_to_centres(landmarks_MD, directions_ND)
-        return cls(mean_D, length, landmarks_MD, float(np.clip(sharpness, *SHARPNESS_BOUNDS)))
+        sharpness = float(np.clip(sharpness, *SHARPNESS_BOUNDS))
+        return cls(
+            mean_D, length, landmarks_MD, sharpness, _dimensions((sample_ND[:count] - mean_D) / length)
+        )
 
     @property
     def among_landmarks_MM(self) -> NDArray[np.float64]:
         landmarks_MD = self.landmarks_MD.astype(np.float64)
         return np.exp(self.sharpness * (landmarks_MD @ landmarks_MD.T - 1))
 
-    def blocks(self, embeddings: Embeddings, device: Device = CPU) -> Iterator[tuple[slice, Any]]:
-        """Each block's rows, and its similarities [B, M] on the device."""
-        scaled_DM = device.put(self.sharpness * self.landmarks_MD.T)
-        for start in range(0, len(embeddings), IMAGES_PER_BLOCK):
-            rows = slice(start, start + IMAGES_PER_BLOCK)
-            directions_BD = _directions(np.asarray(embeddings[rows], np.float32), self.mean_D, self.length)
-            exponents_BM = device.put(directions_BD) @ scaled_DM
-            exponents_BM -= self.sharpness
-            yield rows, device.exp(exponents_BM)
+    def similarities(self, embeddings_BD: Any, device: Device = CPU) -> Any:
+        """[B, M], on the device."""
+        directions_BD = _directions(np.asarray(embeddings_BD, np.float32), self.mean_D, self.length)
+        exponents_BM = device.put(directions_BD) @ device.put(self.sharpness * self.landmarks_MD.T)
+        exponents_BM -= self.sharpness
+        return device.exp(exponents_BM)
+
+
+def _dimensions(centred_ND: Array) -> float:
+    """From the products of distinct rows, which a small sample does not bias."""
+    products_NN = centred_ND @ centred_ND.T
+    squares = np.square(products_NN[np.triu_indices(len(centred_ND), 1)]).mean()
+    return max(1, float(products_NN.diagonal().mean() ** 2 / (squares + 1e-12)))
 
 
 def _directions(embeddings_ND: Array, mean_D: Array, length: float) -> Array:

@@ -5,6 +5,10 @@
 W holds the mistakes that depend on the class alone. The second factor is for people, who confuse what looks
 alike: they err more on doubtful images, and toward the classes that those resemble. Random flips have γ = 0.
 
+A rare class could be explained away, with all its labels as mistakes for a common one. Three things prevent
+that. Each label is expected to be wrong as often as the others, until its own images show more. The classes'
+shares are settled while γ is 0. And an image of a small class may look like none of the others in it.
+
 Suffixes give shapes: N images, K candidate classes of an image, J of those that it resembles, C classes.
 """
 
@@ -14,6 +18,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+
+from label_quality.sampling import group_sizes
 
 Array = NDArray[np.floating]
 
@@ -30,6 +36,10 @@ SHRINKAGE_ROUNDS, MAX_ROUNDS_AT_ZERO, ROUNDS_PER_POWER, LAST_ROUNDS = 4, 20, 3, 
 MIN_GAIN = 1.5
 # Labellers favour some classes, which spreads the logarithms of the class sizes by about this much.
 SPREAD_FROM_LABELLERS = 0.3
+# A label's own rate of mistakes is shrunk toward that of all labels by so many pseudo-counts.
+MISTAKES_PER_LABEL = 10
+# After n images of a class, the next one looks like none of them with the chance NOVELTY / (NOVELTY + n).
+NOVELTY = 2
 
 
 @dataclass(frozen=True)
@@ -43,14 +53,26 @@ class Fit:
     imagined_wrong: float
     log_likelihood: float
     """Of the given labels, each with its own share taken out of W."""
+    shares_C: Array
+    """The true classes' prior."""
 
 
 class Labeller:
     """Every image has a given label, which is among its candidates. The beliefs favour no class."""
 
     def __init__(
-        self, classes_NK: NDArray[np.integer], beliefs_NK: Array, labels_N: NDArray[np.int64], classes: int
+        self,
+        classes_NK: NDArray[np.integer],
+        beliefs_NK: Array,
+        labels_N: NDArray[np.int64],
+        classes: int,
+        scenes_N: NDArray[np.int64],
     ) -> None:
+        """The images of one scene count as one."""
+        self._weights_N1 = (1 / group_sizes(scenes_N))[:, None].astype(np.float32)
+        self._own_N1 = self._weights_N1 * group_sizes(scenes_N * classes + labels_N)[:, None].astype(
+            np.float32
+        )
         self._classes, self._labels_N, self._true_NK = classes, labels_N, classes_NK.astype(np.int64)
         self._is_given_NK = self._true_NK == labels_N[:, None]
         self._cells_NK = self._true_NK * classes + labels_N[:, None]
@@ -84,11 +106,12 @@ class Labeller:
             power = min(max(power, best), highest)
         return self._rounds(fit, power, LAST_ROUNDS) if power else fit
 
-    def counts(self, posterior_NK: Array) -> NDArray[np.float64]:
+    def counts(self, posterior_NK: Array, of_scenes: bool = False) -> NDArray[np.float64]:
         """The expected number of images of each true class (row) with each given label (column)."""
-        classes = self._classes
-        held_CC = np.bincount(self._cells_NK.ravel(), posterior_NK.ravel(), classes**2).reshape(classes, -1)
-        unheld_C = np.bincount(self._labels_N, self._lacking(posterior_NK), classes) / (classes - 1)
+        classes, weights_N1 = self._classes, self._weights_N1 if of_scenes else np.ones((1, 1), np.float32)
+        held_NK, lacking_N = weights_N1 * posterior_NK, weights_N1[:, 0] * self._lacking(posterior_NK)
+        held_CC = np.bincount(self._cells_NK.ravel(), held_NK.ravel(), classes**2).reshape(classes, -1)
+        unheld_C = np.bincount(self._labels_N, lacking_N, classes) / (classes - 1)
         return np.asarray(held_CC + unheld_C - np.diag(unheld_C), np.float64)
 
     def _start(self) -> Fit:
@@ -98,7 +121,7 @@ class Labeller:
         joint_NK = self._beliefs_NK * np.where(self._is_given_NK, np.float32(right), np.float32(wrong))
         posterior_NK = joint_NK / (joint_NK.sum(1) + wrong * self._unheld_N)[:, None]
         weights_CC = np.where(np.eye(self._classes, dtype=bool), np.float32(right), np.float32(wrong))
-        return Fit(posterior_NK, weights_CC, 0, IMAGINED_WRONG, -np.inf)
+        return Fit(posterior_NK, weights_CC, 0, IMAGINED_WRONG, -np.inf, np.ones(self._classes))
 
     def _search_power(self, fit: Fit) -> tuple[Fit, float]:
         """The best fit on the grid, and the peak of a parabola through it and its neighbours."""
@@ -121,8 +144,9 @@ class Labeller:
         return fit
 
     def _round(self, fit: Fit, power: float, searches_shrinkage: bool = False) -> Fit:
-        counts_CC, exposures_CC = self.counts(fit.posterior_NK), self._exposures(fit, power)
-        judge = partial(self._judge, fit.posterior_NK, counts_CC, exposures_CC, power)
+        counts_CC, exposures_CC = self.counts(fit.posterior_NK, of_scenes=True), self._exposures(fit, power)
+        shares_C = fit.shares_C if power else class_shares(counts_CC)
+        judge = partial(self._judge, fit.posterior_NK, counts_CC, exposures_CC, shares_C, power)
         unchanged, fewest = judge(fit.imagined_wrong), min(FEWEST_WRONG / self._classes, IMAGINED_WRONG / 4)
         for imagined in (fit.imagined_wrong / IMAGINED_STEP, fit.imagined_wrong * IMAGINED_STEP):
             if searches_shrinkage and imagined >= fewest:
@@ -135,7 +159,8 @@ class Labeller:
         """Each cell's expected count for a weight of one. The best W is the counts divided by these."""
         classes, (floor_N, extra_NJ, _) = self._classes, self._resemblances(power)
         totals_NK, of_unheld_N = self._totals(fit.weights_CC, power)
-        shares_NK, unheld_N = fit.posterior_NK / totals_NK, self._lacking(fit.posterior_NK) / of_unheld_N
+        shares_NK = self._weights_N1 * fit.posterior_NK / totals_NK
+        unheld_N = self._weights_N1[:, 0] * self._lacking(fit.posterior_NK) / of_unheld_N
         by_row_C = np.bincount(self._true_NK.ravel(), (shares_NK * floor_N[:, None]).ravel(), classes)
         exposures_CC = np.repeat(by_row_C[:, None] + unheld_N @ floor_N / classes, classes, axis=1)
         if power:
@@ -148,30 +173,42 @@ class Labeller:
         return exposures_CC
 
     def _judge(
-        self, earlier_NK: Array, counts_CC: Array, exposures_CC: Array, power: float, imagined_wrong: float
+        self,
+        earlier_NK: Array,
+        counts_CC: Array,
+        exposures_CC: Array,
+        shares_C: Array,
+        power: float,
+        imagined_wrong: float,
     ) -> Fit:
-        """An image's own share is taken out of the counts that judge it: most cells may hold nothing else."""
+        """A scene's own share is taken out of the counts that judge it: most cells may hold nothing else."""
         is_right_CC, of_given_N1 = np.eye(self._classes, dtype=bool), self._resemblances(power)[2][:, None]
-        right = (counts_CC.trace() + 1) / exposures_CC.trace()
-        wrong = (counts_CC.sum() - counts_CC.trace() + 1) / (exposures_CC.sum() - exposures_CC.trace())
+        right, wrong_C = (
+            (counts_CC.trace() + 1) / exposures_CC.trace(),
+            usual_weights(counts_CC, exposures_CC),
+        )
         imagined_CC = np.where(is_right_CC, IMAGINED_RIGHT, imagined_wrong)
-        per_image_CC = 1 / (exposures_CC + imagined_CC / np.where(is_right_CC, right, wrong))
+        per_image_CC = 1 / (exposures_CC + imagined_CC / np.where(is_right_CC, right, wrong_C))
         weights_CC = ((counts_CC + imagined_CC) * per_image_CC).astype(np.float32)
 
         def of_cells(values_CC: Array) -> Array:
             return values_CC.astype(np.float32).take(self._cells_NK)
 
-        others_NK = (of_cells(counts_CC) - earlier_NK).clip(min=0)
+        others_NK = (of_cells(counts_CC) - self._own_N1 * earlier_NK).clip(min=0)
         chances_NK = (others_NK + of_cells(imagined_CC)) * of_cells(per_image_CC) * of_given_N1
         totals_NK, of_unheld_N = self._totals(weights_CC, power)
         chances_NK /= (totals_NK - of_cells(weights_CC) * of_given_N1).clip(min=0) + chances_NK
 
-        sizes_C = class_shares(counts_CC)
-        prior_NK, unheld_N = self._beliefs_NK * sizes_C[self._true_NK], self._unheld_N * sizes_C.mean()
-        joint_NK = prior_NK * chances_NK
-        evidence_N = joint_NK.sum(1) + unheld_N * np.float32(wrong) * of_given_N1[:, 0] / of_unheld_N
-        log_likelihood = float(np.log(evidence_N / (prior_NK.sum(1) + unheld_N)).sum(dtype=np.float64))
-        return Fit(joint_NK / evidence_N[:, None], weights_CC, power, imagined_wrong, log_likelihood)
+        prior_NK, unheld_N = self._beliefs_NK * shares_C[self._true_NK], self._unheld_N * shares_C.mean()
+        novel_NK = novel_shares(counts_CC, shares_C)[self._true_NK] * self._is_given_NK
+        prior_NK += (prior_NK.sum(1) + unheld_N)[:, None] * novel_NK
+        joint_NK, wrong_N = prior_NK * chances_NK, wrong_C.astype(np.float32)[self._labels_N]
+        evidence_N = joint_NK.sum(1) + unheld_N * wrong_N * of_given_N1[:, 0] / of_unheld_N
+        logs_N = self._weights_N1[:, 0] * np.log(evidence_N / (prior_NK.sum(1) + unheld_N))
+        log_likelihood = float(logs_N.sum(dtype=np.float64))
+        return Fit(
+            joint_NK / evidence_N[:, None], weights_CC, power, imagined_wrong, log_likelihood, shares_C
+        )
 
     def _totals(self, weights_CC: Array, power: float) -> tuple[Array, Array]:
         """The sum over g of W[c, g] · belief(g)^γ, for each candidate c and for a class that is not held."""
@@ -202,8 +239,32 @@ class Labeller:
 def class_shares(counts_CC: Array) -> Array:
     """The true classes' prior, up to a factor. It is shrunk toward equal shares, as by James and Stein."""
     log_sizes_C = np.log(counts_CC.sum(1) + 1)
-    kept = 1 - SPREAD_FROM_LABELLERS**2 / max(log_sizes_C.var(), SPREAD_FROM_LABELLERS**2)
-    return np.exp(kept * log_sizes_C).astype(np.float32)
+    return np.exp(share_of_real_spread(log_sizes_C) * log_sizes_C).astype(np.float32)
+
+
+def share_of_real_spread(log_sizes_C: Array) -> float:
+    """How much of the differences between these sizes is not from the labellers' habits."""
+    return 1 - SPREAD_FROM_LABELLERS**2 / max(float(log_sizes_C.var()), SPREAD_FROM_LABELLERS**2)
+
+
+def usual_weights(counts_CC: Array, exposures_CC: Array) -> Array:
+    """For each label, the weight in W toward which its wrong cells are shrunk.
+
+    Before its own mistakes are counted, a label that is given half as often is given wrongly half as often.
+    """
+    mistakes_C, exposures_C = (x.sum(0) - x.diagonal() for x in (counts_CC, exposures_CC))
+    expected_C = class_shares(counts_CC.T).astype(np.float64)
+    expected_C *= (mistakes_C.sum() + 1) / (expected_C @ exposures_C + 1e-9)
+    return (mistakes_C + MISTAKES_PER_LABEL) / (exposures_C + MISTAKES_PER_LABEL / expected_C)
+
+
+def novel_shares(counts_CC: Array, shares_C: Array) -> Array:
+    """The chance that an image is of each class though it looks like none of that class's others."""
+    sizes_C = counts_CC.sum(1)
+    chances_C = NOVELTY / (NOVELTY + sizes_C)
+    # The beliefs are calibrated for a class of the usual size, and so already allow for its chance.
+    beyond_C = (chances_C - np.average(chances_C, weights=sizes_C + 1e-9)).clip(min=0)
+    return (shares_C / shares_C.sum() * beyond_C).astype(np.float32)
 
 
 def _share_right(of_given_N: Array, classes: int) -> float:

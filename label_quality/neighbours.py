@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from label_quality.kernel import IMAGES_PER_BLOCK, Array, Embeddings
 
-MAX_ROWS_TO_COMPARE_ALL = 4000
+NEIGHBOURS, MAX_ROWS_TO_COMPARE_ALL = 10, 4000
 MAX_DIMENSIONS, ROWS_TO_FIT = 192, 10_000
 GRAPH = {"connectivity": 12, "expansion_add": 32, "expansion_search": 24}
 
@@ -47,6 +47,12 @@ class Projection:
 class Neighbours(NamedTuple):
     rows_NK: NDArray[np.int64]
     similarities_NK: Array
+
+    @property
+    def links_L2(self) -> NDArray[np.int64]:
+        """Each row beside each of its neighbours."""
+        links_L2 = np.c_[np.arange(len(self.rows_NK)).repeat(self.rows_NK.shape[1]), self.rows_NK.ravel()]
+        return links_L2[links_L2[:, 0] != links_L2[:, 1]]
 
     def among(self, rows: NDArray[np.int64], positions_N: NDArray[np.int64]) -> "Neighbours":
         """Of these rows alone. Every other row is replaced by the one at its position among them."""

@@ -7,19 +7,18 @@ Suffixes give shapes: N images, K candidate classes of an image, C classes.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from label_quality.labeller import IMAGINED_WRONG, Labeller, class_shares
-from label_quality.types import UNLABELLED, Predictions
+from label_quality.types import UNLABELLED
 
 MAX_CANDIDATES = 16
 # More images are fitted in interleaved groups, which bounds the memory.
 MAX_IMAGES_PER_FIT = 100_000
-MIN_DOUBT_THAT_FLAGS = 0.3
 
 Labels = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -72,6 +71,12 @@ class Beliefs:
         np.put_along_axis(probabilities_NC, self.classes_NK, self.probabilities_NK, 1)
         return probabilities_NC
 
+    def with_shares(self, shares_C: NDArray[np.floating]) -> Self:
+        """From beliefs that favour no class, the probabilities among classes of these sizes."""
+        joint_NK = (self.probabilities_NK + 1e-12) * shares_C[self.classes_NK]
+        totals_N1 = joint_NK.sum(1, keepdims=True) + self.unheld_N1 * shares_C.mean()
+        return type(self)(self.classes_NK, (joint_NK / totals_N1).astype(np.float32))
+
     def reweighted(self, old: "Beliefs", new_NC: NDArray[np.floating]) -> Self:
         """This posterior, had it come from the new beliefs and not from the old."""
         new_NK = np.take_along_axis(new_NC, self.classes_NK, 1)
@@ -97,54 +102,7 @@ class NoiseModel:
 
     @property
     def rate(self) -> float:
-        return _share_wrong(self.counts_CC)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    counts_CC: NDArray[np.float64]
-    predictions: Predictions
-    """Each image's suggested label, and the probability that its given label is right."""
-    priorities_N: NDArray[np.float32] | None = None
-    """From 0 to 1, and higher where a review is likelier to overturn the suggestion."""
-
-    def as_beliefs(self, given_N: Labels) -> Beliefs:
-        """Of the given and the suggested label alone."""
-        suggested_N, of_given_N = self.predictions
-        of_suggested_N = 1 - (of_given_N if self.priorities_N is None else self.priorities_N)
-        probabilities_N2 = np.c_[of_given_N, of_suggested_N * (suggested_N != given_N)]
-        return Beliefs(np.c_[given_N, suggested_N].astype(np.int32), probabilities_N2.astype(np.float32))
-
-    def take(self, rows: slice | NDArray[np.int64]) -> "Verdict":
-        suggested_N, of_given_N = self.predictions
-        priorities_N = None if self.priorities_N is None else self.priorities_N[rows]
-        return Verdict(self.counts_CC, Predictions(suggested_N[rows], of_given_N[rows]), priorities_N)
-
-    @property
-    def rate(self) -> float:
-        return _share_wrong(self.counts_CC)
-
-
-def judge(beliefs: Beliefs, labels_N: Labels, classes: int, trusted_N: Mask | None = None) -> Verdict:
-    return verdict_of(fit_noise(beliefs, labels_N, classes, trusted_N), labels_N)
-
-
-def verdict_of(noise: NoiseModel, labels_N: Labels) -> Verdict:
-    """Where a label is missing or in enough doubt, the likeliest other is suggested."""
-    posterior, is_labelled_N = noise.posterior, labels_N != UNLABELLED
-    of_given_N, is_given_NK = posterior.of_labels(labels_N), posterior.classes_NK == labels_N[:, None]
-    others = Beliefs(posterior.classes_NK, np.where(is_given_NK, -1, posterior.probabilities_NK))
-    is_doubted_N = 1 - of_given_N > doubt_that_flags(1 - of_given_N[is_labelled_N])
-    suggested_N = np.where(is_doubted_N, others.best_classes, labels_N)
-    priorities_N = (1 - posterior.of_labels(suggested_N)).clip(0, 1)
-    return Verdict(noise.counts_CC, Predictions(suggested_N, of_given_N), priorities_N)
-
-
-def doubt_that_flags(doubts_N: NDArray[np.floating]) -> float:
-    """The threshold with the best expected F1, which is half of that F1. So a weaker judge flags sooner."""
-    found_N = np.sort(doubts_N)[::-1].cumsum(dtype=np.float64)
-    halves_N = found_N / (np.arange(1, len(found_N) + 1) + found_N[-1])
-    return max(MIN_DOUBT_THAT_FLAGS, float(halves_N.max()))
+        return share_wrong(self.counts_CC)
 
 
 def fit_noise(
@@ -153,12 +111,14 @@ def fit_noise(
     classes: int,
     trusted_N: Mask | None = None,
     power_bounds: tuple[float, float] = (0, 1),
+    scenes_N: Labels | None = None,
 ) -> NoiseModel:
     """From beliefs that come from the images alone and favour no class.
 
     A trusted label is certain. Neither it nor an unlabelled image counts toward the noise.
-    `power_bounds` limit γ.
+    `power_bounds` limit γ. The images that share a number in `scenes_N` are one piece of evidence.
     """
+    scenes_N = np.arange(len(labels_N)) if scenes_N is None else scenes_N
     is_labelled_N = labels_N != UNLABELLED
     trusted_N = np.zeros(len(labels_N), bool) if trusted_N is None else trusted_N & is_labelled_N
     classes_NK, beliefs_NK = beliefs.classes_NK, beliefs.probabilities_NK
@@ -170,15 +130,13 @@ def fit_noise(
     doubtful = np.flatnonzero(is_labelled_N & ~trusted_N)
     groups, imagined = math.ceil(len(doubtful) / MAX_IMAGES_PER_FIT), IMAGINED_WRONG
     for rows in (doubtful[start::groups] for start in range(groups)):
-        labeller = Labeller(classes_NK[rows], beliefs_NK[rows], labels_N[rows], classes)
+        labeller = Labeller(classes_NK[rows], beliefs_NK[rows], labels_N[rows], classes, scenes_N[rows])
         fit = labeller.fit(power_bounds)
         posterior_NK[rows], power_bounds = fit.posterior_NK, (fit.look_alike_power, fit.look_alike_power)
         counts_CC, imagined = counts_CC + labeller.counts(fit.posterior_NK), fit.imagined_wrong
 
-    sizes_C, unlabelled = class_shares(counts_CC), beliefs.take(np.flatnonzero(~is_labelled_N))
-    joint_NK = (unlabelled.probabilities_NK + 1e-12) * sizes_C[unlabelled.classes_NK]
-    unheld_N1 = unlabelled.unheld_N1 * sizes_C.mean()
-    posterior_NK[~is_labelled_N] = joint_NK / (joint_NK.sum(1, keepdims=True) + unheld_N1)
+    unlabelled = beliefs.take(np.flatnonzero(~is_labelled_N)).with_shares(class_shares(counts_CC))
+    posterior_NK[~is_labelled_N] = unlabelled.probabilities_NK
     return NoiseModel(counts_CC, Beliefs(classes_NK, posterior_NK), power_bounds[0], imagined)
 
 
@@ -196,5 +154,25 @@ def settled(noise: NoiseModel, rows: Labels, fitted_R: Labels, true_R: Labels) -
     return NoiseModel(counts_CC.clip(min=0), Beliefs(classes_NK, posterior_NK), noise.look_alike_power)
 
 
-def _share_wrong(counts_CC: NDArray[np.float64]) -> float:
+def with_guesses(
+    noise: NoiseModel, beliefs: Beliefs, labels_N: Labels, rows: Labels, share: float
+) -> NoiseModel:
+    """As if this share of these rows' labels told nothing: people are misled by what misleads a model."""
+    before, classes = noise.posterior, len(noise.counts_CC)
+    unheard_NK = beliefs.take(rows).with_shares(class_shares(noise.counts_CC)).probabilities_NK
+    after = Beliefs(before.classes_NK, before.probabilities_NK.copy())
+    after.probabilities_NK[rows] += np.float32(share) * (unheard_NK - before.probabilities_NK[rows])
+    old_CC, new_CC = (expected_counts(x, rows, labels_N[rows], classes) for x in (before, after))
+    return replace(noise, counts_CC=(noise.counts_CC + new_CC - old_CC).clip(min=0), posterior=after)
+
+
+def expected_counts(posterior: Beliefs, rows_V: Labels, labels_V: Labels, classes: int) -> np.ndarray:
+    """The expected number of these rows' labels (column) for each true class (row)."""
+    cells_VK = posterior.classes_NK[rows_V].astype(np.int64) * classes + labels_V[:, None]
+    held_CC = np.bincount(cells_VK.ravel(), posterior.probabilities_NK[rows_V].ravel(), classes**2)
+    unheld_C = np.bincount(labels_V, posterior.take(rows_V).unheld_N1[:, 0], classes) / (classes - 1)
+    return held_CC.reshape(classes, classes) + unheld_C - np.diag(unheld_C)
+
+
+def share_wrong(counts_CC: NDArray[np.float64]) -> float:
     return float(np.clip(1 - counts_CC.trace() / counts_CC.sum(), 0, 1)) if counts_CC.sum() > 0.5 else 0

@@ -18,15 +18,16 @@ from scipy.special import expit
 from label_quality.kernel import Array
 from label_quality.neighbours import Neighbours, Projection, blocks_of, of_unit_length
 from label_quality.noise import Labels, Mask
-from label_quality.sampling import first_of_each_class
+from label_quality.sampling import first_of_each_class, ranks_within
 from label_quality.types import UNLABELLED
 
-NEIGHBOURS, NEIGHBOUR_TEMPERATURE = 10, 0.25
+NEIGHBOUR_TEMPERATURE = 0.25
 SMOOTHING_PASSES, NEIGHBOURS_SHARE = 3, 0.7
 # With fewer images there are no neighbourhoods, and with fewer components a cosine tells too little.
 MIN_IMAGES, MIN_COMPONENTS = 50, 16
 # Of the support that a well-placed label has. An image with more is an anchor.
 ANCHOR_SUPPORT, ANCHORS_OF_ANY_CLASS = 0.45, 3
+MAX_CHANCE = 0.3
 ANCHORS_PER_PROTOTYPE, MAX_PROTOTYPES_PER_CLASS, MAX_PROTOTYPES, K_MEANS_ROUNDS = 10, 24, 2400, 4
 FAR_FROM_PROTOTYPES, FAR_FROM_TRUSTED, NEAR_TO_TRUSTED = 0.45, 0.38, 0.6
 MIN_TRUSTED_PER_CLASS, MAX_TRUSTED = 3, 2000
@@ -76,7 +77,7 @@ def find_outliers(
     well_placed = max(0.05, float(np.quantile(consensus_N[labels_N != UNLABELLED], 0.75)))
     standing_N = np.minimum(support_N, consensus_N) / well_placed
     is_anchor_N = trusted_N | (labels_N != UNLABELLED) & (
-        (standing_N > ANCHOR_SUPPORT) | _best_of_each_class(standing_N, labels_N)
+        (standing_N > ANCHOR_SUPPORT) | (ranks_within(labels_N, -standing_N) < ANCHORS_OF_ANY_CLASS)
     )
 
     def closeness(cosines_N: Array) -> Array:
@@ -120,17 +121,12 @@ class _Graph:
     def support(self, labels_N: Labels) -> Array:
         """The share of its labelled neighbours that have an image's label: 0 by chance, and 1 if all do."""
         is_labelled_N, theirs_NK = labels_N != UNLABELLED, labels_N[self._rows_NK]
-        chance_N = (np.bincount(labels_N[is_labelled_N]) / is_labelled_N.sum())[labels_N]
+        # Beside a dominant class, one other label nearby would otherwise undo all support.
+        chance_N = (np.bincount(labels_N[is_labelled_N]) / is_labelled_N.sum()).clip(max=MAX_CHANCE)[labels_N]
         weights_NK = self._weights_NK * (theirs_NK != UNLABELLED)
         beyond_N = (weights_NK * ((theirs_NK == labels_N[:, None]) - chance_N[:, None])).sum(1)
         support_N = beyond_N / (weights_NK.sum(1) * (1 - chance_N) + 1e-6)
         return (support_N * is_labelled_N).astype(np.float32)
-
-
-def _best_of_each_class(standing_N: np.ndarray, labels_N: Labels) -> Mask:
-    order_N, ranks_N = np.lexsort((-standing_N, labels_N)), np.empty_like(labels_N)
-    ranks_N[order_N] = np.arange(len(labels_N)) - np.searchsorted(labels_N[order_N], labels_N[order_N])
-    return ranks_N < ANCHORS_OF_ANY_CLASS
 
 
 def _prototypes(directions_NE: Array, labels_N: Labels, rows: Labels) -> Array:

@@ -16,14 +16,15 @@ from label_quality.calibration import VALUES_TO_FIT
 from label_quality.kernel import Array
 from label_quality.labeller import LOOK_ALIKE_POWERS
 from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise, settled
+from label_quality.noise_range import Signs
 from label_quality.ridge import Block, Ridge
 from label_quality.sampling import stratified_rows
 from label_quality.score_calibration import ScoreCalibration
 from label_quality.types import UNLABELLED
-from label_quality.untrusted_calibration import calibrate_without_trust
+from label_quality.untrusted_calibration import Ends, guess_doubt, signs_of
 
 FOLDS = 3
-IMAGES_TO_CALIBRATE = 4000
+IMAGES_TO_CALIBRATE, MIN_GIVEN_LABELS = 4000, 20
 # Cleaner targets need less of it.
 SECOND_PENALTY_SHARE = 0.4
 # Of γ, which a search would raise by about this much on people's labels, and from 0 even on random flips.
@@ -59,31 +60,36 @@ class Rounds:
         if len(trusted) * classes > VALUES_TO_FIT:
             trusted = trusted[stratified_rows(labels_N[trusted], VALUES_TO_FIT // classes)]
         self._trusted = ridge.block_of(trusted) if len(trusted) else None
-        self._folds_N = np.random.RandomState(1).permutation(len(labels_N)) % FOLDS
+        self._folds_N = (np.random.RandomState(1).permutation(len(labels_N)) % FOLDS)[ridge.scenes_N]
 
         moments_MC = np.asarray(sum(block.moments(self._given(block)) for block in ridge.blocks()))
         penalty = ridge.best_penalty(moments_MC, self._sample, self._given(self._sample))
         self._penalty, self._inverse_M = penalty, ridge.inverse(penalty)
         self._weights_MC = self._inverse_M[:, None] * moments_MC
-        scores_SC = self._first_scores(self._sample)
-        self._untrusting, self.evident_noise, self._noisiness = calibrate_without_trust(
-            scores_SC, labels_N[self._sample.rows]
-        )
-        self._confidence, self.first_agreement = (
-            self._untrusting.confidence(scores_SC),
-            self._agree(scores_SC),
-        )
-
-        self._noisiness = max(self._noisiness, self._noisiness_by_trusted())
+        # Trusted labels would make the others seem cleaner than they are.
+        is_given_S = (self._sample.weights_B > 0) & ~trusted_N[self._sample.rows]
+        self._is_given_S = is_given_S if is_given_S.sum() >= MIN_GIVEN_LABELS else self._sample.weights_B > 0
+        scores_SC, labels_S = self._of_given(self._first_scores)
+        self.ends, self.first_agreement = Ends(scores_SC, labels_S), _agreement(scores_SC, labels_S)
+        self.guess = guess_doubt(self.ends, ridge.kernel.dimensions)
+        self.noisiness = max(self.guess.noisiness, self._noisiness_by_trusted())
 
     def run(self) -> Round:
         """Both rounds. Returns the second."""
         first, without_FMC = self._first_round()
         return self._second_round(first, *self._cross_fitted_targets(first, without_FMC))
 
+    def signs(self, last: Round) -> Signs:
+        is_given_N = (self._labels_N != UNLABELLED) & ~self._trusted_N
+        rows = np.flatnonzero(is_given_N if is_given_N.any() else self._labels_N != UNLABELLED)
+        scenes = len(np.unique(self._ridge.scenes_N[is_given_N]))
+        return signs_of(
+            self.ends, last.beliefs.take(rows), self._labels_N[rows], last.noise.counts_CC, scenes
+        )
+
     def _first_round(self) -> tuple[Round, Array]:
         """With the weights that it has without each fold: as if those targets were the round's own scores."""
-        calibration = self._fitted_to_trusted(self._untrusting, self._first_scores)
+        calibration = self._fitted_to_trusted(self.ends.with_doubt(self.guess.doubt), self._first_scores)
         without_FMC, parts = np.stack([self._weights_MC] * FOLDS), []
         for block in self._ridge.blocks():
             scores_BC = self._first_scores(block)
@@ -92,19 +98,19 @@ class Rounds:
             for fold, inside_B in self._folds(block):
                 moments_MC = block.part(inside_B).moments(changes_BC[inside_B])
                 without_FMC[fold] += self._inverse_M[:, None] * moments_MC
-        noise = self._fit_noise(beliefs := Beliefs.join(*parts), (0, self._noisiness * LOOK_ALIKE_POWERS[-1]))
+        noise = self._fit_noise(beliefs := self._joined(parts), (0, self.noisiness * LOOK_ALIKE_POWERS[-1]))
         return Round(self._weights_MC, calibration, beliefs, noise), without_FMC
 
     def _cross_fitted_targets(self, first: Round, without_FMC: Array) -> tuple[Array, Beliefs]:
         """The moments of the posterior without each fold, and each image's posterior without its own fold."""
         moments_FMC, own_NK = np.zeros_like(without_FMC), np.empty_like(first.beliefs.probabilities_NK)
         for block in self._ridge.blocks():
-            given_BC, leverages_B = self._given(block), block.leverages(self._inverse_M)
-            scores_BC = block.left_out_scores(first.weights_MC, leverages_B, given_BC)
+            given_BC, influences_BB = self._given(block), block.influences(self._inverse_M)
+            scores_BC = block.left_out_scores(first.weights_MC, influences_BB, given_BC)
             posterior, beliefs = first.noise.posterior.take(block.rows), first.beliefs.take(block.rows)
             for fold, inside_B in self._folds(block):
                 targets_BC = np.where(inside_B[:, None], scores_BC, given_BC)
-                without_BC = block.left_out_scores(without_FMC[fold], leverages_B, targets_BC)
+                without_BC = block.left_out_scores(without_FMC[fold], influences_BB, targets_BC)
                 targets = posterior.reweighted(beliefs, first.calibration.beliefs(without_BC))
                 moments_FMC[fold] += block.moments(targets.dense(self._classes))
                 own_NK[block.rows[inside_B]] = targets.probabilities_NK[inside_B]
@@ -115,37 +121,42 @@ class Rounds:
         weights_FMC = inverse_M[:, None] * moments_FMC
 
         def scores(block: Block) -> Array:
-            scores_BC, leverages_B = targets.take(block.rows).dense(self._classes), block.leverages(inverse_M)
+            scores_BC, influences_BB = (
+                targets.take(block.rows).dense(self._classes),
+                block.influences(inverse_M),
+            )
             for fold, inside_B in self._folds(block):
-                own = leverages_B[inside_B], scores_BC[inside_B]
+                own = influences_BB[inside_B][:, inside_B], scores_BC[inside_B]
                 scores_BC[inside_B] = block.part(inside_B).left_out_scores(weights_FMC[fold], *own)
             return scores_BC
 
-        scores_SC = scores(self._sample)
-        gain = max(0, self._agree(scores_SC) - self.first_agreement) / max(self.first_agreement, 1e-3)
-        confidence = min(self._confidence * (1 + gain), (1 + self._confidence) / 2)
-        untrusting = ScoreCalibration.assumed(scores_SC).as_sure_as(confidence, scores_SC)
-        calibration = self._fitted_to_trusted(untrusting, scores)
+        scores_SC, labels_S = self._of_given(scores)
+        gain = max(0, _agreement(scores_SC, labels_S) - self.first_agreement) / max(
+            self.first_agreement, 1e-3
+        )
+        doubt = max(1 - (1 - self.guess.doubt) * (1 + gain), self.guess.doubt / 2)
+        calibration = self._fitted_to_trusted(Ends(scores_SC, labels_S).with_doubt(doubt), scores)
         parts = [
             Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
             for block in self._ridge.blocks()
         ]
         power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
-        noise = self._fit_noise(beliefs := Beliefs.join(*parts), (power, power))
+        noise = self._fit_noise(beliefs := self._joined(parts), (power, power))
         return Round(weights_FMC.mean(0), calibration, beliefs, noise)
 
     def _fit_noise(self, beliefs: Beliefs, powers: tuple[float, float]) -> NoiseModel:
-        noise, rows = (
-            fit_noise(beliefs, self._labels_N, self._classes, self._trusted_N, powers),
-            self._reviewed,
+        noise = fit_noise(
+            beliefs, self._labels_N, self._classes, self._trusted_N, powers, self._ridge.scenes_N
         )
+        rows = self._reviewed
         return settled(noise, rows, self._labels_N[rows], self._targets_N[rows]) if len(rows) else noise
 
     def _noisiness_by_trusted(self) -> float:
         """Labels are surely noisy if the scores predict trusted ones much more often."""
         if self._trusted is None:
             return 0
-        agrees_T = self._first_scores(self._trusted).argmax(1) == self._labels_N[self._trusted.rows]
+        scores_TC, labels_T = self._of_trusted(self._first_scores)
+        agrees_T = scores_TC.argmax(1) == labels_T
         error = np.sqrt((self.first_agreement * (1 - self.first_agreement) + 1e-3) / len(agrees_T))
         return float(
             np.interp((agrees_T.mean() - self.first_agreement) / error, STANDARD_ERRORS_OF_NOISE, (0, 1))
@@ -154,17 +165,31 @@ class Rounds:
     def _fitted_to_trusted(self, calibration: ScoreCalibration, scores: Scorer) -> ScoreCalibration:
         if self._trusted is None:
             return calibration
-        return calibration.fitted_to(scores(self._trusted), self._labels_N[self._trusted.rows])
+        return calibration.fitted_to(*self._of_trusted(scores), self.ends.log_shares_C)
+
+    def _of_given(self, scores: Scorer) -> tuple[Array, Labels]:
+        """The scores and labels of a sample of the images that are not trusted."""
+        return scores(self._sample)[self._is_given_S], self._labels_N[self._sample.rows[self._is_given_S]]
+
+    def _of_trusted(self, scores: Scorer) -> tuple[Array, Labels]:
+        """The scores and labels of the trusted images. Their block also holds the rest of their scenes."""
+        assert self._trusted is not None
+        is_trusted_B = self._trusted_N[self._trusted.rows]
+        return scores(self._trusted)[is_trusted_B], self._labels_N[self._trusted.rows[is_trusted_B]]
+
+    def _joined(self, of_blocks: list[Beliefs]) -> Beliefs:
+        return Beliefs.join(*of_blocks).take(self._ridge.order_N.argsort())
 
     def _first_scores(self, block: Block) -> Array:
-        return block.left_out_scores(self._weights_MC, block.leverages(self._inverse_M), self._given(block))
-
-    def _agree(self, scores_SC: Array) -> float:
-        """The share of the sample's given labels that the scores predict. It rises with their accuracy."""
-        return float((scores_SC.argmax(1) == self._labels_N[self._sample.rows]).mean())
+        return block.left_out_scores(self._weights_MC, block.influences(self._inverse_M), self._given(block))
 
     def _given(self, block: Block) -> Array:
         return (self._targets_N[block.rows, None] == np.arange(self._classes)).astype(np.float32)
 
     def _folds(self, block: Block) -> Iterator[tuple[int, Mask]]:
         return ((fold, self._folds_N[block.rows] == fold) for fold in range(FOLDS))
+
+
+def _agreement(scores_SC: Array, labels_S: Labels) -> float:
+    """The share of the labels that the scores predict. It rises with their accuracy."""
+    return float((scores_SC.argmax(1) == labels_S).mean())

@@ -24,7 +24,7 @@ def fold_rows(
 ) -> NDArray[np.int64]:
     """One of so many equal parts of the labelled rows. Each class is spread evenly over them.
 
-    `firsts_N` holds the first row of each row's group of copies. A group is in the fold of that row.
+    `firsts_N` holds the first row of each row's scene. A scene is in the fold of that row.
     """
     by_class_N = _shuffled_by_class(labels_N)
     by_class_N = by_class_N[labels_N[by_class_N] >= 0]
@@ -38,6 +38,28 @@ def grouping_by(keys_N: np.ndarray) -> NDArray[np.int64]:
     """For each row, the first row with the same key."""
     _, firsts, groups_N = np.unique(keys_N, return_index=True, return_inverse=True)
     return firsts[groups_N]
+
+
+def grouping_of(pairs_P2: NDArray[np.int64], rows: int) -> NDArray[np.int64]:
+    """For each row, the first row to which these pairs connect it."""
+    from scipy.sparse import coo_array  # The command line loads this module, and need not wait for SciPy.
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(pairs_P2), bool), pairs_P2.T), (rows, rows))
+    return grouping_by(connected_components(links, directed=False)[1])
+
+
+def ranks_within(groups_N: NDArray[np.int64], keys_N: np.ndarray) -> NDArray[np.int64]:
+    """Each row's place in its group, from 0 for the smallest key."""
+    order_N, ranks_N = np.lexsort((keys_N, groups_N)), np.empty(len(groups_N), np.int64)
+    ranks_N[order_N] = np.arange(len(groups_N)) - np.searchsorted(groups_N[order_N], groups_N[order_N])
+    return ranks_N
+
+
+def group_sizes(keys_N: np.ndarray) -> NDArray[np.int64]:
+    """For each row, how many rows have its key."""
+    _, groups_N, sizes = np.unique(keys_N, return_inverse=True, return_counts=True)
+    return sizes[groups_N]
 
 
 def _shuffled_by_class(labels_N: NDArray[np.int64]) -> NDArray[np.int64]:

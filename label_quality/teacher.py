@@ -17,22 +17,27 @@ from scipy.special import softmax
 
 from label_quality.copies import speakers
 from label_quality.kernel import CPU, Array, Device, Embeddings, Kernel
+from label_quality.labeller import class_shares
 from label_quality.logistic import MAX_VALUES, fit_logistic
-from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, Verdict, verdict_of
+from label_quality.metrics import Metric
+from label_quality.neighbours import blocks_of
+from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, with_guesses
+from label_quality.noise_range import NoiseRange
 from label_quality.ridge import Ridge
 from label_quality.rounds import Round, Rounds
-from label_quality.score_calibration import soft_log
+from label_quality.sampling import group_sizes
+from label_quality.score_calibration import doubts_about_trusted, soft_log
 from label_quality.types import UNLABELLED
+from label_quality.verdict import Verdict, verdict_of
 from label_quality.votes import Votes, label_chances, weigh_votes, weighed
 
-NEAR_CHANCE = (
-    "The features predict the labels no better than chance, so the flags and the noise rate mean little. "
-    "Check that features and labels are in the same order, or try another backbone."
-)
 TRUSTED_WEIGHT = 3
 LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 384, 0.05, 6
-# With fewer trusted labels, the noise rate has a range: this share of the teacher's doubt, either way.
-TRUSTED_FOR_A_RATE, UNKNOWN_SHARE_OF_DOUBT = 50, 0.28
+# Of the classes' log shares, how much the classifier adds to its logits. With all, rare classes would vanish.
+SHARE_OF_PRIOR: dict[Metric, float] = {"accuracy": 1 / 3, "balanced_accuracy": 0}
+# The share of people's labels that is taken to tell nothing, for each point of doubt that is taken for noise.
+GUESSES_PER_DOUBT, MOST_GUESSES = 2, 0.3
+DOUBT_ABOUT_TRUSTED, IMAGES_TO_KNOW_A_CLASS = 0.7, 10
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Classifier:
         return np.concatenate([logits_BC.argmax(1) for logits_BC in self._logits(embeddings)])
 
     def _logits(self, embeddings: Embeddings) -> Iterator[Array]:
-        for _, block_BM in self.kernel.blocks(embeddings):
+        for rows in blocks_of(len(embeddings)):
+            block_BM = self.kernel.similarities(embeddings[rows])
             yield self.slope * soft_log(block_BM @ self.ridge_MC) + block_BM @ self.linear_MC + self.biases_C
 
 
@@ -62,11 +68,10 @@ class Teaching:
     verdict: Verdict
     agreement: float
     """The share of the untrusted labels that it predicts, each without having seen it."""
-    is_near_chance: bool
     expected_errors: float
-    """The share of the suggested labels that is probably wrong, among the labelled images."""
-    noise_range: tuple[float, float] | None
-    """Where the noise rate probably lies, if there were too few trusted labels to calibrate on."""
+    """The share of the likeliest labels that is probably wrong, among the labelled images."""
+    doubted_trusted: Labels
+    """The rows whose trusted label looks wrong, the most doubtful first. They are trusted all the same."""
     posterior: Beliefs
 
 
@@ -79,13 +84,16 @@ def teach(
     previous_N: Labels | None = None,
     *,
     firsts_N: Labels | None = None,
+    scenes_N: Labels | None = None,
     is_outlier_N: Mask | None = None,
     votes: Votes | None = None,
+    metric: Metric = "accuracy",
 ) -> Teaching:
-    """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never doubted.
+    """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never flagged.
 
     `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
     `firsts_N` groups copies, of which only one teaches, or they would vouch for each other's label.
+    An image is judged without the others that share its number in `scenes_N`, and they weigh as one.
     An outlier's label is judged, and teaches nothing. A row with `votes` has their majority as its label.
     """
     given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
@@ -97,27 +105,30 @@ def teach(
     is_labelled_N = labels_N != UNLABELLED
     trusted_N = is_certain_N & is_labelled_N
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
-    ridge = Ridge(Kernel.fit(embeddings, classes), embeddings, weights_N, device)
+    scenes_N = rows_N if scenes_N is None else np.where(speakers_N == rows_N, scenes_N, rows_N)
+    weights_N /= np.bincount(scenes_N, is_labelled_N)[scenes_N].clip(min=1).astype(np.float32)
+    ridge = Ridge(Kernel.fit(embeddings, classes), embeddings, weights_N, scenes_N, device)
     previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
-    has_enough_trusted = (trusted_N & (previous_N == UNLABELLED)).sum() >= TRUSTED_FOR_A_RATE
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
-    last = rounds.run()
-    noise = last.noise
+    last, is_open_N = rounds.run(), is_labelled_N & ~trusted_N
+    noise, signs = last.noise, rounds.signs(last)
+    guesses = min(MOST_GUESSES, GUESSES_PER_DOUBT * signs.doubt_taken_for_noise * rounds.noisiness)
     if votes and len((heard := votes.take(is_labelled_N[votes.rows_V])).rows_V):
-        noise = weigh_votes(noise, last.beliefs, labels_N, is_labelled_N & ~trusted_N, heard)
-    posterior = _for_every_row(noise, labels_N, given_N, speakers_N, is_certain_N)
-    last = replace(last, noise=replace(noise, posterior=posterior))
-    verdict = verdict_of(last.noise, given_N)
-    agrees_N = (last.beliefs.best_classes == labels_N)[is_labelled_N & ~trusted_N]
+        noise, guesses = weigh_votes(noise, last.beliefs, labels_N, is_open_N, heard), 0
+        if len(heard.rows_V) > len(np.unique(heard.rows_V)):  # Votes that differ are evidence of their own.
+            signs = signs._replace(evident_noise=max(signs.evident_noise, noise.rate))
+    targets = _for_every_row(noise, labels_N, given_N, speakers_N, is_certain_N)
+    noise = with_guesses(noise, last.beliefs, labels_N, np.flatnonzero(is_open_N), guesses)
+    noise = replace(noise, posterior=_for_every_row(noise, labels_N, given_N, speakers_N, is_certain_N))
+    is_near_chance = _is_near_chance(rounds.first_agreement, labels_N, signs.scenes)
+    verdict = verdict_of(noise, given_N, signs, NoiseRange(0, 1) if is_near_chance else None)
     return Teaching(
-        classifier=_classifier(ridge, last, classes),
+        classifier=_classifier(ridge, last, targets, SHARE_OF_PRIOR[metric]),
         verdict=verdict,
-        agreement=float(agrees_N.sum() / max(1, len(agrees_N))),
-        is_near_chance=_is_near_chance(rounds.first_agreement, labels_N),
-        expected_errors=1
-        - float(last.noise.posterior.of_labels(verdict.predictions.labels)[is_labelled_N].mean()),
-        noise_range=None if has_enough_trusted else _noise_range(last, rounds.evident_noise),
-        posterior=posterior,
+        agreement=float((last.beliefs.best_classes == labels_N)[is_open_N].sum() / max(1, is_open_N.sum())),
+        expected_errors=float(verdict.priorities_N[is_labelled_N].mean()),
+        doubted_trusted=_doubted(last.beliefs, labels_N, trusted_N & (previous_N == UNLABELLED), classes),
+        posterior=noise.posterior,
     )
 
 
@@ -134,21 +145,21 @@ def _for_every_row(
     return posterior
 
 
-def _noise_range(last: Round, evident_noise: float) -> tuple[float, float]:
-    """Where the labels disagree with the teacher, it is not known how often the teacher is the wrong one."""
-    rate, doubt = last.noise.rate, 1 - float(last.beliefs.probabilities_NK.max(1).mean())
-    reach = UNKNOWN_SHARE_OF_DOUBT * doubt + 2 / len(last.beliefs)
-    low, high = rate - reach, rate + reach
-    # With no sign of people's mistakes, the evident noise may be all that there is.
-    return max(0, low if last.noise.look_alike_power else min(low, evident_noise)), min(1, high)
+def _doubted(beliefs: Beliefs, labels_N: Labels, trusted_N: Mask, classes: int) -> Labels:
+    """A class with too few images to be known by is no ground for doubt."""
+    rows = np.flatnonzero(trusted_N & (group_sizes(labels_N) >= IMAGES_TO_KNOW_A_CLASS))
+    doubts_T = doubts_about_trusted(beliefs.take(rows).of_labels(labels_N[rows]), classes)
+    return rows[np.argsort(-doubts_T, kind="stable")[: (doubts_T > DOUBT_ABOUT_TRUSTED).sum()]]
 
 
-def _classifier(ridge: Ridge, last: Round, classes: int) -> Classifier:
+def _classifier(ridge: Ridge, last: Round, targets: Beliefs, share_of_prior: float) -> Classifier:
+    classes = len(last.noise.counts_CC)
     rows = ridge.sample(MAX_VALUES // max(LOGISTIC_COORDINATES, 2 * classes))
+    sample = ridge.block_of(rows, max(LOGISTIC_COORDINATES, classes))
     logistic_MC = fit_logistic(
-        ridge.block_of(rows, max(LOGISTIC_COORDINATES, classes)).coordinates_BM,
-        last.noise.posterior.take(rows).dense(classes),
-        ridge.weights_N[rows],
+        sample.coordinates_BM,
+        targets_SC := targets.take(sample.rows).dense(classes),
+        sample.weights_B,
         LOGISTIC_PENALTY,
         LOGISTIC_PASSES,
         ridge.device,
@@ -157,13 +168,14 @@ def _classifier(ridge: Ridge, last: Round, classes: int) -> Classifier:
     ridge_MC = ridge.basis_MM @ (last.weights_MC * calibration.scales_C)
     of_ridge, of_logistic_MC = 1 - LOGISTIC_SHARE, ridge.basis_MM[:, : len(logistic_MC)] @ logistic_MC
     linear_MC = of_ridge * calibration.linear_slope * ridge_MC + LOGISTIC_SHARE * of_logistic_MC
-    return Classifier(
-        ridge.kernel, ridge_MC, of_ridge * calibration.log_slope, linear_MC, of_ridge * calibration.biases_C
-    )
+    # The beliefs favour no class, and the logistic regression has learnt the whole prior.
+    log_sizes_C = np.log(class_shares(np.diag(sample.weights_B @ targets_SC)))
+    biases_C = of_ridge * calibration.biases_C + np.float32(share_of_prior - LOGISTIC_SHARE) * log_sizes_C
+    return Classifier(ridge.kernel, ridge_MC, of_ridge * calibration.log_slope, linear_MC, biases_C)
 
 
-def _is_near_chance(agreement: float, labels_N: Labels) -> bool:
+def _is_near_chance(agreement: float, labels_N: Labels, scenes: int) -> bool:
     """Whether guessing, with the labels' own shares, could well agree with as many of the labels."""
     counts_C = np.bincount(labels_N[labels_N != UNLABELLED])
     chance = float(np.square(counts_C / counts_C.sum()).sum())
-    return bool(agreement < chance + 3 * np.sqrt(chance * (1 - chance) / counts_C.sum()))
+    return bool(scenes and agreement < chance + 3 * np.sqrt(chance * (1 - chance) / scenes))

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from label_quality.intervals import Interval, of_score
 from label_quality.kernel import Array
 from label_quality.labeller import class_shares
-from label_quality.noise import Beliefs, Labels, Mask, NoiseModel
+from label_quality.noise import Beliefs, Labels, Mask, NoiseModel, expected_counts
 from label_quality.types import UNLABELLED
 
 ANONYMOUS = -1
@@ -120,7 +120,7 @@ def weigh_votes(
     posterior = before
     for _ in range(ROUNDS):
         chances_CC, skills_V = (
-            label_chances(_counts(posterior, rows_V, votes.labels_V, classes)),
+            label_chances(expected_counts(posterior, rows_V, votes.labels_V, classes)),
             _skills(votes, posterior),
         )
         posterior = weighed(start, rows_V[several], votes.labels_V[several], chances_CC, skills_V[several])
@@ -129,7 +129,7 @@ def weigh_votes(
             posterior, rows_V[lone], np.where(is_voted_VK, skills_V[lone, None], 1), classes
         )
     changed = np.unique(rows_V[lone | several])
-    old_CC, new_CC = (_counts(x, changed, labels_N[changed], classes) for x in (before, posterior))
+    old_CC, new_CC = (expected_counts(x, changed, labels_N[changed], classes) for x in (before, posterior))
     return NoiseModel((noise.counts_CC + new_CC - old_CC).clip(min=0), posterior, noise.look_alike_power)
 
 
@@ -141,14 +141,6 @@ def _skills(votes: Votes, posterior: Beliefs) -> np.ndarray:
     right_A = (np.bincount(numbers_V, right_V) + imagined * usual) / (np.bincount(numbers_V) + imagined)
     right_A[0] = usual
     return (right_A / (1 - right_A) * (1 - usual) / usual)[numbers_V]
-
-
-def _counts(posterior: Beliefs, rows_V: Labels, labels_V: Labels, classes: int) -> np.ndarray:
-    """The expected number of these labels (column) for each true class (row)."""
-    cells_VK = posterior.classes_NK[rows_V].astype(np.int64) * classes + labels_V[:, None]
-    held_CC = np.bincount(cells_VK.ravel(), posterior.probabilities_NK[rows_V].ravel(), classes**2)
-    unheld_C = np.bincount(labels_V, posterior.take(rows_V).unheld_N1[:, 0], classes) / (classes - 1)
-    return held_CC.reshape(classes, classes) + unheld_C - np.diag(unheld_C)
 
 
 def _multiplied(posterior: Beliefs, rows_V: Labels, factors_VK: np.ndarray, classes: int) -> Beliefs:

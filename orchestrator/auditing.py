@@ -8,7 +8,9 @@ from functools import partial
 
 import yaml
 
-from label_quality.teacher import NEAR_CHANCE, Teaching
+from label_quality.noise_range import LEVEL
+from label_quality.statements import audit_warnings
+from label_quality.teacher import Teaching
 from orchestrator.config import Config, locations
 from orchestrator.config.loading import changed, flatten, load_config, unflatten
 from orchestrator.execution.tasks import results_of
@@ -26,7 +28,7 @@ from orchestrator.stages.default_backbone import with_default_encoder
 from orchestrator.stages.examining import examined
 from orchestrator.stages.fitted import features_of
 from orchestrator.stages.label_evidence import label_evidence
-from orchestrator.stages.teacher import trusted_and_previous
+from orchestrator.stages.teacher import doubted_trusted, trusted_and_previous
 from orchestrator.terminal import Terminal
 from stored_data.files import write_atomically
 from trainables.inference.feature_jobs import score_on_test, teach_with_val
@@ -83,13 +85,17 @@ def _conclude(run: Workspace, dataset: Dataset, teaching: Teaching, started: flo
         seconds=round(time.perf_counter() - started, 1),
         feature_seconds=folder.state.finished_steps.get(FEATURES, 0),
         noise_rate=teaching.verdict.rate,
-        noise_range=teaching.noise_range,
+        noise_range=teaching.verdict.noise_range,
+        noise_range_level=LEVEL,
+        scenes=run.inspected.scenes,
         flagged=flagged,
         outliers=images.outliers if images else 0,
         copies=images.copies if images else 0,
         leaks=images.leaks if images else 0,
         test_accuracy=results_of(run, [scoring], "scoring")[0] if "test" in before.counts else None,
-        warnings=dataset.warnings + before.warnings(False) + [NEAR_CHANCE] * teaching.is_near_chance,
+        warnings=dataset.warnings
+        + before.warnings(False)
+        + audit_warnings(teaching.verdict.noise_range, doubted_trusted(run, teaching)),
         notes=[*folder.state.notes.values(), *[BY_PIXELS] * (not run.has_features)],
     )
     evidence.save(folder.evidence)

@@ -8,11 +8,12 @@ from label_quality.outliers import Familiarity
 from stored_data.named_arrays import load_arrays, save_arrays
 from stored_data.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save_inspection(found: Inspection, path: Location) -> None:
     arrays = {"firsts": found.firsts_N, "is_outlier": found.is_outlier_N, "scores": found.outlier_scores_N}
+    arrays["scenes"] = found.scenes_N
     if familiar := found.familiarity:
         arrays |= {
             "mean": familiar.projection.mean_D,
@@ -28,4 +29,5 @@ def load_inspection(path: Location) -> Inspection:
     if "prototypes" in arrays:
         projection = Projection(arrays["mean"], arrays["axes"])
         familiar = Familiarity(projection, arrays["prototypes"], float(arrays["least_cosine"][0]))
-    return Inspection(arrays["firsts"], arrays["is_outlier"], arrays["scores"], familiar)
+    scenes_N = arrays.get("scenes", arrays["firsts"])  # Format 1 knew only copies.
+    return Inspection(arrays["firsts"], scenes_N, arrays["is_outlier"], arrays["scores"], familiar)

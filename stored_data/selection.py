@@ -20,6 +20,7 @@ class Selection:
     """Rows are counted through these, one after another."""
     rows: Mapping[SplitName, NDArray[np.int64]]
     groups_N: NDArray[np.int64]
+    scenes_N: NDArray[np.int64]
     manifest: Manifest
     documents: Mapping[str, Stored]
     """Further files of the new entry, by name."""
@@ -37,6 +38,7 @@ class Selection:
     def _write(self, source: Location, target: Location) -> None:
         everything = pa.concat_tables(_index(source, name) for name in self.source_splits)
         everything = everything.append_column("group", pa.array(self.groups_N))
+        everything = everything.append_column("scene", pa.array(self.scenes_N))
         for name, rows in self.rows.items():
             write_table(target / name / INDEX_FILE, everything.take(rows))
         for file, document in self.documents.items():

@@ -112,9 +112,16 @@ class Split:
         """The first row of each row's group of near copies, if an inspection has found any."""
         return grouping_by(self.index["group"].to_numpy()) if "group" in self.index.column_names else None
 
+    @property
+    def scenes(self) -> NDArray[np.int64] | None:
+        """The same for each row's scene, which includes its copies."""
+        return (
+            grouping_by(self.index["scene"].to_numpy()) if "scene" in self.index.column_names else self.firsts
+        )
+
     def fold_rows(self, fold: int, folds: int) -> NDArray[np.int64]:
-        """No group of copies straddles two folds."""
-        return fold_rows(self.labels, fold, folds, self.firsts)
+        """No scene straddles two folds."""
+        return fold_rows(self.labels, fold, folds, self.scenes)
 
     @property
     def located_index(self) -> pa.Table:

@@ -5,19 +5,19 @@ from typing import Self
 
 import numpy as np
 
-from label_quality.noise import Verdict
+from label_quality.noise_range import NoiseRange
 from label_quality.types import Predictions
+from label_quality.verdict import SURE_PRIORITY, Verdict
 from stored_data.named_arrays import load_arrays, save_arrays
 from stored_data.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class TeacherAudit:
     verdict: Verdict
     """About the images of train, then those of val, and then the outliers."""
-    noise_range: tuple[float, float] | None
     agreement: float
     """The share of the given labels that the teacher predicts, each without having seen it."""
 
@@ -26,17 +26,21 @@ class TeacherAudit:
             "counts": self.verdict.counts_CC,
             "suggested": self.verdict.predictions.labels,
             "of_given": self.verdict.predictions.probability_of_given_label,
-            "noise_range": np.array(self.noise_range or (), np.float64),
+            "priorities": self.verdict.priorities_N,
+            "is_sure": self.verdict.is_sure_N,
+            "interval": np.array(self.verdict.noise_range or (), np.float64),
             "agreement": np.array([self.agreement]),
         }
-        if self.verdict.priorities_N is not None:
-            arrays["priorities"] = self.verdict.priorities_N
         save_arrays(path, FORMAT, arrays)
 
     @classmethod
     def read(cls, path: Location) -> Self:
+        """Format 1 has no interval, but only a rule of thumb, and does not say which changes are sure."""
         arrays = load_arrays(path, FORMAT)
-        verdict = Verdict(
-            arrays["counts"], Predictions(arrays["suggested"], arrays["of_given"]), arrays.get("priorities")
+        predictions, priorities_N = Predictions(arrays["suggested"], arrays["of_given"]), arrays["priorities"]
+        is_sure_N, ends = arrays.get("is_sure", priorities_N < SURE_PRIORITY), arrays.get("interval", ())
+        bounds = NoiseRange(*map(float, ends)) if len(ends) else None
+        return cls(
+            Verdict(arrays["counts"], predictions, priorities_N, is_sure_N, bounds),
+            float(arrays["agreement"][0]),
         )
-        return cls(verdict, tuple(arrays["noise_range"].tolist()) or None, float(arrays["agreement"][0]))

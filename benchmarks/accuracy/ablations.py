@@ -15,7 +15,8 @@ import torch
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.parallel import device, in_parallel
 from label_quality.ensembling import select
-from label_quality.noise import Beliefs, judge
+from label_quality.network_audit import judge
+from label_quality.noise import Beliefs
 from label_quality.types import CalibrationKind
 from orchestrator.runs.ledger import TrialRecord
 from stored_data.beliefs import save_beliefs

@@ -48,7 +48,9 @@ def clean(
     output: Annotated[str, option("A manifest, or Parquet that holds the images.", "FILE.csv|.parquet")],
     suggestions: Annotated[
         Suggestions,
-        typer.Option(help="Take them where nobody has decided, drop those images, or ignore them."),
+        typer.Option(
+            help="Where nobody has decided: take the sure ones, drop flagged images, or ignore them."
+        ),
     ] = Suggestions.TAKE,
 ) -> None:
     """Write the cleaned training set: with the decisions, and without junk, leaks and copies."""

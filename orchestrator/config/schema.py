@@ -191,7 +191,8 @@ class Inspection(Spec):
     """What is wrong with the images themselves. Their labels are the audit's concern."""
 
     copies: bool = Field(
-        default=True, description="Group near copies, and take those of val and test images out of train."
+        default=True,
+        description="Group near copies and the images of one scene. Take copies of val and test images out of train.",
     )
     outliers: bool = Field(
         default=True, description="With a pretrained backbone, keep images of no class out of training."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 from typing import TypeVar
 
 import pyarrow as pa
@@ -58,21 +59,42 @@ def _renamed(source: Source, names: Mapping[str, str]) -> Source:
 
 
 def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[str]) -> tuple[str, ...]:
-    """The model's classes: those of the train data, in the declared order, or else in natural order."""
+    """The model's classes, in the declared order or else in natural order: train's, and those only val has."""
     for split, names in found.items():
         if not names:
             raise InputError(f"The {split} data holds no usable image with a label.")
-    in_order = dict.fromkeys([*declared, *sorted(found["train"], key=_natural_order)])
-    classes = tuple(name for name in in_order if name in found["train"])
+    of_train, of_val = set(found["train"]), set(found.get("val", ()))
+    for name in sorted(of_val - of_train):
+        if meant := next((known for known in sorted(of_train) if _is_misspelling(name, known)), None):
+            raise InputError(
+                f"The val data has the class {name!r}, and the train data has {meant!r}. Spell them alike, or "
+                f"if they do differ, give train an image of {name!r}."
+            )
+    # If most of val's names are new, the splits name their classes in different ways.
+    known = of_train | of_val if len(of_val - of_train) < len(of_val & of_train) else of_train
+    classes = tuple(
+        name for name in dict.fromkeys([*declared, *sorted(known, key=_natural_order)]) if name in known
+    )
     if len(classes) < 2:
         raise InputError(f"The train data has one class, {classes[0]!r}. A classifier needs two or more.")
     for split, names in found.items():
-        if unknown := sorted(set(names) - set(classes), key=_natural_order):
+        if unknown := sorted(set(names) - known, key=_natural_order):
             raise InputError(
                 f"The {split} data has classes of which the train data has no usable image: {some(unknown)}. "
                 f"The train data has: {some(classes)}."
             )
     return classes
+
+
+def _is_misspelling(first: str, second: str) -> bool:
+    """They differ in case, punctuation, the order of their letters, or about one letter. Numbers must agree."""
+    if list(map(int, re.findall(r"\d+", first))) != list(map(int, re.findall(r"\d+", second))):
+        return False
+    first, second = (re.sub(r"[\W\d_]", "", name.casefold()) for name in (first, second))
+    if sorted(first) == sorted(second):
+        return True
+    share = SequenceMatcher(None, first, second).ratio()
+    return share >= 0.75 and round((1 - share) * (len(first) + len(second))) <= 2
 
 
 def odd_names(classes: Sequence[str]) -> Iterator[str]:

@@ -122,6 +122,10 @@ def open_dataset(
     if len(counts["train"]) == 1 and (blanks := found["train"].labels.null_count):
         warn(f"A blank label or -1 means unlabelled, and {blanks:,} of the train images have one.")
     classes = join_classes(counts, found["train"].declared_classes)
+    if only_trusted := [name for name in classes if name not in counts["train"]]:
+        warn(
+            f"Only the val data has images of {some(only_trusted)}. Half of those train, and the rest validate."
+        )
     for warning in odd_names(classes):
         warn(warning)
     for split, of_split in counts.items():

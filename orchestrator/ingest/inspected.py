@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from label_quality.inspection import Inspection
+from label_quality.sampling import first_of_each_class
 from label_quality.types import UNLABELLED
 from orchestrator.errors import InputError
 from orchestrator.ingest.classes import some
@@ -71,6 +72,7 @@ class Inspected:
         )
         stays_N = ~(self.is_leak_N | is_outlier_N)
         is_val_N = self.came_in("val") if self.prepared.manifest.trusted_val else self._held_out(stays_N)
+        is_val_N = is_val_N & ~self._is_lent_N
         masks: dict[SplitName, Mask] = {
             "train": stays_N & is_labelled_N & ~is_val_N & ~self.came_in("test"),
             "val": is_val_N,
@@ -80,6 +82,18 @@ class Inspected:
         }
         return {name: np.flatnonzero(mask_N) for name, mask_N in masks.items() if mask_N.any()}
 
+    @cached_property
+    def _is_lent_N(self) -> Mask:
+        """Half of the trusted images of each class that train lacks. They train, so that it is learnt."""
+        labels_N, is_val_N = self.pool.labels, self.came_in("val") & self.is_scored_N
+        stays_N = self.came_in("train") & ~(self.is_leak_N | self.found.is_outlier_N)
+        rows, is_lent_N = (
+            np.flatnonzero(is_val_N & ~np.isin(labels_N, labels_N[stays_N])),
+            np.zeros_like(stays_N),
+        )
+        is_lent_N[rows] = first_of_each_class(labels_N[rows], (np.bincount(labels_N[rows]) + 1) // 2)
+        return is_lent_N
+
     @property
     def taught_rows(self) -> Rows:
         """Those of train, val and the outliers, which is the order of the teacher's verdict."""
@@ -88,12 +102,20 @@ class Inspected:
 
     @property
     def changes_anything(self) -> bool:
-        return bool(self.found.is_outlier_N.any() or (self.found.firsts_N != np.arange(len(self.pool))).any())
+        is_grouped_N = self.found.scenes_N != np.arange(len(self.pool))
+        return bool((self.found.is_outlier_N | is_grouped_N | self._is_lent_N).any())
+
+    @property
+    def scenes(self) -> int:
+        """How many independent scenes the labelled training images seem to show."""
+        return len(np.unique(self.found.scenes_N[self.taught_rows][~self.is_scored_N[self.taught_rows]]))
 
     @cached_property
     def key(self) -> str:
         """With the name of an entry, it names what is selected from that."""
-        return hashlib.sha256(self.found.firsts_N.tobytes() + self.found.is_outlier_N.tobytes()).hexdigest()
+        found = self.found
+        scenes = found.scenes_N.tobytes() * bool((found.scenes_N != found.firsts_N).any())
+        return hashlib.sha256(found.firsts_N.tobytes() + found.is_outlier_N.tobytes() + scenes).hexdigest()
 
     @property
     def folder(self) -> Path:
@@ -165,7 +187,9 @@ class Inspected:
         }
         present = tuple(name for name in POOL if name in before.all_counts)
         documents = {FINDINGS_FILE: findings.model_copy(update=changes)}
-        return Selection(present, self.rows, self.found.firsts_N, self._manifest(), documents)
+        return Selection(
+            present, self.rows, self.found.firsts_N, self.found.scenes_N, self._manifest(), documents
+        )
 
     def _manifest(self) -> Manifest:
         before = self.prepared.manifest
@@ -174,7 +198,7 @@ class Inspected:
             "unlabelled": len(self.rows.get("unlabelled", ())),
             "outliers": len(self.rows.get("outliers", ())),
         }
-        if not before.trusted_val:
+        if not before.trusted_val or self._is_lent_N.any():
             held_out = f"{before.fingerprint} {self.rows['val'].tolist()}"
             changes["val_fingerprint"] = hashlib.sha256(held_out.encode()).hexdigest()[:12]
         return before.model_copy(update=changes)
@@ -184,11 +208,19 @@ class Inspected:
         return int(np.isin(firsts_N[is_val_N], firsts_N[self.came_in("test")]).sum())
 
     def _held_out(self, stays_N: Mask) -> Mask:
-        """A group of copies goes where a random one of it was, so that the same share stays held out."""
-        firsts_N, labels_N = self.found.firsts_N, self.pool.labels
+        """A scene goes where a random one of its images was, so that the same share stays held out."""
+        firsts_N, labels_N = self.found.scenes_N, self.pool.labels
         is_given_N = stays_N & (self.came_in("train") | self.came_in("val"))
         shuffled = np.random.RandomState(0).permutation(np.flatnonzero(is_given_N))
         deciding = shuffled[np.unique(firsts_N[shuffled], return_index=True)[1]]
         is_held_out_N = is_given_N & np.isin(firsts_N, firsts_N[deciding[self.came_in("val")[deciding]]])
         is_needed_N = is_given_N & ~np.isin(labels_N, labels_N[is_given_N & ~is_held_out_N])
-        return is_held_out_N & ~np.isin(firsts_N, firsts_N[is_needed_N])
+        is_held_out_N &= ~np.isin(firsts_N, firsts_N[is_needed_N])
+        if is_held_out_N.any():
+            return is_held_out_N
+        # Among few scenes, chance may have left none. The first that no class depends on will do.
+        for first in firsts_N[deciding]:
+            is_held_out_N = is_given_N & (firsts_N == first)
+            if np.isin(labels_N[is_held_out_N], labels_N[is_given_N & ~is_held_out_N]).all():
+                return is_held_out_N
+        return np.zeros_like(is_given_N)

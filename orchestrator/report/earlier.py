@@ -17,8 +17,8 @@ def evidence_from_files(folder: RunFolder, summary: Summary) -> Evidence:
     )
     try:
         rows = [
-            (id, numbers[a], numbers[b], float(score))
-            for id, a, b, score, *_ in read_own_csv(folder.label_issues)
+            (id, numbers[a], numbers[more[6] if len(more) > 6 else b], float(score))
+            for id, a, b, score, *more in read_own_csv(folder.label_issues)
         ]
         ids, given_N, suggested_N, scores_N = (
             np.array(column, object if n == 0 else None) for n, column in enumerate(zip(*rows, strict=True))

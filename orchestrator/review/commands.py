@@ -61,6 +61,10 @@ def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, termi
         origins = Counter(origin for _, _, origin in exports.cleaned_rows(review, suggestions))
         kinds = ", ".join(f"{count:,} {origin}" for origin, count in origins.most_common())
         terminal.say(f"Wrote {origins.total():,} images to {file}. Their labels: {kinds}.")
+        if origins["unsure"]:
+            terminal.say(
+                f"The unsure ones look wrong, but stay as given until `coteach review {out}` settles them."
+            )
 
 
 def write_tasks(out: str, output: str, count: int, terminal: Terminal) -> None:

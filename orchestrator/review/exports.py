@@ -3,6 +3,7 @@
 import io
 import json
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Literal
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from label_quality.verdict import last_of_their_class
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import read_content
 from orchestrator.review.opening import OpenReview
@@ -30,21 +32,30 @@ INSIDE_TABLES = "These images are not files of their own, so nothing can point a
 
 def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Iterator[tuple[int, str, str]]:
     """Each row that stays, its label, and where that is from. Junk, leaks and further copies are left out."""
-    session, seen = review.session, set[int]()
+    session, outlook = review.session, review.session.outlook
     is_given_val = "val" in review.dataset.account.readings or session.run.config.data.train is None
     # In a group of copies, one that a person has seen speaks for the others.
     is_spoken_for_N = session.is_open_N & np.isin(session.firsts_N, session.firsts_N[~session.is_open_N])
-    for row in np.flatnonzero(~(session.is_val_N & is_given_val | is_spoken_for_N)).tolist():
+    is_junk_N = np.where(session.decided_N == UNDECIDED, session.is_outlier_N, session.decided_N == NO_CLASS)
+    of_given_N, groups = outlook.posterior.of_labels(session.given_N), defaultdict[int, list[int]](list)
+    is_last_N = last_of_their_class(session.given_N, of_given_N)
+    for row in np.flatnonzero(~(session.is_val_N & is_given_val | is_spoken_for_N | is_junk_N)).tolist():
+        groups[session.firsts_N[row]].append(row)
+    for copies in groups.values():
+        row = max(copies, key=of_given_N.__getitem__)
         label, origin = session.given_N[row], "reviewed" if session.is_trusted_N[row] else "given"
         if session.decided_N[row] != UNDECIDED:
             label, origin = session.decided_N[row], "reviewed"
-        elif session.is_outlier_N[row]:
-            continue
-        elif origin == "given" and session.suggested_N[row] != label and suggestions != "ignore":
-            label, origin = session.suggested_N[row] if suggestions == "take" else NO_CLASS, "suggested"
-        if label != NO_CLASS and session.firsts_N[row] not in seen:
-            seen.add(session.firsts_N[row])
-            yield row, session.classes[label], origin
+        elif origin == "given" and outlook.suggested_N[row] != label and suggestions != "ignore":
+            if suggestions == "drop" and not is_last_N[row]:
+                continue
+            is_taken = suggestions == "take" and outlook.is_sure_N[row]
+            label, origin = (outlook.suggested_N[row], "suggested") if is_taken else (label, "unsure")
+        yield (
+            copies[0] if len(copies) == 1 else max(copies, key=review.images.quality),
+            session.classes[label],
+            origin,
+        )
 
 
 def cleaned_csv(review: OpenReview, suggestions: Suggestions = "take") -> bytes:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
-from orchestrator.ingest.decoding import DecodeError, open_picture
+from orchestrator.ingest.decoding import DecodeError, open_picture, opening
 from orchestrator.ingest.originals import Originals
 from orchestrator.ingest.source import Content, read_content
 from orchestrator.report.gallery import small_file
@@ -34,6 +34,15 @@ class ReviewedImages:
         """None if it cannot be told from another image's."""
         self._finding.join()
         return self._found_so_far(row)
+
+    def quality(self, row: int) -> tuple[int, int]:
+        """Of two copies, the better has more pixels, or else a file that is less compressed."""
+        try:
+            content = read_content(self.original(row) or b"")
+            with opening(content) as picture:
+                return picture.width * picture.height, len(content)
+        except DecodeError:
+            return 0, 0
 
     def file(self, row: int, side: int) -> tuple[str, bytes]:
         """A media type and a picture that any browser shows. Failing the original, the prepared square."""

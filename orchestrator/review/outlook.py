@@ -1,13 +1,16 @@
 """What is believed about every image of a review: at first by its audit, and then by each new teacher."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.noise import Beliefs, Labels, Verdict
+from label_quality.noise import Beliefs, Labels, Mask
 from label_quality.types import Predictions
+from label_quality.verdict import SURE_PRIORITY, Verdict
+from orchestrator.stages.audit_files import COLUMNS
 from stored_data.files import FormatError
 from stored_data.spreadsheet import read_own_csv
 from stored_data.storage import Location
@@ -17,13 +20,15 @@ from stored_data.storage import Location
 class Outlook:
     posterior: Beliefs
     suggested_N: Labels
+    """What a reviewer is offered: for a flagged image the likeliest other class, and else its own label."""
     priorities_N: NDArray[np.float32]
-    """The probability that the suggestion is wrong."""
+    """The probability that the likelier of the suggestion and the given label is wrong."""
+    is_sure_N: Mask
+    """Whether the suggestion may be taken with no review."""
 
     @classmethod
     def of(cls, posterior: Beliefs, verdict: Verdict) -> Self:
-        assert verdict.priorities_N is not None
-        return cls(posterior, verdict.predictions.labels, verdict.priorities_N)
+        return cls(posterior, verdict.predictions.labels, verdict.priorities_N, verdict.is_sure_N)
 
     @classmethod
     def from_label_issues(
@@ -32,22 +37,31 @@ class Outlook:
         """An image that the file lacks, or has with another label, is in even doubt."""
         numbers = {name: number for number, name in enumerate(classes)}
         try:
-            known = {
-                (id, numbers.get(given)): (numbers.get(new), float(score), more)
-                for id, given, new, score, _, *more in read_own_csv(file)
-            }
-            rows = [known.get(key, (None, 0.5, [])) for key in zip(ids, given_N.tolist(), strict=True)]
-            suggested_N = np.array(
-                [given if row[0] is None else row[0] for row, given in zip(rows, given_N, strict=True)]
-            )
-            doubts_N = np.array([row[1] for row in rows], np.float32)
-            # The first release's file has no priorities.
-            priorities_N = np.array(
-                [float(more[3]) if more else min(x, 1 - x) for _, x, more in rows], np.float32
-            )
+            known = {(cells[0], cells[1]): _Issue.of(cells) for cells in read_own_csv(file)}
         except (IndexError, ValueError):
             raise FormatError(
                 f"{file} has been edited. Repeat the audit, or restore it from the MLflow run."
             ) from None
-        verdict = Verdict(np.empty((0, 0)), Predictions(suggested_N, 1 - doubts_N), priorities_N)
+        given = [classes[number] for number in given_N.tolist()]
+        issues = (known.get(key, _Issue(key[1], 0.5, 0.5, False)) for key in zip(ids, given, strict=True))
+        others, doubts, priorities, is_sure = zip(*issues, strict=True)
+        others_N = np.array([numbers.get(name, own) for name, own in zip(others, given_N, strict=True)])
+        predictions = Predictions(others_N, 1 - np.array(doubts, np.float32))
+        verdict = Verdict(np.empty((0, 0)), predictions, np.array(priorities, np.float32), np.array(is_sure))
         return cls.of(verdict.as_beliefs(given_N), verdict)
+
+
+class _Issue(NamedTuple):
+    other: str
+    doubt: float
+    priority: float
+    is_sure: bool
+
+    @classmethod
+    def of(cls, cells: Sequence[str]) -> Self:
+        """From a row of `label_issues.csv`. Those of earlier releases lack the later columns."""
+        row = dict(zip(COLUMNS, cells, strict=False))
+        doubt, suggested = float(cells[3]), row["suggested_label"]
+        priority = float(row.get("review_priority", min(doubt, 1 - doubt)))
+        is_sure = suggested != row["given_label"] and ("alternative_label" in row or priority < SURE_PRIORITY)
+        return cls(row.get("alternative_label", suggested), doubt, priority, is_sure)

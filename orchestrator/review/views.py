@@ -1,5 +1,6 @@
 """A review as the JSON that its page shows."""
 
+import json
 from collections import defaultdict
 from typing import Any
 
@@ -20,6 +21,8 @@ Json = dict[str, Any]
 class Views:
     def __init__(self, review: OpenReview) -> None:
         self._session = review.session
+        summary = json.loads(review.folder.summary.read_bytes()) if review.folder.summary.exists() else {}
+        self._audited_noise = summary.get("noise_range") and (summary["noise_rate"], *summary["noise_range"])
         self._examples: tuple[Outlook, dict[int, list[int]]] | None = None
         self._votes = defaultdict[int, list[tuple[str, int]]](list)
         if review.dataset.votes is not None:
@@ -39,7 +42,7 @@ class Views:
             "overturned": overturned,
             "recent": recent,
             "still_wrong": round(session.expected_wrong_suggestions()),
-            "noise": noise,
+            "noise": noise if random or not self._audited_noise else self._audited_noise,
             "random": random,
             "counts": {"sure": len(self._sure()), "junk": len(self._junk()), "copies": len(self._groups())},
         }
@@ -119,6 +122,7 @@ class Views:
         is_sure_N = (
             (session.suggested_N != session.given_N) & (priorities_N <= 1 - SURE) & ~session.is_outlier_N
         )
+        is_sure_N &= session.outlook.is_sure_N
         rows = np.flatnonzero(is_sure_N & session.is_open_N)
         return rows[np.argsort(priorities_N[rows], kind="stable")]
 

@@ -3,11 +3,11 @@
 from pydantic import BaseModel, Field
 
 from label_quality.metrics import Metric
-from orchestrator.runs.steps import TEACHER
+from label_quality.statements import noise_statement
 from stored_data.files import Stored
 from stored_data.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 RIVAL, RIVAL_TITLE = "trusted_only", "Trusted images alone"
 POOLED = "with_trusted"
 RIVAL_TITLES = {RIVAL: RIVAL_TITLE, POOLED: "Linear, trusted images too"}
@@ -72,8 +72,12 @@ class Summary(Stored):
         default=None, description="A rival: linear, on the given and the trusted labels. Cross-fitted on val."
     )
     noise_range: tuple[float, float] | None = Field(
-        default=None, description="Where the noise rate probably lies, if a teacher had few trusted labels."
+        default=None, description="An interval for the noise rate. Format 1 may have none."
     )
+    noise_range_level: float | None = Field(
+        default=None, description="How often such intervals hold the rate."
+    )
+    scenes: int | None = Field(default=None, description="Independent scenes among the training images.")
     out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
 
     @property
@@ -82,10 +86,8 @@ class Summary(Stored):
         return {name: result for name in RIVAL_TITLES if (result := getattr(self, name))}
 
     @property
-    def noise_statement(self) -> tuple[str, str]:
-        """The words before the share of wrong labels, and that share."""
-        is_bound = not self.trusted_val and TEACHER not in self.results
-        return _noise_statement(self.noise_rate, self.noise_range, is_bound)
+    def noise_statement(self) -> str:
+        return noise_statement(self.noise_rate, self.noise_range, self.noise_range_level)
 
 
 class AuditSummary(Stored):
@@ -102,6 +104,8 @@ class AuditSummary(Stored):
     feature_seconds: float = Field(description="Next to 0 if every feature was in the cache.")
     noise_rate: float
     noise_range: tuple[float, float] | None
+    noise_range_level: float | None = None
+    scenes: int | None = None
     flagged: int
     outliers: int
     copies: int
@@ -111,11 +115,5 @@ class AuditSummary(Stored):
     notes: list[str]
 
     @property
-    def noise_statement(self) -> tuple[str, str]:
-        return _noise_statement(self.noise_rate, self.noise_range, is_bound=False)
-
-
-def _noise_statement(rate: float, noise_range: tuple[float, float] | None, is_bound: bool) -> tuple[str, str]:
-    if noise_range:
-        return "Probably", "{:.0%} to {:.0%}".format(*noise_range)
-    return "At most about" if is_bound else "An estimated", f"{rate:.0%}"
+    def noise_statement(self) -> str:
+        return noise_statement(self.noise_rate, self.noise_range, self.noise_range_level)

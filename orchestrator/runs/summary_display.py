@@ -29,10 +29,7 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
         terminal.warn(warning)
     for note in summary.notes:
         terminal.say(note)
-    about, share = summary.noise_statement
-    terminal.say(
-        f"{about} {share} of the training labels are wrong. label_issues.csv flags {summary.flagged:,}."
-    )
+    terminal.say(f"{summary.noise_statement} label_issues.csv flags {summary.flagged:,}.")
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
     if (report := folder / "report.html").exists():
         terminal.say(f"Open the report: {report}", style="bold")
@@ -51,12 +48,13 @@ def show_audit(summary: AuditSummary, folder: Location, terminal: Terminal) -> N
     table.add_row("Images of no class", f"{summary.outliers:,}" if summary.backbone else "-")
     table.add_row("Copies of other training images", f"{summary.copies:,}")
     table.add_row("Copies of val or test images", f"{summary.leaks:,}")
+    table.add_row("Independent scenes, about", f"{summary.scenes:,}")
     terminal.show(table)
     for warning in summary.warnings:
         terminal.warn(warning)
     for note in summary.notes:
         terminal.say(note)
-    terminal.say("{} {} of the training labels are wrong.".format(*summary.noise_statement))
+    terminal.say(summary.noise_statement)
     if summary.test_accuracy is not None:
         terminal.say(
             f"The classifier that judged them gets {summary.test_accuracy:.1%} of the test images right."

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from label_quality.noise import Beliefs, Verdict
+from label_quality.noise import Beliefs
+from label_quality.noise_range import NoiseRange
+from label_quality.verdict import Verdict
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.runs.ledger import TrialRecord
@@ -37,7 +39,7 @@ class Audit:
     flagged: int
     is_out_of_fold: bool
     issues: LabelIssues | None = None
-    noise_range: tuple[float, float] | None = None
+    noise_range: NoiseRange | None = None
 
     @property
     def verdict(self) -> Verdict | None:
@@ -48,27 +50,19 @@ def audit_labels(run: Run, choice: Choice) -> Audit:
     """Writes `label_issues.csv` and `noise_matrix.csv`."""
     manifest, train = run.data.manifest, run.data.split("train").with_labels(run.given_labels)
     if run.config.has_teacher:
-        found = TeacherAudit.read(run.folder.teacher_audit)
-        verdict, is_out_of_fold, noise_range, rate = (
-            found.verdict,
-            True,
-            found.noise_range,
-            found.verdict.rate,
-        )
+        verdict, is_out_of_fold = TeacherAudit.read(run.folder.teacher_audit).verdict, True
     else:
         # Held-out images came with the training data, so they are audited too.
         audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
         beliefs, is_out_of_fold = _beliefs_of_networks(run, choice, train)
-        verdict, noise_range = judge_given_labels(run, beliefs, audited.labels), None
-        # Without trusted labels, the model's own errors cannot be told from wrong labels.
-        rate = verdict.rate if manifest.trusted_val else 1 - choice.val_accuracy
+        verdict = judge_given_labels(run, beliefs, audited.labels)
     issues = LabelIssues.of(run, verdict)
-    return Audit(rate, issues.save(run), is_out_of_fold, issues, noise_range)
+    return Audit(verdict.rate, issues.save(run), is_out_of_fold, issues, verdict.noise_range)
 
 
 def _beliefs_of_networks(run: Run, choice: Choice, train: Split) -> tuple[Beliefs, bool]:
     """About train and any held-out images, and whether they are out of fold."""
-    folds = min(run.config.audit.folds, len(train) if train.firsts is None else len(set(train.firsts)))
+    folds = min(run.config.audit.folds, len(train) if train.scenes is None else len(set(train.scenes)))
     records = _train_folds(run, choice, folds) if folds > 1 else []
     questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
     order = np.arange(len(train))

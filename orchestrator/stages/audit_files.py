@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.noise import Labels, Mask, Verdict
+from label_quality.noise import Labels, Mask
 from label_quality.types import Predictions
+from label_quality.verdict import Verdict
 from orchestrator.execution.workspace import Workspace
-from stored_data.shards import Split
 from stored_data.spreadsheet import write_csv
 from stored_data.storage import Location
 
 COLUMNS = (
     *("id", "given_label", "suggested_label", "score", "flagged"),
     *("is_outlier", "outlier_score", "duplicate_of", "review_priority", "reviewed"),
+    *("alternative_label", "scene"),
 )
 
 
@@ -39,11 +40,13 @@ class LabelIssues:
         rest = slice(len(suggested_N), None)
         unjudged_N = 1 - np.nan_to_num(inspected.found.outlier_scores_N[rows_N[rest]])
         predictions = Predictions(np.r_[suggested_N, given_N[rest]], np.r_[of_given_N, unjudged_N])
-        priorities_N = np.zeros(len(rows_N), np.float32)
-        if verdict.priorities_N is not None:
-            priorities_N[: rest.start] = verdict.priorities_N
+        priorities_N, is_sure_N = (
+            np.pad(x, (0, len(unjudged_N))) for x in (verdict.priorities_N, verdict.is_sure_N)
+        )
         audited = np.flatnonzero(~inspected.is_scored_N[rows_N])
-        verdict = Verdict(verdict.counts_CC, predictions, priorities_N).take(audited)
+        verdict = replace(
+            verdict, predictions=predictions, priorities_N=priorities_N, is_sure_N=is_sure_N
+        ).take(audited)
         return cls(rows_N[audited], given_N[audited], verdict, run.is_reviewed(len(rows_N))[audited])
 
     @property
@@ -51,47 +54,28 @@ class LabelIssues:
         return self.verdict.predictions.labels != self.given_N
 
     def save(self, run: Workspace) -> int:
-        """Both files. Returns how many images are flagged."""
-        found, pool, rows_N = run.inspected.found, run.inspected.pool, self.rows_N
-        firsts = pool.index["id"].take(found.firsts_N[rows_N]).to_pylist()
-        more = [
+        """Both files, with the most suspect label first. Returns how many images are flagged."""
+        found, ids, rows_N = run.inspected.found, run.inspected.pool.index["id"], self.rows_N
+        (others_N, of_given_N), classes = self.verdict.predictions, run.data.manifest.classes
+        firsts, is_copy_N = ids.take(found.firsts_N[rows_N]).to_pylist(), found.firsts_N[rows_N] != rows_N
+        columns = [
+            ids.take(rows_N).to_pylist(),
+            [classes[number] for number in self.given_N],
+            [classes[number] for number in self.verdict.suggested(self.given_N)],
+            _numbers((1 - of_given_N).clip(min=0)),
+            _booleans(self.is_flagged_N),
             _booleans(found.is_outlier_N[rows_N]),
             _numbers(found.outlier_scores_N[rows_N]),
-            [
-                id * is_copy
-                for id, is_copy in zip(firsts, (found.firsts_N[rows_N] != rows_N).tolist(), strict=True)
-            ],
-            _numbers(np.asarray(self.verdict.priorities_N)),
+            [id * is_copy for id, is_copy in zip(firsts, is_copy_N.tolist(), strict=True)],
+            _numbers(self.verdict.priorities_N),
             _booleans(self.is_reviewed_N),
+            [classes[number] for number in others_N],
+            ids.take(found.scenes_N[rows_N]).to_pylist(),
         ]
-        classes, images = run.data.manifest.classes, pool.take(rows_N).relabelled(self.given_N)
+        order = np.argsort(of_given_N, kind="stable").tolist()
+        write_csv(run.folder.label_issues, COLUMNS, ([column[row] for column in columns] for row in order))
         write_noise_matrix(run.folder.noise_matrix, classes, self.verdict.counts_CC)
-        return write_label_issues(
-            run.folder.label_issues, classes, [(images, self.verdict.predictions)], more
-        )
-
-
-def write_label_issues(
-    path: Location,
-    classes: Sequence[str],
-    audited: Sequence[tuple[Split, Predictions]],
-    more_columns: Sequence[Sequence[str]] = (),
-) -> int:
-    """Every image of these splits, most suspect first. Returns how many are flagged."""
-    given = np.concatenate([split.labels for split, _ in audited])
-    suggested = np.concatenate([predictions.labels for _, predictions in audited])
-    belief = np.concatenate([predictions.probability_of_given_label for _, predictions in audited])
-    columns = [
-        [id for split, _ in audited for id in split.index["id"].to_pylist()],
-        [classes[number] for number in given],
-        [classes[number] for number in suggested],
-        _numbers((1 - belief).clip(min=0)),
-        _booleans(suggested != given),
-        *more_columns,
-    ]
-    rows = ([column[row] for column in columns] for row in np.argsort(belief, kind="stable").tolist())
-    write_csv(path, COLUMNS[: len(columns)], rows)
-    return int((suggested != given).sum())
+        return int(self.is_flagged_N.sum())
 
 
 def _numbers(values_N: NDArray[np.floating]) -> list[str]:

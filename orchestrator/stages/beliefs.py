@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.noise import Beliefs, Verdict
+from label_quality.noise import Beliefs
+from label_quality.verdict import Verdict
 from orchestrator.execution.tasks import results_of
 from orchestrator.execution.workspace import Workspace
 from stored_data.beliefs import save_beliefs
@@ -24,12 +25,14 @@ def predict_beliefs(
 
 
 def judge_given_labels(run: Workspace, beliefs: Beliefs, labels_N: NDArray[np.int64]) -> Verdict:
+    """They are those of train, and perhaps of val after it."""
+    manifest, scenes_N = run.data.manifest, run.data.joined(["val"]).scenes
+    trusted_N, scenes_N = (
+        run.is_reviewed(len(labels_N)),
+        None if scenes_N is None else scenes_N[: len(labels_N)],
+    )
     job = partial(
-        judge_labels,
-        beliefs,
-        labels_N,
-        len(run.data.manifest.classes),
-        trusted_N=run.is_reviewed(len(labels_N)),
+        judge_labels, beliefs, labels_N, len(manifest.classes), trusted_N, scenes_N, manifest.trusted_val
     )
     return results_of(run, [job], "estimating the label noise", on_cpus=True)[0]
 

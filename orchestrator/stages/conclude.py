@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from label_quality.metrics import score
+from label_quality.noise_range import LEVEL
+from label_quality.statements import audit_warnings
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import without_failing
 from orchestrator.ingest.dataset import Dataset
@@ -78,7 +80,9 @@ def conclude(
         results=results,
         best_step=choice.best_step,
         trusted_val=manifest.trusted_val,
-        warnings=dataset.warnings + Findings.read(run.data.folder / FINDINGS_FILE).warnings(),
+        warnings=dataset.warnings
+        + Findings.read(run.data.folder / FINDINGS_FILE).warnings()
+        + audit_warnings(scores.noise_range),
         notes=notes + choice.explain(),
         metric=run.config.metric,
         cross_fitted_val_score=choice.cross_fitted_accuracy,
@@ -90,6 +94,8 @@ def conclude(
         if scores.rival_val_predictions
         else None,
         noise_range=scores.noise_range,
+        noise_range_level=scores.noise_range and LEVEL,
+        scenes=run.inspected.scenes,
     )
     metrics = {
         f"{step}.{name}": value
@@ -102,6 +108,7 @@ def conclude(
     if fault := folder.state.notes.get("report"):
         summary.notes.append(fault)
     tracker = run.tracker
+    metrics |= dict(zip(("noise_rate.low", "noise_rate.high"), summary.noise_range or (), strict=False))
     tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
     with tempfile.TemporaryDirectory() as scratch:
         for file in (

@@ -19,7 +19,11 @@ from trainables.specs import EpochResult, checkpoint_file, val_probabilities_fil
 
 def features_of(run: Workspace) -> Features:
     return Features(
-        run.features if run.has_features else run.images, run.config.data.cache, run.given_labels, run.votes
+        run.features if run.has_features else run.images,
+        run.config.data.cache,
+        run.given_labels,
+        run.votes,
+        run.config.metric,
     )
 
 

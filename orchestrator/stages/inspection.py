@@ -1,4 +1,4 @@
-"""The inspect step: near copies, leaks from val and test, and images of no class."""
+"""The inspect step: near copies, leaks from val and test, scenes, and images of no class."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from label_quality.copies import SKETCH_SIDE, group_pictures
 from label_quality.inspection import Inspection
-from label_quality.sampling import grouping_by
+from label_quality.sampling import grouping_by, grouping_of
 from orchestrator.execution.tasks import explaining_failure, on_workers, results_of
 from orchestrator.execution.workspace import Workspace
 from orchestrator.ingest.dataset import Dataset
@@ -33,12 +33,13 @@ SMALLEST_SIDE_OF_NEAR_COPIES, THUMBNAIL_SIDE = 24, 32
 
 def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     """The same run, on the images that stay."""
-    if not (run.config.inspection.copies or _looks_for_outliers(run) or dataset.review.no_class):
+    if run.config.inspection.copies or _looks_for_outliers(run) or dataset.review.no_class:
+        with run.step(INSPECT):
+            if not run.folder.inspection.exists():
+                save_inspection(_inspect(run, dataset), run.folder.inspection)
+        inspected = Inspected(run.data, load_inspection(run.folder.inspection))
+    elif not (inspected := run.inspected).changes_anything:
         return run
-    with run.step(INSPECT):
-        if not run.folder.inspection.exists():
-            save_inspection(_inspect(run, dataset), run.folder.inspection)
-    inspected = Inspected(run.data, load_inspection(run.folder.inspection))
     if not inspected.changes_anything:
         return replace(run, narrowed_by=inspected)
 
@@ -52,7 +53,7 @@ def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     run.terminal.say(
         f"Inspection: {len(inspected.outliers):,} images of no class and {len(inspected.leaks_L2):,} "
         f"near copies of val or test images leave train. "
-        f"Groups of copies within it: {len(inspected.groups):,}."
+        f"Groups of copies within it: {len(inspected.groups):,}. Independent scenes: about {inspected.scenes:,}."
     )
     return narrowed
 
@@ -71,15 +72,19 @@ def _inspect(run: Workspace, dataset: Dataset) -> Inspection:
         for ids in (dataset.review.ids, dataset.review.no_class)
     )
     is_junk_N |= np.isin(found.firsts_N, found.firsts_N[is_junk_N]) & is_given_N & ~is_reviewed_N
-    if _looks_for_outliers(run):
+    finds = run.config.inspection.copies and not run.config.noise.kind, bool(_looks_for_outliers(run))
+    if any(finds):
         rows = np.flatnonzero(~(copies.came_in("test") | copies.is_leak_N | is_junk_N))
-        features, trusted_N = (
-            Features(run.features, run.config.data.cache, None),
-            copies.is_scored_N | is_reviewed_N,
+        features = Features(run.features if run.has_features else run.images, run.config.data.cache, None)
+        trusted_N, groups_N = (copies.is_scored_N | is_reviewed_N)[rows], grouping_by(found.firsts_N[rows])
+        job = partial(inspect_features, features, rows, trusted_N, groups_N, *finds)
+        (judged,) = results_of(run, [job], "looking for scenes and images of no class")
+        pairs_P2 = np.r_[
+            np.c_[rows, rows[judged.scenes_N]], np.c_[np.arange(len(copies.pool)), found.firsts_N]
+        ]
+        found = replace(
+            found, scenes_N=grouping_of(pairs_P2, len(copies.pool)), familiarity=judged.familiarity
         )
-        job = partial(inspect_features, features, rows, trusted_N[rows], grouping_by(found.firsts_N[rows]))
-        (judged,) = results_of(run, [job], "looking for images of no class")
-        found = replace(found, familiarity=judged.familiarity)
         found.is_outlier_N[rows], found.outlier_scores_N[rows] = judged.is_outlier_N, judged.outlier_scores_N
     found.is_outlier_N[is_junk_N], found.outlier_scores_N[is_junk_N] = True, 1
     return found

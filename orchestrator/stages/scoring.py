@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from label_quality.metrics import score
+from label_quality.noise_range import NoiseRange
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import Job, results_of
 from orchestrator.runs.steps import ENSEMBLE, FINAL, LINEAR
@@ -32,7 +33,7 @@ class Scores:
     test_confidence: np.ndarray | None = None
     """The final model's confidence in each test prediction."""
     rival_val_predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    noise_range: tuple[float, float] | None = None
+    noise_range: NoiseRange | None = None
 
 
 def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from label_quality.noise import Labels, Mask
-from label_quality.teacher import NEAR_CHANCE, Teaching
+from label_quality.statements import audit_warnings, noise_statement
+from label_quality.teacher import Teaching
 from label_quality.types import UNLABELLED
+from label_quality.verdict import last_of_their_class
 from orchestrator.execution.tasks import Job, explaining_failure, on_workers
 from orchestrator.execution.workspace import Workspace
 from orchestrator.runs.ledger import TrialRecord
@@ -42,11 +44,18 @@ def trusted_and_previous(run: Workspace) -> tuple[Mask, Labels]:
     """The arrays of `teach`, for train, val and the outliers."""
     manifest, train = run.data.manifest, run.data.manifest.counts["train"]
     trusted_N = run.is_reviewed(train + manifest.counts["val"] + manifest.outliers)
-    trusted_N[train : train + manifest.counts["val"]] |= manifest.trusted_val
+    trusted_N |= run.inspected.is_scored_N[run.inspected.taught_rows]
     previous_N = np.full(len(trusted_N), UNLABELLED)
     if run.reviewed_rows:
         previous_N[read_array(run.reviewed_rows)] = read_array(run.folder.previous_labels)
     return trusted_N, previous_N
+
+
+def doubted_trusted(run: Workspace, teaching: Teaching) -> list[str]:
+    """The ids of the trusted images whose label looks wrong."""
+    return (
+        run.inspected.pool.index["id"].take(run.inspected.taught_rows[teaching.doubted_trusted]).to_pylist()
+    )
 
 
 def teach_and_pre_clean(run: Workspace) -> TrialRecord:
@@ -63,9 +72,8 @@ def teach_and_pre_clean(run: Workspace) -> TrialRecord:
 
 def _pre_clean(run: Workspace, blind: Teaching) -> None:
     given_N, state = run.data.split("train").with_labels(run.given_labels).labels, run.folder.state
-    suggested_N = blind.verdict.predictions.labels
-    # A class may be too small for the teacher to learn. The sweeps would then never see it.
-    cleaned_N = np.where(np.isin(given_N, suggested_N), suggested_N, given_N)
+    stays_N = last_of_their_class(given_N, blind.verdict.predictions.probability_of_given_label)
+    cleaned_N = np.where(stays_N, given_N, blind.verdict.likeliest(given_N))
     state.noise_before_stage_one = state.noise_after_stage_one = round(blind.expected_errors, 3)
     state.notes["pre_cleaning"] = (
         f"For stages one and two, the teacher changed {(cleaned_N != given_N).sum():,} of the "
@@ -84,15 +92,15 @@ def _teach(run: Workspace, trusted_N: Mask, previous_N: Labels) -> TrialRecord:
     teaching, *of_folds = _results(run, list(jobs), "Teacher")
     probabilities_NC = np.concatenate(of_folds)[np.concatenate(folds).argsort()]
 
-    if teaching.is_near_chance:
-        run.folder.state.notes[TEACHER] = NEAR_CHANCE
+    for warning in audit_warnings(None, doubted_trusted(run, teaching)):
+        run.folder.state.notes[TEACHER] = warning
         run.folder.save_state()
-    TeacherAudit(teaching.verdict, teaching.noise_range, teaching.agreement).save(run.folder.teacher_audit)
+    TeacherAudit(teaching.verdict, teaching.agreement).save(run.folder.teacher_audit)
     params = {"folds": count, "landmarks": len(teaching.classifier.kernel.landmarks_MD)}
     record = record_fitted(run, TEACHER, teaching.classifier, params, probabilities_NC, started)
     run.terminal.say(
         f"Teacher: {record.best.score:.1%} on validation, cross-fitted. "
-        f"About {teaching.verdict.rate:.0%} of the training labels are wrong.",
+        + noise_statement(teaching.verdict.rate, teaching.verdict.noise_range),
         style="bold",
     )
     return record

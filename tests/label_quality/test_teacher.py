@@ -48,7 +48,7 @@ def test_a_left_out_score_is_that_of_a_regression_without_the_image(seed, penalt
     regression = Ridge(Kernel.fit(embeddings, 3), embeddings, weights)
     (block,), inverse = regression.blocks(), regression.inverse(penalty)
     scores = block.left_out_scores(
-        inverse[:, None] * block.moments(targets), block.leverages(inverse), targets
+        inverse[:, None] * block.moments(targets), block.influences(inverse), targets
     )
 
     inputs, others = block.coordinates_BM.astype(float), np.where(np.arange(40) == row, 0, weights)[:, None]

@@ -97,7 +97,7 @@ def test_its_registered_model_predicts_as_it_did(home):
 
 
 def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, private_ray):
-    """Without its cache, too. Its val split stays as it was, though 007f0d7 kept a picture that is in test."""
+    """Without its cache, too. Its val split stays, though 007f0d7 kept a picture that is in test."""
     run = run_of(home, "stopped")
     before = trials_of(run.out)
     assert [(record.id, record.state) for record in before[-2:]] == [

@@ -21,7 +21,7 @@ from trainables.engine.relabel_targets import Relabeller
 from trainables.engine.team import Team
 from trainables.engine.validation import validate
 from trainables.methods.augmentation import crop_and_flip
-from trainables.methods.coteaching import CoTeachingStep
+from trainables.methods.coteaching import CoTeachingStep, relative_sizes
 from trainables.methods.steps import Step, SupervisedStep
 from trainables.networks.checkpoints import Checkpoint, Header
 from trainables.networks.compression import NestedDropout
@@ -56,7 +56,7 @@ class Unsaved:
         write_array(val_probabilities_file(self.folder, self.result.epoch), self.probabilities_NC)
 
 
-def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
+def build_step(method: Supervised | CoTeaching, device: torch.device, sizes_C: Tensor | None = None) -> Step:
     if isinstance(method, Relabelling):
         member = Member(method.member, None if method.start else method.weights)
         if method.start:
@@ -66,7 +66,9 @@ def build_step(method: Supervised | CoTeaching, device: torch.device) -> Step:
     if isinstance(method, Supervised):
         return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
     (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
-    return CoTeachingStep(place(first, device), place(second, device), method.forget_rate, method.selection)
+    return CoTeachingStep(
+        place(first, device), place(second, device), method.forget_rate, method.selection, sizes_C
+    )
 
 
 class TrainingLoop:
@@ -105,7 +107,9 @@ class TrainingLoop:
             left_out=train.fold_rows(*left_out) if left_out else None,
         )
         self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
-        self.step = build_step(spec.method, device)
+        self.step = build_step(
+            spec.method, device, relative_sizes(train.labels, len(data.manifest.classes), device)
+        )
         self._t1_warmup = spec.method.t1_warmup if isinstance(spec.method, Supervised) else 0
         if self._t1_warmup:
             self.step.members[0].t1_now = torch.ones((), device=device)

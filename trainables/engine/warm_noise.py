@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.labeller import BELIEF_FLOOR, IMAGINED_RIGHT, class_shares
+from label_quality.labeller import (
+    BELIEF_FLOOR,
+    IMAGINED_RIGHT,
+    MISTAKES_PER_LABEL,
+    class_shares,
+    novel_shares,
+)
 from label_quality.noise import NoiseModel
 from label_quality.types import UNLABELLED
 
@@ -26,6 +32,10 @@ class WarmNoise:
         self._is_right_CC = torch.eye(self._classes, dtype=torch.bool, device=device)
         self._imagined_CC = torch.where(self._is_right_CC, float(IMAGINED_RIGHT), start.imagined_wrong)
         self._shares_C = torch.tensor(class_shares(start.counts_CC), device=device)
+        self._label_shares_C = torch.tensor(class_shares(start.counts_CC.T), device=device)
+        self._novel_C = torch.tensor(
+            novel_shares(start.counts_CC, class_shares(start.counts_CC)), device=device
+        )
         self._labels_N = torch.tensor(labels_N, device=device)
         self._is_certain_N = torch.tensor(is_reviewed_N & (labels_N != UNLABELLED), device=device)
         self._doubtful = torch.tensor(
@@ -58,7 +68,13 @@ class WarmNoise:
                 # An image's own share is taken out of the counts that judge it.
                 own_BC = torch.zeros_like(beliefs_BC).scatter_(1, classes_BK, posterior_BK)
                 weights_BC = weights_CC.T[labels_B] - own_BC * per_image_CC.T[labels_B]
-                joint_BC = beliefs_BC * self._shares_C * weights_BC.maximum(least_CC.T[labels_B]) / totals_BC
+                prior_BC = beliefs_BC * self._shares_C
+                novel_B1 = prior_BC.sum(1, keepdim=True) * self._novel_C[labels_B, None]
+                joint_BC = (
+                    prior_BC.scatter_add_(1, labels_B[:, None], novel_B1)
+                    * weights_BC.maximum(least_CC.T[labels_B])
+                    / totals_BC
+                )
                 posterior_BC = joint_BC / joint_BC.sum(1, keepdim=True)
                 posterior_BK.copy_(posterior_BC.gather(1, classes_BK))
                 counts_CC += posterior_BC.T @ torch.zeros_like(own_BC).scatter_(1, labels_B[:, None], 1)
@@ -76,7 +92,12 @@ class WarmNoise:
 
     def _weight_of_an_image(self, counts_CC: Tensor, exposures_CC: Tensor) -> Tensor:
         right = (counts_CC.trace() + 1) / exposures_CC.trace()
-        wrong = (counts_CC.sum() - counts_CC.trace() + 1) / (exposures_CC.sum() - exposures_CC.trace())
+        # As `labeller.usual_weights`.
+        mistakes_C, exposures_C = (x.sum(0) - x.diagonal() for x in (counts_CC, exposures_CC))
+        expected_C = (
+            self._label_shares_C * (mistakes_C.sum() + 1) / (self._label_shares_C @ exposures_C + 1e-9)
+        )
+        wrong = (mistakes_C + MISTAKES_PER_LABEL) / (exposures_C + MISTAKES_PER_LABEL / expected_C)
         return 1 / (exposures_CC + self._imagined_CC / torch.where(self._is_right_CC, right, wrong))
 
     def _dense(self, classes_BK: Tensor, beliefs_BK: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from label_quality.metrics import Metric, image_weights
 from stored_data.shards import Split
 from trainables.inference.prediction import in_batches
 from trainables.inference.streaming import stream
-from trainables.methods.coteaching import select_small_loss
+from trainables.methods.coteaching import relative_sizes, select_small_loss
 from trainables.networks.compression import correct_by_kept_features
 from trainables.networks.devices import place
 from trainables.networks.members import Member
@@ -40,12 +40,13 @@ def kept_shares(
     """By label, the share that Co-teaching's selection keeps of so many images. NaN where none came."""
     rows, classes = np.random.default_rng(0).permutation(len(train))[:images], pair[0].head.out_features
     halves = np.array_split(rows, max(1, len(rows) // half_batch))
+    sizes_C = relative_sizes(train.labels, classes, device)
     kept, members = [], [place(member, device) for member in pair]
     for number, (half, images_BHWC) in enumerate(
         zip(halves, stream(train, iter(halves), device), strict=True)
     ):
         targets_BC = functional.one_hot(torch.from_numpy(train.labels[half]), classes).to(device).float()
-        picks = select_small_loss(members[number % 2], images_BHWC, targets_BC, forget_rate, rule)
+        picks = select_small_loss(members[number % 2], images_BHWC, targets_BC, forget_rate, rule, sizes_C)
         kept.append(half[picks.cpu().numpy()])
     seen_C, kept_C = (np.bincount(train.labels[x], minlength=classes) for x in (rows, np.concatenate(kept)))
     return np.where(seen_C > 0, kept_C / seen_C.clip(min=1), np.nan)

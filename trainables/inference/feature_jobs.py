@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from label_quality.inspection import Inspection, inspect
 from label_quality.kernel import CPU, Device
 from label_quality.linear import LinearModel, LinearModels
+from label_quality.metrics import Metric
 from label_quality.noise import Labels, Mask
 from label_quality.teacher import Classifier, Teaching, teach
 from label_quality.types import UNLABELLED
@@ -38,6 +39,7 @@ class Features:
     """A file that replaces the train split's labels."""
     votes: Location | None = None
     """A file with the three rows of `Votes`, about train, val and the outliers."""
+    metric: Metric = "accuracy"
 
     def votes_about(self, images: int) -> Votes | None:
         """About the first so many."""
@@ -66,12 +68,20 @@ class SplitEmbeddings:
 
 
 def inspect_features(
-    features: Features, rows: Labels, trusted_N: Mask, firsts_N: Labels, resources: dict[str, float]
+    features: Features,
+    rows: Labels,
+    trusted_N: Mask,
+    firsts_N: Labels,
+    finds_scenes: bool,
+    finds_outliers: bool,
+    resources: dict[str, float],
 ) -> Inspection:
     """Of these rows of train, val and the unlabelled images."""
     images = features.open()[0].joined(["val", "unlabelled"]).take(rows)
     with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
-        return inspect(SplitEmbeddings(images), images.labels, trusted_N, firsts_N)
+        return inspect(
+            SplitEmbeddings(images), images.labels, trusted_N, firsts_N, finds_scenes, finds_outliers
+        )
 
 
 def teach_without_val(
@@ -89,6 +99,7 @@ def teach_without_val(
             device,
             previous_N[: len(train)],
             firsts_N=train.firsts,
+            scenes_N=train.scenes,
             votes=features.votes_about(len(train)),
         )
 
@@ -127,6 +138,8 @@ def teach_these_labels(
             device,
             previous_N,
             firsts_N=images.firsts,
+            scenes_N=images.scenes,
+            metric=features.metric,
             is_outlier_N=is_outlier_N,
             votes=features.votes_about(len(images)),
         )

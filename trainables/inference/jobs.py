@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from label_quality.metrics import Metric
-from label_quality.noise import Beliefs, Verdict, judge
+from label_quality.network_audit import judge
+from label_quality.noise import Beliefs
 from label_quality.types import Predictions
+from label_quality.verdict import Verdict
 from stored_data.cache import fetch
 from stored_data.shards import PreparedData, SplitName
 from stored_data.storage import Location
@@ -152,10 +154,12 @@ def judge_labels(
     beliefs: Beliefs,
     labels_N: np.ndarray,
     classes: int,
+    trusted_N: np.ndarray,
+    scenes_N: np.ndarray | None,
+    is_calibrated: bool,
     resources: dict[str, float],
-    trusted_N: np.ndarray | None = None,
 ) -> Verdict:
-    return judge(beliefs, labels_N, classes, trusted_N)
+    return judge(beliefs, labels_N, classes, trusted_N, scenes_N, is_calibrated)
 
 
 def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:

@@ -1,5 +1,6 @@
 """Stage two: the Co-teaching step of Algorithm 1 in "Compressing Features for Learning with Noisy Labels"."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,12 +16,18 @@ class CoTeachingStep:
     """Each network trains on the images that the other finds easiest. Batch normalisation is frozen."""
 
     def __init__(
-        self, first: Member, second: Member, forget_rate: float, rule: SelectionRule = "overall"
+        self,
+        first: Member,
+        second: Member,
+        forget_rate: float,
+        rule: SelectionRule = "overall",
+        sizes_C: Tensor | None = None,
     ) -> None:
+        """`sizes_C` are the classes' `relative_sizes`."""
         if first.spec.architecture != second.spec.architecture:
             raise ValueError("Co-teaching needs two networks of the same architecture.")
         self.members = (first, second)
-        self.forget_rate, self.rule = forget_rate, rule
+        self.forget_rate, self.rule, self._sizes_C = forget_rate, rule, sizes_C
         self._batch_norms = [m for net in self.members for m in net.modules() if is_batch_norm(m)]
         for layer in self._batch_norms:
             layer.requires_grad_(False)
@@ -34,8 +41,10 @@ class CoTeachingStep:
 
         # 2. Each network keeps the small-loss share of its own half.
         kept_by_first, kept_by_second = side_by_side(
-            lambda: select_small_loss(first, images_1, targets_1, self.forget_rate, self.rule),
-            lambda: select_small_loss(second, images_2, targets_2, self.forget_rate, self.rule),
+            lambda: select_small_loss(first, images_1, targets_1, self.forget_rate, self.rule, self._sizes_C),
+            lambda: select_small_loss(
+                second, images_2, targets_2, self.forget_rate, self.rule, self._sizes_C
+            ),
         )
 
         # 3. Each network trains, with its random mask on, on what the other kept.
@@ -63,23 +72,31 @@ def select_small_loss(
     targets_BC: Tensor,
     forget_rate: float,
     rule: SelectionRule = "overall",
+    sizes_C: Tensor | None = None,
 ) -> Tensor:
     """Rows with the smallest loss, judged without random masking: Nested Dropout uses k*."""
     losses_B = member.eval().loss(images_BHWC, targets_BC)
     labels_B, classes = targets_BC.argmax(1), targets_BC.shape[1]
-    keys_B = losses_B if rule == "overall" else ranks_by_class(losses_B, labels_B, classes)
+    keys_B = losses_B if rule == "overall" else ranks_by_class(losses_B, labels_B, classes, sizes_C)
     return keys_B.topk(kept_count(len(losses_B), forget_rate), largest=False).indices
 
 
-def ranks_by_class(losses_B: Tensor, labels_B: Tensor, classes: int) -> Tensor:
+def relative_sizes(labels_N: np.ndarray, classes: int, device: torch.device) -> Tensor:
+    """[C]: each class's size as a share of the mean size, and at most one."""
+    sizes_C = np.bincount(labels_N[labels_N >= 0], minlength=classes)
+    return torch.tensor((sizes_C / sizes_C.mean()).clip(max=1), dtype=torch.float32, device=device)
+
+
+def ranks_by_class(losses_B: Tensor, labels_B: Tensor, classes: int, sizes_C: Tensor | None = None) -> Tensor:
     """The share of its class that has a smaller loss than each image, so that all classes forget alike.
 
     A few classmates say little, and none say nothing. So the share is shrunk toward the image's place in the
-    whole batch, by more imaginary classmates the fewer real ones a class can expect.
+    whole batch, by more imaginary classmates the fewer real ones a class can expect. A rare class has
+    large losses for being rare, so its images' places in the whole batch count far less.
     """
     count = len(losses_B)
     ranks_B = losses_B.argsort().argsort()
     is_classmate_BB = labels_B[:, None] == labels_B
     easier_B = (is_classmate_BB & (ranks_B < ranks_B[:, None])).sum(1)
-    imagined = SHRINKAGE * classes / count
+    imagined = SHRINKAGE * classes / count * (1 if sizes_C is None else sizes_C[labels_B] ** 2)
     return (easier_B + imagined * ranks_B / count) / (is_classmate_BB.sum(1) + imagined)

@@ -90,7 +90,7 @@ function drawFigures() {
   figure("decided-count", number(state.decided), state.learnt === null ? "decided. With no features, the queue does not learn" : `decided; the teacher has learnt ${number(state.learnt)}`);
   figure("overturned", state.recent ? `${state.overturned} of ${state.recent}` : "–", "recent reviews overturned the suggestion");
   figure("still-wrong", `about ${number(state.still_wrong)}`, "suggestions are probably still wrong");
-  figure("noise", `${rate} (${low} to ${high})`, `of the labels were wrong or junk, by ${state.random ? `${number(state.random)} random reviews` : "the teacher alone"}`);
+  figure("noise", `${rate} (${low} to ${high})`, state.random ? `of the labels were wrong or junk, by ${number(state.random)} random reviews` : "of the labels are wrong, by the audit");
   const isPaying = state.overturned >= 0.2 * state.recent;
   find("advice").textContent = state.recent < 20 ? "" : isPaying ? "More review is worth it." : "Few reviews still change anything: you may stop.";
   for (const [name, count] of Object.entries({ ...state.counts, decided: state.decided })) {

@@ -1,0 +1,1 @@
+"""`coteach.audit` on data with rare classes, bursts or weak features."""
