@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from label_quality.copies import group_embeddings, speakers
+from label_quality.familiarity import Familiarity
 from label_quality.kernel import Array, Embeddings
 from label_quality.neighbours import NEIGHBOURS, Neighbours, Projection, nearest_neighbours
 from label_quality.noise import Labels, Mask
-from label_quality.outliers import Familiarity, can_find_outliers, find_outliers
+from label_quality.outliers import can_find_outliers, find_outliers
 from label_quality.sampling import grouping_by
 from label_quality.scenes import find_scenes
 from label_quality.types import UNLABELLED
@@ -45,7 +46,7 @@ def inspect(
 ) -> Inspection:
     """`firsts_N` are the groups of copies, if pixels have told them. Otherwise the embeddings do."""
     projection = Projection.fit(embeddings)
-    images = _Images(projection(embeddings), labels_N, trusted_N, np.arange(len(labels_N)))
+    images = _Images(projection(embeddings), labels_N, trusted_N, rows_N := np.arange(len(labels_N)), rows_N)
     if firsts_N is None:
         firsts_N = group_embeddings(embeddings, images.neighbours)
     images, found = images.one_of_each(firsts_N), Inspection.of_copies(firsts_N)
@@ -57,11 +58,12 @@ def inspect(
         return found
     directions_GE, labels_G = images.directions_GE, images.labels_G
     is_outlier_G, scores_G = find_outliers(directions_GE, images.neighbours, labels_G, images.trusted_G)
+    familiar_G = np.where(is_outlier_G, UNLABELLED, labels_G)
     return replace(
         found,
         is_outlier_N=is_outlier_G[images.positions_N],
         outlier_scores_N=scores_G[images.positions_N],
-        familiarity=Familiarity.fit(projection, directions_GE, np.where(is_outlier_G, UNLABELLED, labels_G)),
+        familiarity=Familiarity.fit(embeddings, images.rows_G, projection, directions_GE, familiar_G),
     )
 
 
@@ -72,6 +74,7 @@ class _Images:
     directions_GE: Array
     labels_G: Labels
     trusted_G: Mask
+    rows_G: Labels
     positions_N: Labels
     """Each image's group."""
 
@@ -81,7 +84,7 @@ class _Images:
 
     def one_of_each(self, firsts_G: Labels) -> "_Images":
         rows, positions_G = np.unique(speakers(firsts_G, self.labels_G, self.trusted_G), return_inverse=True)
-        kept = self.directions_GE[rows], self.labels_G[rows], self.trusted_G[rows]
+        kept = self.directions_GE[rows], self.labels_G[rows], self.trusted_G[rows], self.rows_G[rows]
         fewer = _Images(*kept, positions_G[self.positions_N])
         if "neighbours" in vars(self) and len(rows) > (1 - SHARE_TO_SEARCH_AGAIN) * len(firsts_G):
             fewer.neighbours = self.neighbours.among(rows, positions_G)

@@ -53,13 +53,14 @@ class Kernel:
     landmarks_MD: Array
     """Directions, which have one coordinate more than the embeddings."""
     sharpness: float
-    dimensions: float = 0
-    """How many the embeddings spread over in effect: the participation ratio of their variances."""
 
     @classmethod
-    def fit(cls, embeddings: Embeddings, classes: int) -> Self:
+    def fit(cls, embeddings: Embeddings, classes: int, among: NDArray[np.int64] | None = None) -> Self:
+        """From these rows, or by default from all."""
         count = int(np.clip(LANDMARKS_PER_CLASS * classes, MIN_LANDMARKS, MAX_LANDMARKS))
-        rows = np.random.RandomState(0).permutation(len(embeddings))[: count * IMAGES_PER_LANDMARK]
+        rows = np.random.RandomState(0).permutation(len(embeddings) if among is None else among)[
+            : count * IMAGES_PER_LANDMARK
+        ]
         sample_ND = np.asarray(embeddings[rows], np.float32)
         mean_D = sample_ND.mean(0, dtype=np.float64).astype(np.float32)
         length = float(np.sqrt(np.square(sample_ND - mean_D, dtype=np.float64).sum(1).mean())) or 1.0
@@ -70,10 +71,7 @@ class Kernel:
         sharpness = DECAY / max(float(np.quantile(distances, NEAR_SHARE)), 1e-6)
         for _ in range(K_MEANS_ROUNDS if len(rows) > count else 0):
             landmarks_MD = _move_to_centres(landmarks_MD, directions_ND)
-        sharpness = float(np.clip(sharpness, *SHARPNESS_BOUNDS))
-        return cls(
-            mean_D, length, landmarks_MD, sharpness, _dimensions((sample_ND[:count] - mean_D) / length)
-        )
+        return cls(mean_D, length, landmarks_MD, float(np.clip(sharpness, *SHARPNESS_BOUNDS)))
 
     @property
     def among_landmarks_MM(self) -> NDArray[np.float64]:
@@ -86,13 +84,6 @@ class Kernel:
         exponents_BM = device.put(directions_BD) @ device.put(self.sharpness * self.landmarks_MD.T)
         exponents_BM -= self.sharpness
         return device.exp(exponents_BM)
-
-
-def _dimensions(centred_ND: Array) -> float:
-    """From the products of distinct rows, which a small sample does not bias."""
-    products_NN = centred_ND @ centred_ND.T
-    squares = np.square(products_NN[np.triu_indices(len(centred_ND), 1)]).mean()
-    return max(1, float(products_NN.diagonal().mean() ** 2 / (squares + 1e-12)))
 
 
 def _directions(embeddings_ND: Array, mean_D: Array, length: float) -> Array:

@@ -22,12 +22,13 @@ def judge(
     is_calibrated: bool = True,
 ) -> Verdict:
     """Unless trusted labels have calibrated the beliefs, all that is not evident noise may be their error."""
+    scenes_N = np.arange(len(labels_N)) if scenes_N is None else scenes_N
     noise = fit_noise(beliefs, labels_N, classes, trusted_N, scenes_N=scenes_N)
     is_given_N = (labels_N != UNLABELLED) & (True if trusted_N is None else ~trusted_N)
     rows = np.flatnonzero(is_given_N if is_given_N.any() else labels_N != UNLABELLED)
     sample = np.random.RandomState(0).permutation(rows)[:IMAGES_TO_CALIBRATE]
-    ends = Ends(beliefs.take(sample).dense(classes), labels_N[sample])
-    scenes = int(is_given_N.sum()) if scenes_N is None else len(np.unique(scenes_N[is_given_N]))
+    ends = Ends(beliefs.take(sample).dense(classes), labels_N[sample], scenes_N[sample], dimensions=classes)
+    scenes = len(np.unique(scenes_N[is_given_N]))
     signs = signs_of(ends, beliefs.take(rows), labels_N[rows], noise.counts_CC, scenes)
     if is_calibrated:
         return verdict_of(noise, labels_N, signs)

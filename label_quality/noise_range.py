@@ -14,6 +14,7 @@ import numpy as np
 CLEAR_RATIOS = (0.2, 0.6)
 # With an interval from 0 to over this, the labels may be all right or badly wrong.
 WIDEST_FROM_ZERO = 0.2
+NO_EVIDENT_NOISE, CLEAN_CLEAR_RATIO = 0.002, 0.35
 LEVEL = 0.9
 
 
@@ -50,6 +51,8 @@ def noise_range(rate: float, signs: Signs) -> NoiseRange:
         return NoiseRange(0, 0)
     low = min(rate, evident) + max(0, rate - evident) * 0.65 * (1 - doubt) + 0.4 * taken
     low -= 0.25 * sqrt(rate * doubt) + 1.4 * sqrt(rate / scenes) / (1.01 - doubt) + 0.06 * doubt**2
+    if evident < NO_EVIDENT_NOISE and signs.clear_ratio < CLEAN_CLEAR_RATIO:
+        low = 0  # All else may be the luck of a few trusted images.
     unexplained = max(0, disagreement - rate) * float(np.interp(signs.clear_ratio, CLEAR_RATIOS, (0, 1)))
     high = max(rate, evident) * (1.05 - 0.9 * doubt) + 0.5 * unexplained + 0.45 * disputed + 0.08 * taken
     high += 0.02 * doubt + 0.25 / sqrt(scenes)

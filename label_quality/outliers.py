@@ -8,17 +8,17 @@ A *closeness* is a cosine, averaged over the image's neighbourhood, as a share o
 Suffixes give shapes: N images, K neighbours, P prototypes, T trusted images, C classes, E components.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit
 
 from label_quality.kernel import Array
-from label_quality.neighbours import Neighbours, Projection, blocks_of, of_unit_length
+from label_quality.neighbours import Neighbours, blocks_of, of_unit_length
 from label_quality.noise import Labels, Mask
-from label_quality.sampling import first_of_each_class, ranks_within
+from label_quality.prototypes import find_prototypes
+from label_quality.sampling import first_of_each_class, group_sizes, grouping_of, ranks_within
 from label_quality.types import UNLABELLED
 
 NEIGHBOUR_TEMPERATURE = 0.25
@@ -27,40 +27,19 @@ SMOOTHING_PASSES, NEIGHBOURS_SHARE = 3, 0.7
 MIN_IMAGES, MIN_COMPONENTS = 50, 16
 # Of the support that a well-placed label has. An image with more is an anchor.
 ANCHOR_SUPPORT, ANCHORS_OF_ANY_CLASS = 0.45, 3
-MAX_CHANCE = 0.3
-ANCHORS_PER_PROTOTYPE, MAX_PROTOTYPES_PER_CLASS, MAX_PROTOTYPES, K_MEANS_ROUNDS = 10, 24, 2400, 4
-FAR_FROM_PROTOTYPES, FAR_FROM_TRUSTED, NEAR_TO_TRUSTED = 0.45, 0.38, 0.6
+MAX_CHANCE, MAX_SUPPORT_OF_JUNK, CLOSENESS_OF_SUPPORT = 0.3, 0.09, 0.5
+# If even a well-placed label has less support, the features do not show what belongs to a class.
+LEAST_SUPPORT_TO_JUDGE = 0.2
+FAR_FROM_PROTOTYPES, FAR_FROM_TRUSTED, NEAR_TO_TRUSTED = 0.37, 0.38, 0.6
 MIN_TRUSTED_PER_CLASS, MAX_TRUSTED = 3, 2000
 # If more of the trusted images are far from all others, they are too few to show all that the classes hold.
 LONE_TRUSTED_CLOSENESS, MAX_SHARE_OF_LONE_TRUSTED = 0.42, 0.02
-SHARE_OF_FALSE_ALARMS = 0.01
 
 
 class Outliers(NamedTuple):
     is_outlier_N: Mask
     scores_N: Array
     """From 0 to 1, and over a half for an outlier. They rank the images, and are no probabilities."""
-
-
-@dataclass(frozen=True)
-class Familiarity:
-    """Tells whether one new image, which has no label and no neighbours, is unlike any class."""
-
-    projection: Projection
-    prototypes_PE: Array
-    least_cosine: float
-    """An image that is this near to no prototype is an outlier."""
-
-    @classmethod
-    def fit(cls, projection: Projection, directions_NE: Array, labels_N: Labels) -> Self:
-        """From the labelled images, none of which may be an outlier."""
-        labelled = np.flatnonzero(labels_N != UNLABELLED)
-        is_spare_N = np.random.RandomState(0).permutation(len(labelled)) % 5 == 0
-        # The images that make a prototype are nearer to it than new ones will be.
-        without = _prototypes(directions_NE, labels_N, labelled[~is_spare_N])
-        cosines_N = _nearest_cosines(directions_NE[labelled[is_spare_N]], without)
-        least = min(FAR_FROM_PROTOTYPES * np.median(cosines_N), np.quantile(cosines_N, SHARE_OF_FALSE_ALARMS))
-        return cls(projection, _prototypes(directions_NE, labels_N, labelled), float(least))
 
 
 def can_find_outliers(directions_NE: Array, labels_N: Labels) -> bool:
@@ -84,10 +63,19 @@ def find_outliers(
         smoothed_N = graph.smooth(cosines_N)
         return smoothed_N / max(1e-3, float(np.median(smoothed_N[is_anchor_N])))
 
-    prototypes_PE = _prototypes(directions_NE, labels_N, np.flatnonzero(is_anchor_N))
-    cosines_N = _nearest_cosines(directions_NE, prototypes_PE)
+    cosines_N = find_prototypes(directions_NE, labels_N, np.flatnonzero(is_anchor_N)).nearest_cosines(
+        directions_NE
+    )
     to_anchors_N = to_trusted_N = closeness(cosines_N)
-    is_outlier_N = (to_anchors_N < FAR_FROM_PROTOTYPES) & ~is_anchor_N
+    # Labels of junk agree only by chance. A far cluster whose labels do better is a look with no anchor.
+    is_far_N, links_L2 = (to_anchors_N < FAR_FROM_PROTOTYPES) & ~is_anchor_N, neighbours.links_L2
+    clusters_N = grouping_of(links_L2[is_far_N[links_L2].all(1)], len(labels_N))
+    of_cluster_N = np.bincount(clusters_N, consensus_N)[clusters_N] / group_sizes(clusters_N)
+    vouched_N = CLOSENESS_OF_SUPPORT * consensus_N.clip(min=0) / well_placed
+    is_outlier_N = is_far_N & (to_anchors_N + vouched_N < FAR_FROM_PROTOTYPES)
+    is_outlier_N &= (of_cluster_N < MAX_SUPPORT_OF_JUNK * well_placed) & (
+        well_placed > LEAST_SUPPORT_TO_JUDGE
+    )
     if trusted_N.any():
         trusted_cosines_N, is_covered_N = _cosines_to_trusted(directions_NE, labels_N, trusted_N, is_anchor_N)
         to_trusted_N = closeness(trusted_cosines_N)
@@ -127,29 +115,6 @@ class _Graph:
         beyond_N = (weights_NK * ((theirs_NK == labels_N[:, None]) - chance_N[:, None])).sum(1)
         support_N = beyond_N / (weights_NK.sum(1) * (1 - chance_N) + 1e-6)
         return (support_N * is_labelled_N).astype(np.float32)
-
-
-def _prototypes(directions_NE: Array, labels_N: Labels, rows: Labels) -> Array:
-    """The centres of k-means within each class of these rows, since a class can have several looks."""
-    rows = np.random.RandomState(0).permutation(rows)
-    rows = rows[np.argsort(labels_N[rows], kind="stable")]
-    by_class = np.split(rows, np.flatnonzero(np.diff(labels_N[rows])) + 1)
-    most = int(np.clip(MAX_PROTOTYPES // len(by_class), 1, MAX_PROTOTYPES_PER_CLASS))
-    prototypes = []
-    for members in by_class:
-        members_NE = directions_NE[members[: 10 * ANCHORS_PER_PROTOTYPE * most]]
-        centres_PE = members_NE[: np.clip(len(members) // ANCHORS_PER_PROTOTYPE, 1, most)]
-        for _ in range(K_MEANS_ROUNDS):
-            is_in_PN = (members_NE @ centres_PE.T).argmax(1) == np.arange(len(centres_PE))[:, None]
-            centres_PE = of_unit_length(is_in_PN @ members_NE + 1e-3 * centres_PE)
-        prototypes.append(centres_PE)
-    return np.concatenate(prototypes)
-
-
-def _nearest_cosines(directions_NE: Array, prototypes_PE: Array) -> Array:
-    return np.concatenate(
-        [(directions_NE[at] @ prototypes_PE.T).max(1) for at in blocks_of(len(directions_NE))]
-    )
 
 
 def _cosines_to_trusted(

@@ -99,7 +99,7 @@ class Ridge:
         device: Device = CPU,
     ) -> None:
         """An image of weight 0 is only scored. `scenes_N` holds a number that each scene's images share."""
-        self.kernel, self.weights_N, self.device, self._embeddings = kernel, weights_N, device, embeddings
+        self.kernel, self.weights_N, self.device, self.embeddings = kernel, weights_N, device, embeddings
         self.scenes_N = np.arange(len(weights_N)) if scenes_N is None else scenes_N
         self.order_N = np.lexsort((weights_N == 0, self.scenes_N))
         """The rows, as the blocks give them."""
@@ -179,4 +179,4 @@ class Ridge:
         )
 
     def _coordinates(self, rows: Rows, first: int | None = None) -> Any:
-        return self.kernel.similarities(self._embeddings[rows], self.device) @ self._basis_MM[:, :first]
+        return self.kernel.similarities(self.embeddings[rows], self.device) @ self._basis_MM[:, :first]

@@ -21,10 +21,10 @@ from label_quality.ridge import Block, Ridge
 from label_quality.sampling import stratified_rows
 from label_quality.score_calibration import ScoreCalibration
 from label_quality.types import UNLABELLED
-from label_quality.untrusted_calibration import Ends, guess_doubt, signs_of
+from label_quality.untrusted_calibration import Ends, dimensions_within, guess_doubt, signs_of
 
 FOLDS = 3
-IMAGES_TO_CALIBRATE, MIN_GIVEN_LABELS = 4000, 20
+IMAGES_TO_CALIBRATE, IMAGES_FOR_DIMENSIONS, MIN_GIVEN_LABELS = 4000, 800, 20
 # Cleaner targets need less of it.
 SECOND_PENALTY_SHARE = 0.4
 # Of γ, which a search would raise by about this much on people's labels, and from 0 even on random flips.
@@ -70,8 +70,12 @@ class Rounds:
         is_given_S = (self._sample.weights_B > 0) & ~trusted_N[self._sample.rows]
         self._is_given_S = is_given_S if is_given_S.sum() >= MIN_GIVEN_LABELS else self._sample.weights_B > 0
         scores_SC, labels_S = self._of_given(self._first_scores)
-        self.ends, self.first_agreement = Ends(scores_SC, labels_S), _agreement(scores_SC, labels_S)
-        self.guess = guess_doubt(self.ends, ridge.kernel.dimensions)
+        some = np.random.RandomState(0).permutation(len(labels_S))[:IMAGES_FOR_DIMENSIONS]
+        embeddings_SD = np.asarray(ridge.embeddings[self._sample.rows[self._is_given_S][some]], np.float64)
+        self.dimensions = dimensions_within(embeddings_SD, scores_SC[some].argmax(1))
+        self.ends = self._ends(scores_SC, labels_S)
+        self.first_agreement = _agreement(scores_SC, labels_S)
+        self.guess = guess_doubt(self.ends, self.dimensions, self._scores_on_own_predictions())
         self.noisiness = max(self.guess.noisiness, self._noisiness_by_trusted())
 
     def run(self) -> Round:
@@ -135,7 +139,8 @@ class Rounds:
             self.first_agreement, 1e-3
         )
         doubt = max(1 - (1 - self.guess.doubt) * (1 + gain), self.guess.doubt / 2)
-        calibration = self._fitted_to_trusted(Ends(scores_SC, labels_S).with_doubt(doubt), scores)
+        untrusting = self._ends(scores_SC, labels_S).with_doubt(doubt)
+        calibration = self._fitted_to_trusted(untrusting, scores)
         parts = [
             Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
             for block in self._ridge.blocks()
@@ -143,6 +148,17 @@ class Rounds:
         power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
         noise = self._fit_noise(beliefs := self._joined(parts), (power, power))
         return Round(weights_FMC.mean(0), calibration, beliefs, noise)
+
+    def _scores_on_own_predictions(self) -> Array:
+        """Those of the sample, had the regression learnt what it predicts in place of the labels."""
+
+        def predictions(block: Block) -> Array:
+            logits_BC = self.ends.assumed.logits(self._first_scores(block)) + self.ends.log_shares_C
+            return (logits_BC.argmax(1)[:, None] == np.arange(self._classes)).astype(np.float32)
+
+        moments_MC = sum(block.moments(predictions(block)) for block in self._ridge.blocks())
+        own = self._sample.influences(self._inverse_M), predictions(self._sample)
+        return self._sample.left_out_scores(self._inverse_M[:, None] * moments_MC, *own)[self._is_given_S]
 
     def _fit_noise(self, beliefs: Beliefs, powers: tuple[float, float]) -> NoiseModel:
         noise = fit_noise(
@@ -166,6 +182,10 @@ class Rounds:
         if self._trusted is None:
             return calibration
         return calibration.fitted_to(*self._of_trusted(scores), self.ends.log_shares_C)
+
+    def _ends(self, scores_SC: Array, labels_S: Labels) -> Ends:
+        scenes_S = self._sample.scenes_B[self._is_given_S]
+        return Ends(scores_SC, labels_S, scenes_S, self.dimensions)
 
     def _of_given(self, scores: Scorer) -> tuple[Array, Labels]:
         """The scores and labels of a sample of the images that are not trusted."""

@@ -95,14 +95,16 @@ class ScoreCalibration:
             self, biases_C=self.biases_C + np.float32(brentq(excess, low, high, xtol=0.02)) * trend_C
         )
 
-    def fitted_to_given(self, scores_SC: Array, labels_S: Labels) -> tuple[Self, float]:
+    def fitted_to_given(
+        self, scores_SC: Array, labels_S: Labels, weights_S: Array, usual_slope: float
+    ) -> tuple[Self, float]:
         """The likeliest calibration if the only noise is symmetric, and its rate: the *evident* noise.
 
         It shows on images that leave no doubt. What people get wrong on others is taken for doubt.
         """
         scaled_SC, given = scores_SC * self.scales_C, (np.arange(len(labels_S)), labels_S)
         log_shares_C = log_shares(labels_S, classes := scaled_SC.shape[1])
-        trend_C, centres = _trend(log_shares_C), np.array([ASSUMED_SLOPE, ASSUMED_SLOPE, 0])
+        trend_C, centres = _trend(log_shares_C), np.array([usual_slope, usual_slope, 0])
         terms = soft_log(scaled_SC), scaled_SC, np.broadcast_to(trend_C, scaled_SC.shape)
 
         def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -111,13 +113,13 @@ class ScoreCalibration:
             beliefs_SC = softmax(of_log * terms[0] + of_linear * terms[1] + biases_C, axis=1)
             of_given_S, contrast = beliefs_SC[given].astype(np.float64), 1 - rate - rate / (classes - 1)
             chances_S = rate / (classes - 1) + contrast * of_given_S
-            pulls_S = contrast * of_given_S / chances_S
+            pulls_S = weights_S * contrast * of_given_S / chances_S
             of_terms = [pulls_S @ (x[given] - np.einsum("sc,sc->s", beliefs_SC, x)) for x in terms]
-            of_rate = ((1 - classes * of_given_S) / (classes - 1) / chances_S).sum()
+            of_rate = weights_S @ ((1 - classes * of_given_S) / (classes - 1) / chances_S)
             moves = (values[:3] - centres) / GIVEN_SPREAD
-            loss = moves @ moves / 2 - np.log(chances_S).sum()
+            loss = moves @ moves / 2 - weights_S @ np.log(chances_S)
             gradient = np.r_[moves / GIVEN_SPREAD - of_terms, -of_rate]
-            return loss / len(labels_S), gradient / len(labels_S)
+            return loss / weights_S.sum(), gradient / weights_S.sum()
 
         bounds = [(0, None), (0, None), TREND_BOUNDS, (1e-4, 0.99 * (1 - 1 / classes))]
         start, options = [*centres, 0.2], {"maxiter": 40, "ftol": 1e-7}
@@ -164,14 +166,16 @@ def _trend(log_shares_C: Array) -> Array:
     return (log_shares_C - log_shares_C.mean()) * np.float32(log_shares_C.std() > SPREAD_FROM_LABELLERS)
 
 
-def doubts_about_trusted(of_label_T: np.ndarray, classes: int, most: float = 0.2) -> np.ndarray:
-    """The probability that each label is a slip, which is any other class at random. EM finds how many are."""
+def doubts_about_trusted(
+    of_label_T: np.ndarray, classes: int, most: float = 0.2, least: float = 0
+) -> np.ndarray:
+    """The probability that each label is a slip, to any other class at random. EM finds how many are."""
     if_slip_T, share = (1 - of_label_T) / (classes - 1), 0.05
     for _ in range(20):
         doubts_T = share * if_slip_T / (share * if_slip_T + (1 - share) * of_label_T)
         share = min(most, (doubts_T.sum() + TRUSTED_WRONG * TRUSTED_SEEN) / (len(of_label_T) + TRUSTED_SEEN))
     # A model is now and then surer than it should be, which looks like a few slips.
-    share = max(share - SLIPS_OF_A_MODEL, share / 4)
+    share = max(share - SLIPS_OF_A_MODEL, share / 4, least)
     return share * if_slip_T / (share * if_slip_T + (1 - share) * of_label_T)
 
 

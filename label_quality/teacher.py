@@ -33,11 +33,12 @@ from label_quality.votes import Votes, label_chances, weigh_votes, weighed
 
 TRUSTED_WEIGHT = 3
 LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 384, 0.05, 6
-# Of the classes' log shares, how much the classifier adds to its logits. With all, rare classes would vanish.
-SHARE_OF_PRIOR: dict[Metric, float] = {"accuracy": 1 / 3, "balanced_accuracy": 0}
+# Of the classes' log shares, how much the classifier adds to its logits. A class that is known by few images
+# is underrated already, so neither metric gets quite what theory says, which is 1 and 0.
+SHARE_OF_PRIOR: dict[Metric, float] = {"accuracy": 0.6, "balanced_accuracy": -0.1}
 # The share of people's labels that is taken to tell nothing, for each point of doubt that is taken for noise.
 GUESSES_PER_DOUBT, MOST_GUESSES = 2, 0.3
-DOUBT_ABOUT_TRUSTED, IMAGES_TO_KNOW_A_CLASS = 0.7, 10
+DOUBT_ABOUT_TRUSTED, SLIPS_TO_EXPECT, IMAGES_TO_KNOW_A_CLASS = 0.6, 0.02, 10
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def teach(
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
     scenes_N = rows_N if scenes_N is None else np.where(speakers_N == rows_N, scenes_N, rows_N)
     weights_N /= np.bincount(scenes_N, is_labelled_N)[scenes_N].clip(min=1).astype(np.float32)
-    ridge = Ridge(Kernel.fit(embeddings, classes), embeddings, weights_N, scenes_N, device)
+    kernel = Kernel.fit(embeddings, classes, np.unique(speakers_N))
+    ridge = Ridge(kernel, embeddings, weights_N, scenes_N, device)
     previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
     last, is_open_N = rounds.run(), is_labelled_N & ~trusted_N
@@ -148,7 +150,8 @@ def _for_every_row(
 def _doubted(beliefs: Beliefs, labels_N: Labels, trusted_N: Mask, classes: int) -> Labels:
     """A class with too few images to be known by is no ground for doubt."""
     rows = np.flatnonzero(trusted_N & (group_sizes(labels_N) >= IMAGES_TO_KNOW_A_CLASS))
-    doubts_T = doubts_about_trusted(beliefs.take(rows).of_labels(labels_N[rows]), classes)
+    of_label_T = beliefs.take(rows).of_labels(labels_N[rows])
+    doubts_T = doubts_about_trusted(of_label_T, classes, least=SLIPS_TO_EXPECT)
     return rows[np.argsort(-doubts_T, kind="stable")[: (doubts_T > DOUBT_ABOUT_TRUSTED).sum()]]
 
 

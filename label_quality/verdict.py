@@ -1,4 +1,4 @@
-"""From a noise model to what is said about each label: whether it is flagged, and whether to change it unseen.
+"""From a noise model to what is said about each label: whether to flag it, and whether to change it unseen.
 
 Suffixes give shapes: N images, K candidate classes of an image, C classes.
 """
@@ -18,7 +18,10 @@ MIN_DOUBT_THAT_FLAGS = 0.3
 # A label is changed unseen if another would be this probable even with as little noise as there may be.
 SURE_ENOUGH = 0.5
 # That is the interval's low end, less a share of the model's doubt, which rises with the doubt up to this.
-MARGIN = 0.25
+# Few scenes add to that share.
+MARGIN, LUCK_PER_DOUBT = 0.25, 8
+# A model that is right this often may also overrule the few labels of which it is this sure.
+BLATANT = 0.98
 LABELS_THAT_STAY = 3
 # Earlier releases did not store which changes are sure. Those under this priority are taken to be.
 SURE_PRIORITY = 0.1
@@ -82,8 +85,11 @@ def verdict_of(
     of_other_N, doubts_N = posterior.of_labels(others_N), 1 - of_given_N
     is_flagged_N = (doubts_N > doubt_that_flags(doubts_N[is_labelled_N])) & (not bounds.cannot_judge)
 
-    least_share = max(0, bounds.low - min(MARGIN, signs.doubt) * signs.doubt) / max(noise.rate, 1e-9)
+    luck = np.sqrt(noise.rate / max(1, signs.scenes))
+    margin = (min(MARGIN, signs.doubt) + LUCK_PER_DOUBT * luck) * signs.doubt
+    least_share = max(0, bounds.low - margin) / max(noise.rate, 1e-9)
     is_sure_N = least_share * of_other_N > SURE_ENOUGH * (least_share * doubts_N + of_given_N)
+    is_sure_N |= (of_other_N > BLATANT) & (signs.doubt < 1 - BLATANT)
     is_sure_N &= is_flagged_N & ~last_of_their_class(labels_N, of_given_N) & (of_other_N > of_given_N)
     predictions = Predictions(np.where(is_flagged_N | ~is_labelled_N, others_N, labels_N), of_given_N)
     priorities_N = (1 - np.maximum(of_given_N, posterior.of_labels(predictions.labels))).clip(0, 1)

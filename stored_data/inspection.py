@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from label_quality.familiarity import Familiarity, Subspace
 from label_quality.inspection import Inspection
 from label_quality.neighbours import Projection
-from label_quality.outliers import Familiarity
 from stored_data.named_arrays import load_arrays, save_arrays
 from stored_data.storage import Location
 
@@ -21,13 +21,24 @@ def save_inspection(found: Inspection, path: Location) -> None:
             "prototypes": familiar.prototypes_PE,
             "least_cosine": np.array([familiar.least_cosine]),
         }
+    if familiar and (subspace := familiar.subspace):
+        limits = np.array([subspace.most_residual, subspace.most_share])
+        arrays |= {
+            "subspace_mean": subspace.mean_D,
+            "subspace_axes": subspace.axes_DK,
+            "subspace_limits": limits,
+        }
     save_arrays(path, FORMAT, {name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
 def load_inspection(path: Location) -> Inspection:
-    arrays, familiar = load_arrays(path, FORMAT), None
+    arrays, familiar, subspace = load_arrays(path, FORMAT), None, None
+    if "subspace_axes" in arrays:
+        subspace = Subspace(
+            arrays["subspace_mean"], arrays["subspace_axes"], *arrays["subspace_limits"].tolist()
+        )
     if "prototypes" in arrays:
         projection = Projection(arrays["mean"], arrays["axes"])
-        familiar = Familiarity(projection, arrays["prototypes"], float(arrays["least_cosine"][0]))
+        familiar = Familiarity(projection, arrays["prototypes"], float(arrays["least_cosine"][0]), subspace)
     scenes_N = arrays.get("scenes", arrays["firsts"])  # Format 1 knew only copies.
     return Inspection(arrays["firsts"], scenes_N, arrays["is_outlier"], arrays["scores"], familiar)

@@ -64,7 +64,7 @@ def intervals(
     harm = table.eval("wrong_after_clean - true_noise")
     print(f"The interval holds the rate in {holds.sum()} of {cases} cases.")
     print(
-        f"Its median width is {width[table['strong']].median():.3f} with strong features and 1,000 rows or more."
+        f"Its median width is {width[table['strong']].median():.3f} with strong features, from 1,000 rows on."
     )
     print(f"`clean` leaves more wrong labels in {(harm > 0).sum()} cases, by at most {harm.max():.3f}.")
     print(f"At most {table['junk'].max():.1%} of a case's images are called junk.")

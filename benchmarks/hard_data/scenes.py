@@ -65,13 +65,16 @@ def _crops(sources: Sources, scenes: int) -> Problem:
 
 def _shifts(sources: Sources, scenes: int) -> Problem:
     """A window that moves across each photograph, by a tenth of its side in all."""
-    pictures, given_N, truth_N = (column[:scenes] for column in sources.flowers())
+    pictures, given_N, truth_N = sources.flowers()
     frames = [
         picture.crop(tuple(np.tile(picture.size, 2) * (np.array([0, 0, 0.9, 0.9]) + step)))
-        for picture in pictures
+        for picture in pictures[:scenes]
         for step in np.linspace(0, 0.1, 10)
     ]
-    features_ND, truth_N = sources.embedded(f"shifts-{scenes}", frames, is_weak=True), np.repeat(truth_N, 10)
+    features_ND, truth_N = (
+        sources.embedded(f"shifts-{scenes}", frames, is_weak=True),
+        truth_N[:scenes].repeat(10),
+    )
     return Problem(
-        features_ND, np.repeat(given_N, 10), features_ND[:0], truth_N[:0], features_ND, truth_N, truth_N
+        features_ND, given_N[:scenes].repeat(10), features_ND[:0], truth_N[:0], features_ND, truth_N, truth_N
     )

@@ -55,7 +55,7 @@ def with_weak_features(problem: Problem, components: int) -> Problem:
     )
 
 
-def with_bursts(problem: Problem, frames_N: ArrayLike, jitter: float = 0.1) -> Problem:
+def with_bursts(problem: Problem, frames_N: int | np.ndarray, jitter: float = 0.1) -> Problem:
     """Each row so many times. Frames lie `jitter` times the usual distance to a nearest neighbour apart."""
     features_ND, random = problem.train_ND, np.random.default_rng(0)
     gap = np.median([np.sort(np.linalg.norm(features_ND - row, axis=1))[1] for row in features_ND[:200]])

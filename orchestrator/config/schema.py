@@ -192,7 +192,8 @@ class Inspection(Spec):
 
     copies: bool = Field(
         default=True,
-        description="Group near copies and the images of one scene. Take copies of val and test images out of train.",
+        description="Group near copies and the images of one scene. "
+        "Take copies of val and test images out of train.",
     )
     outliers: bool = Field(
         default=True, description="With a pretrained backbone, keep images of no class out of training."

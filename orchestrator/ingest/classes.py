@@ -59,7 +59,7 @@ def _renamed(source: Source, names: Mapping[str, str]) -> Source:
 
 
 def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[str]) -> tuple[str, ...]:
-    """The model's classes, in the declared order or else in natural order: train's, and those only val has."""
+    """The model's classes: those of train and val, in the declared order or else in natural order."""
     for split, names in found.items():
         if not names:
             raise InputError(f"The {split} data holds no usable image with a label.")
@@ -67,8 +67,8 @@ def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[
     for name in sorted(of_val - of_train):
         if meant := next((known for known in sorted(of_train) if _is_misspelling(name, known)), None):
             raise InputError(
-                f"The val data has the class {name!r}, and the train data has {meant!r}. Spell them alike, or "
-                f"if they do differ, give train an image of {name!r}."
+                f"The val data has the class {name!r}, and the train data has {meant!r}. Spell them alike, "
+                f"or if they do differ, give train an image of {name!r}."
             )
     # If most of val's names are new, the splits name their classes in different ways.
     known = of_train | of_val if len(of_val - of_train) < len(of_val & of_train) else of_train
@@ -87,7 +87,7 @@ def join_classes(found: Mapping[SplitName, Collection[str]], declared: Sequence[
 
 
 def _is_misspelling(first: str, second: str) -> bool:
-    """They differ in case, punctuation, the order of their letters, or about one letter. Numbers must agree."""
+    """They differ in case, punctuation, the order of letters, or about one letter. Numbers must agree."""
     if list(map(int, re.findall(r"\d+", first))) != list(map(int, re.findall(r"\d+", second))):
         return False
     first, second = (re.sub(r"[\W\d_]", "", name.casefold()) for name in (first, second))

@@ -123,9 +123,7 @@ def open_dataset(
         warn(f"A blank label or -1 means unlabelled, and {blanks:,} of the train images have one.")
     classes = join_classes(counts, found["train"].declared_classes)
     if only_trusted := [name for name in classes if name not in counts["train"]]:
-        warn(
-            f"Only the val data has images of {some(only_trusted)}. Half of those train, and the rest validate."
-        )
+        warn(f"Only the val data has images of {some(only_trusted)}. Half of them are trained on.")
     for warning in odd_names(classes):
         warn(warning)
     for split, of_split in counts.items():

@@ -40,9 +40,8 @@ class LabelIssues:
         rest = slice(len(suggested_N), None)
         unjudged_N = 1 - np.nan_to_num(inspected.found.outlier_scores_N[rows_N[rest]])
         predictions = Predictions(np.r_[suggested_N, given_N[rest]], np.r_[of_given_N, unjudged_N])
-        priorities_N, is_sure_N = (
-            np.pad(x, (0, len(unjudged_N))) for x in (verdict.priorities_N, verdict.is_sure_N)
-        )
+        priorities_N = np.pad(verdict.priorities_N, (0, len(unjudged_N)))
+        is_sure_N = np.pad(verdict.is_sure_N, (0, len(unjudged_N)))
         audited = np.flatnonzero(~inspected.is_scored_N[rows_N])
         verdict = replace(
             verdict, predictions=predictions, priorities_N=priorities_N, is_sure_N=is_sure_N

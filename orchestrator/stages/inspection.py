@@ -53,7 +53,8 @@ def inspect_images(run: AnyWorkspace, dataset: Dataset) -> AnyWorkspace:
     run.terminal.say(
         f"Inspection: {len(inspected.outliers):,} images of no class and {len(inspected.leaks_L2):,} "
         f"near copies of val or test images leave train. "
-        f"Groups of copies within it: {len(inspected.groups):,}. Independent scenes: about {inspected.scenes:,}."
+        f"Groups of copies within it: {len(inspected.groups):,}. "
+        f"Independent scenes: about {inspected.scenes:,}."
     )
     return narrowed
 

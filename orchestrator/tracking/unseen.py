@@ -25,7 +25,7 @@ class UnseenPredictions:
     """The other images that the version trained on. It has no fair prediction of them."""
 
     def upload(self, client: MlflowClient, run_id: str) -> None:
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "val": _as_array(list(self.of_val)),
             "predicted": np.array(list(self.of_val.values()), np.int32),
             "learnt": _as_array(sorted(self.learnt)),

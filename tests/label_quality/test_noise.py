@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from label_quality.noise import Beliefs, doubt_that_flags, fit_noise, judge
+from label_quality.network_audit import judge
+from label_quality.noise import Beliefs, fit_noise
 from label_quality.types import UNLABELLED
+from label_quality.verdict import doubt_that_flags
 from stored_data.beliefs import load_beliefs, save_beliefs
 from stored_data.files import FormatError
 
@@ -37,12 +39,13 @@ def test_the_suggested_labels_beat_both_the_model_and_the_given_labels(seed, rat
     truth = random.integers(0, 5, 3000)
     given_labels = (truth + (random.random(3000) < rate)) % 5
     beliefs = beliefs_about(truth, 5, random, skill=1.5)
-    suggested, of_given = judge(beliefs, given_labels, 5).predictions
+    suggested, of_given = (verdict := judge(beliefs, given_labels, 5)).predictions
     errors = [
         (labels != truth).mean() for labels in (suggested, given_labels, beliefs.probabilities_NK.argmax(1))
     ]
     assert errors[0] <= min(errors[1:]) + 0.025
-    assert np.array_equal(suggested != given_labels, 1 - of_given > doubt_that_flags(1 - of_given))
+    is_doubted = 1 - of_given > doubt_that_flags(1 - of_given)
+    assert np.array_equal(suggested != given_labels, is_doubted & (not verdict.noise_range.cannot_judge))
 
 
 @given(SEEDS, st.floats(0.1, 3))

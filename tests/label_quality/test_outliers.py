@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import coteach
+from label_quality.inspection import inspect
+from trainables.networks.outlier_score import OutlierScore
 
 
 def clusters(sizes, seed=0, dimensions=160):
@@ -56,3 +59,14 @@ def test_with_few_dimensions_only_equal_rows_are_copies_and_none_is_junk():
     features, labels = clusters([300, 300], dimensions=2)
     table = coteach.audit(np.r_[features, features[:1]], np.r_[labels, 0]).table
     assert table.duplicate_of.dropna().to_dict() == {600: 0} and not table.is_outlier.any()
+
+
+def test_a_model_marks_blank_and_foreign_images_and_few_others():
+    features, labels = clusters([200, 200, 200, 40])
+    is_known = (labels < 3) & (np.arange(len(labels)) % 4 > 0)
+    familiarity = inspect(features[is_known], labels[is_known], np.zeros(450, bool)).familiarity
+    score, new = OutlierScore(familiarity), torch.tensor(features[~is_known], dtype=torch.float32)
+    pictures = torch.randint(256, (len(new), 8, 8, 3), dtype=torch.uint8)
+    is_marked = (score(pictures, new) > 0.5).numpy()
+    assert is_marked[150:].all() and is_marked[:150].mean() < 0.03
+    assert (score(torch.full_like(pictures, 128), new) > 0.5).all()

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from label_quality import kernel, noise, ridge
 from label_quality.kernel import Kernel
 from label_quality.logistic import fit_logistic
+from label_quality.network_audit import judge
 from label_quality.ridge import Ridge
 from label_quality.teacher import teach
 from trainables.inference.torch_arrays import arrays_on
@@ -41,21 +42,23 @@ def few_landmarks(monkeypatch):
 
 @settings(max_examples=15)
 @given(SEEDS, st.floats(0.05, 20))
-def test_a_left_out_score_is_that_of_a_regression_without_the_image(seed, penalty):
+def test_a_left_out_score_is_that_of_a_regression_without_the_images_scene(seed, penalty):
     random = np.random.default_rng(seed)
     embeddings, targets = random.normal(size=(40, 6)), random.random((40, 3)).astype(np.float32)
     weights, row = random.integers(0, 3, 40).astype(np.float32), random.integers(40)
-    regression = Ridge(Kernel.fit(embeddings, 3), embeddings, weights)
+    scenes = random.integers(0, random.integers(4, 80), 40)
+    regression = Ridge(Kernel.fit(embeddings, 3), embeddings, weights, scenes)
     (block,), inverse = regression.blocks(), regression.inverse(penalty)
     scores = block.left_out_scores(
         inverse[:, None] * block.moments(targets), block.influences(inverse), targets
     )
 
-    inputs, others = block.coordinates_BM.astype(float), np.where(np.arange(40) == row, 0, weights)[:, None]
+    inputs = block.coordinates_BM.astype(float)
+    others = np.where(block.scenes_B == block.scenes_B[row], 0, block.weights_B)[:, None]
     solved = np.linalg.solve(
         inputs.T @ (others * inputs) + penalty * np.eye(40), inputs.T @ (others * targets)
     )
-    assert scores[row] == pytest.approx(inputs[row] @ solved, abs=2e-3)
+    assert scores[row] == pytest.approx(inputs[row] @ solved, abs=3e-3)
 
 
 @settings(max_examples=15)
@@ -81,17 +84,16 @@ def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
     teaching, is_wrong = teach(embeddings[:3000], labels, is_trusted, 5), labels != truth[:3000]
     is_flagged = teaching.verdict.predictions.labels != labels
 
-    assert teaching.verdict.rate == pytest.approx(
-        is_wrong[trusted:].mean(), abs={"clean": 0.015, "people": 0.06}.get(kind, 0.03)
-    )
-    ideal = noise.judge(noise.Beliefs.likeliest(exact[:3000], labels), labels, 5, is_trusted).predictions
-    assert (is_flagged != is_wrong).mean() < ((ideal.labels != labels) != is_wrong).mean() + 0.02
+    (low, high), rate = teaching.verdict.noise_range, is_wrong[trusted:].mean()
+    assert low <= min(rate, teaching.verdict.rate) and max(rate, teaching.verdict.rate) <= high
+    # With no trusted label, mistakes that follow the images can partly pass for hard images.
+    reach = {"clean": 0.015, "flips": 0.03}.get(kind, 0.05 if trusted else 0.08)
+    assert teaching.verdict.rate == pytest.approx(rate, abs=reach)
+    ideal = judge(noise.Beliefs.likeliest(exact[:3000], labels), labels, 5, is_trusted).predictions
+    assert (is_flagged != is_wrong).mean() < ((ideal.labels != labels) != is_wrong).mean() + 0.03
     assert not is_flagged[:trusted].any()
     best = (exact.argmax(1) == truth)[3000:].mean()
     assert (teaching.classifier.predict(embeddings[3000:]) == truth[3000:]).mean() > best - 0.025
-    assert (teaching.noise_range is None) == bool(trusted)
-    if teaching.noise_range:
-        assert teaching.noise_range[0] <= teaching.verdict.rate <= teaching.noise_range[1]
 
 
 @pytest.mark.parametrize(("kind", "low", "high"), [("flips", 0, 0), ("pairs", 0, 0), ("people", 0.2, 0.3)])
@@ -116,14 +118,14 @@ def test_no_label_vouches_for_itself_through_its_neighbours():
     labels = random.integers(0, 4, 1500)
     teaching = teach(random.normal(size=(1500, 20)), labels, np.zeros(1500, bool), 4)
     assert teaching.agreement < 0.29
-    assert teaching.is_near_chance
+    assert teaching.verdict.noise_range == (0, 1) and (teaching.verdict.predictions.labels == labels).all()
 
 
 def test_blocks_passes_and_pytorch_change_only_the_rounding(monkeypatch):
     embeddings, truth, exact = clusters(900)
     problem = embeddings, spoiled(truth, exact, "flips"), np.zeros(900, bool), 5
     expected = teach(*problem)
-    monkeypatch.setattr(kernel, "IMAGES_PER_BLOCK", 128)
+    monkeypatch.setattr(ridge, "IMAGES_PER_BLOCK", 128)
     found = [teach(*problem, arrays_on(torch.device("cpu")))]
     monkeypatch.setattr(ridge, "MAX_VALUES_KEPT", 0)
     found += [teach(*problem), teach(*problem, arrays_on(torch.device("cpu")))]

@@ -5,9 +5,11 @@ import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -16,6 +18,8 @@ import pytest
 
 from orchestrator.config import load_config, locations
 from orchestrator.config.loading import changed
+from orchestrator.errors import InputError
+from orchestrator.ingest.classes import join_classes
 from orchestrator.ingest.dataset import open_dataset
 from orchestrator.ingest.hub import REVISIONS
 from orchestrator.runs.folder import STATE_FILE, RunState
@@ -26,7 +30,7 @@ from orchestrator.stages.inputs import prepare_inputs
 from orchestrator.terminal import Terminal
 from stored_data.packs import packs_of
 from stored_data.shards import PreparedData
-from tests.photographs import PATCHES, photograph, save_encoder, write_photographs
+from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
 
 
@@ -298,3 +302,65 @@ def test_a_users_file_that_hides_a_package_is_named(tmp_path):
             [sys.executable, *words], cwd=tmp_path, env=env, capture_output=True, text=True
         )
         assert result.returncode and "cluster.py hides coteach's own package" in result.stderr
+
+
+def test_the_frames_of_a_scene_are_judged_and_held_out_together_and_all_stay(coteach, tmp_path):
+    files = {
+        f"{CLASSES[(scene + (scene % 7 == 0)) % 3]}/{scene}-{frame}.png": encode(frame_of(scene, frame))
+        for scene in range(60)
+        for frame in range(4)
+    }
+    data, out = write_files(tmp_path / "video", files), tmp_path / "audit"
+    said = coteach(
+        "audit", "--train", data, "--preset=quick", "--out", out, f"--set=data.cache={tmp_path}"
+    ).output
+    issues = pd.read_csv(out / "label_issues.csv")
+    scenes = issues.id.str.extract(r"(\d+)-")[0].astype(int)
+    assert issues.flagged.tolist() == (scenes % 7 == 0).tolist() and issues.duplicate_of.isna().all()
+    assert issues.groupby(scenes).scene.nunique().max() == 1 and "Independent scenes: about 60." in said
+    (inspected,) = map(PreparedData, tmp_path.glob("inspected-*"))
+    train, val = (
+        {id.split("/")[1].split("-")[0] for id in inspected.split(x).index["id"].to_pylist()}
+        for x in ("train", "val")
+    )
+    assert val and not train & val
+    coteach("clean", out, "--output", tmp_path / "cleaned.csv")
+    assert len(pd.read_csv(tmp_path / "cleaned.csv")) == 240
+
+
+def frame_of(scene, frame):
+    """Something bright has moved."""
+    pixels = np.array(photograph(scene % 3, scene))
+    pixels[20:26, 14 + 8 * frame : 20 + 8 * frame] = 255
+    return pixels
+
+
+def test_a_class_that_only_val_has_is_learnt_and_a_wrong_trusted_label_is_named(audit, photos, tmp_path):
+    for name in "val", "test":
+        shutil.copytree(photos / name, tmp_path / name)
+    more = {f"{('val', 'test')[n % 2]}/fly/{n}.png": encode(photograph(7, 500 + n)) for n in range(8)}
+    write_files(tmp_path, more | {"val/ant/slip.png": encode(photograph(1, 600))})
+    said = audit("--no-pretrained", "--val", tmp_path / "val", "--test", tmp_path / "test", splits=()).output
+    summary = json.loads((tmp_path / "audit/summary.json").read_bytes())
+    assert "Only the val data has images of 'fly'" in said and summary["test_accuracy"] == 1
+    assert "Trusted labels that look wrong: ant/slip.png." in summary["warnings"][-1]
+    (inspected,) = map(PreparedData, (tmp_path / "cache").glob("inspected-*"))
+    assert [(inspected.split(name).labels == 3).sum() for name in ("train", "val")] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_class"),
+    [
+        ("Cat", False),
+        ("cats", False),
+        ("cta", False),
+        ("type_01", False),
+        ("car", True),
+        ("type 2", True),
+        ("wild cat", True),
+    ],
+)
+def test_a_name_that_only_val_has_is_a_class_unless_it_looks_misspelt(name, is_class):
+    known = ["cat", "dog", "type 1"]
+    with nullcontext() if is_class else pytest.raises(InputError, match="Spell them alike"):
+        assert name in join_classes({"train": known, "val": [*known, name]}, ())

@@ -25,7 +25,7 @@ from orchestrator.report.pages import with_corrections
 from orchestrator.review.opening import finished_folder, open_review
 from orchestrator.review.server import ReviewServer
 from orchestrator.terminal import Terminal
-from tests.photographs import CLASSES, write_photographs
+from tests.photographs import CLASSES, PATCHES, write_photographs
 from tests.support import open_source, picture, write_files, write_parquet
 
 
@@ -117,7 +117,11 @@ def test_one_key_makes_each_kind_of_decision_and_undoes_it(out, visit):
     assert labels[:4].tolist() == [saved.shown.iloc[0], saved.given_label.iloc[1], "cow", "bee"]
 
 
-def test_on_a_dark_phone_a_grid_is_confirmed_by_touch_and_a_group_gets_one_label(out, visit):
+def test_on_a_dark_phone_a_grid_is_confirmed_by_touch_and_a_group_gets_one_label(
+    audited, coteach, tmp_path, visit
+):
+    # With features, the junk is set aside, and the teacher is sure of the rest.
+    coteach("audit", "--train", audited / "train.csv", *PATCHES, "--out", out := tmp_path / "with features")
     with serving(out) as url:
         page = visit(url, 390, scheme="dark")
         for view in "sure", "copies", "queue", "finish", "sure":
@@ -226,6 +230,7 @@ def test_the_cleaned_dataset_has_the_decisions_and_suggestions_and_no_copies(out
     labels = {Path(id).stem: label for id, label, _ in open_source(tmp_path / name)}
     assert len(labels) == 120 + 2 and labels.pop("right-9") == "cow"
     assert all(label == CLASSES[truth(id)] for id, label in labels.items())
+    assert {"copy-0", "right-1"} <= labels.keys()  # The larger of two copies, and the less compressed.
     assert json.loads(coteach("check", "--train", tmp_path / name, "--json").stdout)["skipped"] == []
 
 

@@ -44,7 +44,8 @@ def home(release, tmp_path, monkeypatch):
     with closing(sqlite3.connect(store)) as database:
         database.executescript(script)
     (tokens := Path.home() / ".ray").mkdir(exist_ok=True)
-    (home / ".ray").symlink_to(tokens)  # A process keeps the token of its first Ray.
+    (home / ".ray").mkdir()
+    (home / ".ray/auth_token").symlink_to(tokens / "auth_token")  # A process keeps that of its first Ray.
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home)
     monkeypatch.syspath_prepend(home)

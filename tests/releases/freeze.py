@@ -40,7 +40,7 @@ RUNS = {
     # One of its validation pictures is also a test picture.
     "stopped": [
         *SHARED,
-        *("--name", "stopped", "--test", "data/overlapping", "--set=stage_two.epochs=12"),
+        *("--name", "stopped", "--test", "data/overlapping", "--set=stage_two.epochs=80"),
         "--set=resources.max_concurrent_trials=1",
     ],
 }

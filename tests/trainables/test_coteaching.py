@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,7 +12,13 @@ from torch.testing import assert_close
 
 from tests.support import member_spec
 from trainables.engine.optimiser import Optimiser
-from trainables.methods.coteaching import CoTeachingStep, kept_count, ranks_by_class, select_small_loss
+from trainables.methods.coteaching import (
+    CoTeachingStep,
+    kept_count,
+    ranks_by_class,
+    relative_sizes,
+    select_small_loss,
+)
 from trainables.networks.members import Member
 from trainables.specs import Training
 
@@ -122,3 +129,14 @@ def test_with_more_classes_than_images_selection_by_class_still_forgets_wrong_la
         losses = torch.rand(64, generator=random) + is_wrong
         wrong_and_kept += (kept_by_class(losses, labels, classes, 0.4) & is_wrong).sum()
     assert wrong_and_kept / (50 * 38) < 0.05
+
+
+def test_among_many_classes_a_rare_one_is_not_forgotten_for_its_large_losses():
+    random, sizes = np.random.default_rng(0), np.r_[[100] * 50, [3] * 50]
+    labels = np.repeat(np.arange(100), sizes)
+    relative, kept = relative_sizes(labels, 100, torch.device("cpu")), []
+    for _ in range(100):
+        batch = torch.tensor(random.choice(labels, 32))
+        keys = ranks_by_class(torch.tensor(random.random(32)) + (batch >= 50), batch, 100, relative)
+        kept += (keys.argsort().argsort() < kept_count(32, 0.3))[batch >= 50].tolist()
+    assert len(kept) > 50 and np.mean(kept) > 0.9

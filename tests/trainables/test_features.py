@@ -60,4 +60,5 @@ def test_on_a_gpu_only_training_rounds_to_tf32(for_training, monkeypatch):
     claim_device({"CPU": torch.get_num_threads(), "GPU": 1}, for_training)
     allowed = {torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32}
     claim_device({"CPU": torch.get_num_threads()})
+    torch.set_flush_denormal(False)
     assert allowed == {for_training}

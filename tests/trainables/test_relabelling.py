@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from label_quality.noise import MAX_CANDIDATES, Beliefs, judge
+from label_quality.network_audit import judge
+from label_quality.noise import MAX_CANDIDATES, Beliefs
 from label_quality.sampling import fold_rows
 from stored_data.beliefs import save_beliefs
 from stored_data.shards import write_labels

@@ -6,7 +6,7 @@ import io
 import torch
 from torch import nn
 
-from label_quality.outliers import Familiarity
+from label_quality.familiarity import Familiarity
 from stored_data.storage import Location
 from trainables.networks.backbones.built_in import SmallCNN
 from trainables.networks.members import Encoder, Ensemble

@@ -21,7 +21,7 @@ from trainables.specs import Answers, Architecture, EnsembleSpec, Precision, Sel
 if TYPE_CHECKING:
     import torch
 
-    from label_quality.outliers import Familiarity
+    from label_quality.familiarity import Familiarity
 
 Rows = Literal["train", "val"] | tuple[int, int]
 """A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""

@@ -16,7 +16,7 @@ from orchestrator.ingest.backbone import Network
 from orchestrator.ingest.sizes import Sizes
 from orchestrator.pipeline import run_pipeline
 from orchestrator.runs.folder import RunFolder
-from orchestrator.stages.supervised import train_baseline
+from orchestrator.stages.baseline import train_baseline
 from orchestrator.terminal import Terminal
 
 

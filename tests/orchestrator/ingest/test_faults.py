@@ -212,7 +212,13 @@ def test_a_named_split_outranks_the_roots(check, tmp_path):
     [
         (["train/a/1.png", "val/a/1.png"], {}, "", "one class, 'a'"),
         (
-            [*TWO_CLASSES, "val/c/1.png"],
+            [*TWO_CLASSES, "val/B/2.png"],
+            {},
+            "",
+            "has the class 'B', and the train data has 'b'. Spell them alike",
+        ),
+        (
+            [*TWO_CLASSES, "val/c/1.png", "val/d/1.png"],
             {},
             "",
             "val data has classes of which the train data has no usable image: 'c'",

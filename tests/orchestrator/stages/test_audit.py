@@ -2,31 +2,32 @@ import csv
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import torch
 
-from label_quality.types import Predictions
 from orchestrator.config import load_config
 from orchestrator.stages import audit
-from orchestrator.stages.audit_files import write_label_issues, write_noise_matrix
+from orchestrator.stages.audit_files import write_noise_matrix
 from tests.support import COLOURS, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import TrainingLoop
 from trainables.inference.jobs import form_beliefs
 from trainables.specs import EnsembleSpec, checkpoint_file
 
 
-def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(tmp_path):
-    train = SimpleNamespace(
-        index=pa.table({"id": ["a,1.png", "@b.png", "'é.png"]}), labels=np.array([0, 1, 0])
-    )
-    predictions = Predictions(np.array([0, 0, 0]), np.array([0.9, 0.1, 0.6]))
-    assert write_label_issues(tmp_path / "issues.csv", ["cat", "=1+1"], [(train, predictions)]) == 1
-    assert list(csv.reader((tmp_path / "issues.csv").read_text("utf-8").splitlines())) == [
-        ["id", "given_label", "suggested_label", "score", "flagged"],
-        ["'@b.png", "'=1+1", "cat", "0.900000", "true"],
-        ["''é.png", "cat", "cat", "0.400000", "false"],
-        ["a,1.png", "cat", "cat", "0.100000", "false"],
+def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(coteach, tmp_path):
+    names = list(COLOURS)
+    files = {f"{names[n % 3]}/@{n}.png": picture(COLOURS[names[n % 3]], seed=n) for n in range(60)}
+    files["=red/'é,1.png"] = picture(COLOURS["[blue]"], seed=99)
+    data = write_files(tmp_path / "data", files)
+    coteach("audit", "--train", data, "--preset=quick", "--out", tmp_path / "out")
+    first, *others = csv.DictReader((tmp_path / "out/label_issues.csv").read_text("utf-8").splitlines())
+    assert [first[key] for key in ("id", "given_label", "alternative_label", "flagged")] == [
+        "'=red/'é,1.png",
+        "'=red",
+        "[blue]",
+        "true",
     ]
+    scores = [float(row["score"]) for row in (first, *others)]
+    assert scores == sorted(scores, reverse=True) and not any(row["scene"].startswith("=") for row in others)
 
 
 def test_the_noise_matrix_lists_the_cells_that_hold_images(tmp_path):

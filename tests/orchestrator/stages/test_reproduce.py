@@ -30,7 +30,7 @@ def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
     for number, (problem, (archive, probabilities)) in enumerate(cases.items()):
         folder, network = RunFolder(tmp_path / str(number), {}), Network("small_cnn", Sizes(12, 12, 12))
         with start_run(config, prepared, network, folder, Terminal()) as run:
-            choice = Choice({}, [], None, None, 1, 1, probabilities)
+            choice = Choice({}, [], None, None, 1, 1, prepared.split("val").labels, probabilities)
             model = register(
                 run,
                 choice,
