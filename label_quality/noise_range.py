@@ -13,7 +13,7 @@ import numpy as np
 # The disagreement on the clearest images, as a share of that on all: none of it is noise, or all may be.
 CLEAR_RATIOS = (0.2, 0.6)
 # With an interval from 0 to over this, the labels may be all right or badly wrong.
-WIDEST_FROM_ZERO = 0.2
+WIDEST_FROM_ZERO = 0.12
 NO_EVIDENT_NOISE, CLEAN_CLEAR_RATIO = 0.002, 0.35
 LEVEL = 0.9
 

@@ -28,6 +28,7 @@ MIN_IMAGES, MIN_COMPONENTS = 50, 16
 # Of the support that a well-placed label has. An image with more is an anchor.
 ANCHOR_SUPPORT, ANCHORS_OF_ANY_CLASS = 0.45, 3
 MAX_CHANCE, MAX_SUPPORT_OF_JUNK, CLOSENESS_OF_SUPPORT = 0.3, 0.09, 0.5
+MAX_SHARE_OF_BRIDGES = 0.25
 # If even a well-placed label has less support, the features do not show what belongs to a class.
 LEAST_SUPPORT_TO_JUDGE = 0.2
 FAR_FROM_PROTOTYPES, FAR_FROM_TRUSTED, NEAR_TO_TRUSTED = 0.37, 0.38, 0.6
@@ -67,15 +68,10 @@ def find_outliers(
         directions_NE
     )
     to_anchors_N = to_trusted_N = closeness(cosines_N)
-    # Labels of junk agree only by chance. A far cluster whose labels do better is a look with no anchor.
-    is_far_N, links_L2 = (to_anchors_N < FAR_FROM_PROTOTYPES) & ~is_anchor_N, neighbours.links_L2
-    clusters_N = grouping_of(links_L2[is_far_N[links_L2].all(1)], len(labels_N))
-    of_cluster_N = np.bincount(clusters_N, consensus_N)[clusters_N] / group_sizes(clusters_N)
+    is_far_N = (to_anchors_N < FAR_FROM_PROTOTYPES) & ~is_anchor_N & (well_placed > LEAST_SUPPORT_TO_JUDGE)
     vouched_N = CLOSENESS_OF_SUPPORT * consensus_N.clip(min=0) / well_placed
     is_outlier_N = is_far_N & (to_anchors_N + vouched_N < FAR_FROM_PROTOTYPES)
-    is_outlier_N &= (of_cluster_N < MAX_SUPPORT_OF_JUNK * well_placed) & (
-        well_placed > LEAST_SUPPORT_TO_JUDGE
-    )
+    is_outlier_N &= ~_is_a_look(is_far_N, neighbours, consensus_N / well_placed)
     if trusted_N.any():
         trusted_cosines_N, is_covered_N = _cosines_to_trusted(directions_NE, labels_N, trusted_N, is_anchor_N)
         to_trusted_N = closeness(trusted_cosines_N)
@@ -91,6 +87,20 @@ def find_outliers(
     belonging_N = (to_own_N + 0.3 * to_anchors_N + 0.3 * to_trusted_N + 0.2 * consensus_N / well_placed) / 1.8
     scores_N = np.where(trusted_N, 0, (expit(4 * (0.5 - belonging_N)) + is_outlier_N) / 2)
     return Outliers(is_outlier_N, scores_N.astype(np.float32))
+
+
+def _is_a_look(is_far_N: Mask, neighbours: Neighbours, support_N: Array) -> Mask:
+    """Whether a cluster of far images is only a look that has no anchor.
+
+    It is if its labels agree beyond chance, or if it runs into the other images with no gap between.
+    """
+    (rows_NK, similarities_NK), links_L2 = neighbours, neighbours.links_L2
+    clusters_N = grouping_of(links_L2[is_far_N[links_L2].all(1)], len(is_far_N))
+    is_bridge_N = (~is_far_N[rows_NK] & (similarities_NK > np.median(similarities_NK[:, -1]))).any(1)
+    support_N, bridges_N = (
+        np.bincount(clusters_N, x)[clusters_N] / group_sizes(clusters_N) for x in (support_N, is_bridge_N)
+    )
+    return (support_N > MAX_SUPPORT_OF_JUNK) | (bridges_N > MAX_SHARE_OF_BRIDGES)
 
 
 class _Graph:

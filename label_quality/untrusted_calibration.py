@@ -6,9 +6,9 @@ gives the same labels as one who is always right about images that are more doub
 - The slopes that fit the given labels. They take only *evident* noise, on clear images, for noise.
 - The assumed slopes, which suit features that part the classes well. They take every disagreement for noise.
 
-The truth lies nearer the second if a class's images have many dimensions, if the labels disagree on the clearest
-images nearly as often as on all, and if the doubt goes once the regression learns its own predictions, as it
-does where the classes are clusters with little between them. A logistic curve weighs these three signs.
+The truth lies nearer the second if a class's images have many dimensions, if the labels disagree on the
+clearest images nearly as often as on all, and if the doubt goes once the regression learns its own
+predictions, as it does where the classes are clusters. A logistic curve weighs these three signs.
 
 Suffixes give shapes: S images of a sample, C classes.
 """
@@ -97,7 +97,7 @@ def dimensions_within(embeddings_SD: Array, classes_S: Labels) -> float:
 
 
 def guess_doubt(ends: Ends, dimensions: float, own_scores_SC: Array) -> Guess:
-    """`own_scores_SC` are left-out scores of a regression on the first one's predictions, in place of labels."""
+    """`own_scores_SC` are the left-out scores of a regression that has learnt the first one's predictions."""
     noisiness = np.interp(ends.evident_noise / max(ends.doubt_by_given, 1e-3), EVIDENT_IF_NOISY, (0, 1))
     # The regression learns noise that always confuses the same classes, so none of that is evident.
     is_paired = np.interp(ends.clear_ratio, CLEAR_RATIO_IF_NOISY, (0, 1))
