@@ -97,10 +97,10 @@ def _is_a_look(is_far_N: Mask, neighbours: Neighbours, support_N: Array) -> Mask
     (rows_NK, similarities_NK), links_L2 = neighbours, neighbours.links_L2
     clusters_N = grouping_of(links_L2[is_far_N[links_L2].all(1)], len(is_far_N))
     is_bridge_N = (~is_far_N[rows_NK] & (similarities_NK > np.median(similarities_NK[:, -1]))).any(1)
-    support_N, bridges_N = (
+    supports_N, bridges_N = (
         np.bincount(clusters_N, x)[clusters_N] / group_sizes(clusters_N) for x in (support_N, is_bridge_N)
     )
-    return (support_N > MAX_SUPPORT_OF_JUNK) | (bridges_N > MAX_SHARE_OF_BRIDGES)
+    return (supports_N > MAX_SUPPORT_OF_JUNK) | (bridges_N > MAX_SHARE_OF_BRIDGES)
 
 
 class _Graph:

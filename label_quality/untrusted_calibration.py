@@ -83,7 +83,7 @@ class Guess(NamedTuple):
     """From 0 to 1: how surely the labels hold the kind of mistakes that people make."""
 
 
-def dimensions_within(embeddings_SD: Array, classes_S: Labels) -> float:
+def dimensions_within(embeddings_SD: np.ndarray, classes_S: Labels) -> float:
     """How many dimensions the images of a class spread over in effect: their variances' participation ratio.
 
     It is taken from the products of distinct rows, which a small sample hardly biases.

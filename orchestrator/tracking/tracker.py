@@ -131,6 +131,8 @@ class Tracker:
         self.client.update_run(self.run_id, status="RUNNING")
         # A param cannot change, so what a resume has changed is a tag.
         logged = parent.data.params
+        # Its trials have logged this too, and an earlier release took it in another way.
+        self.data_fingerprint = logged.get("dataset.fingerprint", self.data_fingerprint)
         changed = {f"resumed.{k}": v for k, v in params.items() if logged.get(k, str(v)) != str(v)}
         new = {key: value for key, value in params.items() if key not in logged}
         self.send(PARENT, new, [], {"out": folder.path, **changed})

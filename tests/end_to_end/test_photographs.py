@@ -51,10 +51,18 @@ def test_a_run_reuses_the_audit_trains_without_junk_and_marks_it_when_serving(co
     model, pictures = api.load_model(uri, store), [photograph(1, 901), photograph(JUNK, 902)]
     table = model.predict([pictures[0], np.asarray(pictures[1])], outliers=True)
     assert table.is_outlier.tolist() == [False, True] and table.label[0] == "bee"
-    assert model.predict(pictures[0]).columns.tolist() == ["id", "label", "confidence", "error"]
+    assert model.predict(pictures[0], outliers=False).columns.tolist() == [
+        "id",
+        "label",
+        "confidence",
+        "error",
+    ]
     files = tmp_path / "insects/photos/junk-0.jpg", tmp_path / "insects/photos/right-0.jpg"
-    assert "1 of the images. --outliers" in coteach("predict", uri, *files, "--tracking-uri", store).stderr
-    marked = coteach("predict", uri, *files, "--tracking-uri", store, "--outliers").stdout
+    assert (
+        "1 of the images. --outliers"
+        in coteach("predict", uri, *files, "--tracking-uri", store, "--no-outliers").stderr
+    )
+    marked = coteach("predict", uri, *files, "--tracking-uri", store).stdout
     assert [line.split(",")[4] for line in marked.split()] == ["is_outlier", "true", "false"]
 
     served = mlflow.pyfunc.load_model(str(next(tmp_path.glob("mlartifacts/**/MLmodel")).parent))

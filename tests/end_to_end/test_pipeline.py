@@ -46,7 +46,7 @@ def run(machine, data_options, folders):
 
 def test_the_summary_follows_the_contract(run, machine):
     summary, results = run.summary, run.summary["results"]
-    assert (summary["format"], summary["classes"]) == (1, list(COLOURS))
+    assert (summary["format"], summary["classes"]) == (2, list(COLOURS))
     assert summary["counts"] == {"train": 150, "val": 30, "test": 30}
     assert summary["trials"] == {"stage_one": 3, "stage_two": 2}
     assert summary["noise_rate"] == pytest.approx(0.2, abs=0.05)
@@ -127,6 +127,7 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
     assert (run.out / pair["parent_2.checkpoint"]).is_file()
     artifacts = {file.path for file in client.list_artifacts(top.info.run_id)}
     assert artifacts == {
+        "unseen_predictions.safetensors",
         "config.yaml",
         "label_issues.csv",
         "noise_matrix.csv",

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -75,8 +77,9 @@ def test_logistic_regression_agrees_with_scikit_learn(seed, penalty):
     assert softmax(inputs @ found, axis=1) == pytest.approx(expected.predict_proba(inputs), abs=0.01)
 
 
-@pytest.mark.parametrize("kind", ["clean", "flips", "pairs", "people"])
-@pytest.mark.parametrize("trusted", [0, 100])
+@pytest.mark.parametrize(
+    ("kind", "trusted"), [*itertools.product(["clean", "flips", "pairs"], [0, 100]), ("people", 100)]
+)
 def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
     embeddings, truth, exact = clusters(4000)
     is_trusted = np.arange(3000) < trusted
@@ -94,6 +97,14 @@ def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
     assert not is_flagged[:trusted].any()
     best = (exact.argmax(1) == truth)[3000:].mean()
     assert (teaching.classifier.predict(embeddings[3000:]) == truth[3000:]).mean() > best - 0.025
+
+
+def test_with_no_trusted_label_peoples_mistakes_partly_pass_for_hard_images_and_the_flags_stay_right():
+    embeddings, truth, exact = clusters(3000)
+    labels = spoiled(truth, exact, "people")
+    verdict, is_wrong = teach(embeddings, labels, np.zeros(3000, bool), 5).verdict, labels != truth
+    assert 0.55 * is_wrong.mean() < verdict.rate < is_wrong.mean()
+    assert is_wrong[verdict.predictions.labels != labels].mean() > 0.9
 
 
 @pytest.mark.parametrize(("kind", "low", "high"), [("flips", 0, 0), ("pairs", 0, 0), ("people", 0.2, 0.3)])

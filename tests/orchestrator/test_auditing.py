@@ -340,7 +340,7 @@ def test_a_class_that_only_val_has_is_learnt_and_a_wrong_trusted_label_is_named(
         shutil.copytree(photos / name, tmp_path / name)
     more = {f"{('val', 'test')[n % 2]}/fly/{n}.png": encode(photograph(7, 500 + n)) for n in range(8)}
     write_files(tmp_path, more | {"val/ant/slip.png": encode(photograph(1, 600))})
-    said = audit("--no-pretrained", "--val", tmp_path / "val", "--test", tmp_path / "test", splits=()).output
+    said = audit(*PATCHES, "--val", tmp_path / "val", "--test", tmp_path / "test", splits=()).output
     summary = json.loads((tmp_path / "audit/summary.json").read_bytes())
     assert "Only the val data has images of 'fly'" in said and summary["test_accuracy"] == 1
     assert "Trusted labels that look wrong: ant/slip.png." in summary["warnings"][-1]

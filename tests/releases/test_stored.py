@@ -113,7 +113,7 @@ def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, priv
     epochs = load_config(run.out / "config.yaml").stage_two.epochs
     done, continued = len(before[-1].epochs), after[len(before) - 1]
     assert continued.epochs[:done] == before[-1].epochs and len(continued.epochs) == epochs
-    assert [start.after_epoch for start in continued.attempts] == [0, done]
+    assert [start.after_epoch for start in continued.attempts] == [0, done][: 1 + (done < epochs)]
     summary = Summary.read(run.out / "summary.json")
     assert (summary.counts["val"], summary.model.champion, summary.trials["stage_two"]) == (val, True, 2)
     assert list(find_damage(run.out, summary.model.tracking_uri)) == []
