@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from label_quality.noise import Labels
+from label_quality.sampling import group_sizes
 from label_quality.verdict import last_of_their_class
 from orchestrator.errors import InputError
 from orchestrator.ingest.source import read_content
@@ -34,13 +36,14 @@ def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Itera
     """Each row that stays, its label, and where that is from. Junk, leaks and further copies are left out."""
     session, outlook = review.session, review.session.outlook
     is_given_val = "val" in review.dataset.account.readings or session.run.config.data.train is None
+    copies_N = _copies_but_frames(review)
     # In a group of copies, one that a person has seen speaks for the others.
-    is_spoken_for_N = session.is_open_N & np.isin(session.firsts_N, session.firsts_N[~session.is_open_N])
+    is_spoken_for_N = session.is_open_N & np.isin(copies_N, copies_N[~session.is_open_N])
     is_junk_N = np.where(session.decided_N == UNDECIDED, session.is_outlier_N, session.decided_N == NO_CLASS)
     of_given_N, groups = outlook.posterior.of_labels(session.given_N), defaultdict[int, list[int]](list)
     is_last_N = last_of_their_class(session.given_N, of_given_N)
     for row in np.flatnonzero(~(session.is_val_N & is_given_val | is_spoken_for_N | is_junk_N)).tolist():
-        groups[session.firsts_N[row]].append(row)
+        groups[copies_N[row]].append(row)
     for copies in groups.values():
         row = max(copies, key=of_given_N.__getitem__)
         label, origin = session.given_N[row], "reviewed" if session.is_trusted_N[row] else "given"
@@ -56,6 +59,15 @@ def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Itera
             session.classes[label],
             origin,
         )
+
+
+def _copies_but_frames(review: OpenReview) -> Labels:
+    """Within a scene of several pictures, those nearly alike are its frames. Equal files are copies."""
+    images, firsts_N = review.session.run.data.joined(["val", "outliers"]), review.session.firsts_N
+    if (scenes_N := images.scenes) is None:
+        return firsts_N
+    files_N = images.keys.combine_chunks().dictionary_encode().indices.to_numpy()
+    return np.where(group_sizes(scenes_N) > group_sizes(firsts_N), len(images) + files_N, firsts_N)
 
 
 def cleaned_csv(review: OpenReview, suggestions: Suggestions = "take") -> bytes:
