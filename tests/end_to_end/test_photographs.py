@@ -1,6 +1,11 @@
-"""Photographs on a real Ray: an audit on its workers, a run that reuses it, and the model's answers."""
+"""Photographs on a real Ray: an audit, a review, a run that builds on both, and the model's answers."""
 
 import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import urlopen
 
 import mlflow.pyfunc
 import numpy as np
@@ -10,10 +15,8 @@ import pytest
 
 import coteach as api
 from benchmarks.accuracy.finished import FinishedRun
-from tests.photographs import JUNK, PATCHES, photograph, save_encoder, write_photographs
+from tests.photographs import CLASSES, JUNK, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import TINY_RUN, encode
-
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -35,17 +38,38 @@ def command(coteach, cluster, tmp_path):
     return run
 
 
-def test_a_run_reuses_the_audit_trains_without_junk_and_marks_it_when_serving(command, coteach, tmp_path):
+def review(folder, count):
+    """Decides on the first flagged images, by the requests that the page makes. Returns their labels."""
+    command = [Path(sys.executable).with_name("coteach"), "review", folder, "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\S+", line)))
+            (items,) = json.load(urlopen(f"{url}sure/0"))["lists"]
+            items = [item for item in items if "wrong" in item["id"]][:count]
+            changes = [{"row": x["row"], "label": x["suggested"], "shown": x["suggested"]} for x in items]
+            urlopen(f"{url}decide", json.dumps({"changes": changes}).encode()).close()
+        finally:
+            server.terminate()
+    return {item["id"]: CLASSES[item["suggested"]] for item in items}
+
+
+def test_from_an_audit_through_a_review_to_a_model_that_marks_junk(command, coteach, tmp_path):
     options = *PATCHES, "--frozen", "--val", tmp_path / "insects/val", "--set=data.fit=pad"
-    audited, trained = command("audit", *options), command("run", *options)
+    audited = command("audit", *options)
+    decided = review(tmp_path / "audit", 3)
+    assert len(decided) == 3
+    assert all(label == CLASSES[int(re.search(r"wrong-(\d+)", id)[1]) % 3] for id, label in decided.items())
+    trained = command("run", *options, "--corrections", tmp_path / "audit/corrections.csv")
     assert "Cluster: every node" in audited[0] and "Features:" in audited[0] and "Features:" not in trained[0]
     assert trained[1]["counts"]["train"] == 138 - 12 - 2 and trained[1]["model"]["champion"]
     assert len(FinishedRun(tmp_path / "run").given) == 138 - 12 - 2
-    for file in "label_issues.csv", "skipped.csv":
-        ours, theirs = (
-            pd.read_csv(tmp_path / name / file).set_index("id").sort_index() for name in ("audit", "run")
-        )
-        pd.testing.assert_frame_equal(ours, theirs, atol=1e-3)
+    before, after = (
+        pd.read_csv(tmp_path / name / "label_issues.csv").set_index("id").sort_index()
+        for name in ("audit", "run")
+    )
+    assert after.given_label[after.reviewed].to_dict() == decided
+    assert set(before.index[before.flagged]) - set(after.index[after.flagged]) == set(decided)
+    assert after.is_outlier.equals(before.is_outlier) and after.is_outlier.sum() == 12
 
     uri, store = (trained[1]["model"][key] for key in ("uri", "tracking_uri"))
     model, pictures = api.load_model(uri, store), [photograph(1, 901), photograph(JUNK, 902)]
@@ -75,6 +99,7 @@ def test_a_run_reuses_the_audit_trains_without_junk_and_marks_it_when_serving(co
     assert json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["fit"] == "pad"
 
 
+@pytest.mark.slow
 def test_an_encoder_is_fine_tuned_registered_and_exported_with_no_trusted_image(command, coteach, tmp_path):
     save_encoder(tmp_path / "encoder")
     _, summary = command("run", "--backbone", tmp_path / "encoder", "--no-frozen", "--set=data.image_size=48")
