@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 import typer
 
-from stored_data.files import write_array
+from coteach.core.files import write_array
 from trainables.engine.trial import run_trial
 from trainables.ray_adapter import STARTED, as_message
 from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
@@ -96,7 +96,7 @@ def main(
     """The store is disk or s3, and MLflow is a server or sqlite, which is written by the driver itself."""
     from benchmarks import driver_load, loopback
     from benchmarks.open_run import open_run
-    from orchestrator.stages.supervised import stage_one_plan
+    from orchestrator.steps.stage_one import stage_one_plan
     from orchestrator.sweep import tuning
     from orchestrator.sweep.recorder import Recorder
 

@@ -14,8 +14,8 @@ import numpy as np
 import typer
 from ray.tune.schedulers import ASHAScheduler
 
+from coteach.runs.ledger import Ledger
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.runs.ledger import Ledger
 from orchestrator.sweep.hooks import asha_settings
 from trainables.ray_adapter import SCORE
 

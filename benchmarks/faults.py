@@ -25,8 +25,8 @@ import typer
 from benchmarks.accuracy import packed
 from benchmarks.integrity import epochs_of, find_damage, results_of, trials_of, worker_of
 from benchmarks.loopback import NO_OUTSIDE_CONTACT, Servers, family, survivors, wait_until
-from orchestrator.runs.folder import RunState
-from stored_data.storage import Location, location_of
+from coteach.core.storage import Location, location_of
+from coteach.runs.folder import RunState
 
 app = typer.Typer(add_completion=False)
 OUTAGE_SECONDS = 60

@@ -6,10 +6,10 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from orchestrator.runs.folder import RunState
-from orchestrator.runs.ledger import Ledger, TrialRecord
-from orchestrator.runs.summary import Summary
-from stored_data.storage import Location, files_in
+from coteach.core.storage import Location, files_in
+from coteach.runs.folder import RunState
+from coteach.runs.ledger import Ledger, TrialRecord
+from coteach.runs.summary import Summary
 
 STEPS = ("baseline", "linear", "teacher", "stage_one", "stage_two", "relabel_1", "final_refit", "audit")
 

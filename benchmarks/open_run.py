@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config import load_config
+from coteach.audit.features import compute_features
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.runs.folder import claim_run_folder
+from orchestrator.config.loading import load_config
 from orchestrator.execution.run import Run, start_run
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.runs.folder import claim_run_folder
-from orchestrator.stages.distribute import distribute_images
-from orchestrator.stages.features import compute_features
-from orchestrator.stages.inputs import prepare_inputs
-from orchestrator.terminal import Terminal
+from orchestrator.steps.distribute import distribute_images
+from orchestrator.steps.inputs import prepare_inputs
 
 
 @contextmanager

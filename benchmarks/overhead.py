@@ -18,7 +18,7 @@ import psutil
 import typer
 
 from benchmarks.faults import command, finished_steps
-from orchestrator.runs.ledger import Ledger
+from coteach.runs.ledger import Ledger
 
 
 def measure(trials: int, epochs: int, runner: str) -> str:

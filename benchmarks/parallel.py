@@ -6,7 +6,7 @@ from typing import TypeVar
 import joblib
 import torch
 
-from trainables.networks.devices import claim
+from coteach.networks.devices import claim
 
 T = TypeVar("T")
 

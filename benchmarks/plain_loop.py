@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from trainables.networks.backbones.libraries import build_backbone, count_features
+from coteach.networks.backbones.libraries import build_backbone, count_features
 from trainables.specs import MemberSpec
 
 LOADER_WORKERS = 4

@@ -21,11 +21,11 @@ from PIL import Image
 
 from benchmarks.fashion_mnist import CLASSES, DEBIAN_FOLDER, read_idx
 from coteach import load_model
-from orchestrator.models.packaging import save_model
-from stored_data.shards import Manifest
-from trainables.inference.export import export_ensemble
-from trainables.networks.devices import place
-from trainables.networks.members import Ensemble, Member
+from coteach.data.prepared import Manifest
+from coteach.networks.devices import place
+from coteach.networks.members import Ensemble, Member
+from coteach.serving.export import export_ensemble
+from coteach.serving.packaging import save_model
 from trainables.specs import Architecture, MemberSpec
 
 BATCH, SIDE = 256, 28

@@ -38,10 +38,10 @@ def write_class(folder: Path, number: int, count: int, side: int) -> None:
 
 
 def time_ours(folder: Path, size: int) -> float:
+    from coteach.core.terminal import Terminal
+    from coteach.data.dataset import open_dataset
+    from coteach.data.prepare import prepare
     from orchestrator.config.schema import Data
-    from orchestrator.ingest.dataset import open_dataset
-    from orchestrator.ingest.prepare import prepare
-    from orchestrator.terminal import Terminal
 
     started, data, terminal = time.perf_counter(), Data(train=str(folder / "images")), Terminal(quiet=True)
     prepare(open_dataset(data, terminal), size, data, folder / "cache", terminal)

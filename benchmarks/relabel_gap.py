@@ -19,15 +19,15 @@ import torch
 import typer
 from threadpoolctl import threadpool_limits
 
-from label_quality import synthetic_noise
-from label_quality.noise import Beliefs
-from stored_data.beliefs import save_beliefs
-from stored_data.shards import INDEX_SCHEMA, MANIFEST_FILE, Manifest, write_index, write_shards
+from coteach.data.prepared import INDEX_SCHEMA, MANIFEST_FILE, Manifest, write_index, write_shards
+from coteach.networks.devices import claim
+from coteach.quality import synthetic_noise
+from coteach.quality.noise import Beliefs
+from coteach.runs.beliefs import save_beliefs
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.validation import validate
 from trainables.engine.warm_noise import WarmNoise
-from trainables.inference.beliefs import Believer
-from trainables.networks.devices import claim
+from trainables.inference.beliefs import CalibratedPredictor
 from trainables.specs import Architecture, MemberSpec, Relabelling, Training, TrialSpec
 
 FEATURES, VAL_IMAGES, NOISE = 8, 2000, 0.4
@@ -48,21 +48,21 @@ def measure_gap(device: torch.device, images: int = 48_000, classes: int = 10) -
         return call
 
     def refresh(probabilities_NC: np.ndarray) -> None:
-        assert loop.relabeller
-        loop.relabeller.refresh(0, 1, loop.step.members, probabilities_NC, None)
+        assert loop.soft_targets
+        loop.soft_targets.refresh(0, 1, loop.step.members, probabilities_NC, None)
         loop.batches.gather(*loop.batches.example())[1].cpu()
 
     with (
         tempfile.TemporaryDirectory() as scratch,
         threadpool_limits(1),
-        mock.patch.object(Believer, "believe", timed(Believer.believe)),
+        mock.patch.object(CalibratedPredictor, "believe", timed(CalibratedPredictor.believe)),
         mock.patch.object(WarmNoise, "targets", timed(WarmNoise.targets)),
     ):
         loop = TrainingLoop(_trial(Path(scratch), images, classes), device)
         for _ in range(7):
             turns.append([])
             loop.train_epoch()
-            timed(refresh)(validate(loop.step.members, loop.val, loop.team).cpu().numpy())
+            timed(refresh)(validate(loop.step.members, loop.val, loop.group).cpu().numpy())
     shares = np.median([(whole, whole - sum(parts)) for *parts, whole in turns], 0) * IMAGES_A_SECOND / images
     return float(shares[0]), float(shares[1])
 

@@ -22,14 +22,14 @@ import typer
 from benchmarks.accuracy import packed
 from benchmarks.accuracy.embeddings import EMBEDDING_CASES
 from benchmarks.open_run import open_run
-from label_quality.metrics import score
+from coteach.quality.metrics import score
+from coteach.runs.ledger import TrialRecord, ranked
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.execution.tasks import results_of
-from orchestrator.runs.ledger import TrialRecord, ranked
-from orchestrator.stages.baseline import train_baseline
-from orchestrator.stages.stage_two import sweep_stage_two
-from orchestrator.stages.supervised import stage_one_plan
+from orchestrator.steps.baseline import train_baseline
+from orchestrator.steps.stage_one import stage_one_plan
+from orchestrator.steps.stage_two import sweep_stage_two
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.stages import Params
 from trainables.inference.jobs import predict_split

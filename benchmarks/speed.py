@@ -26,14 +26,14 @@ from sklearn.datasets import load_digits
 from benchmarks import fashion_mnist
 from benchmarks.plain_loop import PlainLoop
 from benchmarks.training_share import measure_sweep
+from coteach.core.terminal import Terminal
+from coteach.data import prepared as shards
+from coteach.data.dataset import open_dataset
+from coteach.data.prepare import prepare
+from coteach.networks.devices import claim, half_type
 from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Data
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.prepare import prepare
-from orchestrator.terminal import Terminal
-from stored_data import shards
 from trainables.engine.loop import TrainingLoop
-from trainables.networks.devices import claim, half_type
 from trainables.specs import (
     Architecture,
     CoTeaching,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.runs.folder import STATE_FILE, RunState
-from orchestrator.runs.ledger import Ledger
+from coteach.runs.folder import STATE_FILE, RunState
+from coteach.runs.ledger import Ledger
 
 CORES = 2
 

@@ -11,10 +11,10 @@ from unittest import mock
 import ray
 
 from cluster.address import RayStartError, has_cluster
-from cluster.allocator import KEEP_FREED_MEMORY
 from cluster.gpus import why_gpus_fail
 from cluster.nodes import node_resources, try_own_gpus, unusable_gpus
 from cluster.private_api import starting_private_ray
+from coteach.core.allocator import KEEP_FREED_MEMORY
 
 # Images travel by memory map, so Ray's store holds little more than one exported model.
 OBJECT_STORE_BYTES = 1 << 30

@@ -64,7 +64,7 @@ class Resources(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     )
 
     @model_validator(mode="after")
-    def _suit_a_team(self) -> Self:
+    def _suit_several_workers(self) -> Self:
         if self.workers_per_trial == 1:
             return self
         if self.runner == "actor":

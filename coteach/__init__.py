@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InputError, RunError
-from orchestrator.packages import why_a_package_is_hidden
+from coteach.core.errors import InputError, RunError
+from coteach.core.packages import why_a_package_is_hidden
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from coteach.label_audit import Audit
-    from label_quality.metrics import Metric
-    from orchestrator.models.model import Model
-    from orchestrator.runs.summary import Summary
+    from coteach.api.auditing import Audit
+    from coteach.quality.metrics import Metric
+    from coteach.runs.summary import Summary
+    from coteach.serving.model import Model
 
 __all__ = ["InputError", "RunError", "audit", "embed", "load_model", "run"]
 
@@ -38,7 +38,7 @@ def embed(
     `{"data.fit": "pad"}`. Raises `InputError` if an image cannot be read.
     """
     _require_own_packages()
-    from coteach.embedding import embed_images
+    from coteach.api.embedding import embed_images
     from orchestrator.config.loading import DEFAULT_ENCODER
 
     chosen = {"backbone.name": os.fspath(backbone or DEFAULT_ENCODER), **(settings or {})}
@@ -71,7 +71,7 @@ def audit(
 
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
-    from coteach.label_audit import audit_arrays
+    from coteach.api.auditing import audit_arrays
 
     return audit_arrays(features, labels, trusted, previous_labels, votes, metric, device)
 
@@ -91,9 +91,9 @@ def run(
     The run's driver is a process of its own, so yours stays as it is, and may call this from any thread.
     """
     _require_own_packages()
-    from coteach.driver import Request, run_in_new_process
+    from coteach.api.driver import Request, run_in_new_process
+    from coteach.api.options import CONFIG_KEYS, as_overrides
     from orchestrator.execution.machines import check_system
-    from orchestrator.options import CONFIG_KEYS, as_overrides
 
     check_system()
     if unknown := options.keys() - CONFIG_KEYS.keys():
@@ -110,8 +110,8 @@ def load_model(
     The store is that of `coteach run`, and the device a GPU if there is one. Load only models that you trust.
     """
     _require_own_packages()
-    from orchestrator.models.model import Model
-    from orchestrator.models.package import open_package
+    from coteach.serving.model import Model
+    from coteach.serving.package import open_package
 
     return Model(open_package(os.fspath(uri), tracking_uri), device)
 

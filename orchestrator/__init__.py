@@ -3,7 +3,7 @@
 import os
 import sys
 
-from orchestrator.packages import why_a_package_is_hidden
+from coteach.core.packages import why_a_package_is_hidden
 
 # MLflow, onnxruntime and the hub's client read these on import. Left alone, they report to their makers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

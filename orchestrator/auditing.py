@@ -8,31 +8,32 @@ from functools import partial
 
 import yaml
 
-from label_quality.noise_range import LEVEL
-from label_quality.statements import audit_warnings
-from label_quality.teacher import Teaching
-from orchestrator.config import Config, locations
+from coteach.audit.examining import examined
+from coteach.audit.label_issues import LabelIssues
+from coteach.audit.workspace import Workspace
+from coteach.core.files import write_atomically
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import Dataset, open_dataset
+from coteach.data.findings import FINDINGS_FILE, Findings
+from coteach.networks.backbones import BUILT_IN
+from coteach.quality.noise_range import LEVEL
+from coteach.quality.statements import audit_warnings
+from coteach.quality.teacher import Teaching
+from coteach.report.label_evidence import label_evidence
+from coteach.report.pages import write_audit_report
+from coteach.runs.folder import AuditFolder
+from coteach.runs.lease import claiming
+from coteach.runs.steps import FEATURES
+from coteach.runs.summary import AuditSummary
+from coteach.runs.summary_display import show_audit
+from orchestrator.config import locations
 from orchestrator.config.loading import changed, flatten, load_config, unflatten
+from orchestrator.config.schema import Config
 from orchestrator.execution.tasks import results_of
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.dataset import Dataset, open_dataset
-from orchestrator.ingest.findings import FINDINGS_FILE, Findings
-from orchestrator.report.pages import write_audit_report
-from orchestrator.runs.folder import AuditFolder
-from orchestrator.runs.lease import claiming
-from orchestrator.runs.steps import FEATURES
-from orchestrator.runs.summary import AuditSummary
-from orchestrator.runs.summary_display import show_audit
-from orchestrator.stages.audit_files import LabelIssues
-from orchestrator.stages.default_backbone import with_default_encoder
-from orchestrator.stages.examining import examined
-from orchestrator.stages.fitted import features_of
-from orchestrator.stages.label_evidence import label_evidence
-from orchestrator.stages.teacher import doubted_trusted, trusted_and_previous
-from orchestrator.terminal import Terminal
-from stored_data.files import write_atomically
+from orchestrator.steps.default_backbone import with_default_encoder
+from orchestrator.steps.fitted import features_of
+from orchestrator.steps.teacher import doubted_trusted, trusted_and_previous
 from trainables.inference.feature_jobs import score_on_test, teach_with_val
-from trainables.networks.backbones import BUILT_IN
 
 BY_PIXELS = (
     "With no pretrained backbone, the labels were judged by the pixels alone. That suits small, aligned "

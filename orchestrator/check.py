@@ -7,27 +7,28 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from label_quality.copies import SKETCH_SIDE
-from label_quality.mirroring import IMAGES_TO_TELL_BY, mirroring_harms
-from orchestrator.config import Config, locations
-from orchestrator.errors import InputError
-from orchestrator.ingest.backbone import choose_network, frame
-from orchestrator.ingest.dataset import Dataset, open_dataset
-from orchestrator.ingest.decoding import Framing
-from orchestrator.ingest.findings import Findings
-from orchestrator.ingest.parallel import start_helpers
-from orchestrator.ingest.pixels import read_without_storing
-from orchestrator.ingest.prepare import estimate_room
-from orchestrator.ingest.scan import Scan
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.output import output_file
-from orchestrator.report.contact_sheet import contact_sheet, seen_by_the_network
-from orchestrator.stages.default_backbone import describe_default
-from orchestrator.stages.inputs import with_held_out_copies
-from orchestrator.stages.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
-from orchestrator.terminal import Terminal
-from stored_data.files import write_atomically
-from trainables.networks.backbones import Habits
+from coteach.audit.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
+from coteach.core.errors import InputError
+from coteach.core.files import write_atomically
+from coteach.core.output import output_file
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import Dataset, open_dataset
+from coteach.data.decoding import Framing
+from coteach.data.findings import Findings
+from coteach.data.parallel import start_decoding_pool
+from coteach.data.pixels import read_without_storing
+from coteach.data.prepare import estimate_room
+from coteach.data.scan import Scan
+from coteach.data.sizes import Sizes
+from coteach.networks.backbones import Preprocessing
+from coteach.networks.choosing import choose_network, frame
+from coteach.quality.copies import SKETCH_SIDE
+from coteach.quality.mirroring import IMAGES_TO_TELL_BY, mirroring_harms
+from coteach.report.contact_sheet import contact_sheet, seen_by_the_network
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
+from orchestrator.steps.default_backbone import describe_default
+from orchestrator.steps.inputs import with_held_out_copies
 
 MAX_ROWS = 50
 DEFAULT_ENCODERS_SIDE = 224
@@ -41,7 +42,7 @@ def check_data(config: Config, terminal: Terminal, sheet: str | None = None) -> 
     if config.for_photographs and dataset.sides.are_photographs:  # A check fetches nothing unasked.
         terminal.say(describe_default(config := config.for_photographs))
         sizes, framing = frame(
-            config.data, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Habits()
+            config.data, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Preprocessing()
         )
     else:
         network = choose_network(config, dataset.sides, say=terminal.say)
@@ -50,7 +51,7 @@ def check_data(config: Config, terminal: Terminal, sheet: str | None = None) -> 
     if file:  # First, as it may show why the scan refuses the data.
         write_atomically(file, contact_sheet(dataset, sizes, framing).encode())
         terminal.say(f"Wrote the contact sheet: {file}")
-    with start_helpers(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
+    with start_decoding_pool(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
         scan = Scan(dataset, config.data.max_skipped_share, terminal)
         findings = scan.run(partial(read_without_storing, dataset, helpers, framing))
     about_mirroring = _check_mirroring(dataset, framing, terminal) if trains_on_mirror_images(config) else []

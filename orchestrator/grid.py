@@ -10,14 +10,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from orchestrator.config import Config, load_config, locations
-from orchestrator.config.loading import changed, parse_assignment
-from orchestrator.errors import InputError, NoModelError
-from orchestrator.runs.steps import BASELINE, FINAL, STAGE_ONE, STAGE_TWO, result_titles
-from orchestrator.runs.stored_run import open_run
-from orchestrator.runs.summary import Summary
-from orchestrator.terminal import Terminal, aligned
-from stored_data.storage import Location
+from coteach.core.errors import InputError, NoModelError
+from coteach.core.storage import Location
+from coteach.core.terminal import Terminal, aligned
+from coteach.runs.steps import BASELINE, FINAL, STAGE_ONE, STAGE_TWO, result_titles
+from coteach.runs.stored_run import open_run
+from coteach.runs.summary import Summary
+from orchestrator.config import locations
+from orchestrator.config.loading import changed, load_config, parse_assignment
+from orchestrator.config.schema import Config
 
 Axis = tuple[str, list[Any]]
 HEADINGS = {

@@ -10,20 +10,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from orchestrator.config import Config, locations
+from coteach.audit.workspace import Workspace
+from coteach.core.storage import Location
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.runs.folder import claim_run_folder, differences
+from coteach.runs.steps import CANDIDATES, STEPS
+from coteach.runs.summary import Summary
+from coteach.runs.summary_display import show_summary
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.tasks import without_failing
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.runs.borrowing import borrow_stage_one
-from orchestrator.runs.folder import claim_run_folder, differences
-from orchestrator.runs.identity import find_run
-from orchestrator.runs.steps import CANDIDATES, STEPS
-from orchestrator.runs.summary import Summary
-from orchestrator.runs.summary_display import show_summary
-from orchestrator.stages.default_backbone import choose_inputs
-from orchestrator.terminal import Terminal
-from stored_data.storage import Location
+from orchestrator.run_lookup import find_run
+from orchestrator.steps.default_backbone import choose_inputs
+from orchestrator.sweep.borrowing import borrow_stage_one
 
 
 def run_pipeline(

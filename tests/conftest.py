@@ -118,7 +118,7 @@ def prepared(folders, tmp_path_factory):
 @pytest.fixture
 def on_s3(to_s3, tmp_path):
     """An empty folder."""
-    from stored_data.storage import location_of
+    from coteach.core.storage import location_of
 
     return location_of(to_s3(tmp_path / "nothing"))
 

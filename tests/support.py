@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from coteach.core.places import place_of
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.data.prepare import prepare
+from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.layouts import open_split
 from orchestrator.config.schema import Data
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.prepare import prepare
-from orchestrator.ingest.readers.columns import TableOptions
-from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.terminal import Terminal
-from stored_data.places import place_of
 from trainables.specs import Architecture, MemberSpec, Supervised, Training, TrialSpec
 
 REPOSITORY = Path(__file__).parent.parent

@@ -27,7 +27,7 @@ __import__(library)
 @pytest.mark.parametrize(
     ("module", "library", "variable", "value"),
     [
-        ("trainables.inference.onnx_export", "onnxruntime", "ORT_DISABLE_TELEMETRY", "1"),
+        ("coteach.serving.onnx_export", "onnxruntime", "ORT_DISABLE_TELEMETRY", "1"),
         ("coteach", "onnxruntime", "ORT_DISABLE_TELEMETRY", "1"),
         ("coteach", "mlflow", "MLFLOW_DISABLE_TELEMETRY", "true"),
     ],

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from stored_data.cache import default_cache
-from stored_data.files import write_atomically
-from stored_data.shards import MANIFEST_FILE
-from stored_data.storage import Location, S3Path
+from coteach.core.files import write_atomically
+from coteach.core.storage import Location, S3Path
+from coteach.data.cache import default_cache
+from coteach.data.prepared import MANIFEST_FILE
 
-WORKERS_CODE = ("label_quality", "stored_data", "trainables")
+WORKERS_CODE = ("coteach", "trainables")
 PACKAGES = (
     "numpy",
     "pillow",

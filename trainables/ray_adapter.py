@@ -19,7 +19,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from cluster.private_api import lean_torch_trainer
-from stored_data.storage import is_storage_fault
+from coteach.core.storage import is_storage_fault
 from trainables.inference.jobs import claim_device
 from trainables.specs import EpochResult, TrialSpec
 
@@ -51,16 +51,16 @@ def _train(
     import torch
 
     from trainables.engine.loop import DivergedError, TrainingLoop
-    from trainables.engine.team import Team
+    from trainables.engine.process_group import ProcessGroup
     from trainables.engine.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
-    team = Team.of_this_process(claim_device(config["resources"], for_training=True))
+    group = ProcessGroup.of_this_process(claim_device(config["resources"], for_training=True))
     share = config["resources"].get("GPU", 0)
-    tell = report if team.leads else lambda result: None
+    tell = report if group.leads else lambda result: None
     try:
         tell({STARTED: (socket.gethostname(), os.getpid())})
-        loop = TrainingLoop(spec, team.device, gpu_share=share or 1)
+        loop = TrainingLoop(spec, group.device, gpu_share=share or 1)
         loop.fast_step.prepare()
         with turn or nullcontext():
             run_trial(loop, lambda *results: report(as_message(results)))
@@ -71,7 +71,7 @@ def _train(
         cause = f"{type(error).__name__}: {str(error).strip().partition(os.linesep)[0]}"
         if is_storage_fault(error):
             report({STORAGE_FAULT: f"{error}, on {socket.gethostname()}"})
-        elif team.size == 1:  # In a team, an error may only be the echo of a lost worker.
+        elif group.size == 1:  # With several workers, an error may only be the echo of a lost worker.
             is_crowded = isinstance(error, torch.OutOfMemoryError) and 0 < share < 1
             report({FAILED: cause} | ({OUT_OF_MEMORY: cause} if is_crowded else {}))
         raise
@@ -118,7 +118,9 @@ def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], 
 
     from trainables.engine.trial import head_start
 
-    if share := config["resources"].get("GPU", 0):  # A worker also sees its team's GPUs on the same node.
+    if share := config["resources"].get(
+        "GPU", 0
+    ):  # A worker also sees the GPUs of its trial's other workers on the same node.
         torch.cuda.set_device(get_device())
     turn = head_start(str(torch.cuda.get_device_properties(get_device()).uuid)) if 0 < share < 1 else None
     _train(config, report, turn)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, model_validator
 
-from label_quality.metrics import Metric
-from label_quality.types import Correction
-from stored_data.storage import Location
+from coteach.core.storage import Location
+from coteach.quality.metrics import Metric
+from coteach.quality.types import Correction
 
 LIMIT_FILE = "limit"
 

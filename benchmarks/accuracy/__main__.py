@@ -16,7 +16,7 @@ from benchmarks.accuracy.embeddings import EMBEDDING_CASES, measure_audit, measu
 from benchmarks.accuracy.frozen_runs import measure_run
 from benchmarks.accuracy.rival import run_cleanlab
 from benchmarks.fashion_mnist import DEBIAN_FOLDER
-from stored_data.files import write_atomically
+from coteach.core.files import write_atomically
 
 Row = dict[str, float]
 

@@ -14,16 +14,16 @@ import torch
 
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.parallel import device, in_parallel
-from label_quality.ensembling import select
-from label_quality.network_audit import judge
-from label_quality.noise import Beliefs
-from label_quality.types import CalibrationKind
-from orchestrator.runs.ledger import TrialRecord
-from stored_data.beliefs import save_beliefs
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.members import Ensemble
+from coteach.networks.prediction import all_probabilities
+from coteach.quality.ensembling import select
+from coteach.quality.network_audit import judge
+from coteach.quality.noise import Beliefs
+from coteach.quality.types import CalibrationKind
+from coteach.runs.beliefs import save_beliefs
+from coteach.runs.ledger import TrialRecord
 from trainables.inference.jobs import form_beliefs
-from trainables.inference.prediction import all_probabilities
-from trainables.networks.checkpoints import Checkpoint
-from trainables.networks.members import Ensemble
 from trainables.specs import CoTeaching, Distortion, EnsembleSpec, Relabelling
 
 Spare = tuple[np.ndarray, np.ndarray]

@@ -16,8 +16,8 @@ from sklearn.metrics import f1_score
 import coteach
 from benchmarks.accuracy.linear_rival import LinearRival
 from benchmarks.accuracy.rival import flag_with_cleanlab
-from label_quality import synthetic_noise
-from label_quality.metrics import score
+from coteach.quality import synthetic_noise
+from coteach.quality.metrics import score
 
 
 class Problem(NamedTuple):

@@ -10,20 +10,20 @@ import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.parallel import device
+from coteach.core.places import place_of
+from coteach.data.inspected import Inspected
+from coteach.data.prepared import PreparedData
+from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.layouts import open_split
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.members import Ensemble
+from coteach.runs.inspection import load_inspection
+from coteach.runs.ledger import Ledger, TrialRecord, ranked
+from coteach.runs.stored_run import open_run
+from coteach.runs.summary import Summary
 from orchestrator.config import locations
 from orchestrator.config.loading import load_config
-from orchestrator.ingest.inspected import Inspected
-from orchestrator.ingest.readers.columns import TableOptions
-from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.runs.ledger import Ledger, TrialRecord, ranked
-from orchestrator.runs.stored_run import open_run
-from orchestrator.runs.summary import Summary
-from stored_data.inspection import load_inspection
-from stored_data.places import place_of
-from stored_data.shards import PreparedData
 from trainables.engine.loop import TrainingLoop
-from trainables.networks.checkpoints import Checkpoint
-from trainables.networks.members import Ensemble
 from trainables.specs import MemberSpec, TrialSpec
 
 

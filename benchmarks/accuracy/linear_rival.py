@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from label_quality.sampling import fold_rows
+from coteach.quality.sampling import fold_rows
 
 INVERSE_PENALTIES = (0.0003, 0.001, 0.003, 0.01, 0.03)
 TRUSTED_WEIGHTS = (1, 4, 16)

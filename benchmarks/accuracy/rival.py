@@ -16,11 +16,11 @@ import numpy as np
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.accuracy.linear_rival import LinearRival
 from benchmarks.parallel import device, in_parallel
-from label_quality.metrics import score
-from label_quality.sampling import fold_rows
-from stored_data.shards import MANIFEST_FILE, write_index, write_shards
-from trainables.inference.prediction import all_probabilities, predict
-from trainables.networks.members import Ensemble
+from coteach.data.prepared import MANIFEST_FILE, write_index, write_shards
+from coteach.networks.members import Ensemble
+from coteach.networks.prediction import all_probabilities, predict
+from coteach.quality.metrics import score
+from coteach.quality.sampling import fold_rows
 from trainables.specs import Supervised
 
 FOLDS = 5

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from stored_data.files import Stored
+from coteach.core.files import Stored
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
 Target = tuple[Literal[">=", "<=", "=="], float | bool]

@@ -18,16 +18,16 @@ from benchmarks.gpu.photos import measure_photos, untrained_encoder
 from benchmarks.gpu.setting import REPOSITORY, MissingError, Setting
 from benchmarks.relabel_gap import measure_gap
 from benchmarks.speed import GPU_PLAN, Bench, Plan
-from orchestrator.ingest.readers.demo import demo_sources
-from orchestrator.ingest.source import read_content
-from orchestrator.runs.summary import AuditSummary, Summary
+from coteach.data.readers.demo import demo_sources
+from coteach.data.source import read_content
+from coteach.runs.summary import AuditSummary, Summary
 
 GPU_TESTS = (
     "tests/trainables/test_fast_step.py",
     "tests/trainables/test_loop.py",
     "tests/trainables/test_warm_noise.py",
-    "tests/label_quality/test_teacher.py::test_blocks_passes_and_pytorch_change_only_the_rounding",
-    "tests/orchestrator/models/test_predicting.py::test_a_gpu_is_used_and_answers_as_the_cpu_does",
+    "tests/coteach/quality/test_teacher.py::test_blocks_passes_and_pytorch_change_only_the_rounding",
+    "tests/coteach/serving/test_predicting.py::test_a_gpu_is_used_and_answers_as_the_cpu_does",
 )
 SHORTENED = (
     *("--set=stage_one={trials: 1, epochs: 2}", "--set=stage_two={trials: 1, epochs: 1}"),
@@ -160,7 +160,7 @@ def relabel_gap(setting: Setting) -> Figures:
 
 def pretrained(setting: Setting) -> Figures:
     """The default path for photographs: an audit, and a run that fine-tunes from its teacher's targets."""
-    from orchestrator.tracking.connection import existing_store
+    from coteach.serving.mlflow_store import existing_store
     from orchestrator.tracking.registry import is_reproduced
 
     if not (setting.photos and importlib.util.find_spec("transformers")):

@@ -12,17 +12,17 @@ import torch
 
 from benchmarks.gpu.setting import Setting
 from benchmarks.speed import images_of, seconds_of
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.data.prepare import prepare
+from coteach.data.prepared import PreparedData
+from coteach.data.sizes import Sizes
+from coteach.networks.choosing import Network
+from coteach.networks.features import FeatureExtractor
+from coteach.networks.members import Encoder
+from coteach.networks.streaming import stream
 from orchestrator.config.schema import Data
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.prepare import prepare
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.terminal import Terminal
-from stored_data.shards import PreparedData
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.features import FeatureExtractor
-from trainables.inference.streaming import stream
-from trainables.networks.members import Encoder
 from trainables.specs import Architecture, MemberSpec, Speed, Supervised, Training, TrialSpec
 
 BACKBONES = ("timm/resnet18", "timm/resnet50", "timm/vit_small_patch14_dinov2")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from trainables.networks.devices import claim
+from coteach.networks.devices import claim
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.accuracy.embeddings import Problem
 from benchmarks.hard_data import variations as vary
 from benchmarks.hard_data.sources import Sources, gaussian_clusters
-from label_quality import synthetic_noise
+from coteach.quality import synthetic_noise
 
 
 def listed_cases(sources: Sources) -> Iterator[tuple[str, Problem]]:

@@ -11,7 +11,7 @@ from benchmarks.accuracy.embeddings import Problem
 from benchmarks.hard_data import variations as vary
 from benchmarks.hard_data.scores import Figures, audited, figures_of
 from benchmarks.hard_data.sources import Sources
-from label_quality import synthetic_noise
+from coteach.quality import synthetic_noise
 
 DRAWS = 5
 

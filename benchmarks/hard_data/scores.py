@@ -7,7 +7,7 @@ import numpy as np
 
 import coteach
 from benchmarks.accuracy.embeddings import Problem
-from coteach.label_audit import Audit
+from coteach.api.auditing import Audit
 
 Figures = dict[str, Any]
 

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
 
 from benchmarks.accuracy.embeddings import Problem
-from label_quality import synthetic_noise
+from coteach.quality import synthetic_noise
 
 
 def classes_of(problem: Problem) -> int:

@@ -10,9 +10,9 @@ import typer
 
 from benchmarks.fashion_mnist import DEBIAN_FOLDER
 from benchmarks.papers.study import Bench
+from coteach.core.errors import InputError
+from coteach.core.terminal import aligned
 from orchestrator.cli.common import exit_statuses
-from orchestrator.errors import InputError
-from orchestrator.terminal import aligned
 
 NAMES = ("toy-regression", "two-temperature", "information-sorting", "bias-variance", "cifar")
 

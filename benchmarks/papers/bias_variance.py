@@ -15,9 +15,9 @@ from torch import Tensor
 from benchmarks.papers.networks import features_of, prepared_fashion, supervised, train
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
-from label_quality import synthetic_noise
-from stored_data.shards import PreparedData, Split, write_labels
-from trainables.networks.members import Member
+from coteach.data.prepared import PreparedData, Split, write_labels
+from coteach.networks.members import Member
+from coteach.quality import synthetic_noise
 from trainables.specs import CoTeaching
 
 MASKS: dict[str, dict[str, Any]] = {

@@ -7,11 +7,10 @@ from typing import Any
 
 from benchmarks.papers.study import Bench, Outcome
 from cluster.session import has_gpu
-from orchestrator.config import load_config
-from orchestrator.config.loading import parse_assignment
+from coteach.core.terminal import Terminal
+from coteach.runs.summary import Summary
+from orchestrator.config.loading import load_config, parse_assignment
 from orchestrator.pipeline import run_pipeline
-from orchestrator.runs.summary import Summary
-from orchestrator.terminal import Terminal
 
 ASYMMETRIC = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}
 TABLE_1 = (

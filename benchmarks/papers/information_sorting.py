@@ -12,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 from benchmarks.papers.networks import features_of, prepared_fashion, supervised, train
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
-from stored_data.shards import PreparedData
+from coteach.data.prepared import PreparedData
 
 MASKS: dict[str, dict[str, Any]] = {"plain": {}, "nested": {"compression": "nested", "sigma": 25}}
 EPOCHS, BINS, ENDS = 8, 16, 10

@@ -12,17 +12,17 @@ import torch
 from benchmarks.accuracy.datasets import write_fashion
 from benchmarks.papers.study import Bench
 from benchmarks.parallel import device
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.data.prepare import prepare
+from coteach.data.prepared import PreparedData, Split
+from coteach.data.sizes import Sizes
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.choosing import Network
+from coteach.networks.members import Member
+from coteach.networks.prediction import in_batches
 from orchestrator.config.schema import Data
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.prepare import prepare
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.terminal import Terminal
-from stored_data.shards import PreparedData, Split
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.prediction import in_batches
-from trainables.networks.checkpoints import Checkpoint
-from trainables.networks.members import Member
 from trainables.specs import Augmentation, MemberSpec, Schedule, Supervised, TrialSpec
 
 SIDE = 28

@@ -9,9 +9,9 @@ from torch import nn
 
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
+from coteach.networks.compression import NestedDropout
+from coteach.networks.devices import claim
 from trainables.engine.optimiser import rate_share
-from trainables.networks.compression import NestedDropout
-from trainables.networks.devices import claim
 from trainables.specs import Schedule
 
 POINTS, FEATURES, SIGMA = 64, 128, 200

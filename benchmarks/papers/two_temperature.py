@@ -14,8 +14,8 @@ from torch import Tensor
 from benchmarks.fashion_mnist import CLASSES, read_idx
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
-from trainables.networks.devices import claim
-from trainables.networks.losses import two_temperature_loss
+from coteach.networks.devices import claim
+from coteach.networks.losses import two_temperature_loss
 
 Task = tuple[str, str]
 Loss = Callable[[Tensor, Tensor], Tensor]

@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, f1_score
 
 import coteach
 from benchmarks.accuracy.linear_rival import LinearRival
-from label_quality.sampling import fold_rows
+from coteach.quality.sampling import fold_rows
 
 FOLDS = 5
 

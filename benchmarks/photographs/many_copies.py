@@ -6,8 +6,8 @@ import time
 import numpy as np
 from scipy import ndimage
 
-from label_quality.copies import SKETCH_SIDE, group_pictures
-from label_quality.neighbours import blocks_of
+from coteach.quality.copies import SKETCH_SIDE, group_pictures
+from coteach.quality.neighbours import blocks_of
 
 
 def measure_grouping(images: int) -> dict[str, float]:
@@ -20,12 +20,12 @@ def measure_grouping(images: int) -> dict[str, float]:
         -2, 3, sketches_NHW[:copies].shape
     )
     started = time.perf_counter()
-    firsts_N = group_pictures(
+    clusters_N = group_pictures(
         sketches_NHW, np.arange(images), lambda rows: sketches_NHW[rows, :, :, None].repeat(3, 3)
     )
     return {
         "seconds": time.perf_counter() - started,
         "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-        "share_found": (firsts_N[-copies:] == np.arange(copies)).mean(),
-        "false_copies": (firsts_N[:-copies] != np.arange(images - copies)).sum(),
+        "share_found": (clusters_N[-copies:] == np.arange(copies)).mean(),
+        "false_copies": (clusters_N[:-copies] != np.arange(images - copies)).sum(),
     }

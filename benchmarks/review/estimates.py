@@ -8,7 +8,7 @@ import pandas as pd
 
 import coteach
 from benchmarks.accuracy.embeddings import EMBEDDING_CASES, Problem
-from label_quality.noise_interval import NoiseInterval
+from coteach.quality.noise_interval import NoiseInterval
 
 REVIEWS, DRAWS, FEWEST_LABELS, WEAK_FEATURES = 100, 1000, 40, 24
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from benchmarks.accuracy.embeddings import Problem
 from benchmarks.accuracy.linear_rival import LinearRival
-from label_quality.review_queue import early_random_share, next_rows
-from label_quality.sampling import fold_rows
-from label_quality.teacher import Teaching, teach
-from label_quality.types import UNLABELLED
+from coteach.quality.review_queue import early_random_share, next_rows
+from coteach.quality.sampling import fold_rows
+from coteach.quality.teacher import Teaching, teach
+from coteach.quality.types import UNLABELLED
 
 ORDERS = ("coteach", "priority alone", "random", "most suspect", "activelab")
 REVIEWS_PER_FIT, FOLDS = 100, 5

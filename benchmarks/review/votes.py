@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy.linear_rival import LinearRival
-from label_quality.sampling import fold_rows
+from coteach.quality.sampling import fold_rows
 
 FOLDS = 5
 

@@ -2,11 +2,11 @@
 
 import typer
 
+from coteach.api.options import CONFIG_KEYS as CONFIG_KEYS
 from orchestrator.cli.models import export, models, predict, promote
 from orchestrator.cli.reviewing import clean, review, tasks
 from orchestrator.cli.runs import report, status
 from orchestrator.cli.training import audit, check, grid, run
-from orchestrator.options import CONFIG_KEYS as CONFIG_KEYS
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (

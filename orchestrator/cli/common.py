@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from cluster.address import RayStartError
-from orchestrator.errors import InputError, RunError, storage_advice
+from coteach.core.errors import InputError, RunError, storage_advice
 from orchestrator.execution.machines import check_system
 
 
@@ -23,8 +23,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 @contextmanager
 def exit_statuses(when_stopped: str = "Stopped.", failure: str = "The run failed") -> Iterator[None]:
-    from stored_data.files import FormatError
-    from stored_data.storage import is_storage_fault
+    from coteach.core.files import FormatError
+    from coteach.core.storage import is_storage_fault
 
     try:
         check_system()

@@ -39,7 +39,7 @@ def predict(
 ) -> None:
     """Label images, as CSV. One that cannot be read gets a row that says why."""
     with exit_statuses(failure="Prediction failed"):
-        from orchestrator.models.predicting import predict_to_csv
+        from coteach.serving.predicting import predict_to_csv
 
         predict_to_csv(
             model_uri,
@@ -62,9 +62,9 @@ def models(
 ) -> None:
     """List registered versions, with their aliases, scores, data and runs."""
     with exit_statuses():
-        from orchestrator.models.catalogue import list_versions, show_versions
-        from orchestrator.models.package import store_uri
-        from orchestrator.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from coteach.serving.package import store_uri
+        from orchestrator.tracking.catalogue import list_versions, show_versions
 
         versions = list_versions(store_uri(tracking_uri), name)
     if json_output:
@@ -81,8 +81,8 @@ def promote(
 ) -> None:
     """Move an alias to a version. That is also how to roll back."""
     with exit_statuses():
-        from orchestrator.models import catalogue
-        from orchestrator.models.package import store_uri
+        from coteach.serving.package import store_uri
+        from orchestrator.tracking import catalogue
 
         print(catalogue.promote(store_uri(tracking_uri), name, version, alias))
 
@@ -95,7 +95,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, and check it against PyTorch."""
     with exit_statuses(failure="The export failed"):
-        from orchestrator.models.exporting import export_onnx
+        from coteach.serving.exporting import export_onnx
 
         difference = export_onnx(model_uri, output, tracking_uri, outliers)
     print(f"Wrote {output}. In onnxruntime, its probabilities are within {difference:.1g} of PyTorch's.")

@@ -37,8 +37,8 @@ def review(
     """Decide on the images that teach most, in a local page."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_statuses(failure="The review failed"):
-        from orchestrator.review.commands import serve_review
-        from orchestrator.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from coteach.review.commands import serve_review
 
         serve_review(folder, port, browser, random_share, Terminal())
 
@@ -55,8 +55,8 @@ def clean(
 ) -> None:
     """Write the cleaned training set: with the decisions, and without junk, leaks and copies."""
     with exit_statuses(failure="Cleaning failed"):
-        from orchestrator.review.commands import write_cleaned
-        from orchestrator.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from coteach.review.commands import write_cleaned
 
         write_cleaned(folder, output, suggestions.value, Terminal())
 
@@ -68,7 +68,7 @@ def tasks(
 ) -> None:
     """Write the images that are most worth a review as Label Studio tasks, with the suggestions."""
     with exit_statuses(failure="Writing the tasks failed"):
-        from orchestrator.review.commands import write_tasks
-        from orchestrator.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from coteach.review.commands import write_tasks
 
         write_tasks(folder, output, count, Terminal())

@@ -12,9 +12,9 @@ Out = Annotated[str, typer.Argument(help="The run's folder, on a disk or on S3."
 def status(out: Out, json_output: Json = False) -> None:
     """Show where a running, stopped or finished run stands."""
     with exit_statuses(failure="The run cannot be read"):
-        from orchestrator.runs.status import show_status, status_of
-        from orchestrator.runs.stored_run import open_run
-        from orchestrator.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from coteach.runs.stored_run import open_run
+        from orchestrator.status import show_status, status_of
 
         found = status_of(run := open_run(out))
     if json_output:
@@ -28,7 +28,7 @@ def report(
 ) -> None:
     """Rebuild a finished run's report, from its folder alone."""
     with exit_statuses(failure="The report failed"):
-        from orchestrator.output import output_file
-        from orchestrator.report.building import rebuild_report
+        from coteach.core.output import output_file
+        from coteach.report.building import rebuild_report
 
         print(f"Wrote {rebuild_report(out, output_file(output) if output else None)}")

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from coteach.api.options import as_overrides
+from coteach.core.errors import RunError
 from orchestrator.cli.common import ImageColumn, Json, TrackingUri, exit_statuses, option
-from orchestrator.errors import RunError
 from orchestrator.execution.budget import Budget
-from orchestrator.options import as_overrides
 from search_spaces.presets import PAPER, PRESETS
 
 if TYPE_CHECKING:
-    from orchestrator.config import Config
+    from orchestrator.config.schema import Config
 
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="CONFIG.yaml", help="Options override it.")]
 # These are lists so that a second path is refused, and does not replace the first.
@@ -118,8 +118,8 @@ def audit(
     with exit_statuses("Stopped. The same command again continues the audit.", "The audit failed"):
         config = _load_config(config_file, context.params, assignments, default_preset="quick")
 
+        from coteach.core.terminal import Terminal
         from orchestrator.auditing import audit_data
-        from orchestrator.terminal import Terminal
 
         audit_data(config, Terminal(), is_untrained=pretrained is False)
 
@@ -147,8 +147,8 @@ def grid(
     """Run every combination of some settings with several seeds, and print their means and deviations."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_statuses("Stopped. The same command again continues the grid."):
+        from coteach.core.terminal import Terminal
         from orchestrator.grid import parse_axis, plan_grid, run_grid, show_grid
-        from orchestrator.terminal import Terminal
 
         axes, terminal = list(map(parse_axis, vary)), Terminal(stderr=json_output)
         cells = run_grid(
@@ -187,8 +187,8 @@ def check(
     with exit_statuses("Stopped."):
         config = _load_config(config_file, context.params, assignments, default_preset="quick")
 
+        from coteach.core.terminal import Terminal
         from orchestrator.check import check_data
-        from orchestrator.terminal import Terminal
 
         report = check_data(config, Terminal(stderr=json_output), contact_sheet)
     if json_output:

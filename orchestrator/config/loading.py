@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from coteach.core.errors import InputError
+from coteach.core.values import absolute
+from coteach.networks.backbones import is_encoder_folder, is_hugging_face
 from orchestrator.config import format_1, format_2
 from orchestrator.config.schema import Config, is_model_uri
-from orchestrator.config.values import absolute
 from orchestrator.config.yaml_text import MAX_BYTES, MAX_LEVELS, parse_yaml
-from orchestrator.errors import InputError
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
 from search_spaces.ranges import BRANCH_TAGS
-from trainables.networks.backbones import is_encoder_folder, is_hugging_face
 
 Tree = dict[str, Any]
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from coteach.core.errors import InputError
+from coteach.core.places import place_of
+from coteach.core.storage import Location, S3Path, location_of
+from coteach.core.values import absolute, disk_or_s3
+from coteach.data.cache import default_cache
 from orchestrator.config import format_1
 from orchestrator.config.loading import flatten
 from orchestrator.config.schema import Config
-from orchestrator.config.values import absolute, disk_or_s3
-from orchestrator.errors import InputError
-from stored_data.cache import default_cache
-from stored_data.places import place_of
-from stored_data.storage import Location, S3Path, location_of
 
 SQLITE = "sqlite:///"
 DATABRICKS, UNITY_CATALOG, SAGEMAKER = "databricks", "databricks-uc", "arn:"

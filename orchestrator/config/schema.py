@@ -19,15 +19,15 @@ from pydantic import (
 )
 
 from cluster.sizing import Resources
-from label_quality.metrics import Metric
-from label_quality.types import CalibrationKind
-from orchestrator.config.values import DataLocation, LocalPath, Seconds, disk_or_s3
-from orchestrator.config.values import absolute as absolute
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
+from coteach.core.storage import Location
+from coteach.core.values import DataLocation, LocalPath, Seconds, disk_or_s3
+from coteach.core.values import absolute as absolute
+from coteach.networks.backbones import BUILT_IN, is_encoder_folder
+from coteach.quality.metrics import Metric
+from coteach.quality.types import CalibrationKind
 from search_spaces.ranges import as_choices
 from search_spaces.stages import StageOneSpace, StageTwoSpace
-from stored_data.storage import Location
-from trainables.networks.backbones import BUILT_IN, is_encoder_folder
 from trainables.specs import Augmentation, Distortion, Schedule, SelectionRule, Share, Spec, Speed, Training
 
 FORMAT = 3

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
 
 # A class map of 5,000 classes has 15,000 values.
 MAX_BYTES, MAX_VALUES, MAX_LEVELS = 1_000_000, 50_000, 32

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
 
 MAX_NODES_NAMED = 3
 

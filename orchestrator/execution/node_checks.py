@@ -5,12 +5,12 @@ from collections.abc import Callable
 from cluster.address import has_cluster
 from cluster.nodes import SECONDS_TO_ANSWER, node_resources, on_each_node
 from cluster.session import ray_session
-from orchestrator.config import Config
-from orchestrator.errors import root_cause
+from coteach.audit.workspace import Workspace
+from coteach.core.errors import root_cause
+from coteach.networks.backbones import is_factory
+from orchestrator.config.schema import Config
 from orchestrator.execution.machines import check_gpus, refuse_cluster
 from orchestrator.execution.sizer import resources_of, size_or_refuse
-from orchestrator.execution.workspace import Workspace
-from trainables.networks.backbones import is_factory
 from trainables.node_check import Needs, find_problems, other_versions, versions
 
 

@@ -1,9 +1,10 @@
 """Before any long work: does MLflow answer, and can every node of a cluster do a trial's work?"""
 
-from orchestrator.config import Config, locations
+from coteach.serving.mlflow_store import client_settings, connect
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
 from orchestrator.execution.node_checks import check_cluster, require_ready_nodes
 from orchestrator.execution.run import Run
-from orchestrator.tracking.connection import client_settings, connect
 
 
 def check_before_decoding(config: Config) -> None:

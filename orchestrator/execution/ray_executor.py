@@ -9,8 +9,8 @@ import ray
 
 from cluster.nodes import node_resources
 from cluster.sizing import Resources, TrialSize
-from orchestrator.execution.executor import Job, JobError
-from orchestrator.execution.waiting import SECONDS_BETWEEN_LOOKS, Watch
+from coteach.core.executor import Job, JobError
+from orchestrator.execution.waiting import SECONDS_BETWEEN_LOOKS, WaitMonitor
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class RayExecutor:
         # Given here, not in `options`, a GPU makes Ray end the process after the task, freeing its memory.
         remote = ray.remote(num_cpus=size.worker["CPU"], num_gpus=size.worker.get("GPU", 0), resources=others)
         task: Any = remote(announce_and_do)
-        watch, since, asked = Watch(self.settings, size, self.say), time.monotonic(), 0
+        watch, since, asked = WaitMonitor(self.settings, size, self.say), time.monotonic(), 0
         positions: dict[Any, int] = {}
         working: set[Any] = set()
         while positions or asked < count:

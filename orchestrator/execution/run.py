@@ -11,22 +11,23 @@ from cluster.address import has_cluster
 from cluster.nodes import node_resources
 from cluster.session import ray_session
 from cluster.sizing import Resources
-from orchestrator.config import Config, locations
+from coteach.audit.workspace import Workspace
+from coteach.core.files import write_atomically
+from coteach.core.terminal import Terminal
+from coteach.data.findings import FINDINGS_FILE, Findings, write_skipped
+from coteach.data.prepared import PreparedData
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import Ledger
+from coteach.runs.steps import time_share
+from coteach.serving.mlflow_store import client_settings, connect, is_server
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.machines import check_gpus
 from orchestrator.execution.sizer import Sizer, choose_executors, resources_of
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.findings import FINDINGS_FILE, Findings, write_skipped
-from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.ledger import Ledger
-from orchestrator.runs.steps import time_share
-from orchestrator.terminal import Terminal
-from orchestrator.tracking.connection import client_settings, connect, is_server
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
-from stored_data.files import write_atomically
-from stored_data.shards import PreparedData
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from cluster.address import may_autoscale
 from cluster.nodes import node_resources
 from cluster.sizing import MAX_CPUS_PER_WORKER, Node, ResourceError, Resources, TrialSize, size_trials
-from orchestrator.config import Config
-from orchestrator.errors import InputError
-from orchestrator.execution.executor import Executor, LocalExecutor
+from coteach.core.errors import InputError
+from coteach.core.executor import Executor, LocalExecutor
+from orchestrator.config.schema import Config
 from orchestrator.execution.ray_executor import RayExecutor
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from orchestrator.errors import RunError, root_cause
-from orchestrator.execution.executor import Job as Job
-from orchestrator.execution.executor import JobError
-from orchestrator.execution.workspace import Workspace
+from coteach.audit.workspace import Workspace
+from coteach.core.errors import RunError, root_cause
+from coteach.core.executor import Job as Job
+from coteach.core.executor import JobError
 
 
 def results_of(run: Workspace, jobs: Sequence[Job], work: str, on_cpus: bool = False) -> list[Any]:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 from cluster.nodes import node_resources
 from cluster.sizing import Resources, TrialSize
-from orchestrator.errors import RunError
+from coteach.core.errors import RunError
 
 # Starting workers takes some of this even where there is room.
 PATIENCE_SECONDS = 60.0
 SECONDS_BETWEEN_LOOKS = 5.0
 
 
-class Watch:
+class WaitMonitor:
     def __init__(self, settings: Resources, size: TrialSize, say: Callable[[str], None]) -> None:
         self._settings, self._size, self._say = settings, size, say
         self._worked_at = self._looked_at = time.monotonic()

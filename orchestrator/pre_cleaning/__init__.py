@@ -5,15 +5,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.config import Config
-from orchestrator.config.schema import is_model_uri
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.dataset import Dataset
+from coteach.audit.workspace import Workspace
+from coteach.core.places import place_of
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import Dataset
+from coteach.data.prepared import PreparedData
+from orchestrator.config.schema import Config, is_model_uri
 from orchestrator.pre_cleaning.table import ExternalTable
-from orchestrator.runs.identity import Identified
-from orchestrator.terminal import Terminal
-from stored_data.places import place_of
-from stored_data.shards import PreparedData
+from orchestrator.run_lookup import Identified
 
 
 class ExternalPredictions(Identified, Protocol):

@@ -15,24 +15,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from label_quality.types import UNLABELLED
-from orchestrator.config import Config, locations
-from orchestrator.errors import InputError, root_cause
+from coteach.audit.workspace import Workspace
+from coteach.core.errors import InputError, root_cause
+from coteach.core.files import write_atomically
+from coteach.core.storage import Location
+from coteach.data.originals import Originals
+from coteach.data.prepared import PreparedData
+from coteach.data.readers.columns import label_text
+from coteach.data.source import Source, class_name, read_content
+from coteach.quality.types import UNLABELLED
+from coteach.serving.mlflow_store import download_model
+from coteach.serving.package import open_package
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
 from orchestrator.execution.tasks import explaining_failure, on_workers
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.originals import Originals
-from orchestrator.ingest.readers.columns import label_text
-from orchestrator.ingest.source import Source, class_name, read_content
-from orchestrator.models.package import open_package
 from orchestrator.pre_cleaning.table import class_numbers
 from orchestrator.tracking.archives import pack, unpack
-from orchestrator.tracking.connection import download_model
-from stored_data.files import write_atomically
-from stored_data.shards import PreparedData
-from stored_data.storage import Location
 
 if TYPE_CHECKING:
-    from orchestrator.models.model import Model
+    from coteach.serving.model import Model
 
 IMAGES_TO_TRY, IMAGES_PER_CALL, IMAGES_PER_TASK = 8, 64, 512
 # On a cluster's GPUs each task is a new process, which loads the model again.
@@ -116,7 +117,7 @@ def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, 
 @lru_cache(maxsize=1)
 def _own_model(archive: Location) -> "Model | None":
     """On this worker's GPU, if coteach made it. As an MLflow model it would run on the CPU."""
-    from orchestrator.models.model import Model
+    from coteach.serving.model import Model
 
     with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
         zipfile.ZipFile(io.BytesIO(archive.read_bytes())).extractall(scratch)

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from label_quality.types import UNLABELLED
+from coteach.audit.workspace import Workspace
+from coteach.core.errors import InputError
+from coteach.core.places import place_of
+from coteach.data.classes import respell, some
+from coteach.data.prepared import PreparedData
+from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.layouts import open_split
+from coteach.data.source import Source, plain_id
+from coteach.quality.types import UNLABELLED
 from orchestrator.config.schema import PreCleaning
-from orchestrator.errors import InputError
-from orchestrator.execution.workspace import Workspace
-from orchestrator.ingest.classes import respell, some
-from orchestrator.ingest.readers.columns import TableOptions
-from orchestrator.ingest.readers.layouts import open_split
-from orchestrator.ingest.source import Source, plain_id
-from stored_data.places import place_of
-from stored_data.shards import PreparedData
 
 
 class ExternalTable:

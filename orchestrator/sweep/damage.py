@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from safetensors import SafetensorError, safe_open
 
+from coteach.core.files import DamagedError, read_array
+from coteach.core.storage import Location, files_in, on_disk
+from coteach.runs.ledger import TrialRecord, trial_id
 from orchestrator.execution.run import Run
-from orchestrator.runs.ledger import TrialRecord, trial_id
-from stored_data.files import DamagedError, read_array
-from stored_data.storage import Location, files_in, on_disk
 from trainables.specs import LIMIT_FILE, checkpoint_file, val_probabilities_file
 
 

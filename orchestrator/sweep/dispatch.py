@@ -14,11 +14,11 @@ from typing import Any
 
 from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
-from orchestrator.errors import RunError, storage_advice
+from coteach.core.errors import RunError, storage_advice
+from coteach.runs.ledger import TrialRecord, ranked
+from coteach.runs.steps import BASELINE
 from orchestrator.execution.budget import epochs_that_fit
-from orchestrator.execution.waiting import Watch
-from orchestrator.runs.ledger import TrialRecord, ranked
-from orchestrator.runs.steps import BASELINE
+from orchestrator.execution.waiting import WaitMonitor
 from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.recorder import Recorder
 from search_spaces.stages import Params
@@ -51,7 +51,7 @@ class Dispatcher:
         self.recorder, self.size = recorder, size
         self.attempts: dict[str, Attempt] = {}
         self._new_deadline, self._deadline = deadline, deadline()
-        self._watch = Watch(recorder.run.resources, size, recorder.run.terminal.say)
+        self._watch = WaitMonitor(recorder.run.resources, size, recorder.run.terminal.say)
         self._unfinished = deque(record for record in recorder.records if record.state == "running")
         self._losses: Counter[tuple[str, int]] = Counter()
         self._epoch_seconds: deque[float] = deque(maxlen=50)

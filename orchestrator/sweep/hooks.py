@@ -16,9 +16,9 @@ from ray.tune import Callback, search
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 
+from coteach.core.errors import root_cause
+from coteach.runs.ledger import TrialRecord
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.errors import root_cause
-from orchestrator.runs.ledger import TrialRecord
 from orchestrator.sweep.dispatch import Dispatcher
 from search_spaces.stages import Params
 from trainables.ray_adapter import SCORE, epochs_in

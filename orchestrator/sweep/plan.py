@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from optuna import Trial
 
+from coteach.core.storage import Location
+from coteach.runs.ledger import TrialRecord
+from coteach.runs.steps import title
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.runs.ledger import TrialRecord
-from orchestrator.runs.steps import title
 from search_spaces.stages import Params
-from stored_data.storage import Location
 from trainables.specs import CoTeaching, Schedule, Supervised
 
 

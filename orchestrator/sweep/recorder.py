@@ -10,14 +10,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from coteach.core.files import write_atomically
+from coteach.core.storage import Location, files_in, remove_folder
+from coteach.runs.ledger import Start, TrialRecord, TrialState, ranked, trial_id
 from orchestrator.execution.run import Run
-from orchestrator.runs.ledger import Start, TrialRecord, TrialState, ranked, trial_id
 from orchestrator.sweep.damage import needed_files
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
 from search_spaces.stages import Params
-from stored_data.files import write_atomically
-from stored_data.storage import Location, files_in, remove_folder
 from trainables.specs import EpochResult, Reporting, TrialSpec, checkpoint_file, val_probabilities_file
 
 REPORTS_PER_BUDGET = 200

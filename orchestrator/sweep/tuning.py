@@ -11,9 +11,9 @@ from ray import tune
 
 from cluster.private_api import without_tune_snapshots
 from cluster.sizing import TrialSize
-from orchestrator.errors import NoModelError
+from coteach.core.errors import NoModelError
+from coteach.runs.ledger import TrialRecord, ranked
 from orchestrator.execution.run import Run
-from orchestrator.runs.ledger import TrialRecord, ranked
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
 from orchestrator.sweep.plan import SweepPlan
@@ -138,10 +138,10 @@ def _heading(plan: SweepPlan, size: TrialSize) -> str:
     runner = "Ray Train workers" if size.runner == "train" else "Tune actors"
     device = f"{size.worker['GPU']:g} GPU" if "GPU" in size.worker else _count(int(size.worker["CPU"]), "CPU")
     images = f" on {plan.subset:,} images" if plan.subset else ""
-    team = f", {size.workers} a trial" if size.workers > 1 else ""
+    workers = f", {size.workers} a trial" if size.workers > 1 else ""
     return (
         f"{plan.title}: {_count(plan.trials, 'trial')} of {_count(plan.epochs, 'epoch')}{images}, "
-        f"{size.at_once} at a time, on {runner} with {device}{team}"
+        f"{size.at_once} at a time, on {runner} with {device}{workers}"
     )
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from orchestrator.tracking.connection import mlflow_uris
+from coteach.serving.mlflow_store import mlflow_uris
 
 
 def pack(folder: Path) -> bytes:

@@ -10,8 +10,8 @@ from typing import TypeVar
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
+from coteach.core.errors import RunError, root_cause
 from orchestrator.config.locations import without_credentials
-from orchestrator.errors import RunError, root_cause
 
 Result = TypeVar("Result")
 

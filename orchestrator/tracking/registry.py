@@ -9,15 +9,15 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from label_quality import metrics
-from orchestrator.errors import root_cause
-from orchestrator.ingest.source import Source
+from coteach.core.errors import root_cause
+from coteach.data.prepared import Manifest
+from coteach.data.source import Source
+from coteach.quality import metrics
+from coteach.serving.mlflow_store import all_pages
 from orchestrator.tracking.alias_lock import alias_lock
-from orchestrator.tracking.connection import all_pages
-from orchestrator.tracking.duel import LEARNT_VAL, Challenger, Duel, duel
+from orchestrator.tracking.comparison import LEARNT_VAL, Challenger, Comparison, duel
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import UnseenPredictions
-from stored_data.shards import Manifest
 
 LATEST, CHAMPION = "latest-run", "champion"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
@@ -111,7 +111,7 @@ class Registry:
         metric, score = _metric(version), float(version.tags[SCORE])
         has_same_val = champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]
         if has_same_val and _metric(champion) == metric:
-            result = Duel(score, float(champion.tags[SCORE]))
+            result = Comparison(score, float(champion.tags[SCORE]))
         else:
             try:
                 result = duel(

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from coteach.core.errors import InputError, root_cause
+from coteach.core.storage import Location, on_disk
+from coteach.serving.mlflow_store import is_server, mlflow_uris
 from orchestrator.config.locations import without_credentials
-from orchestrator.errors import InputError, root_cause
-from orchestrator.tracking.connection import is_server, mlflow_uris
 from orchestrator.tracking.tracker import Tracker
-from stored_data.storage import Location, on_disk
 
 ADVICE_FOR_S3 = (
     " MLflow has this machine write to S3 itself, which takes the package boto3 and AWS credentials, "

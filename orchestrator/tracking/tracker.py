@@ -15,13 +15,13 @@ from typing import Any
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from coteach.data.prepared import Manifest
+from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import TrialRecord
+from coteach.serving.mlflow_store import Connection
 from orchestrator.config.loading import flatten
-from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.ledger import TrialRecord
-from orchestrator.tracking.connection import Connection
 from orchestrator.tracking.outbox import Outbox
 from orchestrator.tracking.rest import log_batch_on_server
-from stored_data.shards import Manifest
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
 FOLDER_TAG, ROOT_TAG, NAME_TAG = "coteach.folder_id", "coteach.root_run", "coteach.name"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.runs.ledger import TrialRecord
+from coteach.runs.ledger import TrialRecord
 from orchestrator.tracking.tracker import Tracker, as_metrics
 
 STATUSES = {

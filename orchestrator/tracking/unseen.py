@@ -9,8 +9,8 @@ import numpy as np
 from mlflow import MlflowClient
 from numpy.typing import NDArray
 
-from stored_data.named_arrays import load_arrays, save_arrays
-from stored_data.shards import KEY_BYTES
+from coteach.core.named_arrays import load_arrays, save_arrays
+from coteach.data.prepared import KEY_BYTES
 
 FORMAT, FILE = 1, "unseen_predictions.safetensors"
 

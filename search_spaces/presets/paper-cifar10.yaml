@@ -1,4 +1,4 @@
-# The labels are clean until `noise` spoils them. Holding out a clean tenth is ours, as in the authors' code.
+# The labels are clean until `noise` is injected. Holding out a clean tenth is ours, as in the authors' code.
 extends: parts/paper.yaml
 data: {image_size: 32, holdout_share: 0.1, trust_holdout: true}
 backbone: preact_resnet18

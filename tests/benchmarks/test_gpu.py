@@ -11,7 +11,7 @@ from benchmarks.gpu.figures import Figure
 from benchmarks.gpu.setting import Setting
 from benchmarks.gpu.turn import SECONDS_PER_TURN, SECONDS_TO_STOP, take_turn
 from benchmarks.speed import GPU_PLAN
-from orchestrator.config import load_config
+from orchestrator.config.loading import load_config
 
 
 def benchmark(*words):

@@ -16,7 +16,7 @@ from cluster.address import RayStartError
 from cluster.nodes import node_resources
 from cluster.session import has_gpu, ray_session
 from cluster.sizing import Resources, size_trials
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
 from orchestrator.execution.machines import check_gpus
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")

@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 
 from benchmarks.integrity import epochs_of, find_damage, trials_of, worker_of
 from benchmarks.loopback import Servers, family, postgres_folder, survivors, wait_until
-from orchestrator.runs.summary import Summary
-from stored_data.storage import files_in, location_of
+from coteach.core.storage import files_in, location_of
+from coteach.runs.summary import Summary
 from tests.support import REPOSITORY, STARTUP, write_files
 
 pytestmark = [
@@ -48,7 +48,13 @@ def meanwhile(job, condition):
 def story(servers, folders, tmp_path_factory):
     """Stopped in stage one, after losing a worker. Continued with two workers a trial, losing a node."""
     out, code = location_of(f"s3://runs/out?{servers.s3_options}"), tmp_path_factory.mktemp("code")
-    for package in "cluster", "label_quality", "orchestrator", "search_spaces", "stored_data", "trainables":
+    for package in (
+        "cluster",
+        "orchestrator",
+        "search_spaces",
+        "coteach",
+        "trainables",
+    ):
         shutil.copytree(REPOSITORY / package, code / package, ignore=shutil.ignore_patterns("__pycache__"))
     options = ["--out", out, f"--set=stage_one.epochs={EPOCHS}", f"--set=stage_two.epochs={EPOCHS}"]
     options += [

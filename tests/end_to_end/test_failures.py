@@ -7,8 +7,8 @@ from mlflow import MlflowClient
 
 from benchmarks.integrity import epochs_of, find_damage, trials_of
 from benchmarks.loopback import family, survivors, wait_until
-from orchestrator.runs.status import status_of
-from orchestrator.runs.stored_run import open_run
+from coteach.runs.stored_run import open_run
+from orchestrator.status import status_of
 
 pytestmark = pytest.mark.slow
 

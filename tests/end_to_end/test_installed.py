@@ -15,11 +15,11 @@ def test_an_installed_wheel_runs_the_demo_and_ends_with_a_model_on_any_budget(ma
     subprocess.run([*pip, "install", *alone, "--target", site, *tmp_path.glob("*.whl")], check=True)
     machine.env["PYTHONPATH"] += f"{os.pathsep}{site}"
 
-    packages = "orchestrator, trainables, cluster, search_spaces, label_quality, stored_data"
+    packages = "orchestrator, trainables, cluster, search_spaces, coteach"
     found = machine.run(
         sys.executable, "-c", f"import {packages}; print(*[p.__file__ for p in ({packages})])"
     )
-    assert found.stdout.count(str(site)) == 6
+    assert found.stdout.count(str(site)) == 5
 
     result = machine.run(site / "bin/coteach", "run", "--time-budget", "1s")
     assert result.returncode == 0, result.stderr

@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.integrity import epochs_of, find_damage, trials_of
 from benchmarks.loopback import Servers, wait_until
-from orchestrator.runs.lease import live_holder
-from orchestrator.runs.summary import Summary
+from coteach.runs.lease import live_holder
+from coteach.runs.summary import Summary
 from tests.support import STARTUP
 
 EPOCHS = 30

@@ -15,14 +15,14 @@ import pytest
 from mlflow import MlflowClient
 from PIL import Image
 
-from orchestrator.report.evidence import Evidence
+from coteach.report.evidence import Evidence
 from tests.support import COLOURS, REPOSITORY
 
 COLD_WORKERS = True
 
 LOAD_WITHOUT_US = """
 import pathlib, sys
-ours = ["orchestrator", "trainables", "cluster", "search_spaces", "label_quality", "stored_data"]
+ours = ["orchestrator", "trainables", "cluster", "search_spaces", "coteach"]
 sys.modules.update(dict.fromkeys([*ours, "ray", "optuna"]))
 import mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])

@@ -16,20 +16,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from orchestrator.config import load_config, locations
-from orchestrator.config.loading import changed
-from orchestrator.errors import InputError
-from orchestrator.ingest.classes import join_classes
-from orchestrator.ingest.dataset import open_dataset
-from orchestrator.ingest.hub import REVISIONS
-from orchestrator.runs.folder import STATE_FILE, RunState
-from orchestrator.runs.identity import find_run
-from orchestrator.stages import features
-from orchestrator.stages.default_backbone import choose_inputs
-from orchestrator.stages.inputs import prepare_inputs
-from orchestrator.terminal import Terminal
-from stored_data.packs import packs_of
-from stored_data.shards import PreparedData
+from coteach.audit import features
+from coteach.core.errors import InputError
+from coteach.core.terminal import Terminal
+from coteach.data.classes import join_classes
+from coteach.data.dataset import open_dataset
+from coteach.data.packs import packs_of
+from coteach.data.prepared import PreparedData
+from coteach.networks.hub import REVISIONS
+from coteach.runs.folder import STATE_FILE, RunState
+from orchestrator.config import locations
+from orchestrator.config.loading import changed, load_config
+from orchestrator.run_lookup import find_run
+from orchestrator.steps.default_backbone import choose_inputs
+from orchestrator.steps.inputs import prepare_inputs
 from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
 

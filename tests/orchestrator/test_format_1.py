@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.config import load_config
-from orchestrator.errors import InputError
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.identity import find_run
-from orchestrator.runs.ledger import Ledger
-from orchestrator.runs.summary import Summary
-from orchestrator.runs.summary_display import show_summary
-from orchestrator.terminal import Terminal
+from coteach.core.errors import InputError
+from coteach.core.terminal import Terminal
+from coteach.data.sizes import Sizes
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import Ledger
+from coteach.runs.summary import Summary
+from coteach.runs.summary_display import show_summary
+from orchestrator.config.loading import load_config
+from orchestrator.run_lookup import find_run
 
 STORED = Path(__file__).with_name("format-1")
 FOLDER_NAME = "colours-44ce4b91d3"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from orchestrator.config import load_config
-from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.stored_run import open_run
+from coteach.runs.folder import RunFolder
+from coteach.runs.stored_run import open_run
+from orchestrator.config.loading import load_config
 from tests.orchestrator.test_format_1 import COMMAND, find
 
 FROZEN = COMMAND | {"backbone": {"name": "tests.factories:maps", "frozen": True}}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from orchestrator.config import load_config
+from orchestrator.config.loading import load_config
 from tests.support import REPOSITORY, open_source, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

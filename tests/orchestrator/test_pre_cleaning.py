@@ -6,12 +6,12 @@ import shutil
 import mlflow.pyfunc
 import pytest
 
-from label_quality.types import UNLABELLED
-from orchestrator.config import load_config
-from orchestrator.errors import InputError
-from orchestrator.ingest.dataset import open_dataset
+from coteach.core.errors import InputError
+from coteach.core.terminal import Terminal
+from coteach.data.dataset import open_dataset
+from coteach.quality.types import UNLABELLED
+from orchestrator.config.loading import load_config
 from orchestrator.pre_cleaning import open_external_predictions
-from orchestrator.terminal import Terminal
 from tests.support import write_files, write_parquet
 
 FIRST, SECOND = "007/right-12.png", "=red/wrong-0.png"

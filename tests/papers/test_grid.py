@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
+from coteach.runs.stored_run import open_run
 from orchestrator.grid import parse_axis, plan_grid
-from orchestrator.runs.stored_run import open_run
 from tests.support import TINY_RUN
 
 

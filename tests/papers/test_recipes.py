@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.papers import cifar
 from benchmarks.papers.study import Bench
-from orchestrator.config import load_config
-from orchestrator.runs.stored_run import open_run
-from orchestrator.stages.supervised import stage_one_schedule
+from coteach.runs.stored_run import open_run
+from orchestrator.config.loading import load_config
+from orchestrator.steps.stage_one import stage_one_schedule
 from search_spaces.presets import PAPER, PRESETS
 from tests import published
 from trainables.engine.optimiser import rate_share

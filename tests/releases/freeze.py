@@ -47,9 +47,9 @@ RUNS = {
 AUDIT = ["--train", "data/train", "--val", "data/val", "--backbone", "network:build", "--out", "audit"]
 # Of the first four images in the queue, one is of no class, and the others get one class each.
 REVIEW = """
-from orchestrator.review.opening import finished_folder, open_review
-from orchestrator.review.session import NO_CLASS, Choice
-from orchestrator.terminal import Terminal
+from coteach.review.opening import finished_folder, open_review
+from coteach.review.session import NO_CLASS, Choice
+from coteach.core.terminal import Terminal
 
 with open_review(finished_folder("audit"), Terminal()) as review:
     session = review.session

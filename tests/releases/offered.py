@@ -31,8 +31,8 @@ def flags():
 
 
 def config_keys():
-    from orchestrator.config import Config
     from orchestrator.config.loading import flatten
+    from orchestrator.config.schema import Config
 
     return list(dict(flatten(Config().model_dump())))
 
@@ -41,8 +41,8 @@ def built_in_tensors():
     """A checkpoint of a built-in backbone opens only while these names and shapes stay."""
     import torch
 
-    from trainables.networks.backbones import BUILT_IN
-    from trainables.networks.backbones.libraries import build_backbone
+    from coteach.networks.backbones import BUILT_IN
+    from coteach.networks.backbones.libraries import build_backbone
 
     with torch.device("meta"):
         states = {name: build_backbone(name, 32).state_dict() for name in BUILT_IN}
@@ -50,7 +50,7 @@ def built_in_tensors():
 
 
 def everything():
-    from orchestrator.options import CONFIG_KEYS
+    from coteach.api.options import CONFIG_KEYS
     from search_spaces.presets import PRESETS
 
     return {

@@ -1,7 +1,7 @@
 """The first promise: a program that follows a release's manual keeps working."""
 
-from orchestrator.config import load_config
-from orchestrator.options import CONFIG_KEYS
+from coteach.api.options import CONFIG_KEYS
+from orchestrator.config.loading import load_config
 from tests.releases import offered as today
 
 

@@ -12,18 +12,19 @@ import torch
 
 import coteach as api
 from benchmarks.integrity import find_damage, trials_of
-from orchestrator.config import load_config, locations
-from orchestrator.report.evidence import Evidence
-from orchestrator.runs.folder import RunState
-from orchestrator.runs.stored_run import open_run
-from orchestrator.runs.summary import AuditSummary, Summary
-from stored_data.shards import PreparedData
+from coteach.data.prepared import PreparedData
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.members import Ensemble
+from coteach.networks.prediction import all_probabilities
+from coteach.report.evidence import Evidence
+from coteach.runs.folder import RunState
+from coteach.runs.stored_run import open_run
+from coteach.runs.summary import AuditSummary, Summary
+from orchestrator.config import locations
+from orchestrator.config.loading import load_config
 from tests.releases import offered as today
 from tests.releases.freeze import ROOT
 from tests.support import prepare_paths
-from trainables.inference.prediction import all_probabilities
-from trainables.networks.checkpoints import Checkpoint
-from trainables.networks.members import Ensemble
 
 
 def run_of(home, name):

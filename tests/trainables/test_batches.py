@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 import torch
 
-from stored_data import shards
-from stored_data.shards import Split
+from coteach.data import prepared as shards
+from coteach.data.prepared import Split
+from coteach.networks import streaming
 from trainables.engine.batches import Batches
-from trainables.inference import streaming
 from trainables.specs import Training
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
+from coteach.networks.members import Member
 from tests.support import member_spec
 from trainables.engine.optimiser import Optimiser
 from trainables.methods.coteaching import (
@@ -19,7 +20,6 @@ from trainables.methods.coteaching import (
     relative_sizes,
     select_small_loss,
 )
-from trainables.networks.members import Member
 from trainables.specs import Training
 
 LN3 = math.log(3)

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from coteach.networks.checkpoints import Checkpoint
 from tests.support import member_spec, trial_spec
 from tests.trainables import graph_on_cpu
 from tests.trainables.test_loop import CPU, DEVICES, coteaching, relabelling
 from trainables.engine import capture, compilation, fast_step, loop
 from trainables.engine.compilation import repays
 from trainables.engine.loop import TrainingLoop
-from trainables.engine.team import Team
-from trainables.networks.checkpoints import Checkpoint
+from trainables.engine.process_group import ProcessGroup
 from trainables.specs import Speed, Supervised, checkpoint_file
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -122,7 +122,7 @@ def test_a_compiled_backbone_is_captured_in_mixed_precision(prepared, pair, tmp_
 def test_several_workers_take_the_eager_step_and_say_why(prepared, tmp_path, caplog, device):
     alone = TrainingLoop(trial_spec(prepared, tmp_path, speed=CAPTURED), device)
     parts = alone.train_batch, alone.batches, alone.step.members, alone.optimiser, alone.spec
-    step = fast_step.FastStep(*parts, Team(device, size=2))
+    step = fast_step.FastStep(*parts, ProcessGroup(device, size=2))
     step.prepare()
     assert not step.is_captured and "DDP" in caplog.text
 

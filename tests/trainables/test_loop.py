@@ -4,12 +4,12 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from benchmarks.integrity import TIMES
-from label_quality.noise import Beliefs
-from stored_data.beliefs import save_beliefs
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.prediction import load_ensemble, predict
+from coteach.quality.noise import Beliefs
+from coteach.runs.beliefs import save_beliefs
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import DivergedError, TrainingLoop
-from trainables.inference.prediction import load_ensemble, predict
-from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import (
     CoTeaching,
     Distortion,

@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from label_quality.network_audit import judge
-from label_quality.noise import MAX_CANDIDATES, Beliefs
-from label_quality.sampling import fold_rows
-from stored_data.beliefs import save_beliefs
-from stored_data.shards import write_labels
+from coteach.data.prepared import write_labels
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.members import Ensemble, Member
+from coteach.networks.prediction import all_probabilities
+from coteach.quality.network_audit import judge
+from coteach.quality.noise import MAX_CANDIDATES, Beliefs
+from coteach.quality.sampling import fold_rows
+from coteach.runs.beliefs import save_beliefs
 from tests.support import COLOURS, member_spec, picture, prepare_paths, trial_spec, write_files
 from tests.trainables.test_loop import CPU, relabelling
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.beliefs import Believer
+from trainables.inference.beliefs import CalibratedPredictor
 from trainables.inference.jobs import form_beliefs
-from trainables.inference.prediction import all_probabilities
-from trainables.networks.checkpoints import Checkpoint
-from trainables.networks.members import Ensemble, Member
 from trainables.specs import EnsembleSpec, Relabelling, Supervised, Training, checkpoint_file
 
 
@@ -118,7 +118,9 @@ def test_with_many_classes_beliefs_keep_the_likeliest_and_the_given_one(tmp_path
     write_files(tmp_path, files)
     prepared = prepare_paths(tmp_path / "cache", train=tmp_path / "train", val=tmp_path / "val")
     network, train = Ensemble([Member(member_spec(classes=40))]).eval(), prepared.split("train")
-    believer = Believer(network, all_probabilities(network, prepared.split("val"), CPU), prepared, CPU)
+    believer = CalibratedPredictor(
+        network, all_probabilities(network, prepared.split("val"), CPU), prepared, CPU
+    )
     beliefs = believer.believe(train, np.arange(40))
     assert beliefs.classes_NK.shape == (40, MAX_CANDIDATES)
     assert (beliefs.classes_NK == train.labels[:, None]).sum(1).tolist() == [1] * 40

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.integrity import TIMES
 from benchmarks.loopback import wait_until
-from orchestrator.runs.ledger import TrialRecord
+from coteach.runs.ledger import TrialRecord
 from tests.support import trial_spec
 from tests.trainables.test_loop import CPU
 from trainables.engine.loop import TrainingLoop

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from label_quality.noise import Beliefs, fit_noise
-from label_quality.types import UNLABELLED
+from coteach.quality.noise import Beliefs, fit_noise
+from coteach.quality.types import UNLABELLED
 from tests.trainables.test_loop import DEVICES
 from trainables.engine import warm_noise
 from trainables.engine.warm_noise import WarmNoise

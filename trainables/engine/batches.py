@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.sampling import stratified_rows
-from stored_data.shards import Split
-from trainables.inference.streaming import BATCHES_AHEAD, stream
+from coteach.data.prepared import Split
+from coteach.networks.streaming import BATCHES_AHEAD, stream
+from coteach.quality.sampling import stratified_rows
 from trainables.specs import Training
 
 # Of what is free of the trial's share of its GPU. Activations need room too.

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from coteach.networks.members import Encoder, Member
 from trainables.engine import capture
 from trainables.engine.batches import Batches
 from trainables.engine.compilation import compiled, repays
 from trainables.engine.optimiser import Optimiser
-from trainables.engine.team import Team
-from trainables.networks.members import Encoder, Member
+from trainables.engine.process_group import ProcessGroup
 from trainables.specs import CoTeaching, TrialSpec
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,15 @@ class FastStep:
         members: Sequence[Member],
         optimiser: Optimiser,
         spec: TrialSpec,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
         self._train_batch, self._batches, self._members = train_batch, batches, members
         self._optimiser, self._spec = optimiser, spec
-        self._may_capture = spec.speed.capture and capture.can_capture(team.device)
+        self._may_capture = spec.speed.capture and capture.can_capture(group.device)
         self._may_compile = spec.speed.compile is True or (
-            spec.speed.compile == "auto" and team.device.type == "cuda"
+            spec.speed.compile == "auto" and group.device.type == "cuda"
         )
-        if team.size > 1 and (self._may_capture or self._may_compile):
+        if group.size > 1 and (self._may_capture or self._may_compile):
             log.warning("%s takes the eager step: its workers exchange gradients by DDP.", spec.folder.name)
             self._may_capture = self._may_compile = False
         self._replay: Callable[..., Tensor] | None = None

@@ -9,24 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.metrics import score
-from stored_data.cache import fetch
-from stored_data.files import write_array
-from stored_data.shards import PreparedData
-from stored_data.storage import Location
+from coteach.core.files import write_array
+from coteach.core.storage import Location
+from coteach.data.cache import fetch
+from coteach.data.prepared import PreparedData
+from coteach.networks.checkpoints import Checkpoint, Header
+from coteach.networks.compression import NestedDropout
+from coteach.networks.devices import half_type, mixed_precision, place
+from coteach.networks.members import Encoder, Member
+from coteach.quality.metrics import score
 from trainables.engine.batches import Batches, fits_on
 from trainables.engine.fast_step import FastStep
 from trainables.engine.optimiser import Optimiser, rate_share
-from trainables.engine.relabel_targets import Relabeller
-from trainables.engine.team import Team
+from trainables.engine.process_group import ProcessGroup
+from trainables.engine.relabel_targets import SoftTargets
 from trainables.engine.validation import validate
 from trainables.methods.augmentation import crop_and_flip
 from trainables.methods.coteaching import CoTeachingStep, relative_sizes
 from trainables.methods.steps import Step, SupervisedStep
-from trainables.networks.checkpoints import Checkpoint, Header
-from trainables.networks.compression import NestedDropout
-from trainables.networks.devices import half_type, mixed_precision, place
-from trainables.networks.members import Encoder, Member
 from trainables.specs import (
     CoTeaching,
     EpochResult,
@@ -87,7 +87,7 @@ class TrainingLoop:
         """`streams` the images even if they would fit the device."""
         torch.manual_seed(spec.seed)
         self.spec, self.device, self.epochs = spec, device, spec.epochs
-        self.team = Team.of_this_process(device)
+        self.group = ProcessGroup.of_this_process(device)
         data = PreparedData(fetch(spec.data, spec.cache))
         relabelling = spec.method if isinstance(spec.method, Relabelling) else None
         train = data.to_relabel(spec.labels) if relabelling else data.split("train").with_labels(spec.labels)
@@ -102,24 +102,24 @@ class TrainingLoop:
             device,
             resident=not streams and fits_on(device, train, gpu_share),
             subset=spec.subset,
-            rank=self.team.rank,
-            workers=self.team.size,
+            rank=self.group.rank,
+            workers=self.group.size,
             left_out=train.fold_rows(*left_out) if left_out else None,
         )
-        self.relabeller = Relabeller(relabelling, data, self.batches, self.team) if relabelling else None
+        self.soft_targets = SoftTargets(relabelling, data, self.batches, self.group) if relabelling else None
         self.step = build_step(
             spec.method, device, relative_sizes(train.labels, len(data.manifest.classes), device)
         )
         self._t1_warmup = spec.method.t1_warmup if isinstance(spec.method, Supervised) else 0
         if self._t1_warmup:
             self.step.members[0].t1_now = torch.ones((), device=device)
-        self._team_step = self.team.join(self.step)
-        self._team_draws = torch.Generator(device)
+        self._distributed_step = self.group.join(self.step)
+        self._shared_draws = torch.Generator(device)
         # A CUDA graph in torch 2.11 knows no other generator, unless by a call that is now deprecated.
-        only_default_draws = device.type == "cuda" and self.team.size == 1
+        only_default_draws = device.type == "cuda" and self.group.size == 1
         for member in self.step.members:
             if isinstance(member.mask, NestedDropout) and not only_default_draws:
-                member.mask.generator = self._team_draws
+                member.mask.generator = self._shared_draws
         self.architecture = self.step.members[0].spec.architecture
         self.half = half_type(device) if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
@@ -127,7 +127,7 @@ class TrainingLoop:
         of_backbones = (parameter for encoder in encoders for parameter in encoder.parameters())
         self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, of_backbones)
         self.fast_step = FastStep(
-            self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.team
+            self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.group
         )
         self.epoch, self.best_val_accuracy = 0, 0.0
         if spec.epochs_done:
@@ -137,13 +137,13 @@ class TrainingLoop:
         """Continue from one of this trial's checkpoints, exactly as if it had never stopped."""
         checkpoint = Checkpoint.load(path)
         checkpoint.restore(self.step.members, self.optimiser)
-        if self.relabeller:
-            self.relabeller.restore(checkpoint.tensors)
+        if self.soft_targets:
+            self.soft_targets.restore(checkpoint.tensors)
         self.epoch, self.best_val_accuracy = checkpoint.header.epoch, checkpoint.header.best_val_accuracy
 
     def __iter__(self) -> Iterator[EpochResult]:
         for epoch in self.unsaved_epochs():
-            if self.team.leads:
+            if self.group.leads:
                 epoch.save()
             yield epoch.result
 
@@ -158,15 +158,15 @@ class TrainingLoop:
             training_seconds = time.perf_counter() - started
             self.epoch += 1
             probabilities_NC = (
-                validate(self.step.members, self.val, self.team, self.spec.metric).cpu().numpy()
+                validate(self.step.members, self.val, self.group, self.spec.metric).cpu().numpy()
             )
             if not (math.isfinite(loss) and np.isfinite(probabilities_NC).all()):
                 raise DivergedError(
                     f"the loss or the predictions stopped being finite in epoch {self.epoch}, "
                     f"with a learning rate of {self.spec.learning_rate:.3g}"
                 )
-            if self.relabeller:
-                self.relabeller.refresh(
+            if self.soft_targets:
+                self.soft_targets.refresh(
                     self.epoch, self.epochs, self.step.members, probabilities_NC, self.half
                 )
             predicted_N = probabilities_NC.argmax(1)
@@ -191,7 +191,7 @@ class TrainingLoop:
         if not self.architecture.frozen_features:
             images_BHWC = crop_and_flip(images_BHWC, self.architecture.crop_size, self.spec.augmentation)
         with mixed_precision(self.device, self.half):
-            loss = self._team_step(images_BHWC, targets_BC)
+            loss = self._distributed_step(images_BHWC, targets_BC)
         self.optimiser.backward(loss)
         self.optimiser.step()
         return loss.detach()
@@ -208,18 +208,18 @@ class TrainingLoop:
             if (t1_now := (member := self.step.members[0]).t1_now) is not None:
                 t1_now.fill_(1 + (member.spec.t1 - 1) * min(1, step / (self._t1_warmup * all_steps)))
             total += self.fast_step(*batch)
-        return float(self.team.total(total)) / (steps * self.team.size * len(self.step.members))
+        return float(self.group.total(total)) / (steps * self.group.size * len(self.step.members))
 
     def _shuffle(self) -> Iterator[tuple[Tensor, ...]]:
         """Workers share the order and Nested Dropout's draws. Other masks and augmentation are their own.
 
         All of it follows from the leader's random state, which is the one in the checkpoint.
         """
-        seed = self.team.agree(int(torch.randint(2**31, ())))
+        seed = self.group.agree(int(torch.randint(2**31, ())))
         torch.manual_seed(seed)
         batches = iter(self.batches)
-        self._team_draws.manual_seed(seed + 1)
-        torch.manual_seed(seed + 2 + self.team.rank)
+        self._shared_draws.manual_seed(seed + 1)
+        torch.manual_seed(seed + 2 + self.group.rank)
         return batches
 
     def _checkpoint(self) -> Checkpoint:
@@ -231,5 +231,5 @@ class TrainingLoop:
             best_val_accuracy=self.best_val_accuracy,
         )
         checkpoint = Checkpoint.capture(header, self.step.members, self.optimiser)
-        checkpoint.tensors.update(self.relabeller.state if self.relabeller else {})
+        checkpoint.tensors.update(self.soft_targets.state if self.soft_targets else {})
         return checkpoint

@@ -62,7 +62,7 @@ class Optimiser:
     def step(self) -> None:
         """Apply the gradients and clear them. Any that is not finite skips the whole step.
 
-        A team's gradients are averaged by now, so all of its workers skip the same steps.
+        A group's gradients are averaged by now, so all of its workers skip the same steps.
         """
         # A library's network can have parameters that its features do not use.
         used = [

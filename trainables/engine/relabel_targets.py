@@ -7,24 +7,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.noise import Beliefs, fit_noise
-from stored_data.beliefs import load_beliefs
-from stored_data.files import read_array
-from stored_data.shards import PreparedData
+from coteach.core.files import read_array
+from coteach.data.prepared import PreparedData
+from coteach.networks.devices import mixed_precision
+from coteach.networks.members import Ensemble, Member
+from coteach.quality.noise import Beliefs, fit_noise
+from coteach.runs.beliefs import load_beliefs
 from trainables.engine.batches import Batches
-from trainables.engine.team import Team
+from trainables.engine.process_group import ProcessGroup
 from trainables.engine.warm_noise import WarmNoise
-from trainables.inference.beliefs import Believer
-from trainables.networks.devices import mixed_precision
-from trainables.networks.members import Ensemble, Member
+from trainables.inference.beliefs import CalibratedPredictor
 from trainables.specs import Relabelling
 
 CLASSES, PROBABILITIES = "beliefs.classes", "beliefs.probabilities"
 
 
-class Relabeller:
-    def __init__(self, method: Relabelling, data: PreparedData, batches: Batches, team: Team) -> None:
-        self._method, self._data, self._batches, self._team = method, data, batches, team
+class SoftTargets:
+    def __init__(
+        self, method: Relabelling, data: PreparedData, batches: Batches, group: ProcessGroup
+    ) -> None:
+        self._method, self._data, self._batches, self._team = method, data, batches, group
         # Where an epoch is only a part of the data, predicting all of it each time would cost the most.
         self._epochs_a_pass = math.ceil(len(batches.split) / (batches.steps * batches.batch_size))
         reviewed = read_array(method.reviewed) if method.reviewed else np.array([], np.int64)
@@ -37,7 +39,9 @@ class Relabeller:
         self.beliefs = beliefs
         labels_N, classes = batches.split.labels, len(data.manifest.classes)
         noise = fit_noise(beliefs, labels_N, classes, self._is_reviewed_N)
-        self._noise = WarmNoise(noise, labels_N, self._is_reviewed_N, team.device) if method.refresh else None
+        self._noise = (
+            WarmNoise(noise, labels_N, self._is_reviewed_N, group.device) if method.refresh else None
+        )
         shares_NK = noise.posterior.probabilities_NK / noise.posterior.probabilities_NK.sum(1, keepdims=True)
         batches.set_targets(torch.tensor(shares_NK), torch.tensor(beliefs.classes_NK))
 
@@ -67,21 +71,21 @@ class Relabeller:
         is_due = self._method.refresh_from * epochs <= epoch < epochs and not epoch % self._epochs_a_pass
         if not (self._method.refresh and is_due):
             return
-        team, part = self._team, self._team.share(len(self.beliefs))
+        group, part = self._team, self._team.share(len(self.beliefs))
         rows = np.arange(part.start, part.stop)
-        believer = Believer(Ensemble(members), val_probabilities_NC, self._data, team.device)
-        with mixed_precision(team.device, half):
+        believer = CalibratedPredictor(Ensemble(members), val_probabilities_NC, self._data, group.device)
+        with mixed_precision(group.device, half):
             earlier = self.beliefs.take(slice(part.start, part.stop))
             own = believer.believe(
                 self._batches.split, rows, earlier, self._method.refresh, self._batches.images_NHWC
             )
 
         def of_all_workers(part_RK: np.ndarray) -> np.ndarray:
-            if team.size == 1:
+            if group.size == 1:
                 return part_RK
             whole_NK = np.zeros(self.beliefs.classes_NK.shape, part_RK.dtype)
             whole_NK[rows] = part_RK
-            return team.total(torch.from_numpy(whole_NK).to(team.device)).cpu().numpy()
+            return group.total(torch.from_numpy(whole_NK).to(group.device)).cpu().numpy()
 
         # float16 can overflow on an image. The epoch's targets then stay as they were.
         if np.isfinite(probabilities_NK := of_all_workers(own.probabilities_NK)).all():

@@ -57,11 +57,11 @@ def run_trial(loop: "TrainingLoop", report: Callable[..., None]) -> None:
 
     `report` gets one `EpochResult`, or several in order.
     """
-    limit_file, team = loop.spec.limit_file, loop.team
+    limit_file, group = loop.spec.limit_file, loop.group
     unreported = _Unreported(loop.spec.reporting, loop.best_val_accuracy)
 
     def deliver(epoch: "Unsaved") -> None:
-        if team.leads:
+        if group.leads:
             unreported.add(epoch)
             if unreported.is_due:
                 unreported.deliver(report)
@@ -77,9 +77,9 @@ def run_trial(loop: "TrainingLoop", report: Callable[..., None]) -> None:
                 if epoch.result.epoch <= loop.epochs:
                     delivery = courier.submit(deliver, epoch)
                 # Workers must all learn of a limit between the same two steps.
-                if delivery and team.size > 1:
+                if delivery and group.size > 1:
                     delivery.result()
-                    loop.epochs = team.agree(loop.epochs)
+                    loop.epochs = group.agree(loop.epochs)
         finally:
             if delivery:
                 delivery.result()

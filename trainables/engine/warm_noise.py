@@ -1,4 +1,4 @@
-"""The noise model of `label_quality/labeller.py`, fitted again on the device between two epochs.
+"""The noise model of `coteach/quality/transition_model.py`, fitted again on the device between two epochs.
 
 A whole fit takes longer than a GPU's epoch. This one keeps γ and the shrinkage from the fit to the teacher's
 beliefs, and begins at its counts, so that a few rounds of EM are enough.
@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.labeller import (
+from coteach.quality.noise import NoiseModel
+from coteach.quality.transition_model import (
     BELIEF_FLOOR,
-    IMAGINED_RIGHT,
     MISTAKES_PER_LABEL,
+    RIGHT_PSEUDO_COUNT,
     class_shares,
     novel_shares,
 )
-from label_quality.noise import NoiseModel
-from label_quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED
 
 ROUNDS, RATES, VALUES_PER_BLOCK = 4, 25, 1 << 24
 
@@ -30,7 +30,7 @@ class WarmNoise:
         self._power, self._classes = start.look_alike_power, len(start.counts_CC)
         self._counts_CC = torch.tensor(start.counts_CC, dtype=torch.float32, device=device)
         self._is_right_CC = torch.eye(self._classes, dtype=torch.bool, device=device)
-        self._imagined_CC = torch.where(self._is_right_CC, float(IMAGINED_RIGHT), start.imagined_wrong)
+        self._pseudo_counts_CC = torch.where(self._is_right_CC, float(RIGHT_PSEUDO_COUNT), start.pseudo_count)
         self._shares_C = torch.tensor(class_shares(start.counts_CC), device=device)
         self._label_shares_C = torch.tensor(class_shares(start.counts_CC.T), device=device)
         self._novel_C = torch.tensor(
@@ -58,8 +58,8 @@ class WarmNoise:
         parts = [tensor.split(rows) for tensor in (classes_NK, beliefs_NK, labels_N, posterior_NK)]
         for _ in range(ROUNDS):
             per_image_CC = self._weight_of_an_image(counts_CC, exposures_CC)
-            weights_CC = (counts_CC + self._imagined_CC) * per_image_CC
-            least_CC = self._imagined_CC * per_image_CC
+            weights_CC = (counts_CC + self._pseudo_counts_CC) * per_image_CC
+            least_CC = self._pseudo_counts_CC * per_image_CC
             counts_CC, exposures_CC = torch.zeros_like(weights_CC), torch.zeros_like(weights_CC)
             for classes_BK, beliefs_BK, labels_B, posterior_BK in zip(*parts, strict=True):
                 beliefs_BC = self._dense(classes_BK, beliefs_BK)
@@ -92,13 +92,13 @@ class WarmNoise:
 
     def _weight_of_an_image(self, counts_CC: Tensor, exposures_CC: Tensor) -> Tensor:
         right = (counts_CC.trace() + 1) / exposures_CC.trace()
-        # As `labeller.usual_weights`.
+        # As `transition_model.usual_weights`.
         mistakes_C, exposures_C = (x.sum(0) - x.diagonal() for x in (counts_CC, exposures_CC))
         expected_C = (
             self._label_shares_C * (mistakes_C.sum() + 1) / (self._label_shares_C @ exposures_C + 1e-9)
         )
         wrong = (mistakes_C + MISTAKES_PER_LABEL) / (exposures_C + MISTAKES_PER_LABEL / expected_C)
-        return 1 / (exposures_CC + self._imagined_CC / torch.where(self._is_right_CC, right, wrong))
+        return 1 / (exposures_CC + self._pseudo_counts_CC / torch.where(self._is_right_CC, right, wrong))
 
     def _dense(self, classes_BK: Tensor, beliefs_BK: Tensor) -> Tensor:
         others = max(1, self._classes - classes_BK.shape[1])

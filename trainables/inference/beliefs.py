@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from label_quality.calibration import assume_temperature, calibrate, fit_correction, fit_temperature
-from label_quality.noise import MAX_CANDIDATES, Beliefs
-from label_quality.types import UNLABELLED
-from stored_data.shards import PreparedData, Split
-from trainables.inference.prediction import batch_size, in_batches
-from trainables.networks.members import Ensemble
+from coteach.data.prepared import PreparedData, Split
+from coteach.networks.members import Ensemble
+from coteach.networks.prediction import batch_size, in_batches
+from coteach.quality.calibration import assume_temperature, calibrate, fit_correction, fit_temperature
+from coteach.quality.noise import MAX_CANDIDATES, Beliefs
+from coteach.quality.types import UNLABELLED
 
 
-class Believer:
+class CalibratedPredictor:
     """Its beliefs favour no class: the trusted split's class shares are divided out."""
 
     def __init__(

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from label_quality.metrics import Metric, image_weights
-from stored_data.shards import Split
-from trainables.inference.prediction import in_batches
-from trainables.inference.streaming import stream
+from coteach.data.prepared import Split
+from coteach.networks.compression import correct_by_kept_features
+from coteach.networks.devices import place
+from coteach.networks.members import Member
+from coteach.networks.prediction import in_batches
+from coteach.networks.streaming import stream
+from coteach.quality.metrics import Metric, image_weights
 from trainables.methods.coteaching import relative_sizes, select_small_loss
-from trainables.networks.compression import correct_by_kept_features
-from trainables.networks.devices import place
-from trainables.networks.members import Member
 from trainables.specs import SelectionRule
 
 

@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from label_quality.inspection import Inspection, inspect
-from label_quality.kernel import CPU, Device
-from label_quality.linear import LinearModel, LinearModels
-from label_quality.metrics import Metric
-from label_quality.noise import Labels, Mask
-from label_quality.teacher import Classifier, Teaching, teach
-from label_quality.types import UNLABELLED
-from label_quality.votes import Votes
-from stored_data.cache import fetch
-from stored_data.files import read_array
-from stored_data.shards import PreparedData, Split
-from stored_data.storage import Location
+from coteach.core.files import read_array
+from coteach.core.storage import Location
+from coteach.data.cache import fetch
+from coteach.data.prepared import PreparedData, Split
+from coteach.data.thumbnails import thumbnails
+from coteach.quality.inspection import Inspection, inspect
+from coteach.quality.kernel import CPU, Device
+from coteach.quality.linear import LinearModel, LinearModels
+from coteach.quality.metrics import Metric
+from coteach.quality.noise import Labels, Mask
+from coteach.quality.teacher import Classifier, Teaching, teach
+from coteach.quality.types import UNLABELLED
+from coteach.quality.votes import Votes
 from trainables.inference.jobs import claim_device
-from trainables.inference.thumbnails import thumbnails
 from trainables.specs import Architecture
 
 PIXEL_FEATURES_SIDE = 16
@@ -71,7 +71,7 @@ def inspect_features(
     features: Features,
     rows: Labels,
     trusted_N: Mask,
-    firsts_N: Labels,
+    clusters_N: Labels,
     finds_scenes: bool,
     finds_outliers: bool,
     resources: dict[str, float],
@@ -80,7 +80,7 @@ def inspect_features(
     images = features.open()[0].joined(["val", "unlabelled"]).take(rows)
     with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
         return inspect(
-            SplitEmbeddings(images), images.labels, trusted_N, firsts_N, finds_scenes, finds_outliers
+            SplitEmbeddings(images), images.labels, trusted_N, clusters_N, finds_scenes, finds_outliers
         )
 
 
@@ -98,7 +98,7 @@ def teach_without_val(
             classes,
             device,
             previous_N[: len(train)],
-            firsts_N=train.firsts,
+            clusters_N=train.firsts,
             scenes_N=train.scenes,
             votes=features.votes_about(len(train)),
         )
@@ -137,7 +137,7 @@ def teach_these_labels(
             *arrays,
             device,
             previous_N,
-            firsts_N=images.firsts,
+            clusters_N=images.firsts,
             scenes_N=images.scenes,
             metric=features.metric,
             is_outlier_N=is_outlier_N,
@@ -177,7 +177,7 @@ def save_fitted(
     resources: dict[str, float],
 ) -> int:
     """As a checkpoint. Returns the number of features below its head."""
-    from trainables.inference.fitted_members import as_member, save_member
+    from coteach.networks.fitted_members import as_member, save_member
 
     save_member(member := as_member(model, architecture, weights), file)
     return member.kept_features
@@ -193,7 +193,7 @@ def _linear_models(features: Features, device: Device) -> LinearModels:
 def _computing(resources: dict[str, float]) -> Iterator[Device]:
     with threadpool_limits(max(1, int(resources["CPU"])), "blas"):
         if resources.get("GPU"):
-            from trainables.inference.torch_arrays import arrays_on
+            from coteach.networks.torch_arrays import arrays_on
 
             yield arrays_on(claim_device(resources))
         else:

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from label_quality.metrics import Metric
-from label_quality.network_audit import judge
-from label_quality.noise import Beliefs
-from label_quality.types import Predictions
-from label_quality.verdict import Verdict
-from stored_data.cache import fetch
-from stored_data.shards import PreparedData, SplitName
-from stored_data.storage import Location
+from coteach.core.storage import Location
+from coteach.data.cache import fetch
+from coteach.data.prepared import PreparedData, SplitName
+from coteach.quality.label_audit import Verdict
+from coteach.quality.metrics import Metric
+from coteach.quality.network_audit import judge
+from coteach.quality.noise import Beliefs
+from coteach.quality.outlier_detector import OutlierDetector
+from coteach.quality.types import Predictions
 from trainables.specs import Answers, Architecture, EnsembleSpec, Precision, SelectionRule
 
 if TYPE_CHECKING:
     import torch
 
-    from label_quality.familiarity import Familiarity
 
 Rows = Literal["train", "val"] | tuple[int, int]
 """A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
@@ -29,7 +29,7 @@ Rows = Literal["train", "val"] | tuple[int, int]
 
 def claim_device(resources: dict[str, float], for_training: bool = False) -> "torch.device":
     """Only training may round to TF32."""
-    from trainables.networks.devices import claim
+    from coteach.networks.devices import claim
 
     return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")), tf32=for_training)
 
@@ -47,9 +47,9 @@ def encode_rows(
     fingerprint: str | None = None,
 ) -> tuple[np.ndarray, Precision]:
     """A frozen backbone's features of these rows. Given the weights' fingerprint, a CPU keeps the network."""
-    from trainables.inference.features import FeatureExtractor, cpu_extractor
-    from trainables.inference.streaming import stream
-    from trainables.networks.members import Encoder
+    from coteach.networks.features import FeatureExtractor, cpu_extractor
+    from coteach.networks.members import Encoder
+    from coteach.networks.streaming import stream
 
     images, device = PreparedData(fetch(data, cache)).split(split), claim_device(resources)
     if fingerprint and device.type == "cpu":
@@ -73,7 +73,7 @@ def predict_from_pixels(
     """The probabilities of these validation images, by heads on a frozen backbone's exact features."""
     import torch
 
-    from trainables.inference.prediction import load_ensemble
+    from coteach.networks.prediction import load_ensemble
 
     heads = load_ensemble(ensemble).requires_grad_(False)
     features_ND, _ = encode_rows(heads.architecture, weights, data, cache, "val", rows, resources)
@@ -83,7 +83,7 @@ def predict_from_pixels(
 def predict_split(
     ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
 ) -> Predictions:
-    from trainables.inference.prediction import load_ensemble, predict
+    from coteach.networks.prediction import load_ensemble, predict
 
     images = PreparedData(fetch(data, cache)).split(split)
     return predict(load_ensemble(ensemble), images, claim_device(resources))
@@ -92,7 +92,7 @@ def predict_split(
 def classify_split(
     ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
 ) -> Answers:
-    from trainables.inference.prediction import classify, load_ensemble
+    from coteach.networks.prediction import classify, load_ensemble
 
     images = PreparedData(fetch(data, cache)).split(split)
     return classify(load_ensemble(ensemble), images, claim_device(resources))
@@ -102,7 +102,7 @@ def predict_val(
     ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
 ) -> np.ndarray:
     """Each ensemble's probabilities of every validation image."""
-    from trainables.inference.prediction import all_probabilities, load_ensemble
+    from coteach.networks.prediction import all_probabilities, load_ensemble
 
     val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
     return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
@@ -117,7 +117,7 @@ def count_agreement(
     resources: dict[str, float],
 ) -> list[float]:
     """For each checkpoint, the share of these training images whose given label it predicts."""
-    from trainables.inference.prediction import classify, load_ensemble
+    from coteach.networks.prediction import classify, load_ensemble
 
     train, device = (
         PreparedData(fetch(data, cache)).split("train").with_labels(labels),
@@ -135,15 +135,17 @@ def form_beliefs(
     about: Rows,
     resources: dict[str, float],
 ) -> Beliefs:
-    from trainables.inference.beliefs import Believer
-    from trainables.inference.prediction import all_probabilities, load_ensemble
+    from coteach.networks.prediction import all_probabilities, load_ensemble
+    from trainables.inference.beliefs import CalibratedPredictor
 
     prepared, network, device = (
         PreparedData(fetch(data, cache)),
         load_ensemble(ensemble),
         claim_device(resources),
     )
-    believer = Believer(network, all_probabilities(network, prepared.split("val"), device), prepared, device)
+    believer = CalibratedPredictor(
+        network, all_probabilities(network, prepared.split("val"), device), prepared, device
+    )
     split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
     return believer.believe(
         split, np.arange(len(split)) if isinstance(about, str) else split.fold_rows(*about)
@@ -177,8 +179,8 @@ def score_kept_features(
     resources: dict[str, float],
 ) -> list[tuple[str, np.ndarray]]:
     """The compression of each checkpoint's first member, and its validation score for every k."""
+    from coteach.networks.checkpoints import Checkpoint
     from trainables.inference.diagnosis import scores_by_kept_features
-    from trainables.networks.checkpoints import Checkpoint
 
     val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
     members = (Checkpoint.load(file).members()[0] for file in checkpoints)
@@ -193,8 +195,8 @@ def measure_kept_shares(
     selection: tuple[int, int, float, SelectionRule],
     resources: dict[str, float],
 ) -> np.ndarray:
+    from coteach.networks.checkpoints import Checkpoint
     from trainables.inference.diagnosis import kept_shares
-    from trainables.networks.checkpoints import Checkpoint
 
     train = PreparedData(fetch(data, cache)).split("train").with_labels(labels)
     return kept_shares(Checkpoint.load(pair).members(), train, *selection, claim_device(resources))
@@ -206,13 +208,15 @@ def export_program(
     weights: Location | None,
     resources: dict[str, float],
     *,
-    familiarity: "Familiarity | None" = None,
+    outlier_detector: "OutlierDetector | None" = None,
 ) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 
-    from trainables.inference.export import export_ensemble
-    from trainables.inference.prediction import load_ensemble
+    from coteach.networks.prediction import load_ensemble
+    from coteach.serving.export import export_ensemble
 
     torch.set_num_threads(int(resources["CPU"]))
-    return export_ensemble(load_ensemble(ensemble), stored_size, weights, familiarity), str(torch.__version__)
+    return export_ensemble(load_ensemble(ensemble), stored_size, weights, outlier_detector), str(
+        torch.__version__
+    )

@@ -7,8 +7,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from label_quality.types import Predictions
-from stored_data.shards import Split
+from coteach.data.prepared import Split
+from coteach.quality.types import Predictions
 
 FOLDS = 3
 INVERSE_PENALTIES = (0.001, 0.01, 0.1, 1)

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from cluster.private_api import is_batch_norm
+from coteach.networks.members import Member
 from trainables.methods.two_streams import side_by_side
-from trainables.networks.members import Member
 from trainables.specs import SelectionRule
 
 SHRINKAGE = 4
@@ -91,12 +91,12 @@ def ranks_by_class(losses_B: Tensor, labels_B: Tensor, classes: int, sizes_C: Te
     """The share of its class that has a smaller loss than each image, so that all classes forget alike.
 
     A few classmates say little, and none say nothing. So the share is shrunk toward the image's place in the
-    whole batch, by more imaginary classmates the fewer real ones a class can expect. A rare class has
+    whole batch, by a pseudo-count that is larger the fewer images a class can expect. A rare class has
     large losses for being rare, so its images' places in the whole batch count far less.
     """
     count = len(losses_B)
     ranks_B = losses_B.argsort().argsort()
     is_classmate_BB = labels_B[:, None] == labels_B
     easier_B = (is_classmate_BB & (ranks_B < ranks_B[:, None])).sum(1)
-    imagined = SHRINKAGE * classes / count * (1 if sizes_C is None else sizes_C[labels_B] ** 2)
-    return (easier_B + imagined * ranks_B / count) / (is_classmate_BB.sum(1) + imagined)
+    pseudo_count = SHRINKAGE * classes / count * (1 if sizes_C is None else sizes_C[labels_B] ** 2)
+    return (easier_B + pseudo_count * ranks_B / count) / (is_classmate_BB.sum(1) + pseudo_count)

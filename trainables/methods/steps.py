@@ -5,8 +5,8 @@ from typing import Protocol
 
 from torch import Tensor
 
+from coteach.networks.members import Member
 from trainables.methods.augmentation import distort, mixup
-from trainables.networks.members import Member
 from trainables.specs import Distortion
 
 

@@ -1,9 +1,8 @@
 import pytest
 import yaml
 
-from orchestrator.config import load_config
-from orchestrator.config.loading import parse_assignment
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
+from orchestrator.config.loading import load_config, parse_assignment
 from search_spaces.presets import PRESETS
 from search_spaces.ranges import Range
 

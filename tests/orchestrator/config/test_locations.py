@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.config import Config, locations
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
+from orchestrator.config import locations
+from orchestrator.config.schema import Config
 
 
 def out(fingerprint="abc", **settings):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.config import load_config
-from orchestrator.errors import InputError
+from coteach.core.errors import InputError
+from orchestrator.config.loading import load_config
 from orchestrator.execution.budget import Budget, epochs_that_fit
 
 

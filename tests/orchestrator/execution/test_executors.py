@@ -5,11 +5,11 @@ import os
 import pytest
 
 from cluster.sizing import Resources
-from orchestrator.errors import root_cause
+from coteach.core.errors import root_cause
+from coteach.core.executor import JobError, LocalExecutor
 from orchestrator.execution import run
-from orchestrator.execution.executor import JobError, LocalExecutor
 from orchestrator.execution.ray_executor import RayExecutor
-from orchestrator.execution.run import Sizer, choose_executors
+from orchestrator.execution.sizer import Sizer, choose_executors
 
 
 @pytest.fixture(params=["local", "ray"])

@@ -1,15 +1,15 @@
 import pytest
 
-from orchestrator.config import load_config
+from coteach.audit.inspection import inspect_images
+from coteach.core.terminal import Terminal
+from coteach.data.inspected import Inspected
+from coteach.data.sizes import Sizes
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from coteach.runs.inspection import save_inspection
+from orchestrator.config.loading import load_config
 from orchestrator.execution.run import start_run
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.inspected import Inspected
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.runs.folder import RunFolder
-from orchestrator.stages.inspection import inspect_images
-from orchestrator.terminal import Terminal
 from orchestrator.tracking.tracker import NAME_TAG, ROOT_TAG
-from stored_data.inspection import save_inspection
 
 
 @pytest.mark.parametrize("is_known_to_mlflow", [True, False])

@@ -7,17 +7,17 @@ import ray
 
 from benchmarks.loopback import free_port
 from cluster.nodes import free_marked, new_mark
-from orchestrator.config import load_config
-from orchestrator.errors import InputError, RunError
+from coteach.core.errors import InputError, RunError
+from coteach.core.terminal import Terminal
+from coteach.data import parallel
+from coteach.data.sizes import Sizes
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from orchestrator.config.loading import load_config
 from orchestrator.execution import ray_executor, tasks, waiting
 from orchestrator.execution.run import start_run
-from orchestrator.ingest import parallel
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.sizes import Sizes
 from orchestrator.pipeline import run_pipeline
-from orchestrator.runs.folder import RunFolder
-from orchestrator.stages.baseline import train_baseline
-from orchestrator.terminal import Terminal
+from orchestrator.steps.baseline import train_baseline
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_task_whose_worker_dies_is_repeated(train, tmp_path):
 def test_preparation_behind_another_job_says_why(other_job, monkeypatch):
     monkeypatch.setattr(parallel, "PATIENCE_SECONDS", 0.1)
     said = []
-    with parallel.start_helpers(1, 8, 1, lambda text: (said.append(text), other_job())) as helpers:
+    with parallel.start_decoding_pool(1, 8, 1, lambda text: (said.append(text), other_job())) as helpers:
         assert list(helpers.map(len, [b"picture"])) == [1]
     assert "waiting for a free CPU" in said[0]
 

@@ -13,26 +13,27 @@ import safetensors.numpy
 
 from benchmarks.integrity import results_of
 from cluster.sizing import TrialSize
-from orchestrator.config import load_config
+from coteach.core.errors import RunError
+from coteach.core.executor import LocalExecutor
+from coteach.core.files import write_array, write_atomically
+from coteach.core.terminal import Terminal
+from coteach.data.sizes import Sizes
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import Ledger
+from coteach.serving.mlflow_store import connect
+from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.errors import RunError
 from orchestrator.execution.budget import Budget
-from orchestrator.execution.executor import LocalExecutor
-from orchestrator.execution.run import Run, Sizer
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.runs.folder import RunFolder
-from orchestrator.runs.ledger import Ledger
+from orchestrator.execution.run import Run
+from orchestrator.execution.sizer import Sizer
 from orchestrator.sweep.damage import mend_run
 from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Scheduler, Searcher
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
-from orchestrator.terminal import Terminal
-from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
-from stored_data.files import write_array, write_atomically
 from tests.support import member_spec
 from trainables.ray_adapter import FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, as_message
 from trainables.specs import (

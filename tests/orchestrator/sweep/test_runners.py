@@ -7,19 +7,19 @@ import pytest
 import ray
 from optuna.trial import TrialState
 
-from orchestrator.config import load_config
+from coteach.core.terminal import Terminal
+from coteach.data.sizes import Sizes
+from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.choosing import Network
+from coteach.runs.folder import RunFolder
+from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import start_run
-from orchestrator.ingest.backbone import Network
-from orchestrator.ingest.sizes import Sizes
-from orchestrator.runs.folder import RunFolder
-from orchestrator.stages.stage_two import sweep_stage_two
+from orchestrator.steps.stage_two import sweep_stage_two
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
-from orchestrator.terminal import Terminal
 from tests.support import member_spec, trial_spec
 from trainables.engine.loop import TrainingLoop
-from trainables.networks.checkpoints import Checkpoint
 from trainables.specs import CoTeaching, Schedule, Supervised
 
 EPOCHS = 6

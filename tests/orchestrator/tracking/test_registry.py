@@ -14,10 +14,10 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from label_quality.metrics import selection_allowance
-from orchestrator.runs.folder import RunFolder
+from coteach.quality.metrics import selection_allowance
+from coteach.runs.folder import RunFolder
+from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import alias_lock
-from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import FILE, UnseenPredictions

@@ -3,10 +3,10 @@
 import pytest
 from mlflow.exceptions import MlflowException
 
-from orchestrator.errors import InputError, RunError
-from orchestrator.runs.folder import RunFolder, claim_run_folder
+from coteach.core.errors import InputError, RunError
+from coteach.runs.folder import RunFolder, claim_run_folder
+from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import outbox
-from orchestrator.tracking.connection import connect
 from orchestrator.tracking.tracker import Tracker
 
 

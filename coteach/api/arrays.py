@@ -1,0 +1,110 @@
+"""Checking what a caller hands to `coteach.audit`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from coteach.core.errors import InputError
+from coteach.quality.types import UNLABELLED
+
+ROWS_PER_CHECK = 2**14
+MAX_CLASSES = 5000
+# The sum of a row's squares must fit in float32.
+LARGEST_FEATURE = 1e15
+
+
+def as_features(features: Any) -> NDArray[Any]:
+    """[N, D] finite numbers. An array is not copied."""
+    try:
+        features_ND = np.asarray(_without_tensor(features))
+        if features_ND.dtype == object:
+            features_ND = features_ND.astype(np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The features must be a table of numbers, with rows of one length ({error})."
+        ) from None
+    if features_ND.dtype.kind not in "biuf":
+        raise InputError(f"The features must be real numbers, but their type is {features_ND.dtype}.")
+    if features_ND.ndim != 2 or not features_ND.size:
+        raise InputError(f"The features must have the shape [rows, features], not {list(features_ND.shape)}.")
+    for start in range(0, len(features_ND), ROWS_PER_CHECK):
+        sizes_B = np.abs(features_ND[start : start + ROWS_PER_CHECK]).max(1).astype(np.float64)
+        if len(bad := np.flatnonzero(~(sizes_B <= LARGEST_FEATURE))):
+            size = sizes_B[bad[0]]
+            what = (
+                "NaN"
+                if np.isnan(size)
+                else "an infinite value"
+                if np.isinf(size)
+                else f"the huge value {size:g}"
+            )
+            raise InputError(f"Row {start + bad[0]} of the features holds {what}. They must be finite.")
+    return features_ND
+
+
+def as_labels(labels: Any, rows: int) -> pd.Series:
+    """One for each row, and of the type given: a missing label turns no integer into a float."""
+    labels = _without_tensor(labels)
+    if isinstance(labels, str | bytes | dict | set) or not hasattr(labels, "__len__"):
+        raise InputError(f"The labels must be a list, an array or a Series, not {type(labels).__name__}.")
+    if getattr(labels, "ndim", 1) != 1:
+        raise InputError(f"The labels must have the shape [{rows}], not {list(labels.shape)}.")
+    if len(labels) != rows:
+        raise InputError(f"There are {len(labels):,} labels for {rows:,} rows of features.")
+    if hasattr(labels, "dtype") and not isinstance(labels, pd.MultiIndex):
+        return pd.Series(labels).reset_index(drop=True)
+    given = pd.Series(list(labels), dtype=object)
+    return given if given.isna().any() or given.map(type).nunique() > 1 else given.infer_objects()
+
+
+def number_classes(labels: pd.Series) -> tuple[NDArray[np.int64], pd.Series]:
+    """Each row's class number, and the classes. They are in the order in which they first appear."""
+    try:
+        numbers_N = pd.factorize(labels)[0].astype(np.int64)
+    except TypeError as error:
+        raise InputError(f"Each label must be one value, such as a name or a number ({error}).") from None
+    labelled = np.flatnonzero(numbers_N != UNLABELLED)
+    _, firsts_C, counts_C = np.unique(numbers_N[labelled], return_index=True, return_counts=True)
+    classes = labels.iloc[labelled[firsts_C]].reset_index(drop=True)
+    if len(classes) < 2:
+        found = f"a single class, {classes.tolist()[0]!r}" if len(classes) else "no class: all are missing"
+        raise InputError(f"The labels hold {found}. An audit needs at least two classes.")
+    if counts_C.max() == 1 or len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"The {len(labelled):,} labels hold {len(classes):,} classes, so they look like ids. "
+            f"Some class must have two rows, and there may be {MAX_CLASSES:,} classes."
+        )
+    return numbers_N, classes
+
+
+def as_trusted(trusted: Any, labels_N: NDArray[np.int64]) -> NDArray[np.bool_]:
+    if trusted is None:
+        return np.zeros(len(labels_N), bool)
+    trusted_N = np.asarray(_without_tensor(trusted))
+    if trusted_N.shape != labels_N.shape:
+        raise InputError(
+            f"`trusted` must be one boolean for each of the {len(labels_N):,} rows, "
+            f"but its shape is {list(trusted_N.shape)}."
+        )
+    if not pd.Series(trusted_N, dtype=object).isin([True, False]).all():
+        raise InputError("`trusted` must hold only True and False.")
+    trusted_N = trusted_N.astype(bool)
+    if len(bad := np.flatnonzero(trusted_N & (labels_N == UNLABELLED))):
+        raise InputError(f"Row {bad[0]} is trusted, but has no label.")
+    return trusted_N
+
+
+def as_reviewed(previous_labels: Any, classes: pd.Series, rows: int) -> NDArray[np.int64]:
+    """Their class numbers. A row with no previous label, or one of no class today, counts as not reviewed."""
+    numbers = {label: number for number, label in enumerate(classes.tolist())}
+    return np.array([numbers.get(label, UNLABELLED) for label in as_labels(previous_labels, rows).tolist()])
+
+
+def _without_tensor(values: Any) -> Any:
+    """NumPy takes no tensor that is on a GPU, has a gradient or is in bfloat16."""
+    if not hasattr(values, "detach"):
+        return values
+    tensor = values.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()

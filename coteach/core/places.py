@@ -1,0 +1,156 @@
+"""Where users' data lies: a `LocalPlace` or an `S3Path`, which are read in the same way."""
+
+import heapq
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from coteach.core.errors import InputError
+from coteach.core.s3_client import S3
+from coteach.core.storage import S3Path, is_visible, location_of
+
+MAX_READINGS_OF_A_FOLDER = 100
+
+
+@dataclass(frozen=True)
+class LocalPlace:
+    """A file or folder on a disk. It is plain text, since `pathlib` is too slow for a million files."""
+
+    path: str
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __truediv__(self, relative: str) -> "LocalPlace":
+        return LocalPlace(f"{self.path}/{relative}")
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "LocalPlace":
+        return LocalPlace(posixpath.dirname(self.path) or ".")
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)  # noqa: PTH110  (`Path.exists` raises on a name that is too long.)
+
+    def is_folder(self) -> bool:
+        return Path(self.path).is_dir()
+
+    def children(self) -> dict[str, bool]:
+        """The visible names in this folder, each with whether it is a folder."""
+        with os.scandir(self.path) as entries:
+            return {entry.name: _is_folder(entry) for entry in entries if is_visible(entry.name)}
+
+    def files(self, passed_over: Callable[[str], None] = lambda link: None) -> Iterator[str]:
+        """The relative path of every visible file below this folder, in no particular order.
+
+        Each folder is read once, under the path with the fewest links, and no link is followed upwards.
+        `passed_over` is told of each link that is not followed.
+        """
+        top = Path(self.path).absolute()
+        done = {folder.resolve() for folder in Path(os.path.normpath(top)).parents} | set(
+            top.resolve().parents
+        )
+        done.discard(top.resolve())
+        waiting = [(0, 0, "")]  # The links on the way to a folder, its depth, and its relative path.
+        while waiting:
+            links, depth, prefix = heapq.heappop(waiting)
+            folder = top / prefix
+            if (real := folder.resolve()) in done or (prefix and real in folder.parent.resolve().parents):
+                passed_over(prefix.rstrip("/"))
+                continue
+            done.add(real)
+            for name, is_folder in LocalPlace(str(folder)).children().items():
+                if is_folder:
+                    heapq.heappush(
+                        waiting, (links + (folder / name).is_symlink(), depth + 1, f"{prefix}{name}/")
+                    )
+                else:
+                    yield prefix + name
+
+    def count_hidden(self) -> int:
+        """The files below this folder that `files` leaves out for their names, or for their folders'."""
+        count = 0
+        for folder, _, names in os.walk(self.path):
+            is_shown = all(map(is_visible, Path(folder).relative_to(self.path).parts))
+            count += sum(not (is_shown and is_visible(name)) for name in names)
+        return count
+
+    def files_by_every_link(self) -> Iterator[str]:
+        """As under reading rules 1: a folder is read once for each path to it that does not pass it twice."""
+        waiting, readings = [("", frozenset[Path]())], Counter[Path]()
+        while waiting:
+            prefix, above = waiting.pop()
+            if (real := Path(self.path, prefix).resolve()) in above:
+                continue
+            readings[real] += 1
+            if readings[real] > MAX_READINGS_OF_A_FOLDER:
+                raise InputError(f"The links in {self} lead to {real} in too many ways.")
+            for name, is_folder in (self / prefix).children().items():
+                if is_folder:
+                    waiting.append((f"{prefix}{name}/", above | {real}))
+                else:
+                    yield prefix + name
+
+    def open(self) -> BinaryIO:
+        return open(self.path, "rb", buffering=0)  # noqa: PTH123
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+
+Place = LocalPlace | S3Path
+
+
+def place_of(location: str | Path) -> Place:
+    """From a path, or from `s3://bucket/key`, which may end in options: `?region=eu-west-1`."""
+    found = location_of(location)
+    return replace(found, is_input=True) if isinstance(found, S3Path) else LocalPlace(str(location))
+
+
+def follow(folder: Place, written: str) -> Place:
+    """Where a path in a user's table leads from this folder. It may be absolute, or from Windows."""
+    path = written.replace("\\", "/")
+    if path.startswith(S3):
+        return S3Path(
+            path.removeprefix(S3), folder.options if isinstance(folder, S3Path) else "", is_input=True
+        )
+    if "\0" in path:
+        raise InputError(f"The path {written!r} holds a NUL character.")
+    if re.match(r"\w+://", path):
+        raise InputError(f"{written} is a URL. A table can name files on a disk or on S3.")
+    return LocalPlace(path) if path.startswith("/") else folder / path
+
+
+def read_any_spelling(file: Place) -> bytes:
+    """The content, under this name or under its spelling on macOS or Linux."""
+    try:
+        return file.read()
+    except FileNotFoundError:
+        for spelling in {unicodedata.normalize(form, file.path) for form in ("NFC", "NFD")} - {file.path}:
+            if (respelled := replace(file, path=spelling)).exists():
+                return respelled.read()
+        raise
+
+
+def exists_in_any_spelling(file: Place) -> bool:
+    spellings = dict.fromkeys(
+        [file.path, *(unicodedata.normalize(form, file.path) for form in ("NFC", "NFD"))]
+    )
+    return any(replace(file, path=spelling).exists() for spelling in spellings)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link to itself, say. It is then reported as a file that cannot be read.
+        return False

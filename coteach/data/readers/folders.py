@@ -1,0 +1,119 @@
+"""Class folders (ROOT/CLASS/.../image.jpg), and ANIMAL-10N's flat ones (training/CLASS_name.jpg)."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from coteach.core.errors import InputError
+from coteach.core.places import Place
+from coteach.data.classes import some
+from coteach.data.readers import suffixes
+from coteach.data.readers.split_names import ANY_SPLIT, splits_mentioned
+from coteach.data.source import Content, NoLabelsError, Source
+
+ANIMAL_10N_FOLDERS = ("training", "testing")
+FILLER = "(images?|imgs?|photos|pictures|pics|files|data|set|seg|jpe?g|png|v)*"
+SPLIT_FOLDER = re.compile(f"{FILLER}({ANY_SPLIT.pattern}){FILLER}")
+"""Without all but its letters. A class such as bullet_train is none."""
+
+
+def image_files(files: Iterable[str]) -> list[str]:
+    return sorted(file for file in files if file.lower().endswith(suffixes.IMAGES))
+
+
+def read_folder(root: Place, images: list[str], is_as_first_read: bool = False) -> Source:
+    if any("/" in image for image in images):
+        separator = "/"
+    elif root.name.lower() in ANIMAL_10N_FOLDERS and _numbered(images):
+        separator = "_"
+    else:
+        found = "images, but no class folders" if images else "no images"
+        refusal = NoLabelsError if images else InputError
+        raise refusal(f"{root} holds {found}. Expected a layout such as {root / 'cat/1.jpg'}, or a table.")
+
+    def contents() -> Iterator[Content]:
+        return (root / image for image in images)
+
+    ids = list(map(file_id, images))
+    labels = (id.partition(separator)[0] if separator in id else None for id in ids)
+    reading = {"layout": "class folders" if separator == "/" else "files named CLASS_name, as in ANIMAL-10N"}
+    splits = [] if is_as_first_read else _splits_within_classes(ids)
+    if splits:
+        reading["splits"] = "the folders within each class"
+    if not is_as_first_read:
+        _refuse_false_classes(root, images)
+    source = Source.of(root, ids, labels, contents, splits=splits)
+    return replace(source, reading=reading).warning(*_doubts(root, images))
+
+
+def _splits_within_classes(ids: list[str]) -> list[str]:
+    """As in cat/train/1.jpg and cat/test/2.jpg. An image in no such folder is train's."""
+    inner = [parts[1].lower() if len(parts := id.split("/", 2)) > 2 else "" for id in ids]
+    splits = {name: name if ANY_SPLIT.fullmatch(name) else "train" for name in set(inner)}
+    is_divided = any(name.startswith("train") for name in splits.keys() & splits.values())
+    return [splits[name] for name in inner] if is_divided and len(set(splits.values())) > 1 else []
+
+
+def _refuse_false_classes(root: Place, images: list[str]) -> None:
+    classes = top_folders(images)
+    like_splits = {name: splits_mentioned(name) for name in sorted(classes)}
+    is_plain = all(SPLIT_FOLDER.fullmatch(re.sub("[^a-z]", "", name.lower())) for name in classes)
+    if is_plain and len(set().union(*like_splits.values())) > 1:
+        raise InputError(
+            f"{root} holds {some(list(like_splits))}, which look like splits and not classes. Name each "
+            "one's path, with --train, --val and --test. Each needs class folders, or a table of its labels."
+        )
+    inner = defaultdict[str, set[str]](set)
+    for folder in {image.rpartition("/")[0] for image in images if image.count("/") > 1}:
+        inner[folder.partition("/")[0]].update(folder.split("/")[1:])
+    for name in sorted(inner):
+        if len(classes) > 2 and 2 * len(inner[name] & classes - {name}) > len(classes):
+            raise InputError(
+                f"{root / name} holds the other classes again, so it is no class. Move it out of {root}."
+            )
+
+
+def file_id(name: str) -> str:
+    """Bytes that are not UTF-8 become escapes such as \\xe9, so that the id can be stored."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def top_folders(files: Iterable[str]) -> set[str]:
+    return {file.partition("/")[0] for file in files if "/" in file}
+
+
+def _numbered(images: list[str]) -> bool:
+    """IMG_1.jpg and DSC_2.jpg are no two classes, nor are two dates."""
+    return 2 * sum(bool(re.match(r"\d_", image)) for image in images) > len(images)
+
+
+def _doubts(root: Place, images: list[str]) -> Iterator[str]:
+    """Signs that the classes lie one level further down, or that one is lost."""
+    classes = top_folders(images)
+    nested = classes - top_folders(image for image in images if image.count("/") == 1)
+    like_splits = {name: splits for name in sorted(nested) if (splits := splits_mentioned(name))}
+    if len(set().union(*like_splits.values())) > 1:
+        raise InputError(
+            f"{root} holds {some(list(like_splits))}, which look like splits and not classes. "
+            "Name each one's path, with --train, --val and --test."
+        )
+    set_apart = (
+        image for image in images if image.count("/") > 1 and ANY_SPLIT.fullmatch(image.split("/")[1])
+    )
+    if (
+        (example := next(set_apart, None))
+        and not _splits_within_classes(images)
+        and "train" not in example.lower()
+    ):
+        yield f"{root / example} lies in a folder named like a split, and is read with all the others."
+    if like_splits or (nested == classes and len(classes) == 1):
+        name = min(like_splits or nested)
+        yield f"{name!r} is read as a class. If the classes are the folders in it, give {root / name}."
+    elif odd := sorted(x for x in classes if ANY_SPLIT.fullmatch(x) and x.lower() != "train"):
+        yield f"{odd[0]!r} is read as a class. If it is a split, move it out of {root}."
+    if empty := sorted(
+        name for name, is_folder in root.children().items() if is_folder and name not in classes
+    ):
+        yield f"These folders of {root} hold no images, so they are no classes: {some(empty)}."

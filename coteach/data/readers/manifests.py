@@ -1,0 +1,127 @@
+"""Manifests: tables that list image paths and labels."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from coteach.core.errors import InputError
+from coteach.core.places import Place
+from coteach.data.classes import some
+from coteach.data.readers.columns import TRUTHS, Columns, TableOptions, label_text, named, split_text
+from coteach.data.readers.finding_files import by_their_ends
+from coteach.data.readers.manifest_columns import ManifestColumns
+from coteach.data.readers.tables import Table, open_table
+from coteach.data.source import Content, Source, class_name
+
+SEVERAL_CLASSES = "rows with several classes, where an image can have one label"
+
+
+def read_manifest(file: Place, options: TableOptions) -> Source:
+    table = open_table(file, options)
+    columns, left_out = ManifestColumns.of(table, file, options), Counter(table.left_out)
+    paths, labels, splits, annotators = list[str](), list[str | None](), list[str](), list[str | None]()
+    for path, label, split, annotator in _statements(table, columns, file, left_out):
+        paths.append(path)
+        labels.append(label)
+        splits += [split] * bool(columns.named.split)
+        annotators += [annotator] * bool(columns.annotator)
+    if left_out[SEVERAL_CLASSES] > len(paths):
+        raise InputError(
+            f"Most rows of {file} have several of {some(columns.one_hot)}. An image can have one label."
+        )
+    file_of, how = _files(
+        paths, columns, file, options, is_needed=options.to_predict or any(map(class_name, labels))
+    )
+
+    def contents() -> Iterator[Content]:
+        return (file_of(path) if path else b"" for path in paths)
+
+    used = columns.named
+    names = {
+        "image_column": used.image,
+        "label_column": f"one-hot: {some(columns.one_hot)}" if columns.one_hot else used.label,
+        "split_column": used.split,
+        "annotator_column": columns.annotator,
+    }
+    ids = [path or f"{file.name}#{number}" for number, path in enumerate(paths)]
+    source = Source.of(file, ids, labels, contents, splits=splits, annotators=annotators)
+    reading = table.reading | {key: value for key, value in names.items() if value} | how
+    return replace(source, reading=reading, tables=(file,), rows_left_out=+left_out).warning(*used.warnings)
+
+
+def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict[str, str]]]:
+    """Every cell of a table as text, by its column."""
+    table = open_table(file, options)
+    columns, records = ManifestColumns.of(table, file, options).named, []
+    for number, cells in table.rows():
+        record = dict(zip(table.header, cells, strict=False))
+        try:
+            record[columns.label] = label_text(record[columns.label])
+        except ValueError as error:
+            raise _bad_row(table, number, file, error) from None
+        records.append({name: "" if cell is None else str(cell) for name, cell in record.items()})
+    return columns, [record for record in records if record[columns.image] or record[columns.label]]
+
+
+def _statements(
+    table: Table, columns: ManifestColumns, file: Place, left_out: Counter[str]
+) -> Iterator[tuple[str, str | None, str, str | None]]:
+    """Each row's path, label, split and annotator."""
+    names = *columns.named[:3], columns.annotator, *named(table.header, ["AssignmentStatus"])[:1], None
+    image, label, split, annotator, status = (
+        table.header.index(name) if name else None for name in names[:5]
+    )
+    one_hot = {table.header.index(name): name for name in columns.one_hot}
+    assert image is not None
+    for number, cells in table.rows():
+        try:
+            path = "" if cells[image] is None else str(cells[image]).strip()
+            if one_hot:
+                given = _hot_classes(cells, one_hot)
+            else:
+                given = [None if label is None else label_text(cells[label])]
+            if "\n" in (text := path + (given[0] or "")):
+                raise ValueError("a path or a label has a line break. Is a quote left open?")
+            text.encode()  # JSON can escape half of a character.
+        except ValueError as error:
+            raise _bad_row(table, number, file, error) from None
+        if len(given) > 1:
+            left_out[SEVERAL_CLASSES] += 1
+        elif status is not None and cells[status] == "Rejected":
+            left_out["assignments that were rejected"] += 1
+        elif not text:
+            left_out["rows with neither an image nor a label"] += 1
+        else:
+            who = None if annotator is None or cells[annotator] in (None, "") else str(cells[annotator])
+            yield path, given[0], "" if split is None else split_text(table.header[split], cells[split]), who
+
+
+def _hot_classes(cells: Sequence[Any], classes: dict[int, str]) -> list[str | None]:
+    try:
+        return [name for place, name in classes.items() if TRUTHS[str(cells[place]).lower()]] or [None]
+    except KeyError as error:
+        raise ValueError(f"its classes' columns must hold 0 or 1, but one holds {error}") from None
+
+
+def _bad_row(table: Table, number: int, file: Place, error: Exception) -> InputError:
+    return InputError(
+        f"{table.unit.capitalize()} {number} of {file}: {str(error).rstrip('.')}.".replace("?.", "?")
+    )
+
+
+def _files(
+    paths: Sequence[str], columns: ManifestColumns, table: Place, options: TableOptions, is_needed: bool
+) -> tuple[Callable[[str], Place], dict[str, str]]:
+    """The file that each path names, and how that was understood."""
+    home = options.folder(table)
+    if found := columns.whereabouts:
+        how = {"paths_start_from": str(found.folder)} | (
+            {"added_suffix": found.suffix} if found.suffix else {}
+        )
+        return lambda path: options.follow(found.folder, path + found.suffix), how
+    if is_needed and not options.of_predictions and (find := by_their_ends(paths, home, table)):
+        return lambda path: find(path) or options.follow(home, path), {
+            "paths_found_by_their_ends_below": str(home)
+        }
+    return lambda path: options.follow(home, path), {"paths_start_from": str(home)}

@@ -1,0 +1,197 @@
+"""Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
+
+Only the image, label, split and annotator columns are read, so true labels cannot leak into training.
+"""
+
+import hashlib
+import sys
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from coteach.core.errors import InputError
+from coteach.core.places import Place
+from coteach.data.readers.columns import TableOptions, label_text, split_text
+from coteach.data.readers.text import parse_json
+from coteach.data.source import Content, Source
+
+ROWS_PER_BATCH, BYTES_PER_BATCH = 256, 8 << 20
+# A row group's size gives only the mean of its images, and counts a repeated one once.
+IMAGES_PER_BATCH = 16
+BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -> Source:
+    shards = [_describe(file, options) for file in files]
+    declared = next((shard.classes for shard in shards if shard.classes), ())
+    ids: list[str] = []
+    labels: list[str | None] = []
+    splits: list[str | None] = []
+    annotators: list[str | None] = []
+    places: list[tuple[str, int]] = []
+    for shard in shards:
+        name = shard.file.name if shard.file == origin else shard.file.path.removeprefix(f"{origin.path}/")
+        places.append((name, len(ids)))
+        fields = shard.paths, shard.labels, shard.splits, shard.annotators
+        for number, (path, label, split, annotator) in enumerate(shard.read(*fields)):
+            ids.append(path or f"{name}#{number}")
+            labels.append(_class_name(label, shard.classes or declared, shard.file))
+            splits.append(None if split is None else split_text(shard.splits[0], split))
+            annotators.append(None if annotator is None else sys.intern(str(annotator)))
+
+    def contents() -> Iterator[Content]:
+        for shard in shards:
+            folder = options.folder(shard.file)
+            for encoded, path in shard.read(shard.encoded, shard.paths):
+                yield encoded or (options.follow(folder, path.strip()) if path else b"")
+
+    first = shards[0]
+    columns = {
+        "image": first.encoded or first.paths,
+        "label": first.labels,
+        "split": first.splits,
+        "annotator": first.annotators,
+    }
+    reading = {"layout": "Parquet" + f", in {len(files):,} files" * (len(files) > 1)}
+    reading |= {f"{kind}_column": field[0] for kind, field in columns.items() if field}
+    if first.encoded and not options.is_as_first_read and (renamed := _make_unique(ids, contents, places)):
+        reading["ids_with_their_row_as_their_path_repeats"] = f"{renamed:,}"
+    source = Source.of(origin, ids, labels, contents, declared, splits, annotators).warning(*first.warnings)
+    return replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
+
+
+def _make_unique(
+    ids: list[str], contents: Callable[[], Iterator[Content]], starts: Sequence[tuple[str, int]]
+) -> int:
+    """Hugging Face keeps only base names. A path's first picture keeps it, and others become PATH (FILE#ROW).
+
+    Rows with the same path and the same picture keep one id, as they are votes. Returns how many changed.
+    """
+    repeated = {id for id, count in Counter(ids).items() if count > 1}
+    names, renamed = dict[str, dict[bytes, str]](), 0
+    for row, content in enumerate(contents() if repeated else ()):
+        if (id := ids[row]) in repeated:
+            file, start = starts[bisect_right(starts, row, key=lambda place: place[1]) - 1]
+            digest = hashlib.sha256(
+                content if isinstance(content, bytes) else repr(content).encode()
+            ).digest()
+            pictures = names.setdefault(id, {digest: id})
+            ids[row] = pictures.setdefault(digest, f"{id} ({file}#{row - start})")
+            renamed += ids[row] != id
+    return renamed
+
+
+Field = tuple[str, ...]
+"""A column, or a column and a field of its struct. Empty if the table has none."""
+
+
+@dataclass(frozen=True)
+class _Shard:
+    file: Place
+    encoded: Field
+    paths: Field
+    labels: Field
+    splits: Field
+    annotators: Field
+    classes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
+        columns = [".".join(field) for field in fields if field]
+        most_rows = IMAGES_PER_BATCH if self.encoded and self.encoded in fields else ROWS_PER_BATCH
+        with _opened(self.file) as table:
+            for number in range(table.num_row_groups):
+                rows = min(most_rows, _rows_that_fit(table.metadata.row_group(number), columns))
+                for batch in table.iter_batches(rows, [number], columns, use_threads=False):
+                    yield from zip(*(_values(batch, field) for field in fields), strict=True)
+
+
+def _rows_that_fit(group: pq.RowGroupMetaData, columns: Sequence[str]) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in columns)
+    return max(1, BYTES_PER_BATCH * group.num_rows // max(1, size))
+
+
+def _values(batch: pa.RecordBatch, field: Field) -> list[Any]:
+    if not field:
+        return [None] * batch.num_rows
+    cells = batch[field[0]].to_pylist()
+    return cells if len(field) == 1 else [cell and cell[field[1]] for cell in cells]
+
+
+@contextmanager
+def _opened(file: Place) -> Iterator[pq.ParquetFile]:
+    with file.open() as stream:
+        try:
+            # Buffered, or a whole row group of images would be read at once.
+            yield pq.ParquetFile(stream, buffer_size=8 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{file} is not a whole Parquet file: {error}") from None
+
+
+def _describe(file: Place, options: TableOptions) -> _Shard:
+    with _opened(file) as table:
+        schema = table.schema_arrow
+    image, label, split, warnings = options.find(schema.names, file)
+    kind = _value_type(schema.field(image).type)
+    encoded: Field = ()
+    paths: Field = ()
+    if pa.types.is_struct(kind):
+        encoded, paths = ((image, name) if name in kind.names else () for name in ("bytes", "path"))
+    elif kind in TEXT:
+        paths = (image,)
+    elif kind in BINARY:
+        others = TableOptions().images(schema.names)
+        encoded, paths = (image,), tuple(n for n in others if _value_type(schema.field(n).type) in TEXT)[:1]
+    if not (encoded or paths):
+        raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
+
+    is_read = split and (_value_type(schema.field(split).type) in TEXT or not options.is_as_first_read)
+    splits, annotator = (split,) if split and is_read else (), options.annotators(schema.names, file)
+    return _Shard(
+        file,
+        encoded,
+        paths,
+        (label,) if label else (),
+        splits,
+        (annotator,) if annotator else (),
+        _declared_classes(schema, label),
+        warnings,
+    )
+
+
+def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:
+    try:
+        names = list(
+            map(str, parse_json(schema.metadata[b"huggingface"])["info"]["features"][label]["names"])
+        )
+    except (KeyError, TypeError, ValueError):  # There is no metadata, or this is no ClassLabel.
+        return ()
+    # ImageNet has two classes called crane.
+    repeats = Counter(names)
+    return tuple(name if repeats[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+
+
+def _value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _class_name(label: object, classes: Sequence[str], file: Place) -> str | None:
+    try:
+        text = label_text(label)
+    except ValueError as error:
+        raise InputError(f"{file}: {error}.") from None
+    if not classes or isinstance(label, str | bool) or text in (None, "-1"):
+        return text
+    if not 0 <= (number := int(str(text))) < len(classes):
+        raise InputError(
+            f"{file} has the label {text}, but names only {len(classes)} classes, counted from 0."
+        )
+    return classes[number]

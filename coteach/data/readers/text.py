@@ -1,0 +1,74 @@
+"""Reading a text table line by line, within limits that keep a wrong file from filling the memory."""
+
+import io
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from bs4 import UnicodeDammit
+
+from coteach.core.errors import InputError
+from coteach.core.places import Place
+
+# A column that is not read may hold a mask, or a photograph in base64.
+MAX_CHARACTERS_PER_ROW = 32_000_000
+TOO_LONG = f"longer than the limit of {MAX_CHARACTERS_PER_ROW:,} characters"
+MAX_JSON_LEVELS = 100
+BUFFER_BYTES, BYTES_TO_TELL_BY = 4 << 20, 64 << 20
+ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
+OTHER_ENCODING = "Save it as UTF-8, or name its encoding, as with --set data.encoding=shift_jis."
+
+
+def encoding_of(file: Place) -> str:
+    """A byte order mark's, or else UTF-8 if that fits, or else Windows-1252. A free guess garbles accents."""
+    with file.open() as raw:
+        stream = io.BufferedReader(raw)  # type: ignore[type-var]
+        start = stream.read(BYTES_TO_TELL_BY) + stream.readline(BUFFER_BYTES)
+    found = UnicodeDammit(
+        start + bytes(len(start) % 2) or b" ", user_encodings=ENCODINGS[:2]
+    ).original_encoding
+    return found if found in ENCODINGS else ENCODINGS[0]
+
+
+def read_lines(file: Place, encoding: str | None = None) -> Iterator[str]:
+    """Each ends in a line feed, whatever the file's own line breaks are."""
+    encoding, number = encoding or encoding_of(file), 0
+    raw: Any = file.open()
+    with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), encoding) as text:
+        try:
+            for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS_PER_ROW + 1), ""), 1):
+                if len(line) > MAX_CHARACTERS_PER_ROW:
+                    raise InputError(f"Line {number} of {file} is {TOO_LONG}.")
+                if "\0" in line:
+                    raise InputError(
+                        f"Line {number} of {file} holds NUL bytes, so it is damaged, "
+                        f"or is not {encoding}. {OTHER_ENCODING}"
+                    )
+                yield line.lstrip("\ufeff")
+        except UnicodeError:
+            raise InputError(f"{file} is not {encoding} text. {OTHER_ENCODING}") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error}") from None
+
+
+def read_text(file: Place, encoding: str | None = None) -> str:
+    return "".join(read_lines(file, encoding))
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Raises `ValueError` for bad JSON, and for any that is nested too deep."""
+    too_deep = ValueError(f"it is nested deeper than the limit of {MAX_JSON_LEVELS} levels")
+    try:
+        level = [value := json.loads(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_JSON_LEVELS):
+        children = (
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        )
+        if not (level := [child for group in children for child in group if isinstance(child, dict | list)]):
+            return value
+    raise too_deep

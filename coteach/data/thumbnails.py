@@ -1,0 +1,40 @@
+"""Small versions of prepared images, for finding copies and for auditing without a backbone."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from coteach.core.storage import Location
+from coteach.data.cache import fetch
+from coteach.data.prepared import PreparedData, Split, SplitName
+from coteach.quality.copies import SKETCH_SIDE, Pixels
+from coteach.quality.neighbours import blocks_of
+
+IMAGES_PER_READ = 128
+
+
+def thumbnails(images: Split, rows: np.ndarray | slice, side: int) -> Pixels:
+    """[N, side, side, RGB]."""
+    rows = np.arange(*rows.indices(len(images))) if isinstance(rows, slice) else rows
+    blocks = (images.gather(rows[block]) for block in blocks_of(len(rows), IMAGES_PER_READ))
+    small = [_scaled(Image.fromarray(pixels), side) for block in blocks for pixels in block]
+    return np.array(small, np.uint8).reshape(-1, side, side, 3)
+
+
+def sketch_rows(
+    data: Location, cache: Path | None, others: Sequence[SplitName], rows: range, resources: dict[str, float]
+) -> tuple[Pixels, np.ndarray]:
+    """A grey sketch of each of these rows of train and the splits after it, and a digest of its pixels."""
+    images, sketches, digests = PreparedData(fetch(data, cache)).joined(others), [], []
+    for block in blocks_of(len(rows), IMAGES_PER_READ):
+        for pixels in images.gather(np.array(rows[block])):
+            sketches.append(_scaled(Image.fromarray(pixels).convert("L"), SKETCH_SIDE))
+            digests.append(hashlib.sha256(pixels).digest()[:8])
+    return np.stack(sketches), np.frombuffer(b"".join(digests), np.uint64)
+
+
+def _scaled(picture: Image.Image, side: int) -> Pixels:
+    return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))

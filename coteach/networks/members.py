@@ -1,0 +1,158 @@
+"""A member (one network, with its mask and temperatures) and an ensemble of members.
+
+Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255. With a frozen backbone a member is only
+a small head, and its inputs are features, [B, K], instead of images.
+"""
+
+from collections.abc import Callable, Sequence
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from coteach.core.storage import Location
+from coteach.networks.backbones.built_in import VGG19, FeatureHead
+from coteach.networks.backbones.libraries import build_backbone, count_features
+from coteach.networks.compression import NestedDropout, build_mask
+from coteach.networks.kernel_features import KernelFeatures
+from coteach.networks.losses import recover_probabilities, two_temperature_loss
+from coteach.quality.calibration import LOG_FLOOR, SMALLEST_PROBABILITY
+from coteach.quality.types import Correction
+from trainables.specs import Architecture, MemberSpec
+
+
+class Encoder(nn.Module):
+    """crop -> normalise -> enlarge -> backbone."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, architecture: Architecture, weights: Location | bytes | None = None) -> None:
+        """`weights` are a safetensors file, or its content."""
+        super().__init__()
+        self.architecture = architecture
+        self.backbone = build_backbone(
+            architecture.backbone, architecture.input_size, blueprint=architecture.blueprint
+        )
+        if weights:
+            content = weights if isinstance(weights, bytes) else weights.read_bytes()
+            self.backbone.load_state_dict(safetensors.torch.load(content))
+        # A whole row each: a CPU cannot vectorise a broadcast over three channels.
+        for name, of_channels in ("mean", architecture.mean), ("std", architecture.std):
+            row_WC = torch.tensor(of_channels).repeat(architecture.crop_size, 1)
+            self.register_buffer(name, row_WC, persistent=False)
+
+    def preprocess(self, images_BHWC: Tensor) -> Tensor:
+        """An image that is larger than the crop is cut to its centre."""
+        crop, size = self.architecture.crop_size, self.architecture.input_size
+        start = (images_BHWC.shape[1] - crop) // 2
+        centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
+        images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
+        return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bicubic")
+
+    def forward(self, images_BHWC: Tensor) -> Tensor:
+        return self.backbone(self.preprocess(images_BHWC))
+
+
+class Member(nn.Module):
+    """encoder -> mask -> linear head."""
+
+    encoder: nn.Module
+    compiled_backbone: Callable[[Tensor], Tensor] | None = None
+    """For training steps. Validation calls the encoder itself, and so compiles nothing more."""
+    t1_now: Tensor | None = None
+    """If t1 is warmed up."""
+
+    def __init__(self, spec: MemberSpec, weights: Location | None = None) -> None:
+        """`weights` are the backbone's to start from."""
+        super().__init__()
+        self.spec, architecture = spec, spec.architecture
+        if fitted := spec.fitted:
+            layers: list[nn.Module] = [] if architecture.frozen_features else [Encoder(architecture, weights)]
+            if fitted.landmarks:
+                layers.append(KernelFeatures(fitted.features, fitted.landmarks, architecture.classes))
+            self.encoder = nn.Sequential(*layers)
+            features = fitted.landmarks + architecture.classes if fitted.landmarks else fitted.features
+        elif architecture.frozen_features:
+            self.encoder, features = FeatureHead(architecture.frozen_features), FeatureHead.features
+        else:
+            self.encoder = Encoder(architecture, weights)
+            features = count_features(self.encoder.backbone, architecture.input_size)
+        self.mask = build_mask(spec, features)
+        self.head = nn.Linear(features, architecture.classes)
+        if architecture.blueprint and not architecture.frozen_features:
+            nn.init.zeros_(self.head.weight)  # A random head's first gradients would damage the encoder.
+
+    @property
+    def kept_features(self) -> int:
+        return int(self.mask.kept) if isinstance(self.mask, NestedDropout) else self.head.in_features
+
+    def forward(self, images_BHWC: Tensor) -> Tensor:
+        encoder = self.encoder
+        if self.training and isinstance(encoder, Encoder) and isinstance(encoder.backbone, VGG19):
+            return self.head(encoder.backbone.masked_in_turn(encoder.preprocess(images_BHWC), self.mask))
+        if self.compiled_backbone and isinstance(encoder, Encoder):
+            return self.head(self.mask(self.compiled_backbone(encoder.preprocess(images_BHWC))))
+        return self.head(self.mask(encoder(images_BHWC)))
+
+    def loss(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
+        """The loss of each image."""
+        return two_temperature_loss(self(images_BHWC), targets_BC, self.spec.t1, self.spec.t2, self.t1_now)
+
+    def probabilities(self, features_BK: Tensor) -> Tensor:
+        """From the encoder's output."""
+        return recover_probabilities(self.head(self.mask(features_BK)), self.spec.t1, self.spec.t2)
+
+
+class Corrector(nn.Module):
+    """`calibration.correct`, as a part of a model."""
+
+    biases_C: Tensor
+    matrix_CC: Tensor | None
+
+    def __init__(self, correction: Correction) -> None:
+        super().__init__()
+        self.scale = correction.scale
+        self.register_buffer("biases_C", torch.tensor(correction.biases))
+        self.register_buffer("matrix_CC", torch.tensor(correction.matrix) if correction.matrix else None)
+
+    def forward(self, probabilities_BC: Tensor) -> Tensor:
+        log_p_BC = probabilities_BC.clamp(min=SMALLEST_PROBABILITY).log()
+        logits_BC = self.scale * log_p_BC + self.biases_C
+        if self.matrix_CC is not None:
+            clipped_BC = log_p_BC.clamp(min=LOG_FLOOR)
+            logits_BC = logits_BC + (clipped_BC - clipped_BC.mean(1, keepdim=True)) @ self.matrix_CC
+        return torch.softmax(logits_BC, -1)
+
+
+class Ensemble(nn.Module):
+    """The mean of its parts' probabilities, sharpened or softened by a calibration temperature.
+
+    Logits are not averaged: they are not comparable between members with different t1 and t2.
+    """
+
+    def __init__(
+        self,
+        parts: "Sequence[Member | Ensemble]",
+        temperature: float = 1,
+        correction: Correction | None = None,
+        flip: bool = False,
+    ) -> None:
+        """With `flip`, the mean is also over each image's mirror image."""
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+        self.temperature, self.flip = temperature, flip
+        self.corrector = Corrector(correction) if correction else nn.Identity()
+
+    @property
+    def architecture(self) -> Architecture:
+        return next(module for module in self.modules() if isinstance(module, Member)).spec.architecture
+
+    def forward(self, images_BHWC: Tensor) -> Tensor:
+        probabilities = [
+            part.probabilities(part.encoder(view_BHWC)) if isinstance(part, Member) else part(view_BHWC)
+            for view_BHWC in ([images_BHWC, images_BHWC.flip(2)] if self.flip else [images_BHWC])
+            for part in self.parts
+        ]
+        return self.corrector(torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1))

@@ -1,0 +1,41 @@
+"""What an audit says in words, wherever it is shown."""
+
+from collections.abc import Sequence
+
+from coteach.quality.noise_range import LEVEL, NoiseRange
+
+MAX_NAMED = 10
+
+
+def noise_statement(rate: float, ends: tuple[float, float] | None, level: float | None = LEVEL) -> str:
+    """What an earlier release stored has no interval, or one of no known level."""
+    kind = f"{level:.0%} interval:" if level else "probably"
+    interval = f" ({kind} {_percent(ends[0])} to {_percent(ends[1])})" if ends else ""
+    return f"An estimated {_percent(rate)} of the training labels are wrong{interval}."
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0.0005 <= share < 0.0295 else f"{share:.0%}"
+
+
+def audit_warnings(noise_range: NoiseRange | None, doubted_trusted: Sequence[str] = ()) -> list[str]:
+    """`doubted_trusted` names the images whose trusted label looks wrong."""
+    warnings = []
+    if noise_range == (0, 1):
+        warnings.append(
+            "The labels cannot be judged, so none is flagged: the images predict them no better than chance. "
+            "Check that images and labels are in the same order, or try another backbone."
+        )
+    elif noise_range and noise_range.cannot_judge:
+        warnings.append(
+            "The features cannot judge these labels, so none is flagged. They part the classes too poorly to "
+            f"tell wrong labels from hard images: none may be wrong, or as many as {noise_range.high:.0%}. "
+            "`score` still ranks the labels. Try another backbone, or trust or review more images."
+        )
+    if doubted_trusted:
+        names, more = ", ".join(doubted_trusted[:MAX_NAMED]), len(doubted_trusted) - MAX_NAMED
+        warnings.append(
+            f"Trusted labels that look wrong: {names}{f', and {more:,} more' * (more > 0)}. "
+            "They were trusted all the same."
+        )
+    return warnings

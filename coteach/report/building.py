@@ -1,0 +1,167 @@
+"""Filling the page's template."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from coteach.core.errors import InputError
+from coteach.core.files import write_atomically
+from coteach.core.storage import Location
+from coteach.report import figures, tallies
+from coteach.report.comparison import compare
+from coteach.report.evidence import Evidence
+from coteach.report.fallback_evidence import evidence_from_files
+from coteach.report.pages import fill, mending_commands, write_audit_report
+from coteach.runs.ledger import TrialRecord, ranked
+from coteach.runs.steps import BASELINE, FINAL, LINEAR, TEACHER, planned_parts, title
+from coteach.runs.stored_run import StoredRun, open_audit, open_run
+from coteach.runs.summary import AuditSummary, Summary
+from orchestrator.config.locations import tracking_and_registry
+from orchestrator.sweep import studies
+
+FEW_TRIALS = 20
+
+
+class ClassRow(NamedTuple):
+    number: int
+    scored: int | None
+    recall: float | None
+    given: int
+    unflagged: float | None
+    kept: float | None
+
+
+def rebuild_report(out: str, file: Location | None = None) -> Location:
+    if audit := open_audit(out):
+        return write_audit_report(
+            audit, AuditSummary.read(audit.summary), Evidence.read(audit.evidence), file
+        )
+    run = open_run(out)
+    if not run.folder.summary.exists():
+        raise InputError(
+            f"The run in {run.folder.path} has not finished. `coteach status` shows where it stands."
+        )
+    summary = Summary.read(run.folder.summary)
+    if not file and not run.folder.studies.exists():  # It can hold notes from optuna-dashboard.
+        studies.save_studies(run, summary.metric)
+    return write_report(run, summary, file)
+
+
+def write_report(run: StoredRun, summary: Summary, file: Location | None = None) -> Location:
+    stored = run.folder.evidence
+    evidence = Evidence.read(stored) if stored.exists() else evidence_from_files(run.folder, summary)
+    write_atomically(file := file or run.folder.report, render(run, summary, evidence).encode())
+    return file
+
+
+def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
+    comparison, failures = compare(summary, evidence), evidence.failures
+    with figures.style():
+        split = comparison.split
+        plots = {
+            "scores": figures.scores(
+                {r.title: r.scores[split] for r in comparison.rows.values() if r.scores}
+            ),
+            "calibration": failures and figures.calibration(failures.calibration),
+            "against_k": evidence.curves and figures.against_k(evidence.curves),
+        }
+        search = _search(run, summary)
+    return fill(
+        "report.html",
+        run.folder,
+        summary,
+        evidence,
+        metric=summary.metric.replace("_", " "),
+        comparison=comparison,
+        plots=plots,
+        class_rows=_class_rows(evidence),
+        calibration_error=failures and tallies.calibration_error(failures.calibration),
+        is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity or run.plan.has_teacher,
+        search=search,
+        times=_times(run, summary),
+        commands=_commands(run, summary, evidence),
+    )
+
+
+def _class_rows(evidence: Evidence) -> list[ClassRow]:
+    """The worst first."""
+    failures, rows = evidence.failures, []
+    for number, (given, flagged) in enumerate(zip(evidence.given, evidence.flagged, strict=True)):
+        scored = failures.images[number] if failures else None
+        recall = failures.correct[number] / scored if failures and scored else None
+        kept = evidence.kept_shares[number] if evidence.kept_shares else None
+        rows.append(ClassRow(number, scored, recall, given, 1 - flagged / given if given else None, kept))
+    return sorted(rows, key=lambda row: (2 if row.recall is None else row.recall, row.unflagged or 0))
+
+
+def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
+    competing = [part.name for part in planned_parts(run.plan, lambda step: step.result_title)]
+    trials = {step: records for step, records in run.trials.items() if step in competing and ranked(records)}
+    chosen = summary.results[FINAL].trials
+    leaders = [id for step, result in summary.results.items() if step != BASELINE for id in result.trials]
+    return {
+        "steps": [
+            {
+                "name": step,
+                "trials": len(trials[step]),
+                "is_small": len(trials[step]) < FEW_TRIALS,
+                "best": ranked(trials[step])[0],
+                "importances": studies.importances(run, step),
+                "slices": figures.slices(trials[step]),
+            }
+            for step in studies.SEARCHES
+            if step in trials
+        ],
+        "curves": trials and figures.learning_curves(trials, chosen),
+        "final": _ancestry(_fitted(run) | trials, chosen),
+        "lineage": trials and figures.lineage(_fitted(run) | trials, chosen, leaders),
+    }
+
+
+def _ancestry(trials: dict[str, list[TrialRecord]], chosen: list[str]) -> list[tuple[TrialRecord, bool]]:
+    """The final model's trials and then their ancestors, each with whether it is one of the former."""
+    by_id, ids = {record.id: record for records in trials.values() for record in records}, list(chosen)
+    for id in ids:
+        ids += [parent for parent in (by_id[id].parents if id in by_id else ()) if parent not in ids]
+    return [(by_id[id], id in chosen) for id in ids if id in by_id]
+
+
+def _fitted(run: StoredRun) -> dict[str, list[TrialRecord]]:
+    return {step: ranked(run.ledger.trials(step)) for step in (LINEAR, TEACHER)}
+
+
+def _times(run: StoredRun, summary: Summary) -> dict[str, float]:
+    steps = {title(step): seconds for step, seconds in run.folder.state.finished_steps.items()}
+    return steps | {"Preparing, and between steps": max(0, summary.seconds - sum(steps.values()))}
+
+
+def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str, str]:
+    model, folder = summary.model, run.folder
+    store, (tracking, registry) = (
+        ["--tracking-uri", model.tracking_uri],
+        tracking_and_registry(model.tracking_uri),
+    )
+    config, database = (str(f) if isinstance(f, Path) else f.name for f in (folder.config, folder.studies))
+    commands = {
+        "predict": ["coteach", "predict", model.uri, "images/", *store, "--output", "predictions.csv"],
+        "export": ["coteach", "export", model.uri, *store, "--output", "model.onnx"],
+        "serve": [
+            "env",
+            f"MLFLOW_TRACKING_URI={tracking}",
+            f"MLFLOW_REGISTRY_URI={registry}",
+            "mlflow",
+            "models",
+            "serve",
+            "-m",
+            model.uri,
+            "--env-manager",
+            "local",
+        ],
+        "repeat": ["coteach", "run", config, "--out", "another-folder"],
+        "dashboard": ["optuna-dashboard", f"sqlite:///{database}"],
+    }
+    return {name: shlex.join(words) for name, words in commands.items()} | {
+        **mending_commands(folder, evidence),
+        "load": model.loading_code(model.uri),
+        "where": "" if isinstance(folder.path, Path) else str(folder.path),
+    }

@@ -1,0 +1,94 @@
+"""`coteach review`, `coteach clean` and `coteach tasks`."""
+
+import mmap
+import tempfile
+import threading
+import webbrowser
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from coteach.core.errors import InputError
+from coteach.core.files import write_atomically
+from coteach.core.output import output_file
+from coteach.core.storage import Location
+from coteach.core.terminal import Terminal
+from coteach.review import exports
+from coteach.review.opening import OpenReview, finished_folder, open_review
+from coteach.review.refitting import fit
+from coteach.review.server import ReviewServer
+from coteach.runs.lease import claiming, live_holder
+
+
+def serve_review(
+    out: str, port: int, opens_a_browser: bool, random_share: float | None, terminal: Terminal
+) -> None:
+    """Until it is interrupted."""
+    folder = finished_folder(out)
+    with ExitStack() as stack:
+        try:
+            claim = stack.enter_context(claiming(folder.targets / "review", terminal.say))
+        except InputError:
+            holder = live_holder(folder.targets / "review")
+            raise InputError(
+                f"{folder.path} is being reviewed already, by {holder}. Open its page in another tab."
+            ) from None
+        server = stack.enter_context(ReviewServer(port))
+        review = stack.enter_context(open_review(folder, terminal, random_share))
+        server.attach(review, terminal, claim.check)
+        terminal.say(f"Every decision is saved in {folder.decisions}. Ctrl-C ends the review.")
+        terminal.say(f"Review at {server.url}", style="bold")
+        if opens_a_browser:
+            threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+        if count := len(review.session.choices):
+            terminal.say(f"\n{count:,} images have a decision. To train on them:\n  {review.command('run')}")
+
+
+def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, terminal: Terminal) -> None:
+    with _up_to_date(out, output, terminal, ".csv", ".parquet") as (review, file):
+        if file.name.lower().endswith(".csv"):
+            write_atomically(file, exports.cleaned_csv(review, suggestions))
+        else:
+            with tempfile.TemporaryFile() as draft:
+                exports.write_cleaned_parquet(review, suggestions, draft)
+                draft.flush()
+                with mmap.mmap(draft.fileno(), 0) as content:
+                    write_atomically(file, content)  # type: ignore[arg-type]
+        if review.session.run.config.data.images_per_class:
+            terminal.warn("Only the images that data.images_per_class chose were audited, and are written.")
+        origins = Counter(origin for _, _, origin in exports.cleaned_rows(review, suggestions))
+        kinds = ", ".join(f"{count:,} {origin}" for origin, count in origins.most_common())
+        terminal.say(f"Wrote {origins.total():,} images to {file}. Their labels: {kinds}.")
+        if origins["unsure"]:
+            terminal.say(
+                f"The unsure ones look wrong, but stay as given until `coteach review {out}` settles them."
+            )
+
+
+def write_tasks(out: str, output: str, count: int, terminal: Terminal) -> None:
+    with _up_to_date(out, output, terminal, ".json") as (review, file):
+        write_atomically(file, exports.label_studio_tasks(review, count))
+        terminal.say(f"Wrote {file}. Label Studio's labelling config for it:")
+        terminal.say(exports.labelling_config(review.session.classes))
+        terminal.say(
+            f"Local images need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={exports.document_root(review)}"
+        )
+
+
+@contextmanager
+def _up_to_date(
+    out: str, output: str, terminal: Terminal, *suffixes: str
+) -> Iterator[tuple[OpenReview, Location]]:
+    """With a teacher that has learnt every decision, and the output, which is none of the user's inputs."""
+    output_file(output, (), "--output", *suffixes)
+    with open_review(folder := finished_folder(out), terminal) as review:
+        tables = [str(table) for source in review.dataset.sources.values() for table in source.tables]
+        own = [
+            str(file) for file in (folder.decisions, folder.label_issues, folder.summary, folder.state_file)
+        ]
+        file = output_file(output, [*review.session.run.config.data.paths, *tables, *own])
+        if review.has_a_teacher:
+            review.session.adopt(fit(review.session.teaching_job()))
+        yield review, file

@@ -1,0 +1,71 @@
+"""The images that a review is about, by row: those of train, then val, then the outliers."""
+
+import os
+import tempfile
+import threading
+
+import numpy as np
+from PIL import Image
+
+from coteach.audit.workspace import Workspace
+from coteach.core.places import Place
+from coteach.data.dataset import Dataset
+from coteach.data.decoding import DecodeError, open_picture, opening
+from coteach.data.originals import Originals
+from coteach.data.prepared import SplitName
+from coteach.data.source import Content, read_content
+from coteach.report.gallery import small_file
+
+QUALITY = 88
+
+
+class ReviewedImages:
+    """Parquet and tar files cannot skip to an image, so theirs are copied into one temporary file."""
+
+    def __init__(self, run: Workspace, dataset: Dataset) -> None:
+        self._run, self._dataset = run, dataset
+        self._squares, self._pool_rows_N = run.data.joined(["val", "outliers"]), run.inspected.taught_rows
+        self._found: dict[int, Place | tuple[int, int]] = {}
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._finding = threading.Thread(target=self._find, daemon=True)
+        self._finding.start()
+
+    def original(self, row: int) -> Content | None:
+        """None if it cannot be told from another image's."""
+        self._finding.join()
+        return self._found_so_far(row)
+
+    def quality(self, row: int) -> tuple[int, int]:
+        """Of two copies, the better has more pixels, or else a file that is less compressed."""
+        try:
+            content = read_content(self.original(row) or b"")
+            with opening(content) as picture:
+                return picture.width * picture.height, len(content)
+        except DecodeError:
+            return 0, 0
+
+    def file(self, row: int, side: int) -> tuple[str, bytes]:
+        """A media type and a picture that any browser shows. Failing the original, the prepared square."""
+        try:
+            picture = open_picture(
+                read_content(self._found_so_far(row) or b""), side, self._run.network.framing
+            )
+        except DecodeError:
+            picture = Image.fromarray(self._squares.gather(np.array([row]))[0])
+        return small_file(picture, side, QUALITY)
+
+    def _found_so_far(self, row: int) -> Content | None:
+        found = self._found.get(int(self._pool_rows_N[row]))
+        return os.pread(self._spool.fileno(), *found) if isinstance(found, tuple) else found
+
+    def _find(self) -> None:
+        start, offset = 0, 0
+        for name in list[SplitName](["train", "val"]):
+            split = self._run.inspected.prepared.split(name)
+            for row, content in Originals(self._dataset.sources[name], split).at(np.arange(len(split))):
+                if isinstance(content, bytes):
+                    os.pwrite(self._spool.fileno(), content, offset)
+                    self._found[start + row], offset = (len(content), offset), offset + len(content)
+                else:
+                    self._found[start + row] = content
+            start += len(split)

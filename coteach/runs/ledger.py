@@ -1,0 +1,97 @@
+"""The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from coteach.core.files import RUN_AGAIN, Stored
+from coteach.core.storage import Location, files_in
+from coteach.runs.steps import FINAL_REFIT, LINEAR, TEACHER
+from trainables.specs import EpochResult
+
+FORMAT = 1
+
+TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
+
+
+class Start(BaseModel):
+    host: str
+    process: int = Field(description="The process id of the leading worker.")
+    after_epoch: int
+
+
+class TrialRecord(Stored):
+    remedy = RUN_AGAIN
+
+    format: int = FORMAT
+    id: str
+    step: str
+    number: int = Field(description="The order in which the step's trials were suggested, from 0.")
+    params: dict[str, Any] = Field(
+        description="As Optuna suggested them. Empty while a lost record waits for new ones."
+    )
+    seed: int
+    parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
+    tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
+    planned_epochs: int | None = None
+    state: TrialState = "running"
+    attempts: list[Start] = Field(default=[], description="More than one if it was interrupted.")
+    epochs: list[EpochResult] = Field(default=[])
+    stop_after: int | None = Field(default=None, description="The epoch at which early stopping ended it.")
+    shortened_to: int | None = Field(default=None, description="The epochs that the time budget left it.")
+    checkpoint: str | None = Field(
+        default=None, description="The file of the best epoch's weights, while it is kept."
+    )
+    val_probabilities: str | None = Field(
+        default=None, description="The file of the best epoch's validation probabilities, while it is kept."
+    )
+    error: str | None = None
+
+    @property
+    def best(self) -> EpochResult:
+        """The first epoch with the best validation score, or the last one within `tolerance` of it."""
+        top = max(self.epochs, key=lambda result: result.score)
+        return next((r for r in reversed(self.epochs) if r.score > top.score - self.tolerance), top)
+
+    @property
+    def is_fitted(self) -> bool:
+        """The teacher and the linear baseline are solved for in one go. No sweep can train them further."""
+        return self.step in (TEACHER, LINEAR)
+
+    @property
+    def has_learnt_val(self) -> bool:
+        """Its epochs' scores are then of images that it trains on, so they are no validation scores."""
+        return self.step == FINAL_REFIT
+
+    @property
+    def members(self) -> int:
+        return len(self.best.kept_features)
+
+
+def trial_id(step: str, number: int) -> str:
+    return f"{step}-{number:03d}"
+
+
+def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """Usable trials, best first. One that diverged or failed never ranks, however well it began."""
+    usable = [record for record in records if record.state in ("finished", "stopped")]
+    return sorted(usable, key=lambda record: (-record.best.score, record.number))
+
+
+class Ledger:
+    """Paths in the records are relative to the run's folder, so that the folder can be moved."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+
+    def save(self, record: TrialRecord) -> None:
+        record.save(self._file(record))
+
+    def trials(self, step: str) -> list[TrialRecord]:
+        files = [file for file in files_in(self.folder) if fnmatch(file.name, f"{step}-*.json")]
+        return sorted(map(TrialRecord.read, files), key=lambda record: record.number)
+
+    def _file(self, record: TrialRecord) -> Location:
+        return self.folder / f"{record.id}.json"

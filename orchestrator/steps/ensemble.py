@@ -1,0 +1,197 @@
+"""Choosing the final model, and each relabel round's teacher, by their validation probabilities."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coteach.audit.workspace import Workspace
+from coteach.quality.ensembling import (
+    NO_GUARD,
+    Selection,
+    cross_fitted_predictions,
+    is_clearly_better,
+    select,
+)
+from coteach.quality.metrics import score
+from coteach.quality.near_ties import SelectionGuard, is_too_small
+from coteach.quality.types import CalibrationKind
+from coteach.runs.ledger import TrialRecord
+from coteach.runs.steps import TEACHER
+from orchestrator.execution.tasks import results_of
+from orchestrator.steps.selection_guard import selection_guard
+from trainables.inference.jobs import predict_val
+from trainables.specs import EnsembleSpec
+
+Steps = Mapping[str, Sequence[TrialRecord]]
+"""Each step's ranked trials, in the steps' order. A later trial must beat an earlier one to lead."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    trials: list[TrialRecord]
+    ensemble: EnsembleSpec
+    score: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    best_of_step: dict[str, TrialRecord]
+    """The best trial of each step that gave a model."""
+    trials: list[TrialRecord]
+    """The trials in the ensemble. The first is the best of all steps."""
+    ensemble: EnsembleSpec
+    val_predictions: NDArray[np.int64]
+    """The ensemble's class for each validation image, with its calibration cross-fitted."""
+    val_accuracy: float
+    cross_fitted_accuracy: float
+    """The score in the run's metric, with the choice of members cross-fitted too."""
+    cross_fitted_predictions: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
+    """The final model's probabilities, with the teacher's cross-fitted."""
+    lead_step: str | None = None
+    """The step of the first trial, which need not be that step's best."""
+    guard: SelectionGuard = NO_GUARD
+    is_val_too_small: bool = False
+    refitted: Sequence[TrialRecord] = ()
+    """These went on from chosen trials, with the validation images, and have their places in `ensemble`."""
+
+    @property
+    def best_step(self) -> str:
+        return self.lead_step or next(
+            s for s, record in self.best_of_step.items() if record is self.trials[0]
+        )
+
+    @property
+    def has_learnt_val(self) -> bool:
+        return self.has_teacher or bool(self.refitted)
+
+    @property
+    def has_teacher(self) -> bool:
+        return any(record.step == TEACHER for record in self.trials)
+
+    def explain(self) -> list[str]:
+        best, steps = self.trials[0], list(self.best_of_step)
+        notes = []
+        if self.guard.incumbent is not None and self.has_teacher and len(self.trials) == 1:
+            notes.append("The final model is the teacher alone: nothing beat it clearly on validation.")
+        else:
+            if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
+                losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
+                notes.append(f"{losers} did not beat {best.id} on validation, so the earlier model wins.")
+            notes.append(self._describe())
+        if starts := " and ".join(sorted(record.params["start"] for record in self.refitted)):
+            notes.append(
+                f"{starts} then learnt the validation images too. The validation score is from before."
+            )
+        if self.has_teacher:
+            notes.append(
+                "The teacher learnt the validation labels too, so its score on them is cross-fitted."
+            )
+        if self.is_val_too_small:
+            notes.append(
+                f"{len(self.val_predictions):,} validation images are too few to choose between models "
+                "that are within about five points of each other. More trusted labels would help."
+            )
+        return notes
+
+    def _describe(self) -> str:
+        extras = ["mirror images"] * self.ensemble.flip + ["class biases"] * bool(self.ensemble.correction)
+        uses = f" It uses {' and '.join(extras)}." if extras else ""
+        if others := ", ".join(record.id for record in self.trials[1:]):
+            return f"The final model is {self.trials[0].id}, averaged with {others}.{uses}"
+        return (
+            f"The final model is {self.trials[0].id} alone: adding others did not help on validation.{uses}"
+        )
+
+
+def choose_final(run: Workspace, steps: Steps) -> Choice:
+    config = run.config
+    flip = config.ensemble.flip and config.augmentation.flip and not run.architecture.frozen_features
+    return choose_ensemble(run, steps, _calibration_kind(run), flip)
+
+
+def choose_teacher(run: Workspace, steps: Steps) -> Teacher:
+    candidates, labels, config = _candidates(steps), run.data.split("val").labels, run.config
+    probabilities = np.stack([run.val_probabilities(record) for record in candidates])
+    members = [record.members for record in candidates]
+    selection = select(
+        probabilities, labels, members, config.ensemble.max_members, _calibration_kind(run), config.metric
+    )
+    return Teacher(
+        trials=[candidates[row] for row in selection.temperatures],
+        # Whoever uses its beliefs calibrates them afresh.
+        ensemble=_spec(run, candidates, selection, flip=False).model_copy(update={"correction": None}),
+        score=score(selection.held_out_NC.argmax(1), labels, config.metric),
+    )
+
+
+def choose_ensemble(
+    run: Workspace, steps: Steps, calibration: CalibrationKind = "temperature", flip: bool = False
+) -> Choice:
+    """`calibration` and `flip` are what it may use, if that clearly helps."""
+    candidates, labels, metric = _candidates(steps), run.data.split("val").labels, run.config.metric
+    rules = (
+        labels,
+        [record.members for record in candidates],
+        run.config.ensemble.max_members,
+        calibration,
+        metric,
+    )
+    probabilities = np.stack([run.val_probabilities(record) for record in candidates])
+    guard = selection_guard(run, candidates)
+    selection = select(probabilities, *rules, guard=guard)
+    if flip:
+        specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
+        job = partial(predict_val, specs, run.inputs, run.config.data.cache)
+        flipped = results_of(run, [job], "scoring mirror images")[0].copy()  # Ray's arrays are read-only.
+        for row, record in enumerate(candidates):
+            if record.step == TEACHER:  # It knows these images.
+                flipped[row] = probabilities[row]
+        best_alone = max(score(alone.argmax(1), labels, metric) for alone in probabilities)
+        rival = select(
+            flipped, *rules, lead=next(iter(selection.temperatures)), floor=best_alone, guard=guard
+        )
+        flip = score(rival.held_out_NC.argmax(1), labels, metric) >= best_alone and is_clearly_better(
+            rival.held_out_NC, selection.held_out_NC, labels, metric
+        )
+        if flip:
+            probabilities, selection = flipped, rival
+        del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
+    predictions, lead = selection.held_out_NC.argmax(1), candidates[next(iter(selection.temperatures))]
+    cross_fitted_N = cross_fitted_predictions(probabilities, *rules, guard=guard)
+    return Choice(
+        best_of_step={step: records[0] for step, records in steps.items() if records},
+        trials=[candidates[row] for row in selection.temperatures],
+        ensemble=_spec(run, candidates, selection, flip),
+        val_predictions=predictions,
+        val_accuracy=score(predictions, labels),
+        cross_fitted_accuracy=score(cross_fitted_N, labels, metric),
+        cross_fitted_predictions=cross_fitted_N,
+        val_probabilities=selection.predict(probabilities),
+        lead_step=next(step for step, records in steps.items() if lead in records),
+        guard=guard,
+        is_val_too_small=is_too_small(score(predictions, labels, metric), labels, metric),
+    )
+
+
+def _candidates(steps: Steps) -> list[TrialRecord]:
+    return [record for records in steps.values() for record in records if record.checkpoint]
+
+
+def _calibration_kind(run: Workspace) -> CalibrationKind:
+    """Class biases that were fitted to noisy labels would learn the noise."""
+    return run.config.ensemble.calibration if run.data.manifest.trusted_val else "temperature"
+
+
+def _spec(
+    run: Workspace, candidates: Sequence[TrialRecord], selection: Selection, flip: bool
+) -> EnsembleSpec:
+    return EnsembleSpec(
+        checkpoints={run.checkpoint(candidates[row]): value for row, value in selection.temperatures.items()},
+        temperature=selection.temperature,
+        correction=selection.correction,
+        flip=flip,
+    )

@@ -1,0 +1,110 @@
+"""Stage one, and what it shares with the baseline: both train new networks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from coteach.runs.ledger import TrialRecord
+from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, SUBSET
+from orchestrator.config.schema import Config, EarlyStopping
+from orchestrator.execution.run import Run
+from orchestrator.steps.beliefs import judge_given_labels, predict_beliefs
+from orchestrator.steps.ensemble import Steps, choose_teacher
+from orchestrator.sweep.plan import SweepPlan
+from orchestrator.sweep.tuning import run_sweep
+from search_spaces.problem import Problem, t1_warmup
+from search_spaces.stages import Params
+from trainables.specs import MemberSpec, Schedule, Supervised
+
+USUAL_NOISE = 0.2
+"""Where there is nothing to estimate it with."""
+
+
+def stage_one_schedule(config: Config, images: int) -> tuple[int, Schedule]:
+    """Stage one's epochs and schedule, with those of `warmup_steps` put before them."""
+    stage = config.stage_one
+    if not stage.warmup_steps:
+        return stage.epochs, stage.schedule
+    extra = math.ceil(stage.warmup_steps / config.training.steps_an_epoch(images))
+    epochs = extra + stage.epochs
+    milestones = tuple((extra + share * stage.epochs) / epochs for share in stage.schedule.milestones)
+    return epochs, stage.schedule.model_copy(update={"warmup": extra / epochs, "milestones": milestones})
+
+
+def stage_one_plan(run: Run, baseline: Sequence[TrialRecord] = ()) -> SweepPlan:
+    """If the time budget shortened the baseline, these trials are as short, to compare fairly."""
+    stage, images = run.config.stage_one, run.data.manifest.counts["train"]
+    subset = stage.subset if stage.subset and stage.subset < images else None
+    epochs, schedule = stage_one_schedule(run.config, images)
+    problem = _problem(run, baseline, subset or images, epochs) if stage.follow_data else None
+    space = stage.space.around(problem) if problem else stage.space
+    return SweepPlan(
+        step=STAGE_ONE,
+        trials=stage.trials,
+        epochs=max((r.shortened_to or epochs for r in baseline if not r.is_fitted), default=epochs),
+        schedule=schedule,
+        early_stopping=stage.early_stopping,
+        suggest=space.suggest,
+        starting_points=space.starting_points(problem),
+        method=lambda params: supervised_method(run, params),
+        keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
+        subset=subset,
+        labels=run.cleaned_labels,
+        time_share=run.time_share(SUBSET if subset else STAGE_ONE),
+    )
+
+
+def _problem(run: Run, baseline: Sequence[TrialRecord], images: int, epochs: int) -> Problem:
+    """The noise rate is stored, so that a continued search keeps its ranges."""
+    state = run.folder.state
+    if state.noise_before_stage_one is None and STAGE_ONE not in state.finished_steps:
+        can_estimate = baseline and not run.budget.is_spent
+        state.noise_before_stage_one = (
+            estimate_noise(run, {BASELINE: baseline}) if can_estimate else USUAL_NOISE
+        )
+        run.folder.save_state()
+    steps, noise = epochs * run.config.training.steps_an_epoch(images), state.noise_before_stage_one
+    return Problem(len(run.data.manifest.classes), run.network.width, images, steps, noise or 0)
+
+
+def estimate_noise(run: Run, judges: Steps) -> float:
+    """The share of wrong labels among those of stages one and two."""
+    labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
+    (beliefs,) = predict_beliefs(run, [(choose_teacher(run, judges).ensemble, "train")], run.cleaned_labels)
+    return round(judge_given_labels(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3)
+
+
+def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:
+    """Search compression, temperatures, Mixup and the learning rate.
+
+    After a search on a subset, its best settings are trained again on all images, and those are returned.
+    """
+    best_first = run_sweep(run, plan := stage_one_plan(run, baseline))
+    if not plan.subset:
+        return best_first
+    settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]
+    refit = replace(
+        plan,
+        step=REFIT,
+        trials=len(settings),
+        early_stopping=EarlyStopping(enabled=False),
+        starting_points=settings,
+        subset=None,
+        time_share=run.time_share(REFIT),
+    )
+    return run_sweep(run, refit)
+
+
+def member_spec(run: Run, params: Params) -> MemberSpec:
+    of_member = {key: value for key, value in params.items() if key in MemberSpec.model_fields}
+    return MemberSpec(architecture=run.architecture, **of_member)
+
+
+def supervised_method(run: Run, params: Params) -> Supervised:
+    member = member_spec(run, params)
+    warmup = (
+        t1_warmup(member.architecture.classes) if run.config.stage_one.warm_up_t1 and member.t1 < 1 else 0
+    )
+    return Supervised(
+        member=member, mixup_alpha=params.get("mixup_alpha", 0), t1_warmup=warmup, weights=run.weights
+    )

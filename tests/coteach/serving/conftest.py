@@ -1,0 +1,1 @@
+from tests.model_fixtures import add_version, trial, uri  # noqa: F401

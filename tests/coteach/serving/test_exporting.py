@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import safetensors.torch
+import torch
+
+from coteach.networks.members import Encoder, Ensemble, Member
+from coteach.quality.types import Correction
+from coteach.serving import exporting
+from coteach.serving.export import export_ensemble
+from coteach.serving.packaging import save_model
+from tests.support import COLOURS, REPOSITORY, member_spec
+
+
+def nested(kept, architecture, **settings):
+    member = Member(
+        member_spec(compression="nested", **settings).model_copy(update={"architecture": architecture})
+    )
+    member.mask.kept.fill_(kept)
+    return member
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_onnx_answers_as_the_networks_do_with_heads_cut_to_their_kept_features(
+    coteach, prepared, tmp_path, frozen
+):
+    torch.manual_seed(0)
+    sizes = {"backbone": "timm/resnet10t", "crop_size": 10, "input_size": 32, "frozen_features": 512}
+    architecture = member_spec().architecture.model_copy(update=sizes if frozen else {})
+    pair = Ensemble([nested(7, architecture, t1=0.5, t2=1.3), nested(19, architecture)], 0.3, flip=not frozen)
+    correction = Correction(scale=1.5, biases=(0.1, 0, -0.2), matrix=np.eye(3)[::-1] / 10)
+    ensemble, encoder = Ensemble([pair], 0.5, correction).eval(), Encoder(architecture).eval()
+    safetensors.torch.save_file(encoder.backbone.state_dict(), tmp_path / "weights")
+    program = export_ensemble(ensemble, 12, tmp_path / "weights")
+    save_model(tmp_path / "model", program, torch.__version__, prepared.manifest, 8)
+
+    assert "within" in coteach("export", tmp_path / "model", "--output", tmp_path / "out.onnx").stdout
+    images = prepared.split("val").gather(np.arange(30))
+    with torch.no_grad():
+        expected = ensemble(encoder(torch.from_numpy(images)) if frozen else torch.from_numpy(images)).numpy()
+    session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
+    assert session.run(["probabilities"], {"images": images})[0] == pytest.approx(expected, abs=1e-4)
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == list(COLOURS)
+    assert json.loads(metadata["preprocessing"])["size"] == 12
+    assert json.loads(metadata["kept_features"]) == [7, 19]
+    heads = [
+        tuple(t.dims) for t in onnx.load(tmp_path / "out.onnx").graph.initializer if "head.weight" in t.name
+    ]
+    assert sorted(heads) == [(3, 7), (3, 19)]
+    assert str(REPOSITORY).encode() not in (tmp_path / "out.onnx").read_bytes()
+
+
+def test_a_conversion_that_fails_its_check_is_not_written(coteach, trial, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "TOLERANCE", -1)
+    result = coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1)
+    assert "nothing was written" in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_a_model_beyond_pytorchs_limit_for_one_file_is_refused_before_converting(
+    coteach, trial, tmp_path, monkeypatch
+):
+    from torch.onnx._internal.exporter._onnx_program import _LARGE_MODEL_THRESHOLD
+
+    assert exporting.MAX_BYTES_OF_WEIGHTS == _LARGE_MODEL_THRESHOLD == 1.5 * 2**30
+    assert "1.5 GiB" in (REPOSITORY / "docs/models.md").read_text()
+    monkeypatch.setattr(exporting, "MAX_BYTES_OF_WEIGHTS", 1000)
+    assert (
+        "too large" in coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1).stderr
+    )
