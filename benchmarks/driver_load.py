@@ -23,9 +23,10 @@ import numpy as np
 import typer
 
 from coteach.core.files import write_array
+from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file
 from trainables.engine.trial import run_trial
 from trainables.ray_adapter import STARTED, as_message
-from trainables.specs import EpochResult, TrialSpec, checkpoint_file, val_probabilities_file
+from trainables.specs import TrialSpec
 
 EPOCH_SECONDS = 0.5
 ROLL_CALL, ACTORS = "STAND_IN_ROLL_CALL", "STAND_IN_ACTORS"

@@ -26,7 +26,7 @@ from benchmarks.accuracy import packed
 from benchmarks.integrity import epochs_of, find_damage, results_of, trials_of, worker_of
 from benchmarks.loopback import NO_OUTSIDE_CONTACT, Servers, family, survivors, wait_until
 from coteach.core.storage import Location, location_of
-from coteach.runs.folder import RunState
+from coteach.runs.record import RunRecord
 
 app = typer.Typer(add_completion=False)
 OUTAGE_SECONDS = 60
@@ -50,7 +50,7 @@ def conclude(problems: list[str]) -> None:
 
 
 def finished_steps(out: Path) -> list[str]:
-    return list(RunState.read(out / "run.json").finished_steps) if (out / "run.json").exists() else []
+    return list(RunRecord.read(out / "run.json").finished_steps) if (out / "run.json").exists() else []
 
 
 @app.command()

@@ -7,8 +7,8 @@ from typing import Any
 from mlflow import MlflowClient
 
 from coteach.core.storage import Location, files_in
-from coteach.runs.folder import RunState
 from coteach.runs.ledger import Ledger, TrialRecord
+from coteach.runs.record import RunRecord
 from coteach.runs.summary import Summary
 
 STEPS = ("baseline", "linear", "teacher", "stage_one", "stage_two", "relabel_1", "final_refit", "audit")
@@ -43,7 +43,11 @@ def find_damage(out: Location, tracking_uri: str) -> Iterator[str]:
     experiment: Any = client.get_experiment_by_name(name)
     runs = client.search_runs([experiment.experiment_id])
     records = [record for record in trials_of(out) if not record.is_fitted]
-    expected = [out.name, *RunState.read(out / "run.json").finished_steps, *(record.id for record in records)]
+    expected = [
+        out.name,
+        *RunRecord.read(out / "run.json").finished_steps,
+        *(record.id for record in records),
+    ]
     found = Counter(run.info.run_name for run in runs)
     if found != Counter(expected):
         yield f"MLflow has the runs {sorted(found.elements())}"

@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from coteach.audit.examining import read_dataset
 from coteach.audit.features import compute_features
 from coteach.core.terminal import Terminal
-from coteach.data.dataset import open_dataset
+from coteach.data.run_data import PIXELS
 from coteach.runs.folder import claim_run_folder
 from orchestrator.config.loading import load_config
 from orchestrator.execution.run import Run, start_run
-from orchestrator.steps.distribute import distribute_images
-from orchestrator.steps.inputs import prepare_inputs
+from orchestrator.inputs import prepare_inputs
+from orchestrator.run_lookup import record_of
 
 
 @contextmanager
@@ -25,12 +26,12 @@ def open_run(folder: Path, settings: Mapping[str, Any]) -> Iterator[Run]:
     }
     config = load_config(overrides=[*((key, str(x)) for key, x in places.items()), *settings.items()])
     terminal = Terminal(quiet=True)
-    _, network, data, _ = prepare_inputs(config, open_dataset(config.data, terminal), terminal)
+    inputs = prepare_inputs(config, read_dataset(config, terminal), terminal)
     assert config.out
     with (
-        claim_run_folder(config.out, {}) as claimed,
-        start_run(config, data, network, claimed, terminal) as run,
+        claim_run_folder(config.out, record_of(inputs)) as claimed,
+        start_run(inputs, claimed, terminal) as run,
     ):
-        distribute_images(run)
+        run.upload(run.prepared.folder, PIXELS)
         compute_features(run)
         yield run

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def device() -> torch.device:
-    return claim(1, on_gpu=torch.cuda.is_available())
+    return claim({"CPU": 1, "GPU": torch.cuda.is_available()}, tf32=True)
 
 
 def in_parallel(jobs: Iterable[Callable[[], T]]) -> list[T]:

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from coteach.networks.backbones.libraries import build_backbone, count_features
-from trainables.specs import MemberSpec
+from coteach.networks.specs import MemberSpec
 
 LOADER_WORKERS = 4
 
@@ -22,9 +22,9 @@ LOADER_WORKERS = 4
 class Network(nn.Module):
     def __init__(self, spec: MemberSpec) -> None:
         super().__init__()
-        name, size = spec.architecture.backbone, spec.architecture.input_size
+        name, size = spec.encoder.backbone, spec.encoder.input_size
         self.backbone = build_backbone(name, size)
-        self.head = nn.Linear(count_features(self.backbone, size), spec.architecture.classes)
+        self.head = nn.Linear(count_features(self.backbone, size), spec.classes)
         weights = np.exp(-((np.arange(1, self.head.in_features + 1) / spec.sigma) ** 2) / 2)
         self.chances = weights / weights.sum()
 
@@ -43,7 +43,7 @@ class PlainLoop:
     def __init__(
         self, folder: Path, spec: MemberSpec, batch: int, device: torch.device, forget_rate: float | None
     ) -> None:
-        size = spec.architecture.input_size
+        size = spec.encoder.input_size
         augment = [transforms.RandomCrop(size, padding=size // 8), transforms.RandomHorizontalFlip()]
         to_input = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
         self.loader = DataLoader(

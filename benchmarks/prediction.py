@@ -24,9 +24,9 @@ from coteach import load_model
 from coteach.data.prepared import Manifest
 from coteach.networks.devices import place
 from coteach.networks.members import Ensemble, Member
-from coteach.serving.export import export_ensemble
+from coteach.networks.specs import EncoderSpec, LossSpec, MemberSpec
+from coteach.serving.export import FromPixels, export_program
 from coteach.serving.packaging import save_model
-from trainables.specs import Architecture, MemberSpec
 
 BATCH, SIDE = 256, 28
 WAYS = (
@@ -38,7 +38,7 @@ WAYS = (
 
 
 def save(folder: Path, members: list[Member]) -> None:
-    program = export_ensemble(Ensemble([Ensemble([member], 0.5) for member in members]), SIDE)
+    program = export_program(FromPixels(Ensemble([Ensemble([member], 0.5) for member in members]), {}), SIDE)
     manifest = Manifest.model_construct(classes=tuple(CLASSES), stored_size=SIDE)  # type: ignore[call-arg]
     save_model(folder, program, str(torch.__version__), manifest, BATCH)
 
@@ -57,15 +57,10 @@ def main(
     repeats: int = 3,
     data: Path = DEBIAN_FOLDER,
 ) -> None:
-    architecture = Architecture(
-        backbone=backbone,
-        classes=len(CLASSES),
-        crop_size=SIDE,
-        input_size=SIDE,
-        mean=(73,) * 3,
-        std=(90,) * 3,
+    encoder = EncoderSpec(backbone=backbone, crop_size=SIDE, input_size=SIDE, mean=(73,) * 3, std=(90,) * 3)
+    spec = MemberSpec(
+        encoder=encoder, classes=len(CLASSES), compression="nested", loss=LossSpec(t1=0.5, t2=1.2)
     )
-    spec = MemberSpec(architecture=architecture, compression="nested", t1=0.5, t2=1.2)
     networks, grey = [Member(spec).eval() for _ in range(members)], read_idx(data, "train")[0][:images]
     batches = torch.from_numpy(grey[..., None].repeat(3, 3)).split(BATCH)
     with tempfile.TemporaryDirectory() as scratch:

@@ -41,7 +41,7 @@ def time_ours(folder: Path, size: int) -> float:
     from coteach.core.terminal import Terminal
     from coteach.data.dataset import open_dataset
     from coteach.data.prepare import prepare
-    from orchestrator.config.schema import Data
+    from coteach.data.settings import Data
 
     started, data, terminal = time.perf_counter(), Data(train=str(folder / "images")), Terminal(quiet=True)
     prepare(open_dataset(data, terminal), size, data, folder / "cache", terminal)

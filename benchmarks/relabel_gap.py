@@ -19,16 +19,19 @@ import torch
 import typer
 from threadpoolctl import threadpool_limits
 
-from coteach.data.prepared import INDEX_SCHEMA, MANIFEST_FILE, Manifest, write_index, write_shards
+from benchmarks.entries import write_shards
+from coteach.data.prepared import INDEX_SCHEMA, MANIFEST_FILE, Manifest, write_index
+from coteach.data.run_data import RunData
 from coteach.networks.devices import claim
+from coteach.networks.specs import EncoderSpec, MemberSpec
 from coteach.quality import synthetic_noise
 from coteach.quality.noise import Beliefs
-from coteach.runs.beliefs import save_beliefs
+from coteach.runs.step_results import save_beliefs
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.validation import validate
 from trainables.engine.warm_noise import WarmNoise
 from trainables.inference.beliefs import CalibratedPredictor
-from trainables.specs import Architecture, MemberSpec, Relabelling, Training, TrialSpec
+from trainables.specs import Relabelling, Training, TrialSpec
 
 FEATURES, VAL_IMAGES, NOISE = 8, 2000, 0.4
 IMAGES_A_SECOND = 86_000
@@ -77,7 +80,7 @@ def _trial(folder: Path, images: int, classes: int) -> TrialSpec:
         write_shards(folder / name, [features_ND])
         write_index(folder / name, pa.table([list(map(str, range(count))), labels_N], schema=INDEX_SCHEMA))
     logits_NC = torch.tensor(features_ND @ centres_CD.T - (centres_CD**2).sum(1) / 2)
-    save_beliefs(Beliefs.likeliest(logits_NC.softmax(1).numpy(), labels_N), teacher := folder / "teacher")
+    save_beliefs(Beliefs.likeliest(logits_NC.softmax(1).numpy(), labels_N), beliefs := folder / "beliefs")
     mean, std, names = (0, 0, 0), (1, 1, 1), tuple(map(str, range(classes)))
     Manifest(
         fingerprint="",
@@ -89,12 +92,12 @@ def _trial(folder: Path, images: int, classes: int) -> TrialSpec:
         mean=mean,
         std=std,
     ).save(folder / MANIFEST_FILE)
-    architecture = Architecture(
-        backbone="", classes=classes, crop_size=1, input_size=1, mean=mean, std=std, frozen_features=FEATURES
+    encoder = EncoderSpec(
+        backbone="", crop_size=1, input_size=1, mean=mean, std=std, frozen_features=FEATURES
     )
-    method = Relabelling(member=MemberSpec(architecture=architecture), teacher=teacher, refresh=0.4)
+    method = Relabelling(member=MemberSpec(encoder=encoder, classes=classes), beliefs=beliefs, refresh=0.4)
     return TrialSpec(
-        data=folder,
+        data=RunData(entries={encoder.input: folder}),
         folder=folder,
         method=method,
         seed=0,
@@ -105,7 +108,7 @@ def _trial(folder: Path, images: int, classes: int) -> TrialSpec:
 
 
 def main(images: int = 48_000, classes: int = 10) -> None:
-    shares = measure_gap(claim(1, torch.cuda.is_available()), images, classes)
+    shares = measure_gap(claim({"CPU": 1, "GPU": torch.cuda.is_available()}, tf32=True), images, classes)
     for name, share in zip(("All", "The host's part"), shares, strict=True):
         print(f"{name}: {1000 * share * images / IMAGES_A_SECOND:.0f} ms, or {share:.1%} of a GPU's epoch")
 

@@ -22,26 +22,26 @@ import typer
 from benchmarks.accuracy import packed
 from benchmarks.accuracy.embeddings import EMBEDDING_CASES
 from benchmarks.open_run import open_run
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.metrics import score
 from coteach.runs.ledger import TrialRecord, ranked
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
-from orchestrator.execution.tasks import results_of
 from orchestrator.steps.baseline import train_baseline
 from orchestrator.steps.stage_one import stage_one_plan
 from orchestrator.steps.stage_two import sweep_stage_two
 from orchestrator.sweep.tuning import run_sweep
-from search_spaces.stages import Params
-from trainables.inference.jobs import predict_split
-from trainables.specs import EnsembleSpec
+from search_spaces.space import Params
+from trainables.inference.jobs import classify_images
 
 SHARES = (1 / 12, 1 / 4, 1 / 2, 1)
 
 
 def on_test(run: Run, *records: TrialRecord) -> float:
     ensemble = EnsembleSpec(checkpoints=dict.fromkeys(map(run.checkpoint, records), 1))
-    (predicted,) = results_of(run, [partial(predict_split, ensemble, run.inputs, None, "test")], "scoring")
-    return 100 * score(predicted.labels, run.data.split("test").labels)
+    test = run.table.of("test")
+    predicted_N, _ = run.do(partial(classify_images, ensemble, run.data, test), "scoring")
+    return 100 * score(predicted_N, test.labels_N)
 
 
 def chosen_within(records: Sequence[TrialRecord], epochs: float) -> TrialRecord:

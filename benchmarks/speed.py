@@ -24,26 +24,20 @@ import typer
 from sklearn.datasets import load_digits
 
 from benchmarks import fashion_mnist
+from benchmarks.entries import new_encoder, pixels_in, write_shards
 from benchmarks.plain_loop import PlainLoop
 from benchmarks.training_share import measure_sweep
+from coteach.core.settings import flatten
 from coteach.core.terminal import Terminal
-from coteach.data import prepared as shards
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
+from coteach.data.prepared import INDEX_SCHEMA, MANIFEST_FILE, write_index
+from coteach.data.settings import Data
 from coteach.networks.devices import claim, half_type
-from orchestrator.config.loading import flatten
-from orchestrator.config.schema import Data
+from coteach.networks.specs import MemberSpec
+from coteach.runs.ledger import checkpoint_file
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import (
-    Architecture,
-    CoTeaching,
-    MemberSpec,
-    Speed,
-    Supervised,
-    Training,
-    TrialSpec,
-    checkpoint_file,
-)
+from trainables.specs import CoTeaching, Speed, Supervised, Training, TrialSpec
 
 BATCH, FORGET_RATE, TURNS = 128, 0.3, 7
 # On a GPU, an epoch is as long as one of CIFAR-10.
@@ -118,13 +112,13 @@ class Bench:
 
     def _member(self, backbone: str, side: int) -> MemberSpec:
         manifest = self.data.manifest
-        sizes = {"classes": len(manifest.classes), "crop_size": side, "input_size": side}
-        architecture = Architecture(backbone=backbone, mean=manifest.mean, std=manifest.std, **sizes)
-        return MemberSpec(architecture=architecture, compression="nested")
+        return MemberSpec(
+            encoder=new_encoder(backbone, manifest, side), classes=len(manifest.classes), compression="nested"
+        )
 
     def loop(self, batch: int | None = None, streams: bool = False, **changes: Any) -> TrainingLoop:
         settings = {
-            "data": self.data.folder,
+            "data": pixels_in(self.data.folder),
             "folder": Path(tempfile.mkdtemp(dir=self.scratch)),
             "method": Supervised(member=self.member),
             "training": Training(batch_size=batch or self.plan.batch, min_steps_per_epoch=1),
@@ -171,13 +165,17 @@ class Bench:
         (batch, steps), folder = (BATCH, 40) if self.on_gpu else (8, 4), self.scratch / "large"
         random, count = np.random.default_rng(0), batch * steps
         pixels = (random.integers(256, size=(batch, 256, 256, 3), dtype=np.uint8) for _ in range(steps))
-        shards.write_shards(folder / "train", pixels)
+        write_shards(folder / "train", pixels)
         columns = [list(map(str, range(count))), random.integers(10, size=count)]
-        shards.write_index(folder / "train", pa.table(columns, schema=shards.INDEX_SCHEMA))
+        write_index(folder / "train", pa.table(columns, schema=INDEX_SCHEMA))
         (folder / "val").symlink_to("train")
-        self.data.manifest.save(folder / shards.MANIFEST_FILE)
+        self.data.manifest.model_copy(update={"counts": {"train": count, "val": count}}).save(
+            folder / MANIFEST_FILE
+        )
         method = Supervised(member=self._member("torchvision/resnet50", 224))
-        loop = self.loop(batch, streams=True, data=folder, method=method, speed=Speed(compile=False))
+        loop = self.loop(
+            batch, streams=True, data=pixels_in(folder), method=method, speed=Speed(compile=False)
+        )
         in_place = loop.batches.example()
         streamed, synthetic = seconds_of(
             loop.train_epoch, lambda: float([loop.fast_step(*in_place) for _ in range(steps)][-1])
@@ -190,7 +188,7 @@ class Bench:
         """`options` are more for `coteach run`."""
         batch = self.plan.large_batch if self.on_gpu else self.plan.batch
         steps = (GPU_IMAGES_PER_EPOCH if self.on_gpu else fashion_mnist.TRAIN) // batch
-        claim(1, self.on_gpu)
+        claim({"CPU": 1, "GPU": self.on_gpu}, tf32=True)
         loop = self.loop(batch, speed=Speed(compile=False))
         epochs = round(
             trial_seconds
@@ -209,7 +207,7 @@ def main(
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     cores = len(os.sched_getaffinity(0))
-    device = claim(cores, torch.cuda.is_available())
+    device = claim({"CPU": cores, "GPU": torch.cuda.is_available()}, tf32=True)
     figures: dict[str, Any] = {
         "device": torch.cuda.get_device_name() if device.type == "cuda" else f"{cores} CPU cores",
         "precision": str(half_type(device) or torch.float32).removeprefix("torch."),

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from coteach.runs.folder import STATE_FILE, RunState
+from coteach.runs.folder import RECORD_FILE
 from coteach.runs.ledger import Ledger
+from coteach.runs.record import RunRecord
 
 CORES = 2
 
@@ -40,7 +41,7 @@ def measure_sweep(
     ]
     subprocess.run([sys.executable, "-m", "orchestrator.pipeline", *options], stdout=sys.stderr, check=True)
 
-    wall = RunState.read(out / STATE_FILE).finished_steps["stage_one"]
+    wall = RunRecord.read(out / RECORD_FILE).finished_steps["stage_one"]
     records = Ledger(out / "ledger").trials("stage_one")
     epochs = [epoch for record in records for epoch in record.epochs]
     spans = [(e.ended_at - e.seconds, e.ended_at - e.seconds + e.training_seconds) for e in epochs]

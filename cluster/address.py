@@ -3,8 +3,10 @@
 import os
 import sys
 
+from coteach.core.errors import RunError
 
-class RayStartError(RuntimeError):
+
+class RayStartError(RunError):
     """Ray did not start, or the cluster did not answer."""
 
 

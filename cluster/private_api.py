@@ -1,7 +1,7 @@
-"""Every private name of Ray and PyTorch that coteach uses. A minor release of either may rename them.
+"""Every private name of Ray that coteach uses. A minor release may rename them.
 
-So `pyproject.toml` caps both at the tested minor, and `tests/cluster/test_private_api.py` tries each name.
-Each function imports its library when it is called.
+So `pyproject.toml` caps Ray at the tested minor, and `tests/cluster/test_private_api.py` tries each name.
+Each function imports Ray when it is called.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from unittest import mock
 
 if TYPE_CHECKING:
     from ray.train.torch import TorchTrainer
-    from torch import Tensor, nn
 
 UNUSED_TRAIN_CALLBACKS = {
     "DatasetsCallback",  # Batches come from the prepared shards, not from Ray Data.
@@ -61,37 +60,3 @@ def lean_torch_trainer() -> "type[TorchTrainer]":
             return [found for found in callbacks if type(found).__name__ not in UNUSED_TRAIN_CALLBACKS]
 
     return LeanTrainer
-
-
-@contextmanager
-def without_tune_snapshots() -> Iterator[None]:
-    """Tune writes no trial into its own records, which nothing reads. No setting spares the last snapshot."""
-    from ray.tune.execution.tune_controller import TuneController
-
-    snapshot = TuneController.checkpoint
-
-    def only_if_forced(controller: TuneController, force: bool = False, wait: bool = False) -> None:
-        if force:  # Tune's results need the file to be there.
-            snapshot(controller, force, wait)
-
-    with mock.patch.multiple(TuneController, checkpoint=only_if_forced, _get_trial_checkpoints=lambda _: {}):
-        yield
-
-
-def cpu_has_bfloat16() -> bool:
-    import torch
-
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-def allow_any_batch_size(batch: "Tensor") -> None:
-    """Ask `torch.compile` for kernels that suit any length of this tensor's first dimension."""
-    import torch._dynamo
-
-    torch._dynamo.maybe_mark_dynamic(batch, 0)
-
-
-def is_batch_norm(module: "nn.Module") -> bool:
-    from torch.nn.modules.batchnorm import _BatchNorm
-
-    return isinstance(module, _BatchNorm)

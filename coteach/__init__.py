@@ -1,4 +1,4 @@
-"""The Python API.
+"""The library, which knows no Ray. This file is its Python API.
 
 `embed` gives images' features, and `audit` finds wrong labels from those. `run` trains and registers a
 model, and `load_model` loads one.
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coteach.core.errors import InputError, RunError
-from coteach.core.packages import why_a_package_is_hidden
+from coteach.core.installation import why_a_package_is_hidden
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     from coteach.serving.model import Model
 
 __all__ = ["InputError", "RunError", "audit", "embed", "load_model", "run"]
+
+# MLflow, onnxruntime and the hub's client read these on import. Left alone, they report to their makers.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def embed(
@@ -37,9 +43,8 @@ def embed(
     backbone is `facebook/dinov2-small`, which is downloaded once. `settings` are those of `--set`, such as
     `{"data.fit": "pad"}`. Raises `InputError` if an image cannot be read.
     """
-    _require_own_packages()
     from coteach.api.embedding import embed_images
-    from orchestrator.config.loading import DEFAULT_ENCODER
+    from coteach.networks.hub import DEFAULT_ENCODER
 
     chosen = {"backbone.name": os.fspath(backbone or DEFAULT_ENCODER), **(settings or {})}
     return embed_images(images, chosen, device, quiet)
@@ -90,12 +95,13 @@ def run(
 
     The run's driver is a process of its own, so yours stays as it is, and may call this from any thread.
     """
-    _require_own_packages()
     from coteach.api.driver import Request, run_in_new_process
     from coteach.api.options import CONFIG_KEYS, as_overrides
-    from orchestrator.execution.machines import check_system
+    from coteach.core.installation import check_system
 
     check_system()
+    if fault := why_a_package_is_hidden():
+        raise InputError(fault)
     if unknown := options.keys() - CONFIG_KEYS.keys():
         raise InputError(f"There is no option {min(unknown)!r}. Choose from: {', '.join(CONFIG_KEYS)}.")
     overrides = [*as_overrides(options), *(settings or {}).items()]
@@ -109,13 +115,7 @@ def load_model(
 
     The store is that of `coteach run`, and the device a GPU if there is one. Load only models that you trust.
     """
-    _require_own_packages()
     from coteach.serving.model import Model
     from coteach.serving.package import open_package
 
     return Model(open_package(os.fspath(uri), tracking_uri), device)
-
-
-def _require_own_packages() -> None:
-    if fault := why_a_package_is_hidden():
-        raise InputError(fault)

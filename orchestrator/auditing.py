@@ -4,21 +4,29 @@ It takes the pipeline's first steps, whose pixels and features a later run finds
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import yaml
 
-from coteach.audit.examining import examined
-from coteach.audit.label_issues import LabelIssues
+from cluster.address import has_cluster
+from coteach.audit import locations
+from coteach.audit.examining import audit_workspace, examine, read_dataset
+from coteach.audit.label_issues import write_label_issues
+from coteach.audit.splitting import count_scenes
+from coteach.audit.teacher import Features, doubted_trusted
 from coteach.audit.workspace import Workspace
 from coteach.core.files import write_atomically
+from coteach.core.settings import flatten, unflatten
 from coteach.core.terminal import Terminal
-from coteach.data.dataset import Dataset, open_dataset
 from coteach.data.findings import FINDINGS_FILE, Findings
+from coteach.data.image_table import AUDITED
+from coteach.data.run_data import PIXELS
 from coteach.networks.backbones import BUILT_IN
 from coteach.quality.noise_range import LEVEL
 from coteach.quality.statements import audit_warnings
-from coteach.quality.teacher import Teaching
+from coteach.quality.teacher import TeacherAudit
 from coteach.report.label_evidence import label_evidence
 from coteach.report.pages import write_audit_report
 from coteach.runs.folder import AuditFolder
@@ -26,14 +34,9 @@ from coteach.runs.lease import claiming
 from coteach.runs.steps import FEATURES
 from coteach.runs.summary import AuditSummary
 from coteach.runs.summary_display import show_audit
-from orchestrator.config import locations
-from orchestrator.config.loading import changed, flatten, load_config, unflatten
+from orchestrator.config.loading import load_config
 from orchestrator.config.schema import Config
-from orchestrator.execution.tasks import results_of
-from orchestrator.steps.default_backbone import with_default_encoder
-from orchestrator.steps.fitted import features_of
-from orchestrator.steps.teacher import doubted_trusted, trusted_and_previous
-from trainables.inference.feature_jobs import score_on_test, teach_with_val
+from orchestrator.inputs import announce_default_encoder, cluster_pool, with_default_encoder
 
 BY_PIXELS = (
     "With no pretrained backbone, the labels were judged by the pixels alone. That suits small, aligned "
@@ -44,25 +47,50 @@ BY_PIXELS = (
 def audit_data(config: Config, terminal: Terminal, is_untrained: bool = False) -> AuditSummary:
     """A named backbone is taken with its trained weights, unless it `is_untrained`."""
     started = time.perf_counter()
-    dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
-    given = config
-    config = with_default_encoder(config, dataset, terminal)
+    given, dataset = config, read_dataset(config, terminal)
+    announce_default_encoder(given, config := with_default_encoder(given, dataset), terminal)
     if config.backbone.is_pretrained or not (is_untrained or config.backbone.name in BUILT_IN):
-        config = changed(config, {"backbone.frozen": True})
+        config = config.changed({"backbone.frozen": True})
     with claiming(path := locations.audit_folder(config), terminal.say) as claim:
-        folder = AuditFolder(path, {}, claim)
-        with examined(config, dataset, folder, terminal) as (run, dataset):
+        folder = AuditFolder(path, claim=claim)
+        with (
+            audit_workspace(config, dataset, folder, terminal, cluster_pool()) as work,
+            _joining(work, config),
+        ):
+            examine(work)
             _save_given_settings(given, folder)
-            job = partial(teach_with_val, features_of(run), *trusted_and_previous(run), None)
-            (teaching,) = results_of(run, [job], "fitting the teacher")
-            summary = _conclude(run, dataset, teaching, started)
+            audit = work.do(
+                partial(Features.at_hand(work).audit, work.table.of(*AUDITED)), "fitting the teacher"
+            )
+            summary = _conclude(work, audit, started)
     show_audit(summary, path, terminal)
     return summary
 
 
+@contextmanager
+def _joining(work: Workspace, config: Config) -> Iterator[None]:
+    """Gives the work to the cluster, if there is one. On one machine Ray is not even imported."""
+    work.upload(work.prepared.folder, PIXELS)
+    if not has_cluster():
+        yield
+        return
+
+    from cluster.nodes import node_resources
+    from cluster.session import ray_session
+    from orchestrator.execution.node_checks import check_cluster, require_ready_nodes
+    from orchestrator.execution.sizer import Sizer, choose_executors, resources_of
+
+    with ray_session():
+        check_cluster(config)
+        require_ready_nodes(work)
+        sizer = Sizer(resources_of(config), node_resources())
+        work.executor, work.bulk_executor = choose_executors(sizer, True, work.terminal.say)
+        yield
+
+
 def _save_given_settings(config: Config, folder: AuditFolder) -> None:
     """If the command left the backbone open, a later run chooses for itself, as it may have a GPU."""
-    if not config.for_photographs:
+    if not config.command.for_photographs:
         folder.given_settings.unlink(missing_ok=True)
         return
     plain = load_config(overrides=[("data.train", config.data.train)], default_preset=config.preset)
@@ -73,31 +101,34 @@ def _save_given_settings(config: Config, folder: AuditFolder) -> None:
     write_atomically(folder.given_settings, yaml.safe_dump(unflatten(settings), allow_unicode=True).encode())
 
 
-def _conclude(run: Workspace, dataset: Dataset, teaching: Teaching, started: float) -> AuditSummary:
-    folder, issues = run.folder, LabelIssues.of(run, teaching.verdict)
-    flagged, evidence = issues.save(run), label_evidence(run, dataset, issues)
-    scoring = partial(score_on_test, features_of(run), teaching.classifier)
-    before, images = Findings.read(run.inspected.prepared.folder / FINDINGS_FILE), evidence.images
+def _conclude(work: Workspace, audit: TeacherAudit, started: float) -> AuditSummary:
+    folder, test = work.folder, work.table.of("test")
+    write_label_issues(folder, work.table, audit)
+    evidence, scoring = (
+        label_evidence(work, audit),
+        partial(Features.at_hand(work).score, audit.classifier, test),
+    )
+    before, images = Findings.read(work.prepared.folder / FINDINGS_FILE), evidence.images
     summary = AuditSummary(
-        name=locations.model_name(run.config),
+        name=locations.model_name(work.config),
         classes=before.classes,
         counts={"train": 0, "val": 0, "test": 0} | before.given_counts(),
-        backbone=run.network.name if run.has_features else None,
+        backbone=work.config.backbone.name if work.has_features else None,
         seconds=round(time.perf_counter() - started, 1),
-        feature_seconds=folder.state.finished_steps.get(FEATURES, 0),
-        noise_rate=teaching.verdict.rate,
-        noise_range=teaching.verdict.noise_range,
+        feature_seconds=folder.record.finished_steps.get(FEATURES, 0),
+        noise_rate=audit.rate,
+        noise_range=audit.noise_range,
         noise_range_level=LEVEL,
-        scenes=run.inspected.scenes,
-        flagged=flagged,
+        scenes=count_scenes(work.table),
+        flagged=sum(evidence.flagged),
         outliers=images.outliers if images else 0,
         copies=images.copies if images else 0,
         leaks=images.leaks if images else 0,
-        test_accuracy=results_of(run, [scoring], "scoring")[0] if "test" in before.counts else None,
-        warnings=dataset.warnings
+        test_accuracy=work.do(scoring, "scoring") if len(test) else None,
+        warnings=work.dataset.warnings
         + before.warnings(False)
-        + audit_warnings(teaching.verdict.noise_range, doubted_trusted(run, teaching)),
-        notes=[*folder.state.notes.values(), *[BY_PIXELS] * (not run.has_features)],
+        + audit_warnings(audit.noise_range, doubted_trusted(work, audit)),
+        notes=[*folder.record.notes.values(), *[BY_PIXELS] * (not work.has_features)],
     )
     evidence.save(folder.evidence)
     write_audit_report(folder, summary, evidence)

@@ -7,12 +7,14 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
+from coteach.audit import locations
+from coteach.audit.examining import read_dataset
 from coteach.audit.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
 from coteach.core.errors import InputError
 from coteach.core.files import write_atomically
 from coteach.core.output import output_file
 from coteach.core.terminal import Terminal
-from coteach.data.dataset import Dataset, open_dataset
+from coteach.data.dataset import Dataset
 from coteach.data.decoding import Framing
 from coteach.data.findings import Findings
 from coteach.data.parallel import start_decoding_pool
@@ -21,14 +23,13 @@ from coteach.data.prepare import estimate_room
 from coteach.data.scan import Scan
 from coteach.data.sizes import Sizes
 from coteach.networks.backbones import Preprocessing
-from coteach.networks.choosing import choose_network, frame
+from coteach.networks.choosing import choose_encoders, frame
 from coteach.quality.copies import SKETCH_SIDE
 from coteach.quality.mirroring import IMAGES_TO_TELL_BY, mirroring_harms
 from coteach.report.contact_sheet import contact_sheet, seen_by_the_network
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
-from orchestrator.steps.default_backbone import describe_default
-from orchestrator.steps.inputs import with_held_out_copies
+from orchestrator.config.trials import searched_encoders
+from orchestrator.inputs import announce_default_encoder, with_default_encoder
 
 MAX_ROWS = 50
 DEFAULT_ENCODERS_SIDE = 224
@@ -37,21 +38,22 @@ DEFAULT_ENCODERS_SIDE = 224
 def check_data(config: Config, terminal: Terminal, sheet: str | None = None) -> dict[str, Any]:
     """Returns what `--json` prints. `sheet` names a file for the contact sheet."""
     file = output_file(sheet, config.data.paths, "--contact-sheet", ".html") if sheet else None
-    dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
-    dataset = with_held_out_copies(config, dataset)
-    if config.for_photographs and dataset.sides.are_photographs:  # A check fetches nothing unasked.
-        terminal.say(describe_default(config := config.for_photographs))
+    given, dataset = config, read_dataset(config, terminal)
+    announce_default_encoder(given, config := with_default_encoder(given, dataset), terminal)
+    if config is not given:  # A check fetches nothing unasked.
         sizes, framing = frame(
             config.data, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Preprocessing()
         )
     else:
-        network = choose_network(config, dataset.sides, say=terminal.say)
-        sizes, framing = network.sizes, network.framing
+        encoder = choose_encoders(searched_encoders(config), config.data, dataset.sides, None, terminal.say)[
+            0
+        ]
+        sizes, framing = encoder.sizes, encoder.framing
     terminal.say(f"Each picture becomes a square of {sizes.input} pixels, by data.fit={framing.fit}.")
     if file:  # First, as it may show why the scan refuses the data.
         write_atomically(file, contact_sheet(dataset, sizes, framing).encode())
         terminal.say(f"Wrote the contact sheet: {file}")
-    with start_decoding_pool(dataset.images, dataset.sides.typical, ray_from=None) as helpers:
+    with start_decoding_pool(dataset.images, dataset.sides.typical) as helpers:
         scan = Scan(dataset, config.data.max_skipped_share, terminal)
         findings = scan.run(partial(read_without_storing, dataset, helpers, framing))
     about_mirroring = _check_mirroring(dataset, framing, terminal) if trains_on_mirror_images(config) else []

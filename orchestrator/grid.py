@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from coteach.audit import locations
 from coteach.core.errors import InputError, NoModelError
 from coteach.core.storage import Location
 from coteach.core.terminal import Terminal, aligned
-from coteach.runs.steps import BASELINE, FINAL, STAGE_ONE, STAGE_TWO, result_titles
+from coteach.runs.steps import BASELINE, FINAL, RESULT_TITLES, STAGE_ONE, STAGE_TWO
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import Summary
-from orchestrator.config import locations
-from orchestrator.config.loading import changed, load_config, parse_assignment
+from orchestrator.config.loading import load_config, parse_assignment
 from orchestrator.config.schema import Config
 
 Axis = tuple[str, list[Any]]
@@ -107,7 +107,7 @@ def run_grid(plan: Sequence[tuple[Cell, Sequence[Config]]], terminal: Terminal) 
             cell.runs.append(str(summary.out))
             cell.score = f"{'test' if summary.counts['test'] else 'val'}_{summary.metric}"
             cell.failures += [
-                f"seed {config.seed}: {result_titles()[step]} gave no model"
+                f"seed {config.seed}: {RESULT_TITLES[step]} gave no model"
                 for step, result in summary.results.items()
                 if step in HEADINGS and not result.trials
             ]
@@ -141,7 +141,7 @@ def _configs(config: Config, cell: Cell, seeds: int, is_named: bool) -> Iterator
     digest = hashlib.sha256(repr(sorted(cell.settings.items())).encode()).hexdigest()[:10]
     for seed in range(config.seed, config.seed + seeds):
         out = config.out and config.out / f"{digest}-seed-{seed}"
-        yield changed(config, {"name": name, "seed": seed}).model_copy(update={"out": out})
+        yield config.changed({"name": name, "seed": seed, "out": out and str(out)})
 
 
 def _figures(summary: Summary, score: str) -> Iterator[tuple[str, float]]:

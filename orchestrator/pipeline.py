@@ -1,29 +1,22 @@
-"""The whole flow.
+"""The whole flow: find the run that the command means, and take its steps in order.
 
-It opens the data, finds the run that the command means, and goes through the table in `runs/steps.py`.
 Each step stores its result before the next starts. `python -m orchestrator.pipeline` is `coteach run`.
 """
 
 import pkgutil
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Sequence
 
-from coteach.audit.workspace import Workspace
+from coteach.core.errors import InputError
 from coteach.core.storage import Location
 from coteach.core.terminal import Terminal
-from coteach.data.dataset import open_dataset
-from coteach.runs.folder import claim_run_folder, differences
-from coteach.runs.steps import CANDIDATES, STEPS
+from coteach.runs.folder import claim_run_folder
 from coteach.runs.summary import Summary
 from coteach.runs.summary_display import show_summary
-from orchestrator.config import locations
+from orchestrator.config.identity import differences, effort, identity
 from orchestrator.config.schema import Config
 from orchestrator.execution.budget import Budget
-from orchestrator.execution.tasks import without_failing
-from orchestrator.run_lookup import find_run
-from orchestrator.steps.default_backbone import choose_inputs
+from orchestrator.run_lookup import find_run, record_of
 from orchestrator.sweep.borrowing import borrow_stage_one
 
 
@@ -40,48 +33,32 @@ def run_pipeline(
     """
     started, terminal = time.perf_counter(), terminal or Terminal()
     budget = budget or Budget(config.time_budget)
-    dataset = open_dataset(config.data, terminal, use_unlabelled=bool(config.relabel.rounds))
-    config.noise.numbered_map(dataset.classes)
-    config, (dataset, network, data, external) = choose_inputs(config, dataset, terminal)
-    config, out, identity = find_run(config, data, network, external, dataset.labels_fingerprint)
+    inputs, out = find_run(config, terminal)
+    wanted = record_of(inputs)
 
-    with claim_run_folder(out, identity, terminal.say) as folder:
-        started -= sum(folder.state.finished_steps.values())
-        is_new = not folder.summary.exists()
-        if is_new:
+    with claim_run_folder(out, wanted, terminal.say) as folder:
+        if changes := differences(identity(folder.record), identity(wanted)):
+            heading = f"{out} holds a run with other data or settings. Choose another --out."
+            raise InputError("\n  ".join([heading, *changes]))
+        if is_new := not folder.summary.exists():
             from orchestrator.execution.run import start_run  # Ray and MLflow take seconds to import.
-            from orchestrator.sweep.damage import mend_run
+            from orchestrator.steps.sequence import run_steps
 
-            borrow_stage_one(folder, earlier, locations.run_effort(config), terminal.say)
-            with start_run(config, data, network, folder, terminal, budget) as run:
-                mend_run(run)
-                summary = run_steps(run, {"dataset": dataset, "external": external, "started": started})
+            started -= sum(folder.record.finished_steps.values())
+            folder.record.settings = wanted.settings
+            borrow_stage_one(folder, earlier, terminal.say)
+            with start_run(inputs, folder, terminal, budget) as run:
+                summary = run_steps(run, inputs.external, started)
             summary.save(folder.summary)  # Last, because this file marks the run as finished.
         else:
             finished = "This run has already finished. For a new one, change --seed or --out."
-            changes = differences(folder.state.effort, locations.run_effort(config))
-            terminal.say("\n  ".join([finished, *changes]))
+            terminal.say(
+                "\n  ".join([finished, *differences(effort(folder.record.settings), effort(wanted.settings))])
+            )
 
     summary = Summary.read(folder.summary)
     show_summary(summary, folder.path, terminal, is_new)
     return summary.model_copy(update={"out": folder.path})
-
-
-def run_steps(run: Workspace, inputs: Mapping[str, Any]) -> Any:
-    """Give each step what it reads. Returns what the last one does."""
-    results: dict[str, Any] = {**inputs, CANDIDATES: {}}
-    functions = {
-        step.name: pkgutil.resolve_name(step.function) for step in STEPS
-    }  # Fails before any training.
-    for step in STEPS:
-        loss = step.loss_if_it_fails
-        with without_failing(run, step.name, loss) if loss else nullcontext():
-            results[step.name] = functions[step.name](run, *(results[name] for name in step.reads))
-        if step.replaces_the_run:
-            run = results[step.name]
-        if step.result_title:
-            results[CANDIDATES] = results[CANDIDATES] | {step.name: results[step.name]}
-    return results[step.name]
 
 
 if __name__ == "__main__":

@@ -1,124 +1,184 @@
-"""Which run a command means: a new one, or one to continue."""
+"""Which run a command means: a new one, or one to continue. The runs' records decide."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from dataclasses import replace
+from functools import partial
+from itertools import count
 
-from coteach.core.files import FormatError
+from coteach.audit import locations
+from coteach.audit.examining import read_dataset
+from coteach.core import migrations
+from coteach.core.errors import InputError
+from coteach.core.files import FormatError, digest
+from coteach.core.mlflow_uris import SQLITE, store_uri
 from coteach.core.places import place_of
 from coteach.core.storage import Location
+from coteach.core.terminal import Terminal
+from coteach.data.cache import is_complete
 from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import Network
-from coteach.runs.folder import STATE_FILE, RunState, first_fitting
-from orchestrator.config import format_1, format_2, locations
-from orchestrator.config.loading import EARLIER_DEFAULTS, changed, flatten, preset_defaults
+from coteach.runs.folder import RECORD_FILE, SUMMARY_FILE
+from coteach.runs.record import RunRecord
+from orchestrator.config.identity import effort, identity, shaping
 from orchestrator.config.schema import Config
-
-Identify = Callable[[Config], dict[str, Any]]
-
-
-class Identified(Protocol):
-    """What Pre-Cleaning reads, as far as it bears on which run is meant."""
-
-    @property
-    def identity(self) -> str: ...
-
-    def try_out(self) -> None: ...
+from orchestrator.inputs import Inputs, announce_default_encoder, prepare_inputs, with_default_encoder
+from orchestrator.pre_cleaning import open_external_predictions
 
 
-def find_run(
-    config: Config,
-    data: PreparedData,
-    network: Network,
-    external: Identified | None,
-    review: str | None = None,
-) -> tuple[Config, Location, dict[str, Any]]:
-    """The run's config, folder and identity."""
-    identify = _identifier(data.folder.name, network, external.identity if external else None, review)
-    config, folder = _as_it_began(config, identify)
-    if external and not (folder / STATE_FILE).exists():
-        external.try_out()  # Once the run has begun, its folder would refuse another model.
-    return config, folder, identify(config)
+def find_run(config: Config, terminal: Terminal) -> tuple[Inputs, Location]:
+    """The run's inputs and its folder."""
+    dataset, stored = read_dataset(config, terminal), list(_stored_runs(config))
+    today = with_default_encoder(config, dataset)
+    for path, record in stored:
+        earlier = _as_it_began(config, today, record)
+        if (
+            earlier
+            and _is_wanted(path, record, earlier, today)
+            and (inputs := _inputs_of(path, record, earlier, terminal))
+        ):
+            return inputs, path
 
-
-def has_a_run_of_reading_rules_1(config: Config) -> bool:
-    """Whether the command could mean one, judged without reading the data."""
-    return any(_runs_of_reading_rules_1(config))
-
-
-def began_under_reading_rules_1(config: Config, entry: str, network: Network, review: str | None) -> bool:
-    """Whether the command means such a run. `entry` and `network` are what those rules give."""
-    for state in _runs_of_reading_rules_1(config):
-        # What Pre-Cleaning reads is known only once the data is prepared. `find_run` then compares it.
-        predictions = state.identity.get("pre_cleaning.source") if config.pre_cleaning.source else None
-        identify = _identifier(entry, network, predictions, review)
-        if state.identity == identify(_as_it_began(config, identify)[0]):
-            return True
-    return False
-
-
-def _runs_of_reading_rules_1(config: Config) -> Iterator[RunState]:
-    """Those of the command's backbone."""
-    for _, state in runs_of_its_name(config):
-        if state.reading_rules == 1 and state.identity.get("backbone.name") == config.backbone.name:
-            yield state
-
-
-def runs_of_its_name(config: Config) -> Iterator[tuple[Location, RunState]]:
-    """In the command's `--out`, or else in the default folders of its name."""
-    folders = [default := locations.out_folder(config, {})]
-    if not config.out:
-        runs, start = place_of(str(default.parent)), f"{locations.model_name(config)}-"
-        folders = [
-            default.parent / name
-            for name in (runs.children() if runs.exists() else ())
-            if name.startswith(start)
-        ]
-    for folder in folders:
-        with suppress(FileNotFoundError, NotADirectoryError, FormatError):  # `find_run` reports its own.
-            yield folder, RunState.read(folder / STATE_FILE)
-
-
-def _identifier(entry: str, network: Network, predictions: str | None, review: str | None) -> Identify:
-    """`entry` is the name of the prepared data, and `predictions` identifies what Pre-Cleaning reads."""
-    fingerprint, _, unlabelled = entry.partition("-")
-
-    def identify(config: Config) -> dict[str, Any]:
-        identity = locations.run_identity(
-            config, fingerprint, network.fingerprint, network.code, unlabelled, predictions
+    announce_default_encoder(config, today, terminal)
+    if today.command.wants_teacher and today.teacher.enabled and not today.has_teacher:
+        raise InputError(
+            f"teacher.enabled=true needs pretrained weights, and {today.backbone.name} has none here. "
+            "Name a pretrained --backbone, or leave the setting out."
         )
-        return identity | ({"data.corrections": review} if review else {})
-
-    return identify
-
-
-def _as_it_began(config: Config, identify: Identify) -> tuple[Config, Location]:
-    """A run that this same command began under the defaults of an earlier format goes on under those."""
-    given, today = dict(flatten(config.model_dump())), preset_defaults(config.preset)
-    folder = _folder(config, identify)
-    for config_format, defaults in EARLIER_DEFAULTS.items():
-        unset = {k: v for k, v in defaults(config.preset).items() if k in given and given[k] == today[k]}
-        # No command of that format can have named a setting that it lacked.
-        unset = {
-            k: v for k, v in unset.items() if not (k in format_2.OFF and {k, "format"} & config.named_keys)
-        }
-        if not config.out and not (folder / STATE_FILE).exists():
-            # The command may also have named the value that is today's default.
-            for values in unset, {k: v for k, v in unset.items() if k in format_1.OFF}:
-                as_before = changed(config, values)
-                state_file = (earlier := _folder(as_before, identify)) / STATE_FILE
-                if state_file.exists() and RunState.read(state_file).config_format == int(config_format):
-                    return as_before, earlier
-        elif (folder / STATE_FILE).exists():
-            state = RunState.read(folder / STATE_FILE)
-            stored = format_1.OFF | state.identity | state.effort
-            as_before = changed(config, {k: v for k, v in unset.items() if stored.get(k) == v})
-            if state.config_format == int(config_format) and identify(as_before) == state.identity:
-                return as_before, folder
-    return config, folder
-
-
-def _folder(config: Config, identify: Identify) -> Location:
-    return config.out or first_fitting(
-        locations.out_folder(config, identify(config)), locations.run_effort(config)
+    inputs = prepare_inputs(today, dataset, terminal, partial(_check_before_decoding, today))
+    wanted = identity(record_of(inputs))
+    for path, record in stored:
+        if identity(record) == wanted and _is_wanted(path, record, today, today):
+            return inputs, path
+    path = config.out or _new_folder(
+        f"{locations.model_name(config)}-{digest(json.dumps(wanted, sort_keys=True), 10)}"
     )
+    if inputs.external and not (path / RECORD_FILE).exists():
+        inputs.external.try_out()  # Once the run has begun, its folder would refuse another model.
+    return inputs, path
+
+
+def record_of(inputs: Inputs) -> RunRecord:
+    """For a new run."""
+    config = inputs.config
+    settings = {key: value for key, value in config.by_key().items() if key not in ("out", "tracking_uri")}
+    return RunRecord(settings=settings, given=_given_keys(config), inputs=inputs.digests)
+
+
+def _given_keys(config: Config) -> list[str] | None:
+    given = config.command.given_keys
+    return None if given is None else sorted(given & {"preset", *shaping(config.by_key())})
+
+
+def _as_it_began(config: Config, today: Config, record: RunRecord) -> Config | None:
+    """The run's config, if this very command began it under other defaults, hardware or readers."""
+    stored = shaping(record.settings)
+    if record.given is None:
+        defaults = migrations.earlier_defaults(record.config_format, today.preset).items()
+        kept = {key: value for key, value in defaults if record.settings.get(key) == value}
+    elif record.given == _given_keys(today):
+        kept = stored | {"preset": record.settings["preset"]}
+    else:
+        return None
+    kept = {key: value for key, value in kept.items() if key not in (config.command.given_keys or ())}
+    may_lack_encoder = migrations.may_lack_default_encoder(record.config_format, record.notes)
+    for base in (today, config) if may_lack_encoder and not config.command.wants_teacher else (today,):
+        with suppress(InputError):
+            is_another = stored != shaping(today.by_key()) or record.has_first_readers
+            if is_another and shaping((earlier := base.changed(kept)).by_key()) == stored:
+                return earlier
+    return None
+
+
+def _is_wanted(path: Location, record: RunRecord, config: Config, today: Config) -> bool:
+    """A finished run in a default folder gives way to one with more effort, or with today's encoder."""
+    is_as_good = effort(record.settings) == effort(config.by_key()) and config.preset == today.preset
+    is_as_good &= (config.backbone.name, config.backbone.frozen) == (
+        today.backbone.name,
+        today.backbone.frozen,
+    )
+    return bool(config.out) or is_as_good or not (path / SUMMARY_FILE).exists()
+
+
+def _inputs_of(path: Location, record: RunRecord, config: Config, terminal: Terminal) -> Inputs | None:
+    """None if the command's data is not the run's."""
+    preprocessing = (
+        migrations.first_readers_preprocessing(config.by_key()) if record.has_first_readers else {}
+    )
+    inputs = prepare_inputs(
+        config,
+        read_dataset(config, Terminal(quiet=True)),
+        terminal,
+        partial(_check_before_decoding, config),
+        preprocessing,
+    )
+    if (
+        record.has_first_readers
+        and (inputs.digests | {"data.fingerprint": record.inputs["data.fingerprint"]}) == record.inputs
+    ):
+        inputs = _with_stored_images(path, record, inputs, terminal)
+    if inputs.digests != record.inputs:
+        return None
+    terminal.say(f"This run keeps the settings that it began with, and the backbone {config.backbone.name}.")
+    return inputs
+
+
+def _with_stored_images(path: Location, record: RunRecord, inputs: Inputs, terminal: Terminal) -> Inputs:
+    """If today's readers leave out some of the run's images, it goes on with its own entry of the cache."""
+    name = "-".join(
+        record.inputs[key] for key in ("data.fingerprint", "data.unlabelled") if key in record.inputs
+    )
+    if (entry := inputs.prepared.folder.with_name(name)) == inputs.prepared.folder:
+        return inputs
+    if not is_complete(entry):
+        terminal.warn(
+            f"The run in {path} has other images than these. If the data is the same, an earlier release "
+            f"read it in another way. That run then needs its prepared data, {entry}, which is gone. "
+            "Its folder stays as it is."
+        )
+        return inputs
+    if not _labelled_ids(inputs.prepared) <= _labelled_ids(stored := PreparedData(entry)):
+        return inputs
+    terminal.say("An earlier release began this run, so it keeps the images as they were read then.")
+    return replace(
+        inputs,
+        prepared=stored,
+        external=open_external_predictions(inputs.config, inputs.dataset, stored, terminal),
+    )
+
+
+def _labelled_ids(data: PreparedData) -> set[tuple[str, str]]:
+    images, names = data.everything(), [*data.manifest.classes, ""]
+    return set(zip(images.index["id"].to_pylist(), (names[label] for label in images.labels), strict=True))
+
+
+def _stored_runs(config: Config) -> Iterator[tuple[Location, RunRecord]]:
+    """In the command's `--out`, or else in the default folders of its name."""
+    if config.out:
+        paths = [config.out]
+    else:
+        runs, start = locations.runs_folder(), f"{locations.model_name(config)}-"
+        names = place.children() if (place := place_of(str(runs))).exists() else ()
+        paths = [runs / name for name in sorted(names) if name.startswith(start)]
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError, FormatError):  # Reported if it is the one meant.
+            yield path, RunRecord.read(path / RECORD_FILE)
+
+
+def _new_folder(name: str) -> Location:
+    """NAME, or NAME-2 and so on where that has finished with other trial counts or another time budget."""
+    paths = (locations.runs_folder() / (f"{name}-{number}" if number > 1 else name) for number in count(1))
+    return next(
+        path for path in paths if not ((path / SUMMARY_FILE).exists() and RunRecord.read(path / RECORD_FILE))
+    )
+
+
+def _check_before_decoding(config: Config) -> None:
+    """Whether MLflow and the cluster answer, since decoding can take an hour."""
+    from coteach.serving.mlflow_store import client_settings, connect
+    from orchestrator.execution.node_checks import check_cluster
+
+    if not (uri := store_uri(config.tracking_uri)).startswith(SQLITE):
+        with client_settings(uri):
+            connect(uri, locations.model_name(config), config.experiment)
+    check_cluster(config)

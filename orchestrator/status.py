@@ -9,14 +9,17 @@ from rich.table import Table
 
 from coteach.core.terminal import Terminal
 from coteach.runs.lease import live_holder
-from coteach.runs.steps import planned_parts, title
+from coteach.runs.steps import title
 from coteach.runs.stored_run import StoredRun
 from coteach.runs.summary import RegisteredModel, Summary
+from orchestrator.plan import planned_parts, recorded_config
+
+State = Literal["finished", "running", "stopped", "waiting"]
 
 
 class StepStatus(BaseModel):
     name: str
-    state: Literal["finished", "running", "stopped", "waiting"]
+    state: State
     trials_planned: int
     trials_ended: int
     under_way: dict[str, int]
@@ -36,9 +39,9 @@ class Status(BaseModel):
 
 
 def status_of(run: StoredRun) -> Status:
-    folder, plan = run.folder, run.plan
+    folder, plan = run.folder, recorded_config(run.folder.record)
     driver, is_finished = live_holder(folder.path), folder.summary.exists()
-    done, planned = folder.state.finished_steps, {part.name: part for part in planned_parts(plan)}
+    done, planned = folder.record.finished_steps, {part.name: part for part in planned_parts(plan)}
     # A step that a later one has passed was not needed.
     reached = max((n for n, step in enumerate(planned) if step in done or step in run.trials), default=0)
     names = [step for n, step in enumerate(planned) if n >= reached or step in done or step in run.trials]
@@ -46,15 +49,10 @@ def status_of(run: StoredRun) -> Status:
 
     def describe(step: str) -> StepStatus:
         records = run.trials.get(step, [])
+        unfinished: State = "waiting" if step != current else "running" if driver else "stopped"
         return StepStatus(
             name=step,
-            state="finished"
-            if step in done
-            else "waiting"
-            if step != current
-            else "running"
-            if driver
-            else "stopped",
+            state="finished" if step in done else unfinished,
             trials_planned=planned[step].trials,
             trials_ended=sum(record.state != "running" for record in records),
             under_way={record.id: len(record.epochs) for record in records if record.state == "running"},

@@ -1,9 +1,11 @@
 """What one number may be in a search: a range, a list of choices, or a fixed value."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from optuna import Trial
 from pydantic import BaseModel, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from coteach.core.settings import as_choices
 
 
 class Range(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
@@ -20,13 +22,8 @@ class Range(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         return self
 
 
-def as_choices(value: Any) -> Any:
-    """A fixed value is a list of one choice."""
-    return value if isinstance(value, list | tuple) else [value]
-
-
-# Validation errors name the branch of a union. These names are no config keys, so messages leave them out.
-BRANCH_TAGS = _RANGE, _CHOICES = "(range)", "(choices)"
+# Validation errors name the branch of a union. Messages leave out the names that are in brackets.
+_RANGE, _CHOICES = "(range)", "(choices)"
 
 Dimension = Annotated[
     Annotated[Range, Tag(_RANGE)]

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
 from optuna import Trial
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from coteach.core.settings import as_choices
+from coteach.networks.specs import Compression
 from search_spaces.problem import Problem
-from search_spaces.ranges import Dimension, Range, as_choices, bounds, nearest, suggest
-
-Params = dict[str, Any]
-Compression = Literal["nested", "dropout", "none"]
+from search_spaces.ranges import Dimension, Range, bounds, nearest
+from search_spaces.space import Params, SearchSpace, as_settings
 
 _PAPER = {"t1": 1, "t2": 1, "mixup_alpha": 1, "learning_rate": 0.1}
 STAGE_ONE_STARTS: tuple[Params, ...] = (
@@ -43,29 +43,11 @@ def _within(interval: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-class Space(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
-    def _suggest(self, trial: Trial, *names: str) -> Params:
-        return {name: suggest(trial, name, getattr(self, name)) for name in names}
-
-    def _move_inside(self, points: Sequence[Params]) -> list[Params]:
-        """The nearest allowed points, without repeats."""
-        inside: list[Params] = []
-        for point in points:
-            moved = {k: v if isinstance(v, str) else nearest(getattr(self, k), v) for k, v in point.items()}
-            if moved not in inside:
-                inside.append(moved)
-        return inside
-
-
-class StageOneSpace(Space):
-    """Conditional: σ is searched only with Nested Dropout, and p only with Dropout."""
+class StageOneSpace(SearchSpace):
+    """σ is searched only with Nested Dropout, p only with Dropout, and t1 and t2 only with our own loss."""
 
     compression: Annotated[tuple[Compression, ...], Field(min_length=1), BeforeValidator(as_choices)] = Field(
-        default=(
-            "nested",
-            "dropout",
-            "none",
-        ),
+        default=("nested", "dropout", "none"),
         description="The mask below the head.",
     )
     sigma: Annotated[Dimension, _within("(0, inf)")] = Field(
@@ -97,8 +79,10 @@ class StageOneSpace(Space):
     def suggest(self, trial: Trial) -> Params:
         compression = trial.suggest_categorical("compression", self.compression)
         strength = {"nested": ["sigma"], "dropout": ["p"], "none": []}[compression]
-        others = [name for name in type(self).model_fields if name not in ("compression", "sigma", "p")]
-        return {"compression": compression} | self._suggest(trial, *strength, *others)
+        further = self._suggest_further(trial)
+        temperatures = [] if as_settings(further).get("loss", {}).get("function") else ["t1", "t2"]
+        own = self._suggest(trial, *strength, *temperatures, "mixup_alpha", "learning_rate")
+        return {"compression": compression} | own | further
 
     def around(self, problem: Problem) -> Self:
         """With the default ranges narrowed to the part that suits the problem. Others stay as they are."""
@@ -136,7 +120,7 @@ def _narrowed(given: Range, low: float, high: float) -> Range:
     return Range(low=nearest(given, round(low, 6)), high=nearest(given, round(high, 6)), log=given.log)
 
 
-class StageTwoSpace(Space):
+class StageTwoSpace(SearchSpace):
     """`pairs` names the pairs of checkpoints that a trial may start from, the most promising first."""
 
     forget_rate: Annotated[Dimension, _within("[0, 1)")] = Field(
@@ -148,7 +132,7 @@ class StageTwoSpace(Space):
 
     def suggest(self, trial: Trial, pairs: Sequence[str]) -> Params:
         pair = trial.suggest_categorical("pair", pairs)
-        return {"pair": pair} | self._suggest(trial, *type(self).model_fields)
+        return {"pair": pair} | self._suggest(trial, *type(self).model_fields) | self._suggest_further(trial)
 
     def around(self, noise_rate: float) -> Self:
         """With a range of forget rates narrowed to the part near this rate. Choices stay as they are."""

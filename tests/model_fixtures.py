@@ -3,7 +3,10 @@ import uuid
 import pytest
 import torch
 
+from coteach.networks.specs import EnsembleSpec
 from coteach.runs.folder import claim_run_folder
+from coteach.runs.ledger import checkpoint_file
+from coteach.serving.export import export_program
 from coteach.serving.mlflow_store import connect
 from coteach.serving.packaging import save_model
 from orchestrator.tracking.registry import Registry
@@ -11,8 +14,6 @@ from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import UnseenPredictions
 from tests.support import open_source, trial_spec
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.jobs import export_program
-from trainables.specs import EnsembleSpec, checkpoint_file
 
 
 @pytest.fixture(scope="session")

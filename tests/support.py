@@ -15,8 +15,9 @@ from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
 from coteach.data.readers.columns import TableOptions
 from coteach.data.readers.layouts import open_split
-from orchestrator.config.schema import Data
-from trainables.specs import Architecture, MemberSpec, Supervised, Training, TrialSpec
+from coteach.data.settings import Data
+from coteach.networks.specs import MemberSpec
+from trainables.specs import Supervised, Training, TrialSpec
 
 REPOSITORY = Path(__file__).parent.parent
 STARTUP = REPOSITORY / "tests/startup"

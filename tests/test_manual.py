@@ -15,7 +15,6 @@ import typer
 
 from orchestrator import cli
 from orchestrator.config.loading import load_config
-from orchestrator.config.reference import regenerated
 from orchestrator.grid import parse_axis, plan_grid
 from tests.support import REPOSITORY, TINY_RUN, picture, write_files, write_parquet
 

@@ -1,19 +1,20 @@
 """What the preflight asks of each node. It loads no torch, so that it takes about a second."""
 
-import hashlib
 import importlib.util
 import platform
 import shutil
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
-from coteach.core.files import write_atomically
+from coteach.core.files import digest, write_atomically
 from coteach.core.storage import Location, S3Path
 from coteach.data.cache import default_cache
 from coteach.data.prepared import MANIFEST_FILE
+from coteach.data.run_data import PIXELS, RunData
 
 WORKERS_CODE = ("coteach", "trainables")
 PACKAGES = (
@@ -37,8 +38,8 @@ def versions() -> dict[str, str]:
         for package in WORKERS_CODE
         for file in sorted((Path(__file__).parents[1] / package).rglob("*.py"))
     )
-    code = hashlib.sha256(b"".join(map(Path.read_bytes, files)))
-    found = {"python": ".".join(platform.python_version_tuple()[:2]), "coteach": code.hexdigest()[:8]}
+    code = digest(b"".join(map(Path.read_bytes, files)), 8)
+    found = {"python": ".".join(platform.python_version_tuple()[:2]), "coteach": code}
     for package in PACKAGES:
         try:
             found[package] = metadata.version(package).partition("+")[0]
@@ -61,17 +62,15 @@ class Needs:
     out: Location
     witness: Location
     """A file in `out` that the driver has just written."""
-    data: Location
+    data: RunData
     data_bytes: int
-    cache: Path | None
-    weights: Location | None
-    module: str | None
-    """That of a user's own backbone."""
+    modules: list[str]
+    """Those of a user's own backbones and losses."""
 
 
 def find_problems(needs: Needs) -> list[str]:
     """Each thing that would stop a trial on this node, in words that follow the node's name."""
-    problems = other_versions(needs.versions)
+    problems, pixels = other_versions(needs.versions), needs.data.entries[PIXELS]
 
     def attempt(what: str, work: Callable[[], object], advice: str = "") -> bool:
         try:
@@ -84,14 +83,15 @@ def find_problems(needs: Needs) -> list[str]:
     advice = "" if isinstance(needs.out, S3Path) else ". Put --out on S3, or on a disk that all nodes mount"
     if attempt("read the run's folder", needs.witness.read_bytes, advice):
         attempt("write to the run's folder", lambda: _try_writing(needs.out))
-        if needs.weights and not needs.weights.exists():
-            problems.append(f"cannot read the pretrained weights, {needs.weights}")
+        problems += [
+            f"cannot read the pretrained weights, {x}" for x in needs.data.weights.values() if not x.exists()
+        ]
         advice = advice and ". Put data.cache on a disk that all nodes mount, or --out on S3"
-        attempt("read the prepared data", (needs.data / MANIFEST_FILE).read_bytes, advice)
-    if isinstance(needs.data, S3Path):
+        attempt("read the prepared data", (pixels / MANIFEST_FILE).read_bytes, advice)
+    if isinstance(pixels, S3Path):
         attempt("keep a copy of the prepared data", lambda: _try_cache(needs))
-    if module := needs.module:
-        attempt("import the backbone", lambda: _try_finding(module), ". Ship it with --working-dir")
+    for module in needs.modules:
+        attempt("import your code", partial(_try_finding, module), ". Ship it with --working-dir")
     return problems
 
 
@@ -102,8 +102,8 @@ def _try_writing(folder: Location) -> None:
 
 
 def _try_cache(needs: Needs) -> None:
-    cache = needs.cache or default_cache()
-    if not (cache / needs.data.name).exists():
+    cache = needs.data.cache or default_cache()
+    if not (cache / needs.data.entries[PIXELS].name).exists():
         _try_writing(cache)
         if (free := shutil.disk_usage(cache).free) < needs.data_bytes:
             raise OSError(

@@ -20,8 +20,8 @@ from pydantic import TypeAdapter
 
 from cluster.private_api import lean_torch_trainer
 from coteach.core.storage import is_storage_fault
-from trainables.inference.jobs import claim_device
-from trainables.specs import EpochResult, TrialSpec
+from coteach.runs.ledger import EpochResult
+from trainables.specs import TrialSpec
 
 SCORE = "best_val_accuracy"
 STARTED, EPOCHS = "started", "epochs"
@@ -50,12 +50,13 @@ def _train(
 ) -> None:
     import torch
 
+    from coteach.networks.devices import claim
     from trainables.engine.loop import DivergedError, TrainingLoop
     from trainables.engine.process_group import ProcessGroup
     from trainables.engine.trial import run_trial
 
     spec = TrialSpec.model_validate_json(config["trial"])
-    group = ProcessGroup.of_this_process(claim_device(config["resources"], for_training=True))
+    group = ProcessGroup.of_this_process(claim(config["resources"], tf32=True))
     share = config["resources"].get("GPU", 0)
     tell = report if group.leads else lambda result: None
     try:

@@ -13,18 +13,18 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy.finished import FinishedRun
-from benchmarks.parallel import device, in_parallel
+from benchmarks.parallel import in_parallel
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble
-from coteach.networks.prediction import all_probabilities
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.ensembling import select
 from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs
 from coteach.quality.types import CalibrationKind
-from coteach.runs.beliefs import save_beliefs
 from coteach.runs.ledger import TrialRecord
+from coteach.runs.step_results import save_beliefs
 from trainables.inference.jobs import form_beliefs
-from trainables.specs import CoTeaching, Distortion, EnsembleSpec, Relabelling
+from trainables.specs import CoTeaching, Distortion, Relabelling
 
 Spare = tuple[np.ndarray, np.ndarray]
 """Images, and the names of their classes."""
@@ -57,19 +57,18 @@ ENSEMBLES: dict[str, tuple[Sequence[str], int | None, CalibrationKind, bool]] = 
 
 def ablate(run: FinishedRun, spare: Spare) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        teacher = Path(scratch, "teacher")
-        save_beliefs(_beliefs(run, _chosen(run, PLAIN_STEPS)), teacher)
+        beliefs = Path(scratch, "teacher")
+        save_beliefs(_beliefs(run, _chosen(run, PLAIN_STEPS)), beliefs)
         jobs = {
             **{
-                f"Relabel: {name}": partial(_relabel, run, spare, teacher, x)
+                f"Relabel: {name}": partial(_relabel, run, spare, beliefs, x)
                 for name, x in RELABELLING.items()
             },
             **{f"Stage two: {name}": partial(_co_teach, run, spare, x) for name, x in CO_TEACHING.items()},
         }
         rows = dict(zip(jobs, in_parallel(jobs.values()), strict=True))
-    verdict = judge(_beliefs(run, _chosen(run, ALL_STEPS)), run.given, len(run.summary.classes))
-    suggested_N, of_given_N = verdict.predictions
-    audits = {"out of fold": run.audit(), "in sample": run.score_audit(suggested_N != run.given, -of_given_N)}
+    audit = judge(_beliefs(run, _chosen(run, ALL_STEPS)), run.given, len(run.summary.classes))
+    audits = {"out of fold": run.audit(), "in sample": run.score_audit(audit.is_flagged_N, -audit.of_given_N)}
     return rows | _ensembles(run, spare) | {f"Audit F1: {name}": x["f1"] for name, x in audits.items() if x}
 
 
@@ -87,35 +86,35 @@ def _co_teach(run: FinishedRun, spare: Spare, changes: dict[str, Any]) -> float:
     return _accuracy(run, spare, _on_spare(run.train(by_validation=True, method=method, **settings), spare))
 
 
-def _relabel(run: FinishedRun, spare: Spare, teacher: Path, changes: dict[str, Any]) -> float:
+def _relabel(run: FinishedRun, spare: Spare, beliefs: Path, changes: dict[str, Any]) -> float:
     best, stage = run.trials("relabel_1")[0], run.config.relabel
     method = Relabelling(
         member=Checkpoint.load(run.checkpoint(best)).header.members[0],
         start=(run.folder / best.parents[best.params["start"]], best.params["member"]),
-        teacher=teacher,
+        beliefs=beliefs,
         mixup_alpha=stage.mixup_alpha[0],
         **stage.model_dump(include={"refresh", "refresh_from", "distortion"}),
     )
     if is_untaught := "teacher" in changes:
-        changes = {"teacher": _parrot(run, teacher.with_name("parrot")), "refresh": 0}
+        changes = {"teacher": _parrot(run, beliefs.with_name("parrot")), "refresh": 0}
     settings = stage.model_dump(include={"epochs", "schedule", "learning_rate"})
     network = run.train(by_validation=is_untaught, method=method.model_copy(update=changes), **settings)
     return _accuracy(run, spare, _on_spare(network, spare))
 
 
 def _parrot(run: FinishedRun, file: Path) -> Path:
-    """A teacher that is sure of every given label."""
+    """Beliefs that are sure of every given label."""
     save_beliefs(Beliefs(run.given[:, None].astype(np.int32), np.ones((len(run.given), 1), np.float32)), file)
     return file
 
 
 def _ensembles(run: FinishedRun, spare: Spare) -> dict[str, float]:
     """`select` still leaves out what validation does not support."""
-    val, rows = run.data.split("val"), {}
+    val, rows = run.split("val"), {}
     for name, (steps, most, freedom, flip) in ENSEMBLES.items():
         records = _records(run, steps)
         networks = [Ensemble(Checkpoint.load(run.checkpoint(r)).members(), flip=flip).eval() for r in records]
-        on_val = np.stack([all_probabilities(network, val, device()) for network in networks])
+        on_val = np.stack([run.probabilities(network, "val") for network in networks])
         most = most or run.config.ensemble.max_members
         selection = select(on_val, val.labels, [r.members for r in records], most, freedom)
         on_spare: Any = {row: _on_spare(networks[row], spare) for row in selection.temperatures}
@@ -128,7 +127,7 @@ def _records(run: FinishedRun, steps: Sequence[str]) -> list[TrialRecord]:
 
 
 def _chosen(run: FinishedRun, steps: Sequence[str]) -> EnsembleSpec:
-    records, labels = _records(run, steps), run.data.split("val").labels
+    records, labels = _records(run, steps), run.split("val").labels
     on_val = np.stack([np.load(run.folder / str(record.val_probabilities)) for record in records])
     selection = select(
         on_val, labels, [r.members for r in records], run.config.ensemble.max_members, "matrix"
@@ -138,7 +137,7 @@ def _chosen(run: FinishedRun, steps: Sequence[str]) -> EnsembleSpec:
 
 
 def _beliefs(run: FinishedRun, ensemble: EnsembleSpec) -> Beliefs:
-    return form_beliefs(ensemble, run.data.folder, None, run.labels_file, "train", {"CPU": 1})
+    return form_beliefs(ensemble, run.data, run.table.of("train", "unlabelled"), {"CPU": 1})
 
 
 @torch.no_grad()

@@ -10,21 +10,23 @@ import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.parallel import device
+from coteach.audit import locations
 from coteach.core.places import place_of
-from coteach.data.inspected import Inspected
-from coteach.data.prepared import PreparedData
+from coteach.data.image_table import ImageTable
+from coteach.data.prepared import PreparedData, Split
 from coteach.data.readers.columns import TableOptions
 from coteach.data.readers.layouts import open_split
+from coteach.data.run_data import PIXELS, RunData
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble
-from coteach.runs.inspection import load_inspection
+from coteach.networks.prediction import all_probabilities
+from coteach.networks.specs import MAIN_ENCODER, MemberSpec
 from coteach.runs.ledger import Ledger, TrialRecord, ranked
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import Summary
-from orchestrator.config import locations
 from orchestrator.config.loading import load_config
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import MemberSpec, TrialSpec
+from trainables.specs import TrialSpec
 
 
 class FinishedRun:
@@ -32,7 +34,7 @@ class FinishedRun:
         self.folder, self.config = folder, load_config(folder / "config.yaml")
         self._files = open_run(str(folder)).folder
         self.summary = Summary.read(self._files.summary)
-        self.labels_file = self._files.spoiled_labels if self.config.noise.kind else None
+        self.table = ImageTable.read(self._files.image_table)
 
     def trials(self, step: str) -> list[TrialRecord]:
         """Those that kept their weights, best first."""
@@ -46,20 +48,26 @@ class FinishedRun:
         return Checkpoint.load(self.checkpoint(self.trials("baseline")[0])).header.members[0]
 
     @cached_property
-    def data(self) -> PreparedData:
-        """What its trials read: the images that the inspection left, or a frozen backbone's features."""
-        cache = locations.cache_folder(self.config)
-        images = PreparedData(cache / self._files.state.identity["data.fingerprint"])
-        if self._files.inspection.exists():
-            images = PreparedData(Inspected(images, load_inspection(self._files.inspection)).folder)
-        if not self.config.backbone.frozen:
-            return images
-        features = map(PreparedData, cache.glob("features-*/"))
-        return next(data for data in features if data.manifest == images.manifest)
+    def data(self) -> RunData:
+        """What its trials read: the prepared images, or a frozen backbone's features."""
+        cache, inputs = locations.cache_folder(self.config), self._files.record.inputs
+        name = "-".join(inputs[key] for key in ("data.fingerprint", "data.unlabelled") if key in inputs)
+        entries, manifest = {PIXELS: cache / name}, PreparedData(cache / name).manifest
+        if self.config.backbone.frozen:
+            entries[MAIN_ENCODER] = next(
+                x for x in cache.glob("features-*/") if PreparedData(x).manifest == manifest
+            )
+        return RunData(entries=entries, table=self._files.image_table)
+
+    def split(self, name: str) -> Split:
+        return self.data.open(self.table.of(name), MAIN_ENCODER if self.config.backbone.frozen else PIXELS)
+
+    def probabilities(self, network: Ensemble, split: str) -> np.ndarray:
+        return all_probabilities(network, self.data, self.table.of(split), device())
 
     @cached_property
     def given(self) -> np.ndarray:
-        return self.data.split("train").with_labels(self.labels_file).labels
+        return self.table.of("train").labels_N
 
     @cached_property
     def is_wrong(self) -> np.ndarray:
@@ -84,7 +92,7 @@ class FinishedRun:
         """The last epoch of a trial, or its best on validation. `settings` are fields of `TrialSpec`."""
         shared = self.config.model_dump(include={"seed", "training", "augmentation", "metric", "speed"})
         with tempfile.TemporaryDirectory() as scratch:
-            shared |= {"data": self.data.folder, "labels": self.labels_file, "folder": Path(scratch)}
+            shared |= {"data": self.data, "folder": Path(scratch)}
             best, kept = -1.0, None
             for epoch in TrainingLoop(TrialSpec(**shared | settings), device()).unsaved_epochs():
                 if epoch.result.score > best or not by_validation:
@@ -94,4 +102,4 @@ class FinishedRun:
 
     @cached_property
     def _ids(self) -> list[str]:
-        return self.data.split("train").index["id"].to_pylist()
+        return self.table.of("train").ids_N.to_pylist()

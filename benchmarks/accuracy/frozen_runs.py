@@ -11,7 +11,7 @@ def measure_run(workshop: Workshop, name: str, draw: int, problem: Problem) -> d
         packed.write_problem(data, problem)
     run = workshop.run_on(data, name, draw, packed.OPTIONS)
     summary, final = run.summary, run.summary.results["final"]
-    train, val, test = (run.data.split(split) for split in ("train", "val", "test"))
+    train, val, test = (run.split(split) for split in ("train", "val", "test"))
     own = Problem(
         train.gather(), train.labels, val.gather(), val.labels, test.gather(), test.labels, train.labels
     )

@@ -4,9 +4,9 @@ Its classifier is tuned on the trusted split, as its users would. That is the ru
 best epoch of a short or a long schedule, or on a frozen backbone's features logistic regression.
 """
 
-import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,9 @@ import numpy as np
 
 from benchmarks.accuracy.finished import FinishedRun
 from benchmarks.accuracy.linear_rival import LinearRival
-from benchmarks.parallel import device, in_parallel
-from coteach.data.prepared import MANIFEST_FILE, write_index, write_shards
+from benchmarks.parallel import in_parallel
+from coteach.data.image_table import SPLITS
 from coteach.networks.members import Ensemble
-from coteach.networks.prediction import all_probabilities, predict
 from coteach.quality.metrics import score
 from coteach.quality.sampling import fold_rows
 from trainables.specs import Supervised
@@ -30,7 +29,7 @@ def run_cleanlab(run: FinishedRun) -> dict[str, float]:
     """`plain_accuracy` is that of the same tuned classifier on the given labels."""
     from cleanlab.rank import get_label_quality_scores
 
-    train, val, test = (run.data.split(name) for name in ("train", "val", "test"))
+    train, val, test = (run.split(name) for name in ("train", "val", "test"))
     rival: LinearRival | NetworkRival = (
         LinearRival(train.gather(), run.given, val.gather(), val.labels, test.gather())
         if run.config.backbone.frozen
@@ -62,34 +61,29 @@ class NetworkRival:
 
     def out_of_fold(self, rows: np.ndarray) -> np.ndarray:
         network = _train_without(self._run, rows, self._epochs)
-        return all_probabilities(network, self._run.data.split("train"), device())[rows]
+        return self._run.probabilities(network, "train")[rows]
 
     def predict_without(self, left_out: np.ndarray) -> np.ndarray:
         return self._best_length(left_out)[1]
 
     def _best_length(self, left_out: np.ndarray) -> tuple[int, np.ndarray]:
         """Stage one's epochs, or all that a final member can have had. Also the test predictions."""
-        config, val, test = self._run.config, self._run.data.split("val"), self._run.data.split("test")
+        run, config, val_N = self._run, self._run.config, self._run.table.of("val").labels_N
         later = config.stage_two.epochs + config.relabel.rounds * config.relabel.epochs
         lengths = config.stage_one.epochs, config.stage_one.epochs + later
         networks = in_parallel(partial(_train_without, self._run, left_out, epochs) for epochs in lengths)
-        best = np.argmax([score(predict(network, val, device()).labels, val.labels) for network in networks])
-        return lengths[best], predict(networks[best], test, device()).labels
+        best = np.argmax([score(run.probabilities(network, "val").argmax(1), val_N) for network in networks])
+        return lengths[best], run.probabilities(networks[best], "test").argmax(1)
 
 
 def _train_without(run: FinishedRun, left_out: np.ndarray, epochs: int) -> Ensemble:
-    train, stage = run.data.split("train").with_labels(run.labels_file), run.config.stage_one
-    rows = np.setdiff1d(np.arange(len(train)), left_out)
+    splits_N, stage = run.table.splits_N.copy(), run.config.stage_one
+    splits_N[run.table.rows_of("train")[left_out]] = SPLITS.index("left_out")
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch)
-        shutil.copy(run.data.folder / MANIFEST_FILE, data)
-        (data / "val").symlink_to(run.data.folder / "val")
-        write_shards(data / "train", [train.gather(rows)])
-        write_index(data / "train", train.index.select(["id", "label"]).take(rows))
+        replace(run.table, splits_N=splits_N).save(table := Path(scratch, "images.arrow"))
         return run.train(
             by_validation=True,
-            data=data,
-            labels=None,
+            data=run.data.model_copy(update={"table": table}),
             method=Supervised(member=run.plain_member),
             epochs=epochs,
             schedule=stage.schedule,

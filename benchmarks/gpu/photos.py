@@ -10,20 +10,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.entries import new_encoder, pixels_in
 from benchmarks.gpu.setting import Setting
 from benchmarks.speed import images_of, seconds_of
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData
+from coteach.data.settings import Data
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
 from coteach.networks.features import FeatureExtractor
 from coteach.networks.members import Encoder
+from coteach.networks.specs import EncoderSpec, MemberSpec
 from coteach.networks.streaming import stream
-from orchestrator.config.schema import Data
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import Architecture, MemberSpec, Speed, Supervised, Training, TrialSpec
+from trainables.specs import Speed, Supervised, Training, TrialSpec
 
 BACKBONES = ("timm/resnet18", "timm/resnet50", "timm/vit_small_patch14_dinov2")
 SIDE, BATCH = 224, 64
@@ -40,21 +41,21 @@ def measure_photos(setting: Setting, photos: Path) -> dict[str, float]:
         prepared = prepare(dataset, sizes.stored, data, Path(scratch), quiet)
         rates = {"decoding.images_a_second": dataset.images / (time.perf_counter() - started)}
         for name in BACKBONES:
-            architecture = Network(name, sizes).architecture(prepared.manifest)
-            measured = _rates(architecture, prepared, device, Path(scratch), setting.rehearses)
+            encoder = new_encoder(name, prepared.manifest, sizes.crop).model_copy(update={"input_size": SIDE})
+            measured = _rates(encoder, prepared, device, Path(scratch), setting.rehearses)
             rates |= {f"{name}.{work}.images_a_second": rate for work, rate in measured.items()}
     return rates
 
 
 def _rates(
-    architecture: Architecture, data: PreparedData, device: torch.device, folder: Path, is_short: bool
+    encoder: EncoderSpec, data: PreparedData, device: torch.device, folder: Path, is_short: bool
 ) -> dict[str, float]:
-    train, extract = data.split("train"), FeatureExtractor(Encoder(architecture), device, is_fast=True)
+    train, extract = data.split("train"), FeatureExtractor(Encoder(encoder), device, is_fast=True)
     chunks = np.array_split(np.arange(len(train)), 1 + len(train) // extract.chunk_size)
     spec = TrialSpec(
-        data=data.folder,
+        data=pixels_in(data.folder),
         folder=folder,
-        method=Supervised(member=MemberSpec(architecture=architecture)),
+        method=Supervised(member=MemberSpec(encoder=encoder, classes=len(data.manifest.classes))),
         seed=0,
         epochs=1,
         learning_rate=0.001,

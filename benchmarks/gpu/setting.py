@@ -28,7 +28,7 @@ class Setting:
     encoder: Path | None = None
 
     def claim_device(self) -> torch.device:
-        return claim(torch.get_num_threads(), on_gpu=not self.rehearses)
+        return claim({"CPU": torch.get_num_threads(), "GPU": not self.rehearses}, tf32=True)
 
     def coteach(self, *words: object, has_store: bool = True, **env: str) -> None:
         """The command, which need not be installed, with the benchmark's own MLflow store."""

@@ -3,6 +3,7 @@
 Suffixes give shapes: S draws of the mask, N images, C classes.
 """
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -15,7 +16,8 @@ from torch import Tensor
 from benchmarks.papers.networks import features_of, prepared_fashion, supervised, train
 from benchmarks.papers.study import Bench, Outcome
 from benchmarks.parallel import in_parallel
-from coteach.data.prepared import PreparedData, Split, write_labels
+from coteach.data.image_table import ImageTable
+from coteach.data.prepared import PreparedData, Split
 from coteach.networks.members import Member
 from coteach.quality import synthetic_noise
 from trainables.specs import CoTeaching
@@ -76,19 +78,23 @@ def measure(data: PreparedData, name: str, seed: int, bench: Bench) -> dict[str,
     """On training images, with their given labels as p(y|x): there a low bias means memorised noise."""
     truth_N, classes = data.split("train").labels, len(data.manifest.classes)
     labels, *files = (data.folder / f"{name}-{seed}-{part}" for part in ("labels", "first", "second"))
-    write_labels(labels, synthetic_noise.symmetric(truth_N, classes, NOISE, np.random.default_rng(seed)))
+    noisy_N, table = (
+        synthetic_noise.symmetric(truth_N, classes, NOISE, np.random.default_rng(seed)),
+        ImageTable.of_prepared(data),
+    )
+    replace(table, labels_N=np.r_[noisy_N, table.labels_N[len(noisy_N) :]]).save(labels)
     with torch.enable_grad():
-        settings = supervised(data, **MASKS[name]) | {"labels": labels, "epochs": bench.scaled(EPOCHS)}
-        pair = [train(data, **settings, seed=2 * seed + number) for number in range(2)]
+        settings = supervised(data, **MASKS[name]) | {"epochs": bench.scaled(EPOCHS)}
+        pair = [train(data, labels, **settings, seed=2 * seed + number) for number in range(2)]
         for checkpoint, file in zip(pair, files, strict=True):
             checkpoint.save(file)
         method, epochs = CoTeaching(checkpoints=files, forget_rate=NOISE), bench.scaled(CO_TEACHING_EPOCHS)
         tuned = train(
-            data, method=method, labels=labels, seed=seed, epochs=epochs, learning_rate=4e-3
+            data, method=method, table=labels, seed=seed, epochs=epochs, learning_rate=4e-3
         ).members()[0]
 
     (student,), (teacher,) = (checkpoint.members() for checkpoint in pair)
-    noisy, test = data.split("train").with_labels(labels), data.split("test")
+    noisy, test = data.split("train").take(np.arange(len(noisy_N)), noisy_N), data.split("test")
     rows = np.random.default_rng(0).permutation(len(noisy))[:IMAGES]
     p_NC, log_q_SNC = torch.eye(classes).double()[noisy.labels[rows]], draw(student, noisy, rows)
     teacher_NC = teacher.probabilities(features_of(teacher, noisy, rows))

@@ -10,20 +10,20 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy.datasets import write_fashion
+from benchmarks.entries import new_encoder, pixels_in
 from benchmarks.papers.study import Bench
 from benchmarks.parallel import device
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData, Split
-from coteach.data.sizes import Sizes
+from coteach.data.settings import Augmentation, Data
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.choosing import Network
 from coteach.networks.members import Member
 from coteach.networks.prediction import in_batches
-from orchestrator.config.schema import Data
+from coteach.networks.specs import MemberSpec
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import Augmentation, MemberSpec, Schedule, Supervised, TrialSpec
+from trainables.specs import Schedule, Supervised, TrialSpec
 
 SIDE = 28
 
@@ -42,14 +42,19 @@ def prepared_fashion(bench: Bench) -> Iterator[PreparedData]:
 
 def supervised(data: PreparedData, **mask: Any) -> dict[str, Any]:
     """Settings for `train`: cross-entropy, with no Mixup."""
-    architecture = Network("small_cnn", Sizes(SIDE, SIDE, SIDE)).architecture(data.manifest)
-    method = Supervised(member=MemberSpec(architecture=architecture, **mask))
+    encoder = new_encoder("small_cnn", data.manifest, SIDE)
+    method = Supervised(member=MemberSpec(encoder=encoder, classes=len(data.manifest.classes), **mask))
     return {"method": method, "learning_rate": 0.1, "schedule": Schedule(warmup=0.1)}
 
 
-def train(data: PreparedData, **settings: Any) -> Checkpoint:
+def train(data: PreparedData, table: Path | None = None, **settings: Any) -> Checkpoint:
     """The last epoch. `settings` are fields of `TrialSpec`."""
-    spec = TrialSpec(data=data.folder, folder=data.folder, augmentation=Augmentation(shift=0.04), **settings)
+    spec = TrialSpec(
+        data=pixels_in(data.folder, table),
+        folder=data.folder,
+        augmentation=Augmentation(shift=0.04),
+        **settings,
+    )
     for epoch in TrainingLoop(spec, device()).unsaved_epochs():
         last = epoch.checkpoint
     return last
@@ -57,5 +62,5 @@ def train(data: PreparedData, **settings: Any) -> Checkpoint:
 
 @torch.no_grad()
 def features_of(member: Member, split: Split, rows: np.ndarray | None = None) -> torch.Tensor:
-    batches = in_batches(split, member.spec.architecture, torch.device("cpu"), rows)
+    batches = in_batches(split, member.spec.encoder.images_a_batch, torch.device("cpu"), rows)
     return torch.cat(list(map(member.eval().encoder, batches)))

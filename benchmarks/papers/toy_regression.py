@@ -33,7 +33,7 @@ def sample(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fit(mask: nn.Module, seed: int, epochs: int) -> list[np.ndarray]:
     """Its predictions at the 64 points: for each of `KEPT` with Nested Dropout, and else just one."""
-    claim(1, on_gpu=False)
+    claim({"CPU": 1})
     torch.manual_seed(seed)
     x_N1, y_N1 = (torch.tensor(values, dtype=torch.float32)[:, None] for values in sample(seed))
     first, channels, output = nn.Linear(1, 64), nn.Linear(64, FEATURES), nn.Linear(FEATURES, 1)

@@ -85,7 +85,7 @@ def spoil(noise: str, inputs_ND: Tensor, signs_N: Tensor, margins_N: Tensor) -> 
 
 def measure(fashion: Path, task: Task, seed: int, iterations: int) -> np.ndarray:
     """[noise, loss, (test accuracy, seconds of a fit)]. Clean held-out images choose the penalty."""
-    claim(1, on_gpu=False)
+    claim({"CPU": 1})
     torch.manual_seed(seed)
     (inputs_ND, signs_N), test = (_read(fashion, part, task) for part in ("train", "t10k"))
     val, train = torch.randperm(len(signs_N)).tensor_split([TRUSTED])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import coteach
-from orchestrator.config.loading import DEFAULT_ENCODER
+from coteach.networks.hub import DEFAULT_ENCODER
 
 # In a process of its own, which coteach's settings of the allocator do not reach.
 PLAIN_LOOP = """

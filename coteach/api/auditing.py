@@ -1,7 +1,7 @@
 """`coteach.audit` and its result."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from coteach.api.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
 from coteach.api.vote_tables import as_long_table, as_votes, with_majorities
+from coteach.audit.teacher import audit_labels
 from coteach.core.errors import InputError
+from coteach.data.image_table import ImageTable
 from coteach.quality.inspection import inspect
 from coteach.quality.kernel import CPU, Device
 from coteach.quality.metrics import Metric
 from coteach.quality.statements import audit_warnings
-from coteach.quality.teacher import Classifier, teach
+from coteach.quality.teacher import Classifier
 from coteach.quality.types import UNLABELLED
 from coteach.quality.votes import score_annotators
 
@@ -80,63 +82,42 @@ def audit_arrays(
     voting = None if votes is None else as_long_table(votes, len(given))
     given = given if voting is None else with_majorities(given, voting)
     labels_N, classes = number_classes(given)
-    numbered, people = (None, ()) if voting is None else as_votes(voting, labels_N, classes)
-    trusted_N = as_trusted(trusted, labels_N)
-    previous_N = None if previous_labels is None else as_reviewed(previous_labels, classes, len(labels_N))
+    images = ImageTable.of_labels(labels_N, classes.tolist())
+    images = replace(images, is_reviewed_N=as_trusted(trusted, labels_N))
+    if voting is not None:
+        images = images.with_votes(*as_votes(voting, labels_N, classes))
+    if previous_labels is not None:
+        images = replace(images, previous_labels_N=as_reviewed(previous_labels, classes, len(labels_N)))
 
     chosen = _choose_device(device, len(labels_N))
-    found = inspect(features_ND, labels_N, trusted_N)
-    teaching = teach(
-        features_ND,
-        labels_N,
-        trusted_N,
-        len(classes),
-        chosen,
-        previous_N,
-        clusters_N=found.clusters_N,
-        scenes_N=found.scenes_N,
-        is_outlier_N=found.is_outlier_N,
-        votes=numbered,
-        metric=metric,
-    )
-    verdict, is_labelled_N = teaching.verdict, labels_N != UNLABELLED
-    (others_N, of_given_N), doubted = verdict.predictions, teaching.doubted_trusted.tolist()
-    assert verdict.noise_range
-    for warning in audit_warnings(verdict.noise_range, [f"row {row}" for row in doubted]):
+    images = images.with_inspection(inspect(features_ND, labels_N, images.is_trusted_N))
+    audit = audit_labels(images, features_ND, metric, chosen)
+    doubted, bounds, votes = audit.doubted_trusted.tolist(), audit.noise_range, images.votes
+    assert bounds
+    for warning in audit_warnings(bounds, [f"row {row}" for row in doubted]):
         warnings.warn(warning, stacklevel=3)
-    table = pd.DataFrame(
-        {
-            "given_label": given,
-            "suggested_label": classes.iloc[verdict.suggested(labels_N)].reset_index(drop=True),
-            "score": np.where(is_labelled_N, 1 - of_given_N.astype(np.float64), np.nan).clip(0, 1),
-            "flagged": is_labelled_N & (others_N != labels_N),
-            "is_outlier": found.is_outlier_N,
-            "outlier_score": found.outlier_scores_N.astype(np.float64),
-            "duplicate_of": pd.Series(found.clusters_N, dtype="Int64").mask(
-                found.clusters_N == np.arange(len(given))
-            ),
-            "review_priority": verdict.priorities_N.astype(np.float64),
-            "reviewed": trusted_N,
-            "alternative_label": classes.iloc[others_N].reset_index(drop=True),
-            "scene": found.scenes_N,
-        }
-    )
-    scores = score_annotators(numbered, teaching.posterior) if numbered else []
+    table = {
+        "given_label": given,
+        "suggested_label": classes.iloc[audit.suggested_N].reset_index(drop=True),
+        "score": np.where(labels_N != UNLABELLED, 1 - audit.of_given_N.astype(np.float64), np.nan).clip(0, 1),
+        "flagged": audit.is_flagged_N,
+        "is_outlier": images.is_outlier_N,
+        "outlier_score": images.outlier_scores_N.astype(np.float64),
+        "duplicate_of": pd.Series(images.clusters_N, dtype="Int64").mask(
+            images.clusters_N == images.prepared_rows_N
+        ),
+        "review_priority": audit.priorities_N.astype(np.float64),
+        "reviewed": images.is_reviewed_N,
+        "alternative_label": classes.iloc[audit.alternatives_N].reset_index(drop=True),
+        "scene": images.scenes_N,
+    }
+    scores = score_annotators(votes, audit.posterior) if votes else []
     annotators = pd.DataFrame(
-        [(people[who], count, *rate) for who, count, rate in scores],
+        [(images.annotators[who], count, *rate) for who, count, rate in scores],
         columns=["annotator", "labels", "error_rate", "lowest", "highest"],
     )
-    return Audit(
-        table,
-        verdict.rate,
-        (verdict.noise_range.low, verdict.noise_range.high),
-        not verdict.noise_range.cannot_judge,
-        len(np.unique(found.scenes_N)),
-        doubted,
-        annotators,
-        classes,
-        teaching.classifier,
-    )
+    figures = audit.rate, (bounds.low, bounds.high), not bounds.cannot_judge, len(np.unique(images.scenes_N))
+    return Audit(pd.DataFrame(table), *figures, doubted, annotators, classes, audit.classifier)
 
 
 def _choose_device(name: str | None, rows: int) -> Device:
@@ -144,8 +125,8 @@ def _choose_device(name: str | None, rows: int) -> Device:
         return CPU
     import torch
 
-    from cluster.gpus import run_a_kernel
-    from coteach.networks.torch_arrays import arrays_on
+    from coteach.core.cuda import run_a_kernel
+    from coteach.networks.devices import arrays_on
 
     try:
         run_a_kernel(name or "cuda")

@@ -1,5 +1,6 @@
 """`coteach.embed`."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -9,18 +10,18 @@ import pandas as pd
 import torch
 from joblib import cpu_count
 
+from coteach.audit import locations
+from coteach.audit.settings import AuditSettings
 from coteach.core.errors import InputError
+from coteach.core.settings import unflatten, validated
 from coteach.core.terminal import Terminal
 from coteach.data.decoding import DecodeError
-from coteach.data.prepared import Manifest
 from coteach.data.sizes import ImageStatistics
-from coteach.networks.choosing import choose_network
+from coteach.networks.choosing import choose_encoder
+from coteach.networks.devices import choose_device
 from coteach.networks.features import FeatureExtractor
 from coteach.networks.members import Encoder
 from coteach.serving.inputs import as_inputs, open_images, squares_of
-from coteach.serving.model import choose_device
-from orchestrator.config import locations
-from orchestrator.config.loading import load_config
 
 # An image's features must not depend on the others of the call, so nothing is measured.
 ANY_PHOTOGRAPHS = ImageStatistics(typical=1024, largest=1024)
@@ -28,18 +29,22 @@ ANY_PHOTOGRAPHS = ImageStatistics(typical=1024, largest=1024)
 
 def embed_images(images: Any, settings: dict[str, Any], device_name: str | None, quiet: bool) -> pd.DataFrame:
     source, terminal = open_images(as_inputs(images)), Terminal(quiet, stderr=True)
+    read = {key: value for key, value in settings.items() if key.partition(".")[0] in ("data", "backbone")}
+    if unread := sorted(settings.keys() - read.keys()):
+        warnings.warn(f"These settings have no effect on features: {', '.join(unread)}.", stacklevel=3)
     config, device = (
-        load_config(None, [*settings.items(), ("backbone.frozen", True)], "quick"),
+        validated(AuditSettings, [unflatten(read | {"backbone.frozen": True})]),
         choose_device(device_name),
     )
     cache = locations.cache_folder(config)
-    network = choose_network(config, ANY_PHOTOGRAPHS, must_export=False, cache=cache, say=terminal.say)
-    architecture = network.architecture(Manifest.model_construct(classes=("", "")))  # type: ignore[call-arg]
+    chosen = choose_encoder(
+        config.main_encoder, config.data, ANY_PHOTOGRAPHS, cache, terminal.say, must_export=False
+    )
     with torch.random.fork_rng(devices=[]):
         extract = FeatureExtractor(
-            Encoder(architecture, network.weights), device, config.backbone.fast_features
+            Encoder(chosen.spec(), chosen.weights), device, config.backbone.fast_features
         )
-    side, parts = network.sizes.stored, [np.empty((0, network.features or 0), np.float32)]
+    side, parts = chosen.sizes.stored, [np.empty((0, chosen.features), np.float32)]
 
     def chunks(squares: Iterator[tuple[str, bytes | DecodeError]]) -> Iterator[torch.Tensor]:
         while chunk := list(islice(squares, extract.chunk_size)):
@@ -51,7 +56,7 @@ def embed_images(images: Any, settings: dict[str, Any], device_name: str | None,
             yield torch.frombuffer(pixels, dtype=torch.uint8).view(-1, side, side, 3)
 
     with (
-        squares_of(source, side, network.framing, give_way=device.type == "cpu") as squares,
+        squares_of(source, side, chosen.framing, give_way=device.type == "cpu") as squares,
         terminal.progress("Features", len(source)) as advance,
     ):
         for features_BD in extract(chunks(squares), cpu_count()):

@@ -45,7 +45,7 @@ def with_majorities(labels: pd.Series, table: pd.DataFrame) -> pd.Series:
     return pd.Series(filled, dtype=object) if pd.isna(filled).any() else pd.Series(filled).infer_objects()
 
 
-def as_votes(table: pd.DataFrame, labels_N: np.ndarray, classes: pd.Series) -> tuple[Votes, pd.Index]:
+def as_votes(table: pd.DataFrame, labels_N: np.ndarray, classes: pd.Series) -> tuple[Votes, list[Any]]:
     """With the annotators. A vote for a class that is no row's label is left out.
 
     Where a row's label is none of its votes, it counts as one more, by nobody known.
@@ -63,7 +63,7 @@ def as_votes(table: pd.DataFrame, labels_N: np.ndarray, classes: pd.Series) -> t
         np.r_[labels_V, labels_N[rows]],
         np.r_[annotators_V, np.full(len(rows), ANONYMOUS)],
     )
-    return votes, pd.factorize(table["annotator"])[1]
+    return votes, pd.factorize(table["annotator"])[1].tolist()
 
 
 def _votes(table: pd.DataFrame, labels_V: np.ndarray) -> Votes:

@@ -1,19 +1,22 @@
-"""Writing the audit's files: `label_issues.csv` and `noise_matrix.csv`."""
+"""An audit's files: `label_issues.csv` and `noise_matrix.csv`."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coteach.audit.workspace import Workspace
-from coteach.core.spreadsheet import write_csv
+from coteach.core import migrations
+from coteach.core.files import FormatError
+from coteach.core.spreadsheet import read_own_csv, write_csv
 from coteach.core.storage import Location
-from coteach.quality.label_audit import Verdict
-from coteach.quality.noise import Labels, Mask
-from coteach.quality.types import Predictions
+from coteach.data.image_table import AUDITED, ImageTable
+from coteach.quality.label_audit import LabelAudit
+from coteach.quality.types import Mask
+from coteach.runs.folder import RunFolder
 
 COLUMNS = (
     *("id", "given_label", "suggested_label", "score", "flagged"),
@@ -22,59 +25,81 @@ COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class LabelIssues:
-    """All that was found about each labelled training image, held-out ones and outliers included."""
+def of_training_images(table: ImageTable, audit: LabelAudit) -> tuple[ImageTable, LabelAudit]:
+    """The rows that are reported: the labelled training images, held-out ones and outliers included.
 
-    rows_N: Labels
-    """In the inspection's pool."""
-    given_N: Labels
-    verdict: Verdict
-    is_reviewed_N: Mask
+    `audit` is about the `AUDITED` splits. That of networks ends early, and the rest keep their labels.
+    """
+    images, judged = table.of(*AUDITED), len(audit.given_N)
+    audit = replace(
+        audit,
+        given_N=images.labels_N,
+        alternatives_N=np.r_[audit.alternatives_N, images.labels_N[judged:]],
+        of_given_N=np.r_[audit.of_given_N, 1 - np.nan_to_num(images.outlier_scores_N[judged:])],
+        priorities_N=np.pad(audit.priorities_N, (0, len(images) - judged)),
+        is_sure_N=np.pad(audit.is_sure_N, (0, len(images) - judged)),
+    )
+    rows = np.flatnonzero(~images.is_scored_N)
+    return images.take(rows), audit.take(rows)
 
-    @classmethod
-    def of(cls, run: Workspace, verdict: Verdict) -> Self:
-        """`verdict` is about train, val and the outliers. A network's ends with what it judged."""
-        inspected, given_N = run.inspected, run.data.joined(["val", "outliers"], run.given_labels).labels
-        rows_N, (suggested_N, of_given_N) = inspected.taught_rows, verdict.predictions
-        rest = slice(len(suggested_N), None)
-        unjudged_N = 1 - np.nan_to_num(inspected.found.outlier_scores_N[rows_N[rest]])
-        predictions = Predictions(np.r_[suggested_N, given_N[rest]], np.r_[of_given_N, unjudged_N])
-        priorities_N = np.pad(verdict.priorities_N, (0, len(unjudged_N)))
-        is_sure_N = np.pad(verdict.is_sure_N, (0, len(unjudged_N)))
-        audited = np.flatnonzero(~inspected.is_scored_N[rows_N])
-        verdict = replace(
-            verdict, predictions=predictions, priorities_N=priorities_N, is_sure_N=is_sure_N
-        ).take(audited)
-        return cls(rows_N[audited], given_N[audited], verdict, run.is_reviewed(len(rows_N))[audited])
 
-    @property
-    def is_flagged_N(self) -> Mask:
-        return self.verdict.predictions.labels != self.given_N
+def write_label_issues(folder: RunFolder, table: ImageTable, audit: LabelAudit) -> None:
+    """Both files, with the most suspect label first."""
+    (images, audit), classes = of_training_images(table, audit), np.array(table.classes, object)
+    is_copy_N = images.clusters_N != images.prepared_rows_N
+    columns = [
+        images.ids_N.to_pylist(),
+        classes[audit.given_N],
+        classes[audit.suggested_N],
+        _numbers((1 - audit.of_given_N).clip(min=0)),
+        _booleans(audit.is_flagged_N),
+        _booleans(images.is_outlier_N),
+        _numbers(images.outlier_scores_N),
+        pc.if_else(is_copy_N, table.ids_N.take(images.clusters_N), "").to_pylist(),
+        _numbers(audit.priorities_N),
+        _booleans(images.is_reviewed_N),
+        classes[audit.alternatives_N],
+        table.ids_N.take(images.scenes_N).to_pylist(),
+    ]
+    order = np.argsort(audit.of_given_N, kind="stable").tolist()
+    write_csv(folder.label_issues, COLUMNS, ([column[row] for column in columns] for row in order))
+    write_noise_matrix(folder.noise_matrix, table.classes, audit.counts_CC)
 
-    def save(self, run: Workspace) -> int:
-        """Both files, with the most suspect label first. Returns how many images are flagged."""
-        found, ids, rows_N = run.inspected.found, run.inspected.pool.index["id"], self.rows_N
-        (others_N, of_given_N), classes = self.verdict.predictions, run.data.manifest.classes
-        firsts, is_copy_N = ids.take(found.clusters_N[rows_N]).to_pylist(), found.clusters_N[rows_N] != rows_N
-        columns = [
-            ids.take(rows_N).to_pylist(),
-            [classes[number] for number in self.given_N],
-            [classes[number] for number in self.verdict.suggested(self.given_N)],
-            _numbers((1 - of_given_N).clip(min=0)),
-            _booleans(self.is_flagged_N),
-            _booleans(found.is_outlier_N[rows_N]),
-            _numbers(found.outlier_scores_N[rows_N]),
-            [id * is_copy for id, is_copy in zip(firsts, is_copy_N.tolist(), strict=True)],
-            _numbers(self.verdict.priorities_N),
-            _booleans(self.is_reviewed_N),
-            [classes[number] for number in others_N],
-            ids.take(found.scenes_N[rows_N]).to_pylist(),
-        ]
-        order = np.argsort(of_given_N, kind="stable").tolist()
-        write_csv(run.folder.label_issues, COLUMNS, ([column[row] for column in columns] for row in order))
-        write_noise_matrix(run.folder.noise_matrix, classes, self.verdict.counts_CC)
-        return int(self.is_flagged_N.sum())
+
+class LabelIssue(NamedTuple):
+    alternative: str
+    score: float
+    priority: float
+    is_sure: bool
+
+
+def read_label_issues(file: Location) -> Iterator[tuple[str, str, LabelIssue]]:
+    """Each row's id and given label, with what was found."""
+    try:
+        for cells in read_own_csv(file):
+            row = migrations.label_issue(dict(zip(COLUMNS, cells, strict=False)))
+            numbers, is_sure = (
+                (float(row["score"]), float(row["review_priority"])),
+                row["suggested_label"] != row["given_label"],
+            )
+            yield row["id"], row["given_label"], LabelIssue(row["alternative_label"], *numbers, is_sure)
+    except (KeyError, ValueError):
+        raise FormatError(
+            f"{file} has been edited. Repeat the audit, or restore it from the MLflow run."
+        ) from None
+
+
+def read_audit(file: Location, images: ImageTable) -> LabelAudit:
+    """From `label_issues.csv`. An image that it lacks, or has with another label, is in even doubt."""
+    known = {(id, given): issue for id, given, issue in read_label_issues(file)}
+    numbers, given_N = {name: number for number, name in enumerate(images.classes)}, images.labels_N
+    keys = zip(images.ids_N.to_pylist(), (images.classes[number] for number in given_N.tolist()), strict=True)
+    issues = (known.get(key, LabelIssue(key[1], 0.5, 0.5, False)) for key in keys)
+    others, scores, priorities, is_sure = zip(*issues, strict=True)
+    others_N = np.array([numbers.get(name, own) for name, own in zip(others, given_N, strict=True)])
+    return LabelAudit(
+        given_N, others_N, 1 - np.array(scores, "f4"), np.array(priorities, "f4"), np.array(is_sure)
+    )
 
 
 def _numbers(values_N: NDArray[np.floating]) -> list[str]:

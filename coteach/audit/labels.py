@@ -1,97 +1,89 @@
-"""A run's labels: its label table, and those that are spoiled for an experiment or pre-cleaned."""
+"""Filling in the image table's labels: reviews, votes, injected noise and pre-cleaning."""
+
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from coteach.audit.workspace import Workspace
-from coteach.core.files import write_array
-from coteach.data.dataset import Dataset
-from coteach.data.prepared import write_labels
+from coteach.core.files import read_array
+from coteach.core.migrations import PRE_CLEANED_LABELS_FILE
+from coteach.data.image_table import ImageTable
+from coteach.data.source import is_among
 from coteach.data.votes import numbered_votes
 from coteach.quality import synthetic_noise
-from coteach.quality.types import UNLABELLED
-from coteach.quality.votes import Votes
-from orchestrator.pre_cleaning import ExternalPredictions
+from coteach.quality.types import UNLABELLED, Labels
+from coteach.runs.folder import RunFolder
 
 IMAGES_PER_BATCH = 1024
 
 
-def settle_labels(
-    run: Workspace, external: ExternalPredictions | None = None, dataset: Dataset | None = None
-) -> None:
-    """Write the files that `run.given_labels` and `run.cleaned_labels` name, unless an earlier driver did."""
-    train, state = run.data.split("train"), run.folder.state
-    if dataset:
-        dataset.labels.save(run.folder.label_table)
-        if dataset.review.ids:
-            state.notes["corrections"] = dataset.review.note
-            _save_review(run, dataset)
-        if dataset.votes is not None and not run.config.noise.kind:
-            write_array(run.folder.votes, np.stack(votes_of(run, dataset.votes)[0]))
-    if run.given_labels and not run.given_labels.exists():
-        given_N = _spoil(run)
-        state.notes["noise"] = (
-            f"Synthetic noise ({run.config.noise.kind}) changed {(given_N != train.labels).mean():.1%} "
-            "of the training labels."
-        )
-        store_labels(run, "noise", given_N)
-    if external and run.cleaned_labels and not run.cleaned_labels.exists():
-        given_N, of_prepared_N = train.with_labels(run.given_labels).labels, external.predict(run)
-        rows_N = run.inspected.rows["train"].clip(max=len(of_prepared_N))  # A few were held out before.
-        predicted_N = np.append(of_prepared_N, UNLABELLED)[rows_N]
-        cleaned_N = np.where((predicted_N == UNLABELLED) | run.is_reviewed(len(train)), given_N, predicted_N)
-        note = f"Pre-Cleaning changed {(cleaned_N != given_N).sum():,} of the {len(train):,} training labels."
-        if missing := (predicted_N == UNLABELLED).sum():
-            note += f" Images with no prediction keep their given label: {missing:,}."
-        state.notes["pre_cleaning"] = note
-        store_labels(run, "pre_cleaning", cleaned_N)
+def with_reviews_and_votes(work: Workspace, table: ImageTable) -> ImageTable:
+    dataset, review = work.dataset, work.dataset.review
+    dataset.history.save(work.folder.label_history)
+    if dataset.votes is not None and not work.config.noise.kind:
+        ids = pc.if_else(
+            table.is_scored_N, None, table.ids_N
+        )  # A trusted image may have a training image's id.
+        table = table.with_votes(*numbered_votes(dataset.votes, ids, table.classes))
+    if not review.ids:
+        return table
+    work.folder.record.notes["corrections"] = review.note
+    is_reviewed_N, previous_N = (
+        is_among(table.ids_N, review.ids) & ~table.is_scored_N,
+        np.full(len(table), UNLABELLED),
+    )
+    numbers = {name: number for number, name in enumerate(table.classes)}
+    for row in np.flatnonzero(is_reviewed_N & ~is_among(table.ids_N, review.random)).tolist():
+        previous_N[row] = numbers.get(review.previous[table.ids_N[row].as_py()], table.labels_N[row])
+    return replace(table, is_reviewed_N=is_reviewed_N, previous_labels_N=previous_N)
 
 
-def votes_of(run: Workspace, votes: pa.Table) -> tuple[Votes, list[str]]:
-    """About train, val and the outliers, with the annotators' names."""
-    return numbered_votes(votes, _ids_from_train(run), run.data.manifest.classes)
+def with_injected_noise(work: Workspace, table: ImageTable) -> ImageTable:
+    """In train, if `noise` asks for any. The same seed changes the same labels."""
+    noise, train, classes = work.config.noise, table.of("train"), len(table.classes)
+    random = np.random.default_rng(work.config.seed if noise.seed is None else noise.seed)
+    match noise.kind:
+        case None:
+            return table
+        case "class_map":
+            noisy_N = synthetic_noise.mapped(
+                train.labels_N, noise.numbered_map(table.classes), noise.rate, random
+            )
+        case "instance":
+            batches = np.array_split(np.arange(len(train)), 1 + len(train) // IMAGES_PER_BATCH)
+            pixels = map(work.pixels(train).gather, batches)
+            noisy_N = synthetic_noise.instance_dependent(train.labels_N, classes, noise.rate, random, pixels)
+        case kind:
+            inject = synthetic_noise.symmetric if kind == "symmetric" else synthetic_noise.redrawn
+            noisy_N = inject(train.labels_N, classes, noise.rate, random)
+    share = (noisy_N != train.labels_N).mean()
+    note = f"Synthetic noise ({noise.kind}) changed {share:.1%} of the training labels."
+    work.terminal.say(work.folder.record.notes.setdefault("noise", note))
+    labels_N = _in_train(table, noisy_N)
+    return replace(table, labels_N=labels_N, training_labels_N=labels_N)
 
 
-def _ids_from_train(run: Workspace) -> pa.ChunkedArray:
-    """Of train, val and the outliers. A trusted val's are null, as they can be the same as train's."""
-    ids = run.data.joined(["val", "outliers"]).index["id"]
-    return pc.if_else(run.inspected.is_scored_N[run.inspected.taught_rows], None, ids)
+def with_stored_pre_cleaning(folder: RunFolder, table: ImageTable) -> ImageTable:
+    """With the training labels of an earlier command, if it came so far."""
+    if folder.image_table.exists() and (stored := ImageTable.read(folder.image_table)).is_pre_cleaned:
+        return _pre_cleaned(table, stored.of("train").training_labels_N)
+    file = folder.targets / PRE_CLEANED_LABELS_FILE
+    return _pre_cleaned(table, read_array(file)) if file.exists() else table
 
 
-def _save_review(run: Workspace, dataset: Dataset) -> None:
-    """The reviewed rows, and the label that each had before. A random one has none, so that it calibrates."""
-    review, ids = dataset.review, _ids_from_train(run).to_pylist()
-    rows = np.flatnonzero([id in review.ids for id in ids])
-    numbers = {name: number for number, name in enumerate(run.data.manifest.classes)}
-    labels_N = run.data.joined(["val", "outliers"]).labels
-    previous = [
-        UNLABELLED
-        if ids[row] in review.random
-        else numbers.get(review.previous[ids[row]] or "", labels_N[row])
-        for row in rows
-    ]
-    write_labels(run.folder.previous_labels, np.array(previous))
-    write_array(run.folder.reviewed_rows, rows)
+def pre_clean(work: Workspace, cleaned_N: Labels, note: str) -> None:
+    """Give train these labels for stages one and two."""
+    work.folder.record.notes["pre_cleaning"] = note
+    work.terminal.say(note)
+    work.store_table(_pre_cleaned(work.table, cleaned_N))
 
 
-def store_labels(run: Workspace, note: str, labels_N: NDArray[np.int64]) -> None:
-    """Write the spoiled or the pre-cleaned labels, once the state's note of that name is said and saved."""
-    run.terminal.say(run.folder.state.notes[note])
-    run.folder.save_state()
-    write_labels(run.folder.spoiled_labels if note == "noise" else run.folder.pre_cleaned_labels, labels_N)
+def _pre_cleaned(table: ImageTable, cleaned_N: Labels) -> ImageTable:
+    return replace(table, training_labels_N=_in_train(table, cleaned_N), is_pre_cleaned=True)
 
 
-def _spoil(run: Workspace) -> NDArray[np.int64]:
-    noise, train, classes = run.config.noise, run.data.split("train"), run.data.manifest.classes
-    random = np.random.default_rng(run.config.seed if noise.seed is None else noise.seed)
-    if noise.kind == "class_map":
-        return synthetic_noise.mapped(train.labels, noise.numbered_map(classes), noise.rate, random)
-    if noise.kind == "instance":
-        batches = np.array_split(np.arange(len(train)), 1 + len(train) // IMAGES_PER_BATCH)
-        return synthetic_noise.instance_dependent(
-            train.labels, len(classes), noise.rate, random, map(train.gather, batches)
-        )
-    spoil = synthetic_noise.symmetric if noise.kind == "symmetric" else synthetic_noise.redrawn
-    return spoil(train.labels, len(classes), noise.rate, random)
+def _in_train(table: ImageTable, of_train_N: Labels) -> Labels:
+    labels_N = table.labels_N.copy()
+    labels_N[table.rows_of("train")] = of_train_N
+    return labels_N

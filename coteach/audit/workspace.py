@@ -1,134 +1,125 @@
-"""What a step needs if it neither sweeps nor registers: the data, the folder and an executor.
+"""What the steps of an audit or a run work with: the settings, the images, the folder and the executors."""
 
-A workspace starts and imports neither Ray nor MLflow. `Run` adds those.
-"""
-
-import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from coteach.core.executor import Executor
-from coteach.core.files import read_array
-from coteach.core.storage import Location
+from coteach.audit import cache_names, locations
+from coteach.audit.settings import AuditSettings
+from coteach.core.errors import RunError, root_cause
+from coteach.core.executor import Executor, Job, JobError, Result
+from coteach.core.storage import Location, S3Path
 from coteach.core.terminal import Terminal
-from coteach.data.inspected import Inspected
-from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import Network
+from coteach.data.cache import is_complete, publish
+from coteach.data.dataset import Dataset
+from coteach.data.findings import FINDINGS_FILE, Findings
+from coteach.data.image_table import ImageTable
+from coteach.data.prepared import PreparedData, Split
+from coteach.data.run_data import PIXELS, RunData
+from coteach.networks.choosing import ChosenEncoder
+from coteach.quality.outlier_detector import OutlierDetector
 from coteach.runs.folder import RunFolder
-from coteach.runs.ledger import Ledger, TrialRecord
-from orchestrator.config import locations
-from orchestrator.config.schema import Config
-from orchestrator.execution.budget import Budget
-from trainables.specs import Architecture, val_probabilities_file
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workspace:
-    config: Config
-    data: PreparedData
-    network: Network
+    config: AuditSettings
+    dataset: Dataset
+    prepared: PreparedData
+    encoders: Sequence[ChosenEncoder]
+    """The main one first."""
     folder: RunFolder
-    ledger: Ledger
     terminal: Terminal
-    budget: Budget
     executor: Executor
     """For small jobs."""
     bulk_executor: Executor
     """For work on every image, which can repay starting several workers."""
-    narrowed_by: Inspected | None = field(default=None, kw_only=True)
-    """Once the images have been inspected, `data` holds those that stay."""
 
-    @cached_property
-    def inspected(self) -> Inspected:
-        return self.narrowed_by or Inspected.of_copies(self.data)
+    def __post_init__(self) -> None:
+        """These describe the images as they were prepared, until the inspection replaces them."""
+        self.table, self.manifest = ImageTable.of_prepared(self.prepared), self.prepared.manifest
+        self.findings = Findings.read(self.prepared.folder / FINDINGS_FILE)
+        self.outlier_detector: OutlierDetector | None = None
+        self._table_file: Location | None = None
 
-    @property
-    def architecture(self) -> Architecture:
-        return self.network.architecture(self.data.manifest)
-
-    @property
-    def weights(self) -> Location | None:
-        """The backbone's pretrained weights."""
-        return self.folder.weights if self.network.weights else None
+    def store_table(self, table: ImageTable) -> None:
+        self.folder.save_record()  # First, for a note that explains the change.
+        table.save(self.folder.image_table)
+        self.table, self._table_file = table, self.folder.image_table
 
     @property
-    def images(self) -> Location:
-        """Where workers find the prepared data."""
-        return locations.for_workers(self.data.folder, self.folder.path)
+    def encoder(self) -> ChosenEncoder:
+        return self.encoders[0]
 
     @property
     def has_features(self) -> bool:
-        """Whether the pretrained backbone's features of every image are computed."""
-        return bool(self.architecture.frozen_features) or self.config.has_teacher
+        """Whether the main encoder's features of every image are computed."""
+        return self.encoder.settings.frozen or self.config.has_teacher
 
     @property
-    def frozen_architecture(self) -> Architecture:
-        """That of the same run with `--frozen`, with which it shares the cached features."""
-        features = self.network.frozen_features or self.network.features
-        return self.architecture.model_copy(update={"frozen_features": features})
-
-    @cached_property
-    def features_folder(self) -> Path:
-        """In the driver's cache."""
-        source = self.data.folder.name, self.network.fingerprint, self.network.code, self.frozen_architecture
-        key = repr(source) + "fast" * self.config.backbone.fast_features
-        return self.data.folder.with_name(f"features-{hashlib.sha256(key.encode()).hexdigest()[:20]}")
+    def embedding_encoders(self) -> list[ChosenEncoder]:
+        """All whose features are."""
+        return [self.encoder] * self.has_features + [x for x in self.encoders[1:] if x.settings.frozen]
 
     @property
-    def features(self) -> Location:
-        """Where workers find the features."""
-        return locations.for_workers(self.features_folder, self.folder.path)
+    def data(self) -> RunData:
+        folders = {x.id: cache_names.entry_folder(x, self.prepared) for x in self.embedding_encoders}
+        folders = {PIXELS: self.prepared.folder} | folders
+        return RunData(
+            entries={
+                name: locations.for_workers(folder, self.folder.path) for name, folder in folders.items()
+            },
+            weights={x.id: self.folder.weights(x.id) for x in self.encoders if x.weights},
+            table=self._table_file,
+            cache=self.config.data.cache,
+        )
 
-    @property
-    def inputs(self) -> Location:
-        """What trials read: the prepared images, or a frozen backbone's features of them."""
-        return self.features if self.architecture.frozen_features else self.images
+    def pixels(self, images: ImageTable) -> Split:
+        """From this machine's cache."""
+        return self.prepared.everything().take(images.prepared_rows_N, images.labels_N)
 
-    @property
-    def given_labels(self) -> Location | None:
-        """The file that replaces the prepared training labels, if they are spoiled on purpose."""
-        return self.folder.spoiled_labels if self.config.noise.kind else None
-
-    @property
-    def cleaned_labels(self) -> Location | None:
-        """The label file for stages one and two: pre-cleaned by a source or a teacher, else the given."""
-        is_cleaned = self.config.pre_cleaning.source or self.config.has_teacher
-        return self.folder.pre_cleaned_labels if is_cleaned else self.given_labels
-
-    @property
-    def votes(self) -> Location | None:
-        """The file of the annotators' votes, if there are any."""
-        return self.folder.votes if self.folder.votes.exists() else None
-
-    @property
-    def reviewed_rows(self) -> Location | None:
-        """The file of the rows that a person has decided on. Held-out rows follow train's."""
-        return self.folder.reviewed_rows if self.folder.reviewed_rows.exists() else None
-
-    def is_reviewed(self, images: int) -> NDArray[np.bool_]:
-        """For the first so many of those rows."""
-        return np.isin(np.arange(images), read_array(file) if (file := self.reviewed_rows) else [])
-
-    def checkpoint(self, record: TrialRecord) -> Location:
-        if record.checkpoint is None:
-            raise ValueError(f"The weights of {record.id} were not kept.")
-        return self.folder.path / record.checkpoint
-
-    def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
-        file = val_probabilities_file(self.folder.trials / record.id, record.best.epoch)
-        return read_array(file)
+    def upload(self, folder: Path, input: str) -> None:
+        """With a run on S3, copy an entry of this machine's cache there, once."""
+        if isinstance(entry := self.data.entries[input], S3Path) and not is_complete(entry):
+            self.terminal.say(f"Uploading the prepared data to {entry}")
+            with self.terminal.progress("Uploading", None):
+                publish(folder, entry)
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
         """Time a step, and record that it has finished."""
         started = time.perf_counter()
         yield
-        self.folder.state.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
-        self.folder.save_state()
+        self.folder.record.finished_steps.setdefault(name, round(time.perf_counter() - started, 1))
+        self.folder.save_record()
+
+    def do(self, job: Job[Result], work: str, on_cpus: bool = False) -> Result:
+        """One small job. `work` names it for the user, as in "fitting the teacher"."""
+        return self.do_all([job], work, self.executor.on_cpus() if on_cpus else None)[0]
+
+    def do_all(
+        self, jobs: Sequence[Job[Result]], work: str, executor: Executor | None = None
+    ) -> list[Result]:
+        """Their results, in their order."""
+        results = {}
+        with self.terminal.progress(work.capitalize(), len(jobs) if len(jobs) > 1 else None) as advance:
+            for position, result in (
+                self.as_done(jobs, len(jobs), work, executor or self.executor) if jobs else ()
+            ):
+                results[position] = result
+                advance(1)
+        return [results[position] for position in range(len(jobs))]
+
+    def as_done(
+        self, jobs: Iterable[Job[Result]], count: int, work: str, executor: Executor | None = None
+    ) -> Iterator[tuple[int, Result]]:
+        """`Executor.map`, by default for bulk work, with a failure explained to the user."""
+        try:
+            yield from (executor or self.bulk_executor).map(jobs, count)
+        except JobError as error:
+            print(error)  # To the run's log.
+            raise RunError(
+                f"{work} failed ({root_cause(error)}). Details are in {self.folder.log}."
+            ) from error

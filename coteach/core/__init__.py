@@ -1,1 +1,1 @@
-"""Where data lies and how it is stored: locations, atomic files, caches, shards and the label table."""
+"""What every other package stands on: errors, settings, paths, stored files and their migrations."""

@@ -5,15 +5,17 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 from joblib import cpu_count
 
-from cluster.gpus import why_cuda_fails
-from cluster.sizing import Resources
+from coteach.core.cuda import why_cuda_fails
 
-Job = Callable[[dict[str, float]], Any]
-"""It is called with the resources that it may use: `CPU`, and perhaps `GPU`. It must survive pickling."""
+Result = TypeVar("Result")
+Allocation = dict[str, float]
+"""The resources that a job may use: `CPU`, and perhaps `GPU`."""
+Job = Callable[[Allocation], Result]
+"""It must survive pickling."""
 
 
 class JobError(RuntimeError):
@@ -30,7 +32,7 @@ class Executor(Protocol):
     def workers_for(self, jobs: int) -> int:
         """How many of so many jobs would run at once."""
 
-    def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
+    def map(self, jobs: Iterable[Job[Result]], count: int) -> Iterator[tuple[int, Result]]:
         """Each job's position and result, as it ends. Jobs are taken only as there is room for them."""
 
 
@@ -38,49 +40,30 @@ class Executor(Protocol):
 class LocalExecutor:
     """One job after another, in this process. That saves starting a worker and importing torch for each."""
 
-    resources: dict[str, float]
+    cpus: float | None = None
+    """By default, all."""
+    uses_gpu: bool | None = None
+    """By default, if there is one. Looking loads torch, so that waits until it matters."""
 
-    @property
+    @cached_property
     def has_gpu(self) -> bool:
-        return "GPU" in self.resources
+        return not why_cuda_fails() if self.uses_gpu is None else self.uses_gpu
 
     def on_cpus(self) -> Executor:
-        return LocalExecutor({"CPU": self.resources["CPU"]})
+        return LocalExecutor(self.cpus, uses_gpu=False)
 
     def workers_for(self, jobs: int) -> int:
         return 1
 
-    def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
+    def map(self, jobs: Iterable[Job[Result]], count: int) -> Iterator[tuple[int, Result]]:
         for position, job in enumerate(jobs):
             try:
-                result = job(self.resources)
+                result = job({"CPU": self.cpus or cpu_count()} | ({"GPU": 1} if self.has_gpu else {}))
             except Exception as error:
                 raise JobError(traceback.format_exc()) from error
             finally:
                 _release_device()
             yield position, result
-
-
-@dataclass(frozen=True)
-class OwnMachine:
-    """A `LocalExecutor` with all cores, and a GPU if there is one. Looking loads torch, so that waits."""
-
-    settings: Resources
-    uses_gpu: bool = True
-
-    @cached_property
-    def has_gpu(self) -> bool:
-        return self.uses_gpu and self.settings.gpus_per_worker != 0 and not why_cuda_fails()
-
-    def on_cpus(self) -> Executor:
-        return OwnMachine(self.settings, uses_gpu=False)
-
-    def workers_for(self, jobs: int) -> int:
-        return 1
-
-    def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
-        cores = self.settings.cpus_per_worker or cpu_count()
-        return LocalExecutor({"CPU": cores} | ({"GPU": 1} if self.has_gpu else {})).map(jobs, count)
 
 
 def _release_device() -> None:

@@ -1,15 +1,19 @@
 """Rules for everything that coteach stores: writes are atomic, and formats have versions."""
 
+import hashlib
 import io
 import json
 import os
 import uuid
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import numpy as np
+import safetensors.numpy
 from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
 
+from coteach.core.migrations import MIGRATIONS, Document
 from coteach.core.storage import Location, S3Path
 
 
@@ -27,25 +31,23 @@ class DamagedError(FormatError):
 
 RUN_AGAIN = "If its run has not finished, the run's command makes it again. Otherwise restore it from a copy."
 
-Document = dict[str, Any]
-Migration = Callable[[Document], Document]
 
-
-def migrated(
-    document: Document, found: int, current: int, migrations: Mapping[int, Migration], origin: object
-) -> Document:
-    """The document in the current format. `migrations[n]` turns format n into n + 1.
-
-    A format that only added fields with defaults needs none.
-    """
+def migrated(document: Document, found: int, current: int, origin: object, kind: str = "") -> Document:
+    """The document in the current format. `kind` is its key in `MIGRATIONS`."""
     if found > current:
         raise FormatError(
             f"{origin} has format {found}, and this release of coteach reads formats up to {current}. "
             "Upgrade coteach."
         )
-    for number in sorted(number for number in migrations if found <= number < current):
-        document = migrations[number](document)
+    for number, migration in sorted(MIGRATIONS.get(kind, {}).items()):
+        if found <= number:
+            document = migration(document)
     return document | {"format": current}
+
+
+def digest(content: str | bytes, length: int = 20) -> str:
+    """The start of its SHA-256, in hexadecimal."""
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:length]
 
 
 def read_array(path: Location) -> np.ndarray:
@@ -59,6 +61,20 @@ def read_array(path: Location) -> np.ndarray:
 def write_array(path: Location, array: np.ndarray) -> None:
     np.save(content := io.BytesIO(), array)
     write_atomically(path, content.getvalue())
+
+
+def save_arrays(path: Location, format: int, arrays: Mapping[str, np.ndarray]) -> None:
+    """A few named arrays and their format, as one safetensors file."""
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    write_atomically(path, safetensors.numpy.save({"format": np.array([format]), **contiguous}))
+
+
+def load_arrays(path: Location, format: int, kind: str = "") -> dict[str, np.ndarray]:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+    except SafetensorError as error:
+        raise DamagedError.of(path, error, RUN_AGAIN) from None
+    return migrated(arrays, int(arrays["format"][0]), format, path, kind)
 
 
 def write_atomically(path: Location, content: bytes) -> None:
@@ -85,8 +101,8 @@ class Stored(BaseModel):
     """A JSON document with a version. A subclass gives its own as the default of `format`."""
 
     format: int
-    migrations: ClassVar[Mapping[int, Migration]] = {}
-    """By the format that each starts from. They run on reading, and the file stays as it is."""
+    kind: ClassVar[str] = ""
+    """Its key in `MIGRATIONS`, if it has any."""
     remedy: ClassVar[str] = "Restore it from a copy."
     """What the user can do about a damaged file."""
 
@@ -103,8 +119,10 @@ class Stored(BaseModel):
         try:
             if (found := Stored.model_validate_json(text).format) == current:
                 return cls.model_validate_json(text)
-            return cls.model_validate(migrated(json.loads(text), found, current, cls.migrations, origin))
+            return cls.model_validate(migrated(json.loads(text), found, current, origin, cls.kind))
         except ValidationError as error:
             problem = error.errors()[0]
             detail = ": ".join([*map(str, problem["loc"]), problem["msg"]])
             raise DamagedError.of(origin, detail, cls.remedy) from None
+        except KeyError as error:
+            raise DamagedError.of(origin, f"it lacks {error}", cls.remedy) from None

@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +13,6 @@ from typing import BinaryIO
 from coteach.core.errors import InputError
 from coteach.core.s3_client import S3
 from coteach.core.storage import S3Path, is_visible, location_of
-
-MAX_READINGS_OF_A_FOLDER = 100
 
 
 @dataclass(frozen=True)
@@ -83,22 +80,6 @@ class LocalPlace:
             is_shown = all(map(is_visible, Path(folder).relative_to(self.path).parts))
             count += sum(not (is_shown and is_visible(name)) for name in names)
         return count
-
-    def files_by_every_link(self) -> Iterator[str]:
-        """As under reading rules 1: a folder is read once for each path to it that does not pass it twice."""
-        waiting, readings = [("", frozenset[Path]())], Counter[Path]()
-        while waiting:
-            prefix, above = waiting.pop()
-            if (real := Path(self.path, prefix).resolve()) in above:
-                continue
-            readings[real] += 1
-            if readings[real] > MAX_READINGS_OF_A_FOLDER:
-                raise InputError(f"The links in {self} lead to {real} in too many ways.")
-            for name, is_folder in (self / prefix).children().items():
-                if is_folder:
-                    waiting.append((f"{prefix}{name}/", above | {real}))
-                else:
-                    yield prefix + name
 
     def open(self) -> BinaryIO:
         return open(self.path, "rb", buffering=0)  # noqa: PTH123

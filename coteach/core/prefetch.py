@@ -6,12 +6,14 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
-def in_order(submit: Callable[[Item], Future[Result]], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def in_order(
+    submit: Callable[[Item], Future[Outcome]], items: Iterable[Item], ahead: int
+) -> Iterator[Outcome]:
     """Like `Executor.map`, but with at most `ahead` results waiting, however slow the consumer is."""
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Future[Outcome]] = deque()
     for item in items:
         pending.append(submit(item))
         if len(pending) > ahead:

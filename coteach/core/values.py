@@ -10,6 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from coteach.core.s3_client import S3
 
 
+def coteach_home() -> Path:
+    return Path.home() / "coteach"
+
+
 def absolute(path: str | Path, start: Path = Path()) -> Path:
     """With `~` expanded. As in a shell, `~name` is a plain name if there is no such user."""
     return (start / os.path.expanduser(path)).absolute()  # noqa: PTH111

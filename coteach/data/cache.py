@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from coteach.core.files import DamagedError
 from coteach.core.storage import Location, S3Path
+from coteach.core.values import coteach_home
 from coteach.data.packs import copy_rows, packs_of, trim_packs
 from coteach.data.prepared import (
     INDEX_FILE,
@@ -30,7 +31,7 @@ PACKS_AT_ONCE = 8
 
 
 def default_cache() -> Path:
-    return Path.home() / "coteach/prepared"
+    return coteach_home() / "prepared"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The work on one chunk of images. Every helper process imports this file, so it stays light."""
+"""The work on one chunk of images. Every process of a decoding pool imports this file, so it stays light."""
 
 import hashlib
 import warnings
@@ -14,7 +14,7 @@ from coteach.core.storage import S3Path
 from coteach.data.decoding import CENTRE_CROP, DecodeError, Framing, fit, open_picture
 from coteach.data.source import Content, read_content
 
-DIGEST_BYTES = 16  # As `coteach.data.prepared.KEY_BYTES`, which a helper process need not import.
+DIGEST_BYTES = 16  # As `coteach.data.prepared.KEY_BYTES`, which such a process need not import.
 S3_READS_AT_ONCE = 16
 
 # `open_picture` has a limit of its own.

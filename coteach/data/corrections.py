@@ -1,6 +1,5 @@
 """`--corrections`: reviewed labels, as the report's CSV file or as a table of ids and labels."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from coteach.core.errors import InputError
+from coteach.core.files import digest
 from coteach.core.places import Place, place_of
 from coteach.data.classes import label_counts, respell, some
 from coteach.data.label_history import LabelHistory
@@ -51,7 +51,7 @@ class Review:
         """Rejections leave the data as it is, but change which suspects the report shows."""
         kinds = [sorted(ids) for ids in (self.no_class, self.random, self.selected)]
         text = repr(sorted(self.ids)) + repr(kinds) * any(kinds)
-        return hashlib.sha256(text.encode()).hexdigest()[:20] if self.ids else None
+        return digest(text) if self.ids else None
 
     @property
     def note(self) -> str:

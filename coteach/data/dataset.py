@@ -1,6 +1,5 @@
 """Opening the user's data: all that can be checked and decided from ids and labels alone."""
 
-import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coteach.core.errors import InputError
+from coteach.core.files import digest
 from coteach.core.places import place_of
 from coteach.core.terminal import Terminal
 from coteach.data.classes import (
@@ -25,12 +25,12 @@ from coteach.data.label_history import LabelHistory
 from coteach.data.prepared import SplitName
 from coteach.data.readers.accounting import Account
 from coteach.data.readers.splits import open_sources
+from coteach.data.settings import Data
 from coteach.data.sizes import ImageStatistics
-from coteach.data.source import Source
+from coteach.data.source import Source, is_among
 from coteach.data.votes import merge_votes
 from coteach.quality.review_queue import shuffled_by_id
 from coteach.quality.sampling import first_of_each_class
-from orchestrator.config.schema import Data
 
 MAX_HELD_OUT = 10_000
 MIN_RANDOM_REVIEWS_TO_VALIDATE, MAX_SHARE_TO_VALIDATE = 50, 0.25
@@ -48,41 +48,28 @@ class Dataset:
     warnings: list[str]
     """About the layout and the labels. Those about the images are in `Findings`."""
     review: Review = field(default_factory=Review)
-    labels: LabelHistory = field(default_factory=LabelHistory.empty)
+    history: LabelHistory = field(default_factory=LabelHistory.empty)
     """Every statement about the train and val images. `sources` have the labels that stand."""
-    keeps_held_out_copies: bool = False
-    """Whether a train image stays if its copy was held out. The inspection then reunites them."""
     votes: pa.Table | None = None
     """About train: `id`, `label` and `annotator`."""
     account: Account = field(default_factory=Account)
+    keeps_held_out_copies: bool = False
+    """Whether a train image stays if its copy was held out. The inspection then reunites them."""
 
     @property
     def labels_fingerprint(self) -> str | None:
         """Of what shapes a run beside the labels that stand: the reviews and the votes."""
         if self.votes is None:
             return self.review.fingerprint
-        return hashlib.sha256(ascii((self.review.fingerprint, self.votes.to_pydict())).encode()).hexdigest()[
-            :20
-        ]
+        return digest(ascii((self.review.fingerprint, self.votes.to_pydict())))
 
     @property
     def images(self) -> int:
         return sum(map(len, self.sources.values()))
 
-    @property
-    def val_candidates(self) -> Source:
-        """Every image that can be in val after the inspection, in order."""
-        train, val = self.sources["train"], self.sources["val"]
-        return train.followed_by(val) if self.keeps_held_out_copies else val
 
-
-def open_dataset(
-    data: Data, terminal: Terminal, use_unlabelled: bool = False, is_as_first_read: bool = False
-) -> Dataset:
-    """`use_unlabelled` makes a split of the training images that have no label.
-
-    `is_as_first_read` is for a run that began under reading rules 1.
-    """
+def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -> Dataset:
+    """`use_unlabelled` makes a split of the training images that have no label."""
     warnings: list[str] = []
 
     def warn(text: str) -> None:
@@ -90,13 +77,10 @@ def open_dataset(
             terminal.warn(text)
             warnings.append(text)
 
-    found, votes = open_sources(data, terminal.say, warn, is_as_first_read), None
-    if is_as_first_read:
-        found = respell(found, warn)
-    else:
-        found = respell({split: without_false_classes(source) for split, source in found.items()}, warn)
-        merged = {split: merge_votes(source, split != "train", warn) for split, source in found.items()}
-        found, votes = {split: source for split, (source, _) in merged.items()}, merged["train"][1]
+    found = open_sources(data, terminal.say, warn)
+    found = respell({split: without_false_classes(source) for split, source in found.items()}, warn)
+    merged = {split: merge_votes(source, split != "train", warn) for split, source in found.items()}
+    found, votes = {split: source for split, (source, _) in merged.items()}, merged["train"][1]
     account = (
         Account.of(map(place_of, filter(None, (data.train, data.val, data.test))), found)
         if data.train
@@ -166,18 +150,7 @@ def open_dataset(
                 *levels
             )
         )
-    return Dataset(
-        sources,
-        classes,
-        trusted_val,
-        unlabelled,
-        sides,
-        warnings,
-        review,
-        labels,
-        votes=votes,
-        account=account,
-    )
+    return Dataset(sources, classes, trusted_val, unlabelled, sides, warnings, review, labels, votes, account)
 
 
 def _as_statements(votes: pa.Table, train: Source) -> LabelHistory:
@@ -196,14 +169,10 @@ def _as_statements(votes: pa.Table, train: Source) -> LabelHistory:
     )
 
 
-def _is_among(source: Source, ids: frozenset[str]) -> NDArray[np.bool_]:
-    return pc.is_in(source.ids, pa.array(ids, pa.string())).to_numpy(zero_copy_only=False)
-
-
 def _validate_on_reviews(train: Source, review: Review) -> tuple[Source, Source] | None:
     """If enough were of random images. A class keeps them if it has no others."""
-    is_random_N, numbers_N = _is_among(train, review.random - review.no_class), _numbers(train.labels)
-    is_random_N &= np.isin(numbers_N, numbers_N[~is_random_N & ~_is_among(train, review.no_class)])
+    is_random_N, numbers_N = is_among(train.ids, review.random - review.no_class), _numbers(train.labels)
+    is_random_N &= np.isin(numbers_N, numbers_N[~is_random_N & ~is_among(train.ids, review.no_class)])
     if is_random_N.sum() < MIN_RANDOM_REVIEWS_TO_VALIDATE:
         return None
     rows = np.flatnonzero(is_random_N)
@@ -218,7 +187,7 @@ def _hold_out(train: Source, share: float, staying: frozenset[str]) -> tuple[Sou
     counts = np.bincount(numbers)
     wanted = np.round(counts * min(share, MAX_HELD_OUT / len(train))).clip(min=1)
     held_out = first_of_each_class(numbers, np.minimum(wanted, counts - 1))
-    if (others := held_out & ~_is_among(train, staying)).any():
+    if (others := held_out & ~is_among(train.ids, staying)).any():
         held_out = others
     if not held_out.any():
         raise InputError("With one image a class, none can be held out for validation. Give --val.")

@@ -1,4 +1,4 @@
-"""Labels as a table, apart from the pixels: one row for each statement about an image.
+"""Where each label came from: one row for each statement about an image. Users read it as a Parquet file.
 
 An image may have no row, one, or several. Given labels, the trusted split and corrections are all rows, and
 test labels never are. An image is known by its `split` and its `row` there as given, since ids can repeat.
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from coteach.core.files import migrated, write_atomically
+from coteach.core.files import write_atomically
 from coteach.core.storage import Location
 
 FORMAT = 1
@@ -67,9 +67,3 @@ class LabelHistory:
     def save(self, path: Location) -> None:
         pq.write_table(self.rows, content := pa.BufferOutputStream())
         write_atomically(path, content.getvalue().to_pybytes())
-
-    @classmethod
-    def read(cls, path: Location) -> Self:
-        rows = pq.read_table(pa.BufferReader(path.read_bytes()))
-        migrated({}, int(rows.schema.metadata[b"format"]), FORMAT, {}, path)
-        return cls(rows)

@@ -6,7 +6,6 @@ packs/KIND/NAME.arrow   for each row, its `key` (the digest of the file), and th
 A pack never changes, and counts once its second file exists. Any number of entries may point into it.
 """
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -17,17 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coteach.core.files import DamagedError, migrated
+from coteach.core.files import DamagedError, digest, migrated
 from coteach.data import prepared
-from coteach.data.prepared import (
-    KEY_BYTES,
-    append_rows,
-    finish_rows,
-    map_array,
-    map_table,
-    write_shard,
-    write_table,
-)
+from coteach.data.prepared import KEY_BYTES, append_rows, finish_rows, map_array, map_table, write_table
 
 FORMAT = 1
 DIGEST = pa.binary(KEY_BYTES)
@@ -55,7 +46,7 @@ class PackStore:
 
     def add(self, finished: Path, keys: pa.Table) -> None:
         """Move a `.npy` file into the store. Another process may add the same one at the same time."""
-        name = hashlib.sha256(b"".join(keys["key"].to_pylist())).hexdigest()[:20]
+        name = digest(b"".join(keys["key"].to_pylist()))
         self.folder.mkdir(parents=True, exist_ok=True)
         finished.replace(self.folder / f"{name}.npy")
         write_table(self.folder / f"{name}.arrow", keys)
@@ -71,7 +62,7 @@ class PackStore:
             keys_file.unlink(missing_ok=True)
             pack.unlink(missing_ok=True)
         else:
-            migrated({}, int(keys.schema.metadata[b"format"]), FORMAT, {}, keys_file)
+            migrated({}, int(keys.schema.metadata[b"format"]), FORMAT, keys_file)
             self._tables.append(self._located(keys, pack))
 
     def _located(self, keys: pa.Table, pack: Path) -> pa.Table:
@@ -116,14 +107,8 @@ def pointing_into(store: PackStore, index: pa.Table, keys: pa.Array | pa.Chunked
 def packs_of(entry: Path) -> list[str]:
     """The packs that an entry points into, as paths from the cache's folder."""
     indices = (map_table(file) for file in entry.glob(f"*/{prepared.INDEX_FILE}"))
-    return sorted(
-        {
-            name
-            for index in indices
-            if "pack" in index.column_names
-            for name in index["pack"].unique().to_pylist()
-        }
-    )
+    names = (index["pack"].unique().to_pylist() for index in indices if "pack" in index.column_names)
+    return sorted(set().union(*names))
 
 
 class TrimmedPacks(NamedTuple):
@@ -147,10 +132,7 @@ def trim_packs(cache: Path, indices: Mapping[Path, pa.Table]) -> TrimmedPacks:
         if len(used) == len(map_array(cache / name)):
             sources[name] = cache / name, None
         else:
-            sources[f"{name.removesuffix('.npy')}-{hashlib.sha256(used.tobytes()).hexdigest()[:12]}.npy"] = (
-                cache / name,
-                used,
-            )
+            sources[f"{name.removesuffix('.npy')}-{digest(used.tobytes(), 12)}.npy"] = cache / name, used
     if all(rows is None for _, rows in sources.values()):
         return TrimmedPacks(sources, {})
     names = pa.array(list(sources)).take(owners_N)
@@ -158,19 +140,14 @@ def trim_packs(cache: Path, indices: Mapping[Path, pa.Table]) -> TrimmedPacks:
         everything.drop_columns(["pack", "row"]).append_column("pack", names).append_column("row", [rows_N])
     )
     starts = accumulate(map(len, indices.values()), initial=0)
-    return TrimmedPacks(
-        sources,
-        {
-            file: everything.slice(start, len(index))
-            for (file, index), start in zip(indices.items(), starts, strict=False)
-        },
-    )
+    parts = map(everything.slice, starts, map(len, indices.values()))
+    return TrimmedPacks(sources, dict(zip(indices, parts, strict=True)))
 
 
 def copy_rows(pack: Path, rows: NDArray[np.int32], target: Path) -> Path:
     target.unlink(missing_ok=True)
     whole = map_array(pack)
-    write_shard(
-        target, (whole[rows[start : start + ROWS_PER_COPY]] for start in range(0, len(rows), ROWS_PER_COPY))
-    )
+    for start in range(0, len(rows), ROWS_PER_COPY):
+        append_rows(target, whole[rows[start : start + ROWS_PER_COPY]])
+    finish_rows(target, whole)
     return target

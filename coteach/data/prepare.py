@@ -1,8 +1,8 @@
 """The prepare step: from the user's data to an entry of the cache, which holds labels and points at pixels.
 
 An entry's name identifies the dataset, and so the run: a digest of the listing (ids, labels and size), then
-one of the files' bytes, and a third if it has unlabelled images. The second differs if pictures have left val
-for being in test, since runs that began while those stayed still need the entry with them.
+one of the files' bytes, and a third if it has unlabelled images. The second also says whether pictures have
+left val for being in test. Stored runs name their entry, so a release test pins these digests.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ from coteach.data.dataset import Dataset
 from coteach.data.decoding import CENTRE_CROP, Framing
 from coteach.data.findings import FINDINGS_FILE, Findings, check_unreadable
 from coteach.data.packs import PackStore, pointing_into
-from coteach.data.parallel import start_decoding_pool
+from coteach.data.parallel import ClusterPool, start_decoding_pool
 from coteach.data.pixels import CachingReader, hash_files, holds_some_of
 from coteach.data.prepared import (
     MANIFEST_FILE,
@@ -30,8 +30,8 @@ from coteach.data.prepared import (
 )
 from coteach.data.room import check_room
 from coteach.data.scan import Scan, given_size
+from coteach.data.settings import Data
 from coteach.data.source import Source
-from orchestrator.config.schema import Data
 
 # Part of every entry's name. Another number would make every stored run a different one.
 NAMING = 1
@@ -46,17 +46,10 @@ class EntryNames:
             for split, source in sorted(dataset.sources.items())
             if split != "unlabelled"
         }
-        self.pixels = "-".join(
-            [
-                "pixels",
-                str(size),
-                *(map(str, [*framing[:2], *(framing.grey_range or ())]) if framing != CENTRE_CROP else ()),
-            ]
-        )
+        framed = [*framing[:2], *(framing.grey_range or ())] if framing != CENTRE_CROP else []
+        self.pixels = "-".join(map(str, ["pixels", size, *framed]))
         """The kind of their packs."""
-        unusual = [self.pixels] * (framing != CENTRE_CROP) + [
-            "held-out copies"
-        ] * dataset.keeps_held_out_copies
+        unusual = [self.pixels] * bool(framed) + ["held-out copies"] * dataset.keeps_held_out_copies
         self.key = _digest(
             NAMING, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size, *unusual
         )
@@ -71,12 +64,6 @@ class EntryNames:
         return _digest(self.listings["val"], hashlib.sha256(file_digests).hexdigest(), *left_val)
 
 
-def name_with_val_copies(dataset: Dataset, size: int, data: Data, terminal: Terminal) -> str:
-    """The name of `prepare`'s entry if it `keeps_val_copies`. This reads every file, and decodes none."""
-    with start_decoding_pool(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as pool:
-        return EntryNames(dataset, size).of(hash_files(dataset, pool, terminal))
-
-
 def prepare(
     dataset: Dataset,
     size: int,
@@ -84,35 +71,39 @@ def prepare(
     cache: Path,
     terminal: Terminal,
     before_decoding: Callable[[], None] = lambda: None,
-    keeps_val_copies: bool = False,
     framing: Framing = CENTRE_CROP,
     is_for_training: bool = True,
+    cluster: ClusterPool | None = None,
 ) -> PreparedData:
-    """Only the files that the cache lacks at this size are decoded, whatever their labels."""
+    """Only the files that the cache lacks at this size are decoded, whatever their labels.
+
+    A `cluster` decodes them if there are `data.ray_from` or more.
+    """
     names = EntryNames(dataset, size, framing)
 
     def serves(folder: Path) -> bool:
         read_findings = partial(Findings.read, folder / FINDINGS_FILE)
-        return is_whole(folder, terminal.warn, read_findings) and (
-            keeps_val_copies or not read_findings().has_removable_val_copies
-        )
+        return is_whole(folder, terminal.warn, read_findings) and not read_findings().has_removable_val_copies
 
-    with (
-        drafting(cache, names.key) as draft,
-        start_decoding_pool(dataset.images, dataset.sides.typical, data.ray_from, terminal.say) as pool,
-    ):
+    is_large = data.ray_from and dataset.images >= data.ray_from
+    decoders = (
+        cluster(terminal.say)
+        if cluster and is_large
+        else start_decoding_pool(dataset.images, dataset.sides.typical)
+    )
+    with drafting(cache, names.key) as draft, decoders as pool:
         store = PackStore(cache, names.pixels, terminal.warn)
         folder, digests = None, {}
         if any(cache.glob(f"{names.key}*")) or holds_some_of(store, dataset.sources["train"]):
             digests = hash_files(dataset, pool, terminal)
-            entries = cache / names.of(digests), cache / names.of(digests, not keeps_val_copies)
+            entries = cache / names.of(digests), cache / names.of(digests, is_val_reduced=True)
             folder = next(filter(serves, entries), None)
         if folder is None:
             reader = CachingReader(dataset, size, framing, store, digests, pool, draft)
             if reader.to_decode:
                 terminal.say(estimate_room(reader.to_decode, size, cache))
                 before_decoding()
-            scan = Scan(dataset, data.max_skipped_share, terminal, keeps_val_copies)
+            scan = Scan(dataset, data.max_skipped_share, terminal)
             findings = scan.run(reader.read)
             for split in dataset.sources:
                 write_index(

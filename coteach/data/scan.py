@@ -37,14 +37,12 @@ def given_size(dataset: Dataset, given: SplitName) -> int:
 
 
 class Scan:
-    def __init__(
-        self, dataset: Dataset, max_skipped_share: float, terminal: Terminal, keeps_val_copies: bool = False
-    ):
-        """A val picture that is also in test leaves val, unless it `keeps_val_copies` or all of val would."""
+    def __init__(self, dataset: Dataset, max_skipped_share: float, terminal: Terminal) -> None:
+        """A val picture that is also in test leaves val, unless all of val would."""
         self.file_digests: dict[SplitName, bytes] = {}
         """The digests of each split's files, end to end."""
         self._dataset, self._max_skipped_share = dataset, max_skipped_share
-        self._terminal, self._keeps_val_copies = terminal, keeps_val_copies
+        self._terminal, self._keeps_val_copies = terminal, False
         self._usable: dict[SplitName, NDArray[np.bool_]] = {}
         self._unreadable: dict[SplitName, list[Skipped]] = {split: [] for split in ORDER}
         self._duplicates: list[Skipped] = []

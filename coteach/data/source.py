@@ -3,10 +3,10 @@
 import posixpath
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -106,16 +106,6 @@ class Source:
             splits=None,
         )
 
-    def followed_by(self, other: "Source") -> Self:
-        return replace(
-            self,
-            ids=pa.concat_arrays([self.ids, other.ids]),
-            labels=pa.concat_arrays([self.labels, other.labels]),
-            contents=lambda: chain(self.contents(), other.contents()),
-            annotators=None,
-            splits=None,
-        )
-
     def warning(self, *texts: str) -> Self:
         return replace(self, warnings=self.warnings + texts)
 
@@ -141,3 +131,7 @@ def read_content(content: Content) -> bytes:
         raise DecodeError(f"there is no file {content}") from None
     except OSError as error:
         raise DecodeError(f"the file cannot be opened: {error.strerror}") from None
+
+
+def is_among(ids: pa.Array, wanted: Collection[str]) -> NDArray[np.bool_]:
+    return pc.is_in(ids, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)

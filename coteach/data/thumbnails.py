@@ -1,15 +1,13 @@
 """Small versions of prepared images, for finding copies and for auditing without a backbone."""
 
 import hashlib
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from coteach.core.storage import Location
-from coteach.data.cache import fetch
-from coteach.data.prepared import PreparedData, Split, SplitName
+from coteach.core.executor import Allocation
+from coteach.data.prepared import Split
+from coteach.data.run_data import PIXELS, RunData
 from coteach.quality.copies import SKETCH_SIDE, Pixels
 from coteach.quality.neighbours import blocks_of
 
@@ -24,11 +22,9 @@ def thumbnails(images: Split, rows: np.ndarray | slice, side: int) -> Pixels:
     return np.array(small, np.uint8).reshape(-1, side, side, 3)
 
 
-def sketch_rows(
-    data: Location, cache: Path | None, others: Sequence[SplitName], rows: range, resources: dict[str, float]
-) -> tuple[Pixels, np.ndarray]:
-    """A grey sketch of each of these rows of train and the splits after it, and a digest of its pixels."""
-    images, sketches, digests = PreparedData(fetch(data, cache)).joined(others), [], []
+def sketch_rows(data: RunData, rows: range, allocation: Allocation) -> tuple[Pixels, np.ndarray]:
+    """A job: a grey sketch of each of these prepared images, and a digest of its pixels."""
+    images, sketches, digests = data.prepared(PIXELS).everything(), [], []
     for block in blocks_of(len(rows), IMAGES_PER_READ):
         for pixels in images.gather(np.array(rows[block])):
             sketches.append(_scaled(Image.fromarray(pixels).convert("L"), SKETCH_SIDE))

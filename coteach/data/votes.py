@@ -1,6 +1,6 @@
 """Rows that name the same image: they become one image, with the majority's label, and a table of votes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -58,12 +58,10 @@ def merge_votes(
     return merged, None if is_plain else pa.table(columns)
 
 
-def numbered_votes(
-    votes: pa.Table, ids: pa.ChunkedArray, classes: tuple[str, ...]
-) -> tuple[Votes, list[str]]:
+def numbered_votes(votes: pa.Table, ids: pa.Array, classes: Sequence[str]) -> tuple[Votes, list[str]]:
     """The votes about these images for these classes, and the annotators' names. A null id has none."""
     rows, labels = (
-        pc.index_in(votes["id"], ids.combine_chunks()),
+        pc.index_in(votes["id"], ids),
         pc.index_in(votes["label"], pa.array(classes)),
     )
     people = votes["annotator"].combine_chunks().dictionary_encode()

@@ -18,9 +18,9 @@ from torch import Tensor
 from coteach.core.files import RUN_AGAIN, DamagedError, Stored, write_atomically
 from coteach.core.storage import Location, on_disk
 from coteach.networks.members import Member
-from trainables.specs import MemberSpec, Schedule
+from coteach.networks.specs import MemberSpec
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Optimiser(Protocol):
@@ -33,13 +33,13 @@ class Optimiser(Protocol):
 
 
 class Header(Stored):
+    kind = "checkpoint"
     remedy = RUN_AGAIN
 
     format: int = FORMAT
     members: tuple[MemberSpec, ...]
     epoch: int = Field(description="Epochs done.")
     step: int = Field(description="Steps done: the position in the schedule.")
-    schedule: Schedule
     best_val_accuracy: float
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trainables.specs import MemberSpec
+from coteach.networks.specs import MemberSpec
 
 LOGITS_PER_CHUNK = 2**22
 

@@ -1,24 +1,31 @@
 """How networks sit and compute on a device."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import nn
 
-from cluster.private_api import cpu_has_bfloat16
+from coteach.core.cuda import run_a_kernel
+from coteach.core.errors import InputError
+from coteach.core.executor import Allocation
+from coteach.core.terminal import Terminal
 from coteach.networks.backbones.libraries import ExternalBackbone
+from coteach.networks.private_torch import cpu_has_bfloat16
+from coteach.quality.kernel import Device
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def claim(threads: int, on_gpu: bool, tf32: bool = True) -> torch.device:
+def claim(allocation: Allocation, tf32: bool = False) -> torch.device:
     """Set this process up for the resources that it was given.
 
     TF32 keeps ten bits of a product's factors. That suits training, but not the teacher's kernel, whose
     similarities are nearly collinear, nor predictions that a CPU must reproduce.
     """
-    torch.set_num_threads(threads)
+    on_gpu = bool(allocation.get("GPU"))
+    torch.set_num_threads(int(allocation["CPU"]))
     # Weights that a mask hides decay to denormal numbers, which some CPUs multiply many times slower.
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = True  # Shapes are static, so each search for a kernel is made once.
@@ -50,3 +57,30 @@ def half_type(device: torch.device) -> torch.dtype | None:
 def mixed_precision(device: torch.device, half: torch.dtype | None) -> AbstractContextManager[object]:
     # A CUDA graph cannot hold the cache of cast weights.
     return torch.autocast(device.type, half, cache_enabled=False) if half else nullcontext()
+
+
+def arrays_on(device: torch.device) -> Device:
+    """Lend the device to `coteach.quality`, which knows no PyTorch."""
+    return Device(
+        partial(torch.tensor, device=device), lambda x: x.cpu().numpy(), torch.exp, torch.Tensor.double
+    )
+
+
+def choose_device(name: str | None) -> torch.device:
+    """By default, a GPU if torch can use one."""
+    if name:
+        return _usable(name)
+    if torch.cuda.is_available():
+        try:
+            return _usable("cuda")
+        except InputError as error:
+            Terminal(stderr=True).warn(f"Predicting on the CPU. {error}")
+    return torch.device("cpu")
+
+
+def _usable(name: str) -> torch.device:
+    try:
+        run_a_kernel(name)
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None

@@ -4,21 +4,20 @@ backbones/KEY.json              a `TriedEncoder`
 backbones/DIGEST.safetensors    its weights, under the names that workers load
 """
 
-import hashlib
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from coteach.core.files import FormatError, Stored, write_atomically
+from coteach.core.files import FormatError, Stored, digest, write_atomically
 from coteach.networks.backbones import Preprocessing
-from orchestrator.config.schema import Backbone
+from coteach.networks.specs import Backbone
 
 FORMAT = 1
 
 
 class TriedEncoder(Stored):
     format: int = FORMAT
-    preprocessing: Preprocessing
+    habits: Preprocessing
     features: int
     blueprint: str
     weights_digest: str | None
@@ -32,13 +31,13 @@ def try_encoder(
     """With its weights, if it is pretrained."""
     files = [*sorted(filter(Path.is_file, folder.iterdir())), *filter(None, [backbone.weights])]
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files]
-    key = _digest(ascii((stamps, size, backbone.is_pretrained, metadata.version("transformers"))).encode())
+    key = digest(ascii((stamps, size, backbone.is_pretrained, metadata.version("transformers"))))
     if cache:
         with suppress(FileNotFoundError, FormatError):
             tried = TriedEncoder.read(cache / f"backbones/{key}.json")
-            digest = tried.weights_digest
-            weights = (cache / f"backbones/{digest}.safetensors").read_bytes() if digest else None
-            if (weights and _digest(weights)) == digest and tried.exports >= must_export:
+            stored = tried.weights_digest
+            weights = (cache / f"backbones/{stored}.safetensors").read_bytes() if stored else None
+            if (weights and digest(weights)) == stored and tried.exports >= must_export:
                 return tried, weights
 
     from coteach.networks.backbones.hugging_face import preprocessing_in
@@ -49,20 +48,16 @@ def try_encoder(
     features, weights, blueprint = inspect_backbone(
         str(folder), size or preprocessing.size, backbone.is_pretrained, backbone.weights, must_export
     )
-    digest = _digest(weights) if weights else None
+    stored = digest(weights) if weights else None
     tried = TriedEncoder(
-        preprocessing=preprocessing,
+        habits=preprocessing,
         features=features,
         blueprint=blueprint,
-        weights_digest=digest,
+        weights_digest=stored,
         exports=must_export,
     )
     if cache:
         if weights:
-            write_atomically(cache / f"backbones/{digest}.safetensors", weights)
+            write_atomically(cache / f"backbones/{stored}.safetensors", weights)
         tried.save(cache / f"backbones/{key}.json")
     return tried, weights
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]

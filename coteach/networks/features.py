@@ -19,7 +19,7 @@ from coteach.core.storage import Location
 from coteach.networks.devices import half_type, mixed_precision, place
 from coteach.networks.members import Encoder
 from coteach.networks.random_pictures import random_pictures
-from trainables.specs import Architecture, Precision
+from coteach.networks.specs import EncoderSpec, Precision
 
 GPU_BATCH_FACTOR, GPU_BATCHES_PER_WAIT, PIXELS_PER_CPU_BATCH = 8, 32, 4 * 224**2
 MIN_PARAMETERS_TO_ROUND = 1_000_000
@@ -34,9 +34,8 @@ class FeatureExtractor:
         self._is_undecided = (
             is_fast and sum(p.numel() for p in encoder.parameters()) >= MIN_PARAMETERS_TO_ROUND
         )
-        architecture = encoder.architecture
-        self._batch_size = max(1, PIXELS_PER_CPU_BATCH // architecture.input_size**2)
-        self.chunk_size = architecture.images_a_batch * (1 if device.type == "cpu" else GPU_BATCH_FACTOR)
+        self._batch_size = max(1, PIXELS_PER_CPU_BATCH // encoder.spec.input_size**2)
+        self.chunk_size = encoder.spec.images_a_batch * (1 if device.type == "cpu" else GPU_BATCH_FACTOR)
         """How many images to give it at a time."""
         self.precision: Precision = "float32"
         keep_freed_memory()
@@ -96,7 +95,7 @@ class FeatureExtractor:
 
 @lru_cache(maxsize=1)
 def cpu_extractor(
-    architecture: Architecture, weights: Location, fingerprint: str, is_fast: bool
+    spec: EncoderSpec, weights: Location, fingerprint: str | None, is_fast: bool
 ) -> FeatureExtractor:
     """A worker keeps it from one small task to the next. The fingerprint tells new weights in an old file."""
-    return FeatureExtractor(Encoder(architecture, weights), torch.device("cpu"), is_fast)
+    return FeatureExtractor(Encoder(spec, weights), torch.device("cpu"), is_fast)

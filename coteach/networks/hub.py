@@ -7,8 +7,8 @@ from pathlib import Path
 
 from coteach.core.errors import InputError, root_cause
 from coteach.networks.backbones import is_encoder_folder
-from orchestrator.config.loading import DEFAULT_ENCODER
 
+DEFAULT_ENCODER = "facebook/dinov2-small"
 WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
 SECONDS_TO_ANSWER = 20
 REVISIONS = {DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}

@@ -12,8 +12,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coteach.core.errors import InputError
+from coteach.core.user_code import users_function
+from coteach.networks.specs import LossSpec
+
 # Keeps the gap between two extreme bfloat16 logits from overflowing.
 LARGEST_GAP = 1e30
+
+
+def losses_by(spec: LossSpec, logits_BC: Tensor, targets_BC: Tensor, t1_now: Tensor | None = None) -> Tensor:
+    """The float32 loss of each image."""
+    if spec.function:
+        return users_function(spec.function)(logits_BC.float(), targets_BC, **spec.params)
+    return two_temperature_loss(logits_BC, targets_BC, spec.t1, spec.t2, t1_now)
+
+
+def try_out_loss(spec: LossSpec) -> None:
+    """Refuse a user's loss that could not train a network."""
+    logits_BC = torch.linspace(-1, 1, 12).view(4, 3).requires_grad_()
+    try:
+        losses_B = losses_by(spec, logits_BC, torch.eye(3)[[0, 1, 2, 0]])
+        if losses_B.shape != (4,):
+            raise ValueError(
+                f"it must return one loss for each image, but 4 gave the shape {list(losses_B.shape)}"
+            )
+        losses_B.sum().backward()
+    except Exception as error:  # A user's code can fail in any way.
+        raise InputError(f"Cannot use the loss {spec.function}: {type(error).__name__}: {error}") from None
 
 
 def tempered_log_softmax(logits_BC: Tensor, t2: float) -> Tensor:

@@ -1,10 +1,10 @@
 """A member (one network, with its mask and temperatures) and an ensemble of members.
 
-Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255. With a frozen backbone a member is only
+Images are laid out as stored: BHWC, RGB, on a scale of 0 to 255. With a frozen encoder a member is only
 a small head, and its inputs are features, [B, K], instead of images.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import safetensors.torch
 import torch
@@ -12,43 +12,50 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from coteach.core.storage import Location
+from coteach.data.run_data import PIXELS
 from coteach.networks.backbones.built_in import VGG19, FeatureHead
 from coteach.networks.backbones.libraries import build_backbone, count_features
 from coteach.networks.compression import NestedDropout, build_mask
 from coteach.networks.kernel_features import KernelFeatures
-from coteach.networks.losses import recover_probabilities, two_temperature_loss
+from coteach.networks.losses import losses_by, recover_probabilities
+from coteach.networks.specs import EncoderSpec, MemberSpec
 from coteach.quality.calibration import LOG_FLOOR, SMALLEST_PROBABILITY
 from coteach.quality.types import Correction
-from trainables.specs import Architecture, MemberSpec
 
 
 class Encoder(nn.Module):
-    """crop -> normalise -> enlarge -> backbone."""
+    """crop -> normalise -> resize -> backbone."""
 
     mean: Tensor
     std: Tensor
+    shrinking: Tensor
 
-    def __init__(self, architecture: Architecture, weights: Location | bytes | None = None) -> None:
+    def __init__(self, spec: EncoderSpec, weights: Location | bytes | None = None) -> None:
         """`weights` are a safetensors file, or its content."""
         super().__init__()
-        self.architecture = architecture
-        self.backbone = build_backbone(
-            architecture.backbone, architecture.input_size, blueprint=architecture.blueprint
-        )
+        self.spec, crop, size = spec, spec.crop_size, spec.input_size
+        self.backbone = build_backbone(spec.backbone, size, blueprint=spec.blueprint)
         if weights:
             content = weights if isinstance(weights, bytes) else weights.read_bytes()
             self.backbone.load_state_dict(safetensors.torch.load(content))
         # A whole row each: a CPU cannot vectorise a broadcast over three channels.
-        for name, of_channels in ("mean", architecture.mean), ("std", architecture.std):
-            row_WC = torch.tensor(of_channels).repeat(architecture.crop_size, 1)
+        for name, of_channels in ("mean", spec.mean), ("std", spec.std):
+            row_WC = torch.tensor(of_channels).repeat(crop, 1)
             self.register_buffer(name, row_WC, persistent=False)
+        if size < crop:  # Antialiased, and as a matrix, so that ONNX computes the very same.
+            matrix = functional.interpolate(
+                torch.eye(crop)[None, None], (size, crop), mode="bilinear", antialias=True
+            )
+            self.register_buffer("shrinking", matrix[0, 0], persistent=False)
 
     def preprocess(self, images_BHWC: Tensor) -> Tensor:
         """An image that is larger than the crop is cut to its centre."""
-        crop, size = self.architecture.crop_size, self.architecture.input_size
+        crop, size = self.spec.crop_size, self.spec.input_size
         start = (images_BHWC.shape[1] - crop) // 2
         centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
         images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
+        if size < crop:
+            return self.shrinking @ images_BCHW @ self.shrinking.T
         return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bicubic")
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
@@ -67,21 +74,21 @@ class Member(nn.Module):
     def __init__(self, spec: MemberSpec, weights: Location | None = None) -> None:
         """`weights` are the backbone's to start from."""
         super().__init__()
-        self.spec, architecture = spec, spec.architecture
+        self.spec, encoder = spec, spec.encoder
         if fitted := spec.fitted:
-            layers: list[nn.Module] = [] if architecture.frozen_features else [Encoder(architecture, weights)]
+            layers: list[nn.Module] = [] if encoder.frozen_features else [Encoder(encoder, weights)]
             if fitted.landmarks:
-                layers.append(KernelFeatures(fitted.features, fitted.landmarks, architecture.classes))
+                layers.append(KernelFeatures(fitted.features, fitted.landmarks, spec.classes))
             self.encoder = nn.Sequential(*layers)
-            features = fitted.landmarks + architecture.classes if fitted.landmarks else fitted.features
-        elif architecture.frozen_features:
-            self.encoder, features = FeatureHead(architecture.frozen_features), FeatureHead.features
+            features = fitted.landmarks + spec.classes if fitted.landmarks else fitted.features
+        elif encoder.frozen_features:
+            self.encoder, features = FeatureHead(encoder.frozen_features), FeatureHead.features
         else:
-            self.encoder = Encoder(architecture, weights)
-            features = count_features(self.encoder.backbone, architecture.input_size)
+            self.encoder = Encoder(encoder, weights)
+            features = count_features(self.encoder.backbone, encoder.input_size)
         self.mask = build_mask(spec, features)
-        self.head = nn.Linear(features, architecture.classes)
-        if architecture.blueprint and not architecture.frozen_features:
+        self.head = nn.Linear(features, spec.classes)
+        if encoder.blueprint and not encoder.frozen_features:
             nn.init.zeros_(self.head.weight)  # A random head's first gradients would damage the encoder.
 
     @property
@@ -98,11 +105,11 @@ class Member(nn.Module):
 
     def loss(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """The loss of each image."""
-        return two_temperature_loss(self(images_BHWC), targets_BC, self.spec.t1, self.spec.t2, self.t1_now)
+        return losses_by(self.spec.loss, self(images_BHWC), targets_BC, self.t1_now)
 
     def probabilities(self, features_BK: Tensor) -> Tensor:
         """From the encoder's output."""
-        return recover_probabilities(self.head(self.mask(features_BK)), self.spec.t1, self.spec.t2)
+        return recover_probabilities(self.head(self.mask(features_BK)), self.spec.loss.t1, self.spec.loss.t2)
 
 
 class Corrector(nn.Module):
@@ -146,13 +153,22 @@ class Ensemble(nn.Module):
         self.corrector = Corrector(correction) if correction else nn.Identity()
 
     @property
-    def architecture(self) -> Architecture:
-        return next(module for module in self.modules() if isinstance(module, Member)).spec.architecture
+    def encoders(self) -> list[EncoderSpec]:
+        """Those of its members, without repeats."""
+        return list(dict.fromkeys(part.spec.encoder for part in self.modules() if isinstance(part, Member)))
 
-    def forward(self, images_BHWC: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor | Mapping[str, Tensor]) -> Tensor:
+        """`inputs` are one batch of each input that a member needs, by its name, or of the only one."""
+        views = [
+            dict.fromkeys((x.input for x in self.encoders), inputs) if isinstance(inputs, Tensor) else inputs
+        ]
+        if self.flip:
+            views.append({name: x.flip(2) if name == PIXELS else x for name, x in views[0].items()})
         probabilities = [
-            part.probabilities(part.encoder(view_BHWC)) if isinstance(part, Member) else part(view_BHWC)
-            for view_BHWC in ([images_BHWC, images_BHWC.flip(2)] if self.flip else [images_BHWC])
+            part.probabilities(part.encoder(view[part.spec.encoder.input]))
+            if isinstance(part, Member)
+            else part(view)
+            for view in views
             for part in self.parts
         ]
         return self.corrector(torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1))

@@ -45,20 +45,3 @@ class OutlierScore(nn.Module):
         return torch.sigmoid(STEEPNESS * excess_B).maximum(
             (is_blank_B & (cosines_B < COSINE_OF_A_KNOWN_BLANK)).float()
         )
-
-
-class WithOutlierScore(nn.Module):
-    """Images in; probabilities and outlier scores out. Heads on frozen features share the encoder's pass."""
-
-    def __init__(
-        self, encoder: nn.Module, ensemble: nn.Module, outlier_detector: OutlierDetector, is_frozen: bool
-    ) -> None:
-        super().__init__()
-        self.encoder, self.ensemble, self.is_frozen = encoder, ensemble, is_frozen
-        self.outlier_score = OutlierScore(outlier_detector)
-
-    def forward(self, images_BHWC: Tensor) -> tuple[Tensor, Tensor]:
-        features_BD = self.encoder(images_BHWC)
-        return self.ensemble(features_BD if self.is_frozen else images_BHWC), self.outlier_score(
-            images_BHWC, features_BD
-        )

@@ -25,7 +25,7 @@ def takes_size(name: str, size: int) -> bool:
         return False
 
 
-class Inspected(NamedTuple):
+class TriedBackbone(NamedTuple):
     features: int
     weights: bytes | None
     """If it is pretrained."""
@@ -34,7 +34,7 @@ class Inspected(NamedTuple):
 
 def inspect_backbone(
     name: str, size: int, pretrained: bool, file: Path | None, must_export: bool = True
-) -> Inspected:
+) -> TriedBackbone:
     """Fails now where the export would. A Hugging Face encoder is named by its folder."""
     blueprint = None
     with torch.random.fork_rng(devices=[]):
@@ -54,7 +54,7 @@ def inspect_backbone(
         example = torch.zeros(2, 3, size, size)
         torch.export.export(backbone.eval(), (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     weights = safetensors.torch.save(to_stored(backbone.state_dict())) if pretrained else None
-    return Inspected(features, weights, blueprint)
+    return TriedBackbone(features, weights, blueprint)
 
 
 def _load(backbone: nn.Module, file: Path) -> None:

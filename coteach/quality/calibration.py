@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from coteach.quality.types import CalibrationKind, Correction
+from coteach.quality.types import CalibrationKind, Correction, Labels
 
 Probabilities = NDArray[np.floating]
-Labels = NDArray[np.int64]
 
 TEMPERATURE_BOUNDS = (0.05, 20)
 # A fit reads about this many probabilities, however large the trusted set is, or one image of each class.

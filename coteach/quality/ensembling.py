@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from coteach.quality.calibration import (
     MAX_CLASSES_FOR_A_MATRIX,
-    Labels,
     Probabilities,
     calibrate,
     correct,
@@ -32,7 +31,7 @@ from coteach.quality.near_ties import (
     is_too_small,
     near_ties,
 )
-from coteach.quality.types import CalibrationKind, Correction
+from coteach.quality.types import CalibrationKind, Correction, Labels
 
 FOLDS = 5
 NO_GUARD = SelectionGuard()

@@ -8,12 +8,11 @@ import numpy as np
 from coteach.quality.copies import group_embeddings, representatives
 from coteach.quality.kernel import Array, Embeddings
 from coteach.quality.neighbours import NEIGHBOURS, Neighbours, Projection, nearest_neighbours
-from coteach.quality.noise import Labels, Mask
 from coteach.quality.outlier_detector import OutlierDetector
 from coteach.quality.outliers import can_find_outliers, find_outliers
 from coteach.quality.sampling import grouping_by
 from coteach.quality.scenes import find_scenes
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels, Mask
 
 # A few copies hardly change a neighbourhood, and searching again would double the time.
 SHARE_TO_SEARCH_AGAIN = 0.02

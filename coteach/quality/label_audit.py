@@ -3,16 +3,15 @@
 Suffixes give shapes: N images, K candidate classes of an image, C classes.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coteach.quality.noise import Beliefs, Labels, Mask, NoiseModel, share_wrong
+from coteach.quality.noise import Beliefs, NoiseModel, share_wrong
 from coteach.quality.noise_range import NoiseEvidence, NoiseRange, noise_range
 from coteach.quality.sampling import ranks_within
-from coteach.quality.types import UNLABELLED, Predictions
+from coteach.quality.types import UNLABELLED, Labels, Mask
 
 MIN_DOUBT_THAT_FLAGS = 0.3
 # A label is changed unseen if another would be this probable even with as little noise as there may be.
@@ -23,55 +22,66 @@ MARGIN, STANDARD_ERRORS_PER_DOUBT = 0.25, 8
 # A model that is right this often may also overrule the few labels of which it is this sure.
 BLATANT = 0.98
 LABELS_THAT_STAY = 3
-# Earlier releases did not store which changes are sure. Those under this priority are taken to be.
-SURE_PRIORITY = 0.1
 
 
 @dataclass(frozen=True)
-class Verdict:
-    counts_CC: NDArray[np.float64]
-    predictions: Predictions
-    """For a flagged image the likeliest other class, else its own label; and the probability of its own."""
+class LabelAudit:
+    """What was found about each image's given label."""
+
+    given_N: Labels
+    alternatives_N: Labels
+    """For a flagged or unlabelled image the likeliest other class, and else its given label."""
+    of_given_N: NDArray[np.float32]
+    """The probability that the given label is right."""
     priorities_N: NDArray[np.float32]
-    """The probability that the likelier of those two is wrong."""
+    """The probability that the likelier of the given label and the alternative is wrong."""
     is_sure_N: Mask
-    """Whether the other class is so clearly likelier that it may replace the label with no review."""
+    """Whether the alternative is so clearly likelier that it may replace the label with no review."""
+    counts_CC: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
+    """The estimated number of images, by true class and given label."""
     noise_range: NoiseRange | None = None
-    """None in what an earlier release stored."""
+    agreement: float = 0
+    """The share of the untrusted labels that the teacher predicts, each without having seen it."""
+    is_out_of_fold: bool = True
+    """False if the model that judged the labels had trained on them."""
 
     @property
     def rate(self) -> float:
         return share_wrong(self.counts_CC)
 
-    def suggested(self, given_N: Labels) -> Labels:
+    @property
+    def is_flagged_N(self) -> Mask:
+        return (self.alternatives_N != self.given_N) & (self.given_N != UNLABELLED)
+
+    @property
+    def suggested_N(self) -> Labels:
         """The labels after the sure changes."""
-        return np.where(self.is_sure_N, self.predictions.labels, given_N)
+        return np.where(self.is_sure_N, self.alternatives_N, self.given_N)
 
-    def likeliest(self, given_N: Labels) -> Labels:
-        others_N, of_given_N = self.predictions
-        return np.where(self.is_sure_N | (1 - self.priorities_N > of_given_N + 1e-5), others_N, given_N)
+    @property
+    def likeliest_N(self) -> Labels:
+        is_likelier_N = self.is_sure_N | (1 - self.priorities_N > self.of_given_N + 1e-5)
+        return np.where(is_likelier_N, self.alternatives_N, self.given_N)
 
-    def as_beliefs(self, given_N: Labels) -> Beliefs:
-        """Of the given label and the other class alone."""
-        others_N, of_given_N = self.predictions
-        of_other_N = np.minimum(1 - self.priorities_N, 1 - of_given_N) * (others_N != given_N)
-        return Beliefs(np.c_[given_N, others_N].astype(np.int32), np.c_[of_given_N, of_other_N].astype("f4"))
-
-    def take(self, rows: slice | NDArray[np.int64]) -> Self:
-        predictions = Predictions(
-            self.predictions.labels[rows], self.predictions.probability_of_given_label[rows]
+    def as_beliefs(self) -> Beliefs:
+        """Of the given label and the alternative alone."""
+        of_other_N = np.minimum(1 - self.priorities_N, 1 - self.of_given_N) * (
+            self.alternatives_N != self.given_N
         )
-        return replace(
-            self,
-            predictions=predictions,
-            priorities_N=self.priorities_N[rows],
-            is_sure_N=self.is_sure_N[rows],
+        classes_N2, probabilities_N2 = (
+            np.c_[self.given_N, self.alternatives_N],
+            np.c_[self.of_given_N, of_other_N],
         )
+        return Beliefs(classes_N2.astype(np.int32), probabilities_N2.astype(np.float32))
+
+    def take(self, rows: NDArray[np.int64]) -> "LabelAudit":
+        values = {field.name: getattr(self, field.name) for field in fields(LabelAudit)}
+        return LabelAudit(**{name: x[rows] if name.endswith("_N") else x for name, x in values.items()})
 
 
-def verdict_of(
+def audit_of(
     noise: NoiseModel, labels_N: Labels, signs: NoiseEvidence, bounds: NoiseRange | None = None
-) -> Verdict:
+) -> LabelAudit:
     """Where the features cannot judge, no label is flagged. An unlabelled image always gets its likeliest."""
     posterior, is_labelled_N, bounds = (
         noise.posterior,
@@ -91,9 +101,10 @@ def verdict_of(
     is_sure_N = least_share * of_other_N > SURE_ENOUGH * (least_share * doubts_N + of_given_N)
     is_sure_N |= (of_other_N > BLATANT) & (signs.doubt < 1 - BLATANT)
     is_sure_N &= is_flagged_N & ~last_of_their_class(labels_N, of_given_N) & (of_other_N > of_given_N)
-    predictions = Predictions(np.where(is_flagged_N | ~is_labelled_N, others_N, labels_N), of_given_N)
-    priorities_N = (1 - np.maximum(of_given_N, posterior.of_labels(predictions.labels))).clip(0, 1)
-    return Verdict(noise.counts_CC, predictions, priorities_N, is_sure_N | ~is_labelled_N, bounds)
+    alternatives_N = np.where(is_flagged_N | ~is_labelled_N, others_N, labels_N)
+    priorities_N = (1 - np.maximum(of_given_N, posterior.of_labels(alternatives_N))).clip(0, 1)
+    is_sure_N |= ~is_labelled_N
+    return LabelAudit(labels_N, alternatives_N, of_given_N, priorities_N, is_sure_N, noise.counts_CC, bounds)
 
 
 def last_of_their_class(labels_N: Labels, of_given_N: NDArray[np.floating]) -> Mask:

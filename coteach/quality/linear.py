@@ -9,10 +9,11 @@ from functools import cache
 import numpy as np
 from scipy.special import softmax
 
-from coteach.quality.calibration import Labels, calibrate, fit_temperature, log_losses
+from coteach.quality.calibration import calibrate, fit_temperature, log_losses
 from coteach.quality.kernel import CPU, Array, Device, Embeddings
 from coteach.quality.logistic import MAX_VALUES, fit_logistic
 from coteach.quality.sampling import fold_rows, stratified_rows
+from coteach.quality.types import Labels
 
 # On standardised features. They are the inverses of scikit-learn's C.
 PENALTIES, FIRST_PENALTY = 3.0 ** np.arange(-2, 11), 7

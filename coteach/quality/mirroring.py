@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from coteach.quality.neighbours import of_unit_length
-from coteach.quality.noise import Labels
+from coteach.quality.types import Labels
 
 IMAGES_TO_TELL_BY = 1000
 MIN_LOSS, STANDARD_ERRORS = 0.05, 3.5

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from coteach.quality.calibration import Labels, Probabilities, log_losses
+from coteach.quality.calibration import Probabilities, log_losses
 from coteach.quality.metrics import Metric, image_weights, score, selection_allowance
+from coteach.quality.types import Labels
 
 # In standard errors.
 CLEAR_LEAD = 2

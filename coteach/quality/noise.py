@@ -14,14 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coteach.quality.transition_model import WRONG_PSEUDO_COUNT, TransitionModel, class_shares
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels, Mask
 
 MAX_CANDIDATES = 16
 # More images are fitted in interleaved groups, which bounds the memory.
 MAX_IMAGES_PER_FIT = 100_000
-
-Labels = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

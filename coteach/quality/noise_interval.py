@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, ndtr
 
 from coteach.quality.intervals import Interval
-from coteach.quality.noise import Labels, Mask
+from coteach.quality.types import Labels, Mask
 
 LEAST_DOUBT, BINS = 0.005, 48
 # The priors of the regression's intercept and slope, as a mean and a deviation. They favour the teacher.

@@ -12,9 +12,8 @@ import numpy as np
 
 from coteach.quality.kernel import Array, Embeddings
 from coteach.quality.neighbours import ROWS_TO_FIT, Projection
-from coteach.quality.noise import Labels
 from coteach.quality.prototypes import find_prototypes
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels
 
 FAR_FROM_PROTOTYPES, SHARE_OF_FALSE_ALARMS = 0.45, 0.004
 MAX_COMPONENTS, IMAGES_PER_COMPONENT = 48, 4
@@ -52,7 +51,6 @@ class OutlierDetector:
     least_cosine: float
     """An image that is this near to no prototype is an outlier."""
     subspace: Subspace | None = None
-    """None in what an earlier release stored."""
 
     @classmethod
     def fit(

@@ -16,10 +16,9 @@ from scipy.special import expit
 
 from coteach.quality.kernel import Array
 from coteach.quality.neighbours import Neighbours, blocks_of, of_unit_length
-from coteach.quality.noise import Labels, Mask
 from coteach.quality.prototypes import find_prototypes
 from coteach.quality.sampling import first_of_each_class, group_sizes, grouping_of, ranks_within
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels, Mask
 
 NEIGHBOUR_TEMPERATURE = 0.25
 SMOOTHING_PASSES, NEIGHBOURS_SHARE = 3, 0.7

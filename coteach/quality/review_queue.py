@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from coteach.quality.noise import Labels, Mask
+from coteach.quality.types import Labels, Mask
 
 ENOUGH_RANDOM, LATER_RANDOM_SHARE = 100, 0.05
 

@@ -14,14 +14,19 @@ import numpy as np
 
 from coteach.quality.calibration import VALUES_TO_FIT
 from coteach.quality.kernel import Array
-from coteach.quality.noise import Beliefs, Labels, Mask, NoiseModel, fit_noise, settled
+from coteach.quality.noise import Beliefs, NoiseModel, fit_noise, settled
 from coteach.quality.noise_range import NoiseEvidence
 from coteach.quality.ridge import Block, Ridge
 from coteach.quality.sampling import stratified_rows
 from coteach.quality.score_calibration import ScoreCalibration
 from coteach.quality.transition_model import LOOK_ALIKE_POWERS
-from coteach.quality.types import UNLABELLED
-from coteach.quality.untrusted_calibration import Ends, dimensions_within, guess_doubt, noise_evidence
+from coteach.quality.types import UNLABELLED, Labels, Mask
+from coteach.quality.untrusted_calibration import (
+    CalibrationBounds,
+    dimensions_within,
+    guess_doubt,
+    noise_evidence,
+)
 
 FOLDS = 3
 IMAGES_TO_CALIBRATE, IMAGES_FOR_DIMENSIONS, MIN_GIVEN_LABELS = 4000, 800, 20
@@ -183,9 +188,9 @@ class Rounds:
             return calibration
         return calibration.fitted_to(*self._of_trusted(scores), self.ends.log_shares_C)
 
-    def _ends(self, scores_SC: Array, labels_S: Labels) -> Ends:
+    def _ends(self, scores_SC: Array, labels_S: Labels) -> CalibrationBounds:
         scenes_S = self._sample.scenes_B[self._is_given_S]
-        return Ends(scores_SC, labels_S, scenes_S, self.dimensions)
+        return CalibrationBounds(scores_SC, labels_S, scenes_S, self.dimensions)
 
     def _of_given(self, scores: Scorer) -> tuple[Array, Labels]:
         """The scores and labels of a sample of the images that are not trusted."""

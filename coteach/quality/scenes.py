@@ -25,9 +25,8 @@ from coteach.quality.neighbours import (
     nearest_neighbours,
     of_unit_length,
 )
-from coteach.quality.noise import Labels
 from coteach.quality.sampling import group_sizes, grouping_of
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels
 
 MIN_IMAGES, MAX_COMPONENTS, IMAGES_PER_COMPONENT = 30, 128, 4
 # A cluster at one of these similarities is isolated, if every image outside is less alike by the gap.

@@ -16,9 +16,9 @@ import numpy as np
 from scipy.optimize import Bounds, brentq, minimize
 from scipy.special import log_softmax, softmax
 
-from coteach.quality.calibration import Labels
 from coteach.quality.kernel import Array
 from coteach.quality.transition_model import SPREAD_FROM_ANNOTATORS
+from coteach.quality.types import Labels
 
 SOFTNESS = 0.1
 # How much of the differences between the classes' scores is undone. Below the limit, scores are mostly noise.

@@ -8,7 +8,7 @@ MAX_NAMED = 10
 
 
 def noise_statement(rate: float, ends: tuple[float, float] | None, level: float | None = LEVEL) -> str:
-    """What an earlier release stored has no interval, or one of no known level."""
+    """A stored summary may have no interval, or one of no known level."""
     kind = f"{level:.0%} interval:" if level else "probably"
     interval = f" ({kind} {_percent(ends[0])} to {_percent(ends[1])})" if ends else ""
     return f"An estimated {_percent(rate)} of the training labels are wrong{interval}."

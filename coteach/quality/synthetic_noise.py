@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import truncnorm
 
-Labels = NDArray[np.int64]
+from coteach.quality.types import Labels
 
 SPREAD_OF_INSTANCE_RATES = 0.1
 # Of the logits that choose an image's wrong class. At 3, one or two classes take most of the chance.

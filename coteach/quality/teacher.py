@@ -17,18 +17,18 @@ from scipy.special import softmax
 
 from coteach.quality.copies import representatives
 from coteach.quality.kernel import CPU, Array, Device, Embeddings, Kernel
-from coteach.quality.label_audit import Verdict, verdict_of
+from coteach.quality.label_audit import LabelAudit, audit_of
 from coteach.quality.logistic import MAX_VALUES, fit_logistic
 from coteach.quality.metrics import Metric
 from coteach.quality.neighbours import blocks_of
-from coteach.quality.noise import Beliefs, Labels, Mask, NoiseModel, with_guesses
+from coteach.quality.noise import Beliefs, NoiseModel, with_guesses
 from coteach.quality.noise_range import NoiseRange
 from coteach.quality.ridge import Ridge
 from coteach.quality.rounds import Round, Rounds
 from coteach.quality.sampling import group_sizes
 from coteach.quality.score_calibration import doubts_about_trusted, soft_log
 from coteach.quality.transition_model import class_shares
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.quality.votes import Votes, label_chances, weigh_votes, weighed
 
 TRUSTED_WEIGHT = 3
@@ -63,17 +63,16 @@ class Classifier:
             yield self.slope * soft_log(block_BM @ self.ridge_MC) + block_BM @ self.linear_MC + self.biases_C
 
 
-@dataclass(frozen=True)
-class Teaching:
+@dataclass(frozen=True, kw_only=True)
+class TeacherAudit(LabelAudit):
+    """An audit with the teacher that made it."""
+
     classifier: Classifier
-    verdict: Verdict
-    agreement: float
-    """The share of the untrusted labels that it predicts, each without having seen it."""
-    expected_errors: float
-    """The share of the likeliest labels that is probably wrong, among the labelled images."""
+    posterior: Beliefs
     doubted_trusted: Labels
     """The rows whose trusted label looks wrong, the most doubtful first. They are trusted all the same."""
-    posterior: Beliefs
+    expected_errors: float
+    """The share of the likeliest labels that is probably wrong, among the labelled images."""
 
 
 def teach(
@@ -89,7 +88,7 @@ def teach(
     is_outlier_N: Mask | None = None,
     votes: Votes | None = None,
     metric: Metric = "accuracy",
-) -> Teaching:
+) -> TeacherAudit:
     """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never flagged.
 
     `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
@@ -101,8 +100,8 @@ def teach(
     representatives_N = rows_N if clusters_N is None else representatives(clusters_N, given_N, is_certain_N)
     if not np.isin(given_N, [UNLABELLED, *np.unique(given_N[representatives_N])]).all():
         representatives_N = rows_N  # A whole class is alike to others: such features do not tell copies.
-    is_silent_N = (representatives_N != rows_N) | (False if is_outlier_N is None else is_outlier_N)
-    labels_N = np.where(is_silent_N, UNLABELLED, given_N)
+    is_ignored_N = (representatives_N != rows_N) | (False if is_outlier_N is None else is_outlier_N)
+    labels_N = np.where(is_ignored_N, UNLABELLED, given_N)
     is_labelled_N = labels_N != UNLABELLED
     trusted_N = is_certain_N & is_labelled_N
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
@@ -125,12 +124,12 @@ def teach(
         noise, posterior=_for_every_row(noise, labels_N, given_N, representatives_N, is_certain_N)
     )
     is_near_chance = _is_near_chance(rounds.first_agreement, labels_N, signs.scenes)
-    verdict = verdict_of(noise, given_N, signs, NoiseRange(0, 1) if is_near_chance else None)
-    return Teaching(
+    audit = audit_of(noise, given_N, signs, NoiseRange(0, 1) if is_near_chance else None)
+    agreement = float((last.beliefs.best_classes == labels_N)[is_open_N].sum() / max(1, is_open_N.sum()))
+    return TeacherAudit(
+        **vars(replace(audit, agreement=agreement)),
         classifier=_classifier(ridge, last, targets, SHARE_OF_PRIOR[metric]),
-        verdict=verdict,
-        agreement=float((last.beliefs.best_classes == labels_N)[is_open_N].sum() / max(1, is_open_N.sum())),
-        expected_errors=float(verdict.priorities_N[is_labelled_N].mean()),
+        expected_errors=float(audit.priorities_N[is_labelled_N].mean()),
         doubted_trusted=_doubted(last.beliefs, labels_N, trusted_N & (previous_N == UNLABELLED), classes),
         posterior=noise.posterior,
     )

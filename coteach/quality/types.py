@@ -1,10 +1,14 @@
 """Plain types that the core takes and returns. Importing them loads no SciPy."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
+
+Labels = NDArray[np.int64]
+"""Class numbers, or rows."""
+Mask = NDArray[np.bool_]
 
 UNLABELLED = -1
 """In an array of class numbers, an image that has no label."""
@@ -19,10 +23,3 @@ class Correction(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     scale: float
     biases: tuple[float, ...]
     matrix: tuple[tuple[float, ...], ...] = ()
-
-
-class Predictions(NamedTuple):
-    """Two numbers an image, because all probabilities of a large split would not fit the driver."""
-
-    labels: NDArray[np.int64]
-    probability_of_given_label: NDArray[np.float32]

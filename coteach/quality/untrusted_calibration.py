@@ -20,13 +20,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from coteach.quality.calibration import Labels
 from coteach.quality.kernel import Array
 from coteach.quality.noise import Beliefs
 from coteach.quality.noise_range import NoiseEvidence
 from coteach.quality.sampling import group_sizes, ranks_within
 from coteach.quality.score_calibration import ASSUMED_SLOPE, ScoreCalibration, log_shares
 from coteach.quality.transition_model import class_shares, share_of_real_spread
+from coteach.quality.types import Labels
 
 # The evident noise, as a share of the model's doubt, up to which labels seem clean and from which noisy.
 EVIDENT_IF_NOISY = (0.05, 0.12)
@@ -39,8 +39,10 @@ WEAKEST_SLOPE_SHARE, OF_DIMENSIONS, OF_AMBIGUITY = 0.35, 1.3, -6.9
 FARTHEST_WAY, LEAST_SHARE_RIGHT = 1.3, 0.2
 
 
-class Ends:
-    """The two ends. A *doubt* is the share of the images that a calibration expects to misclassify."""
+class CalibrationBounds:
+    """The softest and the sharpest calibration that the labels allow.
+
+    A *doubt* is the share of the images that a calibration expects to misclassify."""
 
     def __init__(self, scores_SC: Array, labels_S: Labels, scenes_S: Labels, dimensions: float) -> None:
         """`dimensions` is how many the images of a class spread over."""
@@ -96,7 +98,7 @@ def dimensions_within(embeddings_SD: np.ndarray, classes_S: Labels) -> float:
     return max(1, float(products_SS.diagonal().mean() ** 2 / squares)) if squares else 1
 
 
-def guess_doubt(ends: Ends, dimensions: float, own_scores_SC: Array) -> Guess:
+def guess_doubt(ends: CalibrationBounds, dimensions: float, own_scores_SC: Array) -> Guess:
     """`own_scores_SC` are the left-out scores of a regression that has learnt the first one's predictions."""
     noisiness = np.interp(ends.evident_noise / max(ends.doubt_by_given, 1e-3), EVIDENT_IF_NOISY, (0, 1))
     # The regression learns noise that always confuses the same classes, so none of that is evident.
@@ -111,7 +113,7 @@ def guess_doubt(ends: Ends, dimensions: float, own_scores_SC: Array) -> Guess:
 
 
 def noise_evidence(
-    ends: Ends, beliefs: Beliefs, labels_N: Labels, counts_CC: np.ndarray, scenes: int
+    ends: CalibrationBounds, beliefs: Beliefs, labels_N: Labels, counts_CC: np.ndarray, scenes: int
 ) -> NoiseEvidence:
     """`beliefs` are the calibrated ones about the given labels' images, and `counts_CC` the noise model's."""
     unheard = beliefs.with_shares(class_shares(counts_CC))

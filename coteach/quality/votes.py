@@ -13,9 +13,9 @@ from scipy.special import softmax
 
 from coteach.quality.intervals import Interval, of_score
 from coteach.quality.kernel import Array
-from coteach.quality.noise import Beliefs, Labels, Mask, NoiseModel, expected_counts
+from coteach.quality.noise import Beliefs, NoiseModel, expected_counts
 from coteach.quality.transition_model import class_shares
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels, Mask
 
 ANONYMOUS = -1
 PSEUDO_COUNT_PER_CLASS, PSEUDO_COUNT_PER_ANNOTATOR, ROUNDS = 10, 15, 4

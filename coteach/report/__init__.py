@@ -1,4 +1,4 @@
-"""`report.html` and `optuna.db`, which are built from a finished run's folder alone.
+"""`report.html`, which is built from the folder of a finished run or audit alone.
 
-What needs the images or the networks is measured during the run, and kept as `Evidence`.
+What needs the images or the networks is measured beforehand, and kept as `Evidence`.
 """

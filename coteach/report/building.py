@@ -1,25 +1,27 @@
 """Filling the page's template."""
 
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coteach.core.errors import InputError
 from coteach.core.files import write_atomically
+from coteach.core.mlflow_uris import tracking_and_registry
 from coteach.core.storage import Location
 from coteach.report import figures, tallies
 from coteach.report.comparison import compare
 from coteach.report.evidence import Evidence
 from coteach.report.fallback_evidence import evidence_from_files
-from coteach.report.pages import fill, mending_commands, write_audit_report
+from coteach.report.pages import fill, mending_commands
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import BASELINE, FINAL, LINEAR, TEACHER, planned_parts, title
-from coteach.runs.stored_run import StoredRun, open_audit, open_run
-from coteach.runs.summary import AuditSummary, Summary
-from orchestrator.config.locations import tracking_and_registry
-from orchestrator.sweep import studies
+from coteach.runs.steps import AUDIT, BASELINE, FINAL, FINAL_REFIT, LINEAR, SEARCHES, TEACHER, title
+from coteach.runs.stored_run import StoredRun
+from coteach.runs.summary import Summary
 
 FEW_TRIALS = 20
+
+Importances = Mapping[str, Mapping[str, float]]
+"""Optuna's, by search and parameter."""
 
 
 class ClassRow(NamedTuple):
@@ -31,30 +33,16 @@ class ClassRow(NamedTuple):
     kept: float | None
 
 
-def rebuild_report(out: str, file: Location | None = None) -> Location:
-    if audit := open_audit(out):
-        return write_audit_report(
-            audit, AuditSummary.read(audit.summary), Evidence.read(audit.evidence), file
-        )
-    run = open_run(out)
-    if not run.folder.summary.exists():
-        raise InputError(
-            f"The run in {run.folder.path} has not finished. `coteach status` shows where it stands."
-        )
-    summary = Summary.read(run.folder.summary)
-    if not file and not run.folder.studies.exists():  # It can hold notes from optuna-dashboard.
-        studies.save_studies(run, summary.metric)
-    return write_report(run, summary, file)
-
-
-def write_report(run: StoredRun, summary: Summary, file: Location | None = None) -> Location:
+def write_report(
+    run: StoredRun, summary: Summary, importances: Importances, file: Location | None = None
+) -> Location:
     stored = run.folder.evidence
     evidence = Evidence.read(stored) if stored.exists() else evidence_from_files(run.folder, summary)
-    write_atomically(file := file or run.folder.report, render(run, summary, evidence).encode())
+    write_atomically(file := file or run.folder.report, render(run, summary, evidence, importances).encode())
     return file
 
 
-def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
+def render(run: StoredRun, summary: Summary, evidence: Evidence, importances: Importances) -> str:
     comparison, failures = compare(summary, evidence), evidence.failures
     with figures.style():
         split = comparison.split
@@ -65,7 +53,7 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
             "calibration": failures and figures.calibration(failures.calibration),
             "against_k": evidence.curves and figures.against_k(evidence.curves),
         }
-        search = _search(run, summary)
+        search = _search(run, summary, importances)
     return fill(
         "report.html",
         run.folder,
@@ -76,7 +64,7 @@ def render(run: StoredRun, summary: Summary, evidence: Evidence) -> str:
         plots=plots,
         class_rows=_class_rows(evidence),
         calibration_error=failures and tallies.calibration_error(failures.calibration),
-        is_pre_cleaned="pre_cleaning.source" in run.folder.state.identity or run.plan.has_teacher,
+        is_pre_cleaned="pre_cleaning" in run.folder.record.notes,
         search=search,
         times=_times(run, summary),
         commands=_commands(run, summary, evidence),
@@ -94,9 +82,12 @@ def _class_rows(evidence: Evidence) -> list[ClassRow]:
     return sorted(rows, key=lambda row: (2 if row.recall is None else row.recall, row.unflagged or 0))
 
 
-def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
-    competing = [part.name for part in planned_parts(run.plan, lambda step: step.result_title)]
-    trials = {step: records for step, records in run.trials.items() if step in competing and ranked(records)}
+def _search(run: StoredRun, summary: Summary, importances: Importances) -> dict[str, Any]:
+    trials = {
+        step: records
+        for step, records in run.trials.items()
+        if step not in (FINAL_REFIT, AUDIT) and ranked(records)
+    }
     chosen = summary.results[FINAL].trials
     leaders = [id for step, result in summary.results.items() if step != BASELINE for id in result.trials]
     return {
@@ -106,10 +97,10 @@ def _search(run: StoredRun, summary: Summary) -> dict[str, Any]:
                 "trials": len(trials[step]),
                 "is_small": len(trials[step]) < FEW_TRIALS,
                 "best": ranked(trials[step])[0],
-                "importances": studies.importances(run, step),
+                "importances": importances[step],
                 "slices": figures.slices(trials[step]),
             }
-            for step in studies.SEARCHES
+            for step in SEARCHES
             if step in trials
         ],
         "curves": trials and figures.learning_curves(trials, chosen),
@@ -131,7 +122,7 @@ def _fitted(run: StoredRun) -> dict[str, list[TrialRecord]]:
 
 
 def _times(run: StoredRun, summary: Summary) -> dict[str, float]:
-    steps = {title(step): seconds for step, seconds in run.folder.state.finished_steps.items()}
+    steps = {title(step): seconds for step, seconds in run.folder.record.finished_steps.items()}
     return steps | {"Preparing, and between steps": max(0, summary.seconds - sum(steps.values()))}
 
 
@@ -141,22 +132,12 @@ def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str,
         ["--tracking-uri", model.tracking_uri],
         tracking_and_registry(model.tracking_uri),
     )
+    environment = ["env", f"MLFLOW_TRACKING_URI={tracking}", f"MLFLOW_REGISTRY_URI={registry}"]
     config, database = (str(f) if isinstance(f, Path) else f.name for f in (folder.config, folder.studies))
     commands = {
         "predict": ["coteach", "predict", model.uri, "images/", *store, "--output", "predictions.csv"],
         "export": ["coteach", "export", model.uri, *store, "--output", "model.onnx"],
-        "serve": [
-            "env",
-            f"MLFLOW_TRACKING_URI={tracking}",
-            f"MLFLOW_REGISTRY_URI={registry}",
-            "mlflow",
-            "models",
-            "serve",
-            "-m",
-            model.uri,
-            "--env-manager",
-            "local",
-        ],
+        "serve": [*environment, "mlflow", "models", "serve", "-m", model.uri, "--env-manager", "local"],
         "repeat": ["coteach", "run", config, "--out", "another-folder"],
         "dashboard": ["optuna-dashboard", f"sqlite:///{database}"],
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from coteach.quality.intervals import Interval, of_score
 from coteach.report.evidence import Evidence, Scored
 from coteach.report.intervals import of_gain
-from coteach.runs.steps import BASELINE, FINAL, result_titles
+from coteach.runs.steps import BASELINE, FINAL, RESULT_TITLES
 from coteach.runs.summary import RIVAL_TITLES, Summary
 
 
@@ -47,7 +47,7 @@ def compare(summary: Summary, evidence: Evidence) -> Comparison:
         disagreement = agreement.disagreement.get(new, {}).get(old)
         return of_gain(scores[new][split].value, scores[old][split].value, agreement.images, disagreement)
 
-    previous, titles = dict(zip(steps[1:], steps, strict=False)), result_titles() | RIVAL_TITLES
+    previous, titles = dict(zip(steps[1:], steps, strict=False)), RESULT_TITLES | RIVAL_TITLES
     rows = {
         step: Row(titles[step], scores[step], gain(step, BASELINE), gain(step, previous.get(step)))
         for step in results

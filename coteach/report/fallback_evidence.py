@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from coteach.audit.label_issues import read_label_issues
 from coteach.core.files import FormatError
-from coteach.core.spreadsheet import read_own_csv
 from coteach.report import gallery
 from coteach.report.evidence import Agreement, Evidence, Scored, Suspect
 from coteach.runs.folder import RunFolder
@@ -15,18 +15,13 @@ def evidence_from_files(folder: RunFolder, summary: Summary) -> Evidence:
         {name: number for number, name in enumerate(summary.classes)},
         list[Scored](["val", "test"]),
     )
-    try:
-        rows = [
-            (id, numbers[a], numbers[more[6] if len(more) > 6 else b], float(score))
-            for id, a, b, score, *more in read_own_csv(folder.label_issues)
-        ]
-        ids, given_N, suggested_N, scores_N = (
-            np.array(column, object if n == 0 else None) for n, column in enumerate(zip(*rows, strict=True))
-        )
-    except (KeyError, ValueError):
-        raise FormatError(
-            f"{folder.label_issues} has been edited. The MLflow run has the original."
-        ) from None
+    ids, given, issues = zip(*read_label_issues(folder.label_issues), strict=True)
+    if not numbers.keys() >= {*given, *(issue.alternative for issue in issues)}:
+        raise FormatError(f"{folder.label_issues} has been edited. The MLflow run has the original.")
+    given_N, suggested_N = np.array(
+        [[numbers[a], numbers[b.alternative]] for a, b in zip(given, issues, strict=True)]
+    ).T
+    scores_N = np.array([issue.score for issue in issues])
     is_flagged_N = given_N != suggested_N
     return Evidence(
         agreement={

@@ -72,9 +72,11 @@ def calibration(bins: Sequence[Bin]) -> str:
 
 
 def slices(records: Sequence[TrialRecord]) -> list[str]:
-    """Each parameter that varied, against the score."""
+    """Each parameter that varied, against the score. Not those whose values may be a user's text."""
     usable = ranked(records)
-    names = dict.fromkeys(name for record in usable for name in record.params)
+    params = [item for record in usable for item in record.params.items()]
+    others = {name for name, value in params if not isinstance(value, int | float)} - {"compression", "pair"}
+    names = dict.fromkeys(name for name, _ in params if name not in others)
     if not (varied := [n for n in names if len({r.params[n] for r in usable if n in r.params}) > 1]):
         return []
     for name, axes in zip(varied, panels := _panels(len(varied)), strict=True):

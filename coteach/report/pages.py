@@ -89,7 +89,7 @@ def _short(name: str) -> str:
 
 
 def _decisions_file(folder: RunFolder) -> str:
-    return f"corrections-{folder.state.id[:8]}.csv"
+    return f"corrections-{folder.record.id[:8]}.csv"
 
 
 def _review(folder: RunFolder, classes: Sequence[str], evidence: Evidence) -> dict[str, Any]:

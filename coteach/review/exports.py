@@ -4,7 +4,7 @@ import io
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal
 from urllib.parse import quote
@@ -19,8 +19,8 @@ from coteach.core.places import LocalPlace, Place
 from coteach.core.spreadsheet import write_rows
 from coteach.data.source import read_content
 from coteach.quality.label_audit import last_of_their_class
-from coteach.quality.noise import Labels
 from coteach.quality.sampling import group_sizes
+from coteach.quality.types import Labels
 from coteach.review.opening import OpenReview
 from coteach.review.session import NO_CLASS, UNDECIDED
 
@@ -34,13 +34,13 @@ INSIDE_TABLES = "These images are not files of their own, so nothing can point a
 
 def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Iterator[tuple[int, str, str]]:
     """Each row that stays, its label, and where that is from. Junk, leaks and further copies are left out."""
-    session, outlook = review.session, review.session.outlook
-    is_given_val = "val" in review.dataset.account.readings or session.run.config.data.train is None
+    session, audit = review.session, review.session.audit
+    is_given_val = "val" in review.dataset.account.readings or session.work.config.data.train is None
     copies_N = _copies_but_frames(review)
     # In a group of copies, one that a person has seen represents the others.
     is_spoken_for_N = session.is_open_N & np.isin(copies_N, copies_N[~session.is_open_N])
     is_junk_N = np.where(session.decided_N == UNDECIDED, session.is_outlier_N, session.decided_N == NO_CLASS)
-    of_given_N, groups = outlook.posterior.of_labels(session.given_N), defaultdict[int, list[int]](list)
+    of_given_N, groups = session.posterior.of_labels(session.given_N), defaultdict[int, list[int]](list)
     is_last_N = last_of_their_class(session.given_N, of_given_N)
     for row in np.flatnonzero(~(session.is_val_N & is_given_val | is_spoken_for_N | is_junk_N)).tolist():
         groups[copies_N[row]].append(row)
@@ -49,11 +49,11 @@ def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Itera
         label, origin = session.given_N[row], "reviewed" if session.is_trusted_N[row] else "given"
         if session.decided_N[row] != UNDECIDED:
             label, origin = session.decided_N[row], "reviewed"
-        elif origin == "given" and outlook.suggested_N[row] != label and suggestions != "ignore":
+        elif origin == "given" and audit.alternatives_N[row] != label and suggestions != "ignore":
             if suggestions == "drop" and not is_last_N[row]:
                 continue
-            is_taken = suggestions == "take" and outlook.is_sure_N[row]
-            label, origin = (outlook.suggested_N[row], "suggested") if is_taken else (label, "unsure")
+            is_taken = suggestions == "take" and audit.is_sure_N[row]
+            label, origin = (audit.alternatives_N[row], "suggested") if is_taken else (label, "unsure")
         yield (
             copies[0] if len(copies) == 1 else max(copies, key=review.images.quality),
             session.classes[label],
@@ -63,10 +63,8 @@ def cleaned_rows(review: OpenReview, suggestions: Suggestions = "take") -> Itera
 
 def _copies_but_frames(review: OpenReview) -> Labels:
     """Within a scene of several pictures, those nearly alike are its frames. Equal files are copies."""
-    images, clusters_N = review.session.run.data.joined(["val", "outliers"]), review.session.clusters_N
-    if (scenes_N := images.scenes) is None:
-        return clusters_N
-    files_N = images.keys.combine_chunks().dictionary_encode().indices.to_numpy()
+    images, clusters_N = review.session.table, review.session.clusters_N
+    scenes_N, files_N = images.scenes_N, images.keys_N.dictionary_encode().indices.to_numpy()
     return np.where(group_sizes(scenes_N) > group_sizes(clusters_N), len(images) + files_N, clusters_N)
 
 
@@ -110,14 +108,14 @@ def label_studio_tasks(review: OpenReview, count: int) -> bytes:
                 if isinstance(file, LocalPlace)
                 else str(file)
             )
-        given, suggested = (session.classes[x[row]] for x in (session.given_N, session.outlook.suggested_N))
+        given, suggested = (session.classes[x[row]] for x in (session.given_N, session.audit.alternatives_N))
         result = {
             "type": "choices",
             "from_name": "choice",
             "to_name": "image",
             "value": {"choices": [suggested]},
         }
-        score = round(1 - float(session.outlook.priorities_N[row]), 4)
+        score = round(1 - float(session.audit.priorities_N[row]), 4)
         prediction = {"model_version": "coteach", "score": score, "result": [result]}
         tasks.append(
             {
@@ -137,7 +135,7 @@ def document_root(review: OpenReview) -> str:
     return posixpath.dirname(posixpath.commonpath(folders)) if folders else "/"
 
 
-def labelling_config(classes: tuple[str, ...]) -> str:
+def labelling_config(classes: Sequence[str]) -> str:
     choices = "".join(f"<Choice value={quoteattr(name)}/>" for name in classes)
     image = '<Image name="image" value="$image"/>'
     return f'<View>{image}<Choices name="choice" toName="image">{choices}</Choices></View>'

@@ -9,10 +9,9 @@ from PIL import Image
 
 from coteach.audit.workspace import Workspace
 from coteach.core.places import Place
-from coteach.data.dataset import Dataset
 from coteach.data.decoding import DecodeError, open_picture, opening
+from coteach.data.image_table import ImageTable
 from coteach.data.originals import Originals
-from coteach.data.prepared import SplitName
 from coteach.data.source import Content, read_content
 from coteach.report.gallery import small_file
 
@@ -22,9 +21,8 @@ QUALITY = 88
 class ReviewedImages:
     """Parquet and tar files cannot skip to an image, so theirs are copied into one temporary file."""
 
-    def __init__(self, run: Workspace, dataset: Dataset) -> None:
-        self._run, self._dataset = run, dataset
-        self._squares, self._pool_rows_N = run.data.joined(["val", "outliers"]), run.inspected.taught_rows
+    def __init__(self, work: Workspace, images: ImageTable) -> None:
+        self._work, self._squares, self._prepared_rows_N = work, work.pixels(images), images.prepared_rows_N
         self._found: dict[int, Place | tuple[int, int]] = {}
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._finding = threading.Thread(target=self._find, daemon=True)
@@ -48,24 +46,21 @@ class ReviewedImages:
         """A media type and a picture that any browser shows. Failing the original, the prepared square."""
         try:
             picture = open_picture(
-                read_content(self._found_so_far(row) or b""), side, self._run.network.framing
+                read_content(self._found_so_far(row) or b""), side, self._work.manifest.framing
             )
         except DecodeError:
             picture = Image.fromarray(self._squares.gather(np.array([row]))[0])
         return small_file(picture, side, QUALITY)
 
     def _found_so_far(self, row: int) -> Content | None:
-        found = self._found.get(int(self._pool_rows_N[row]))
+        found = self._found.get(int(self._prepared_rows_N[row]))
         return os.pread(self._spool.fileno(), *found) if isinstance(found, tuple) else found
 
     def _find(self) -> None:
-        start, offset = 0, 0
-        for name in list[SplitName](["train", "val"]):
-            split = self._run.inspected.prepared.split(name)
-            for row, content in Originals(self._dataset.sources[name], split).at(np.arange(len(split))):
-                if isinstance(content, bytes):
-                    os.pwrite(self._spool.fileno(), content, offset)
-                    self._found[start + row], offset = (len(content), offset), offset + len(content)
-                else:
-                    self._found[start + row] = content
-            start += len(split)
+        offset = 0
+        for row, content in Originals(self._work.dataset, self._work.table).at(self._prepared_rows_N):
+            if isinstance(content, bytes):
+                os.pwrite(self._spool.fileno(), content, offset)
+                self._found[row], offset = (len(content), offset), offset + len(content)
+            else:
+                self._found[row] = content

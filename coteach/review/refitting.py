@@ -11,7 +11,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 from coteach.core.errors import root_cause
 from coteach.core.executor import Job
 from coteach.core.terminal import Terminal
-from coteach.review.outlook import Outlook
+from coteach.quality.teacher import TeacherAudit
 from coteach.review.session import Session
 
 # Up to this many images times classes, a fit takes seconds, and the page opens only after the first.
@@ -19,9 +19,8 @@ MAX_SIZE_TO_WAIT_FOR = 3_000_000
 SECONDS_BETWEEN_LOOKS, IDLE_SECONDS = 1.0, 60
 
 
-def fit(job: Job) -> Outlook:
-    teaching = job({"CPU": cpu_count()})
-    return Outlook.of(teaching.posterior, teaching.verdict)
+def fit(job: Job[TeacherAudit]) -> TeacherAudit:
+    return job({"CPU": cpu_count()})
 
 
 class Refitter:
@@ -53,19 +52,19 @@ class Refitter:
                 self.problem = f"The teacher failed, so the queue stays as it is: {root_cause(error)}"
                 self._terminal.warn(self.problem)
 
-    def _catch_up(self, fitted: Callable[[Job], Outlook]) -> None:
+    def _catch_up(self, fitted: Callable[[Job[TeacherAudit]], TeacherAudit]) -> None:
         """The very first teacher hears no decision, as the noise rate needs doubts from before them."""
         session = self._session
         if self._version is None:
-            before = fitted(session.teaching_job(with_decisions=False))
+            before = fitted(session.audit_job(with_decisions=False))
             with self._lock:
                 session.adopt(before, is_before_reviews=True)
                 self._version = -1 if session.choices else session.version
         with self._lock:
             if self._version == session.version:
                 return
-            job, version, count = session.teaching_job(), session.version, len(session.choices)
-        outlook = fitted(job)
+            job, version, count = session.audit_job(), session.version, len(session.choices)
+        audit = fitted(job)
         with self._lock:
-            session.adopt(outlook)
+            session.adopt(audit)
             self._version, self.learnt = version, count

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from coteach.audit import locations
 from coteach.core.errors import InputError, RunError
 from coteach.core.terminal import Terminal
 from coteach.report.pages import templates
@@ -24,7 +25,6 @@ from coteach.review.opening import OpenReview
 from coteach.review.refitting import Refitter
 from coteach.review.session import NO_CLASS, Choice
 from coteach.review.views import Views
-from orchestrator.config import locations
 
 OWN_HOSTS = r"(127\.0\.0\.1|localhost)(:\d+)?"  # Any port, as an SSH tunnel may have another.
 NUMBER = "[0-9]{1,9}"
@@ -149,13 +149,13 @@ class ReviewServer(ThreadingHTTPServer):
             templates()
             .get_template("review.html")
             .render(
-                name=locations.model_name(session.run.config),
+                name=locations.model_name(session.work.config),
                 data={"classes": session.classes},
                 commands=commands,
                 file=str(review.folder.decisions),
                 folder=shlex.quote(str(review.folder.path)),
                 has_files=not any(source.holds_its_images for source in review.dataset.sources.values())
-                and bool(session.run.config.data.train),
+                and bool(session.work.config.data.train),
             )
         )
 

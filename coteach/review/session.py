@@ -4,26 +4,28 @@ Rows count through train, val and the outliers. A decision's label is a class's 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from coteach.audit.label_issues import read_audit
+from coteach.audit.teacher import Features
 from coteach.audit.workspace import Workspace
 from coteach.core.executor import Job
 from coteach.core.storage import Location
 from coteach.data.corrections import RANDOM, Decision
+from coteach.data.image_table import AUDITED
 from coteach.data.source import plain_id
 from coteach.quality.intervals import Interval
-from coteach.quality.noise import Labels, Mask
+from coteach.quality.label_audit import LabelAudit
 from coteach.quality.noise_interval import NoiseInterval
 from coteach.quality.review_queue import early_random_share, next_rows, random_sample, shuffled_by_id
-from coteach.quality.types import UNLABELLED
+from coteach.quality.sampling import grouping_by
+from coteach.quality.teacher import TeacherAudit
+from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.review.decisions import DecisionFile
-from coteach.review.outlook import Outlook
-from orchestrator.steps.fitted import features_of
-from orchestrator.steps.teacher import trusted_and_previous
-from trainables.inference.feature_jobs import teach_these_labels
 
 NO_CLASS, UNDECIDED = -1, -2
 PRIORITY, BY_HAND, BULK, COPY = "priority", "hand", "bulk", "copy"
@@ -40,49 +42,44 @@ class Choice(NamedTuple):
 
 class Session:
     def __init__(
-        self, run: Workspace, file: DecisionFile, label_issues: Location, random_share: float | None = None
+        self, work: Workspace, file: DecisionFile, label_issues: Location, random_share: float | None = None
     ) -> None:
-        images, inspected = run.data.joined(["val", "outliers"]), run.inspected
-        self.run, self.file, self.classes = run, file, run.data.manifest.classes
-        self.ids: list[str] = images.index["id"].to_pylist()
-        self.given_N, self.clusters_N = (
-            images.labels,
-            np.arange(len(images)) if images.firsts is None else images.firsts,
+        self.table = images = work.table.of(*AUDITED)
+        """As it was before this review."""
+        self.work, self.file, self.classes = work, file, images.classes
+        self.ids: list[str] = images.ids_N.to_pylist()
+        self.given_N, self.clusters_N = images.labels_N, grouping_by(images.clusters_N)
+        self.is_outlier_N, self.is_trusted_N, self.is_val_N = (
+            images.is_outlier_N,
+            images.is_trusted_N,
+            images.is_scored_N,
         )
-        self.is_outlier_N: Mask = inspected.found.is_outlier_N[inspected.taught_rows]
-        self.is_trusted_N, self._previous_N = trusted_and_previous(run)
-        """Before this review."""
-        self.is_val_N: Mask = inspected.is_scored_N[inspected.taught_rows]
         self.is_skipped_N = np.zeros(len(images), bool)
         self.decided_N: Labels = np.full(len(images), UNDECIDED)
         self.version = 0
         """It rises with every change of the decisions."""
         self._rows_by_id = {plain_id(self.ids[row]): row for row in np.flatnonzero(~self.is_val_N).tolist()}
         self._numbers = {name: number for number, name in enumerate(self.classes)}
-        self._random_share = (
-            early_random_share(run.data.manifest.trusted_val) if random_share is None else random_share
-        )
+        self._random_share = early_random_share(images.trusted_val) if random_share is None else random_share
         shuffled = shuffled_by_id(self.ids)
         self._population = np.flatnonzero(~self.is_trusted_N)
         self._shuffled = shuffled[~self.is_trusted_N[shuffled]]
         self._take_in_the_file()
-        self.adopt(
-            Outlook.from_label_issues(label_issues, self.ids, self.given_N, self.classes),
-            is_before_reviews=True,
-        )
+        self.adopt(read_audit(label_issues, images), is_before_reviews=True)
 
     @property
     def is_open_N(self) -> Mask:
         return ~self.is_trusted_N & (self.decided_N == UNDECIDED)
 
-    def adopt(self, outlook: Outlook, is_before_reviews: bool = False) -> None:
-        self.outlook = outlook
-        self.suggested_N: Labels = np.where(self.is_outlier_N, NO_CLASS, outlook.suggested_N)
-        order = np.argsort(-outlook.priorities_N, kind="stable")
+    def adopt(self, audit: LabelAudit, is_before_reviews: bool = False) -> None:
+        self.audit = audit
+        self.posterior = audit.posterior if isinstance(audit, TeacherAudit) else audit.as_beliefs()
+        self.suggested_N: Labels = np.where(self.is_outlier_N, NO_CLASS, audit.alternatives_N)
+        order = np.argsort(-audit.priorities_N, kind="stable")
         self._by_priority = order[~self.is_outlier_N[order] & (self.clusters_N[order] == order)]
         if is_before_reviews:
             doubts_N = np.where(
-                self.is_outlier_N, DOUBT_ABOUT_JUNK, 1 - outlook.posterior.of_labels(self.given_N)
+                self.is_outlier_N, DOUBT_ABOUT_JUNK, 1 - self.posterior.of_labels(self.given_N)
             )
             self._interval = NoiseInterval(doubts_N[self._population])
 
@@ -153,18 +150,20 @@ class Session:
         return sum(choice.label != choice.shown for choice in recent), len(recent)
 
     def expected_wrong_suggestions(self) -> float:
-        return float(self.outlook.priorities_N[self.is_open_N & ~self.is_outlier_N].sum(dtype=np.float64))
+        return float(self.audit.priorities_N[self.is_open_N & ~self.is_outlier_N].sum(dtype=np.float64))
 
-    def teaching_job(self, with_decisions: bool = True) -> Job:
-        labels_N, previous_N = self.given_N.copy(), self._previous_N.copy()
-        trusted_N, is_outlier_N = self.is_trusted_N.copy(), self.is_outlier_N.copy()
+    def audit_job(self, with_decisions: bool = True) -> Job[TeacherAudit]:
+        labels_N, previous_N = self.given_N.copy(), self.table.previous_labels_N.copy()
+        is_reviewed_N, is_outlier_N = self.table.is_reviewed_N.copy(), self.is_outlier_N.copy()
         for row, choice in self.choices.items() if with_decisions else ():
             is_outlier_N[row] = choice.label == NO_CLASS
             if not is_outlier_N[row]:
-                labels_N[row], trusted_N[row] = choice.label, True
+                labels_N[row], is_reviewed_N[row] = choice.label, True
                 previous_N[row] = UNLABELLED if choice.chosen_by == RANDOM else self.given_N[row]
+        table = replace(self.table, labels_N=labels_N, previous_labels_N=previous_N)
         return partial(
-            teach_these_labels, features_of(self.run), labels_N, trusted_N, previous_N, is_outlier_N
+            Features.at_hand(self.work).audit,
+            replace(table, is_reviewed_N=is_reviewed_N, is_outlier_N=is_outlier_N),
         )
 
     def _follows(self, copy: int, row: int) -> bool:

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from coteach.audit.labels import votes_of
-from coteach.quality.noise import Labels
+from coteach.quality.label_audit import LabelAudit
+from coteach.quality.types import Labels
 from coteach.review.opening import OpenReview
-from coteach.review.outlook import Outlook
 from coteach.review.session import NO_CLASS, UNDECIDED
 
 QUEUE_LENGTH, CHOICES, EXAMPLES, IMAGES_PER_PAGE, GROUPS_PER_PAGE = 4, 5, 4, 24, 12
@@ -23,10 +22,10 @@ class Views:
         self._session = review.session
         summary = json.loads(review.folder.summary.read_bytes()) if review.folder.summary.exists() else {}
         self._audited_noise = summary.get("noise_range") and (summary["noise_rate"], *summary["noise_range"])
-        self._examples: tuple[Outlook, dict[int, list[int]]] | None = None
+        self._examples: tuple[LabelAudit, dict[int, list[int]]] | None = None
         self._votes = defaultdict[int, list[tuple[str, int]]](list)
-        if review.dataset.votes is not None:
-            votes, names = votes_of(review.session.run, review.dataset.votes)
+        if votes := review.session.table.votes:
+            names = review.session.table.annotators
             for row, label, who in zip(*(column.tolist() for column in votes), strict=True):
                 self._votes[row].append(("" if who < 0 else names[who], label))
 
@@ -50,7 +49,7 @@ class Views:
     def item(self, row: int) -> Json:
         session = self._session
         posterior, given, suggested = (
-            session.outlook.posterior,
+            session.posterior,
             int(session.given_N[row]),
             int(session.suggested_N[row]),
         )
@@ -118,11 +117,11 @@ class Views:
 
     def _sure(self) -> Labels:
         """Flagged, with a suggestion that is hardly in doubt. The surest come first."""
-        session, priorities_N = self._session, self._session.outlook.priorities_N
+        session, priorities_N = self._session, self._session.audit.priorities_N
         is_sure_N = (
             (session.suggested_N != session.given_N) & (priorities_N <= 1 - SURE) & ~session.is_outlier_N
         )
-        is_sure_N &= session.outlook.is_sure_N
+        is_sure_N &= session.audit.is_sure_N
         rows = np.flatnonzero(is_sure_N & session.is_open_N)
         return rows[np.argsort(priorities_N[rows], kind="stable")]
 
@@ -142,19 +141,17 @@ class Views:
     def _examples_of(self, label: int, row: int) -> list[tuple[int, bool]]:
         """Each with whether it is trusted. A class with too few of those gets its least doubted images."""
         session = self._session
-        if not self._examples or self._examples[0] is not session.outlook:
+        if not self._examples or self._examples[0] is not session.audit:
             labels_N = np.where(session.decided_N == UNDECIDED, session.given_N, session.decided_N)
             labels_N[session.is_outlier_N & (session.decided_N == UNDECIDED)] = NO_CLASS
-            merits_N = (
-                session.outlook.posterior.of_labels(labels_N) + 2 * session.is_val_N + 2 * ~session.is_open_N
-            )
+            merits_N = session.posterior.of_labels(labels_N) + 2 * session.is_val_N + 2 * ~session.is_open_N
             order = np.lexsort((-merits_N, labels_N))
             starts_C = np.searchsorted(labels_N[order], np.arange(len(session.classes) + 1))
             best = {
                 x: order[starts_C[x] : starts_C[x + 1]][: EXAMPLES + 1].tolist()
                 for x in range(len(session.classes))
             }
-            self._examples = session.outlook, best
+            self._examples = session.audit, best
         rows = [
             x for x in self._examples[1][label] if x != row and session.decided_N[x] in (UNDECIDED, label)
         ]

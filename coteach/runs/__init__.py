@@ -1,1 +1,1 @@
-"""A run as it is stored: its steps, identity, folder, lease, ledger, summary and status."""
+"""A run as it is stored: its folder, record, lease, ledger of trials and summary."""

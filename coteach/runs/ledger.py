@@ -1,5 +1,6 @@
 """The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
 
+import time
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from typing import Any, Literal
@@ -7,13 +8,31 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from coteach.core.files import RUN_AGAIN, Stored
+from coteach.core.settings import Spec
 from coteach.core.storage import Location, files_in
 from coteach.runs.steps import FINAL_REFIT, LINEAR, TEACHER
-from trainables.specs import EpochResult
 
 FORMAT = 1
 
 TrialState = Literal["running", "finished", "stopped", "diverged", "failed"]
+
+
+class EpochResult(Spec):
+    epoch: int = Field(description="Counted from 1.")
+    train_loss: float
+    val_accuracy: float
+    val_balanced_accuracy: float | None = Field(default=None, description="If that is the run's metric.")
+    best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
+    learning_rate: float = Field(description="At the epoch's last step.")
+    kept_features: tuple[int, ...] = Field(description="k* of each member.")
+    seconds: float = Field(description="The time of training and validation.")
+    training_seconds: float = Field(default=0, description="The time of the steps alone, which come first.")
+    ended_at: float = Field(default_factory=time.time, description="Unix time.")
+
+    @property
+    def score(self) -> float:
+        """In the run's metric."""
+        return self.val_accuracy if self.val_balanced_accuracy is None else self.val_balanced_accuracy
 
 
 class Start(BaseModel):
@@ -72,6 +91,14 @@ class TrialRecord(Stored):
 
 def trial_id(step: str, number: int) -> str:
     return f"{step}-{number:03d}"
+
+
+def checkpoint_file(folder: Location, epoch: int) -> Location:
+    return folder / f"epoch-{epoch:04d}.safetensors"
+
+
+def val_probabilities_file(folder: Location, epoch: int) -> Location:
+    return folder / f"epoch-{epoch:04d}.npy"
 
 
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:

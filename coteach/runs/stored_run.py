@@ -5,12 +5,10 @@ from functools import cached_property
 from coteach.core.errors import InputError
 from coteach.core.storage import Location, location_of
 from coteach.core.values import disk_or_s3
-from coteach.runs.folder import AUDIT_FILE, STATE_FILE, AuditFolder, RunFolder, RunState
+from coteach.runs.folder import AUDIT_FILE, RECORD_FILE, AuditFolder, RunFolder
 from coteach.runs.ledger import Ledger, TrialRecord
-from coteach.runs.steps import STEPS, planned_parts
-from orchestrator.config import format_1
-from orchestrator.config.loading import unflatten
-from orchestrator.config.schema import Config
+from coteach.runs.record import RunRecord
+from coteach.runs.steps import AUDIT, BASELINE, FINAL_REFIT, REFIT, STAGE_ONE, STAGE_TWO, round_name
 
 
 class StoredRun:
@@ -18,18 +16,10 @@ class StoredRun:
         self.folder, self.ledger = folder, Ledger(folder.ledger)
 
     @cached_property
-    def plan(self) -> Config:
-        """The steps' sections of the config, from `run.json`, since users edit `config.yaml`."""
-        stored = unflatten(format_1.OFF | self.folder.state.identity | self.folder.state.effort)
-        sections = {s.settings: stored[s.settings] for s in STEPS if s.settings and s.settings in stored}
-        # All that the steps need to know of the backbone. Its weights may be gone.
-        backbone = {"name": "stored", "pretrained": bool(stored.get("backbone", {}).get("weights"))}
-        return Config.model_validate(sections | {"backbone": backbone})
-
-    @cached_property
     def trials(self) -> dict[str, list[TrialRecord]]:
         """By sweep, in the pipeline's order. Sweeps with none are left out."""
-        sweeps = (part.name for part in planned_parts(self.plan) if part.trials)
+        rounds = map(round_name, range(1, 1 + self.folder.record.settings.get("relabel.rounds", 0)))
+        sweeps = BASELINE, STAGE_ONE, REFIT, STAGE_TWO, *rounds, FINAL_REFIT, AUDIT
         return {sweep: records for sweep in sweeps if (records := self.ledger.trials(sweep))}
 
 
@@ -37,10 +27,9 @@ def open_audit(out: str) -> AuditFolder | None:
     """None if the folder is no audit's."""
     if not ((path := _location(out)) / AUDIT_FILE).exists():
         return None
-    folder = AuditFolder(path, {})
+    folder = AuditFolder(path, RunRecord.read(path / AUDIT_FILE))
     if not folder.summary.exists():
         raise InputError(f"The audit in {path} has not finished. Its command continues it.")
-    folder.state = RunState.read(folder.state_file)
     return folder
 
 
@@ -53,8 +42,17 @@ def _location(out: str) -> Location:
 
 def open_run(out: str) -> StoredRun:
     path = _location(out)
-    if not (path / STATE_FILE).exists():
+    if not (path / RECORD_FILE).exists():
         raise InputError(
-            f"{path} holds no run: it has no {STATE_FILE}. A run prints its folder once its data is prepared."
+            f"{path} holds no run: it has no {RECORD_FILE}. A run prints its folder when it begins."
         )
-    return StoredRun(RunFolder(path, RunState.read(path / STATE_FILE).identity))
+    return StoredRun(RunFolder(path))
+
+
+def finished_folder(out: str) -> RunFolder:
+    folder = open_audit(out) or open_run(out).folder
+    if not folder.label_issues.exists():
+        raise InputError(
+            f"The run in {folder.path} has not audited its labels yet. Its command continues it."
+        )
+    return folder

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, Field
 
 from coteach.core.files import Stored
+from coteach.core.mlflow_uris import tracking_and_registry
 from coteach.core.storage import Location
 from coteach.quality.metrics import Metric
 from coteach.quality.statements import noise_statement
@@ -30,10 +31,6 @@ class RegisteredModel(BaseModel):
     champion_reason: str
 
     def loading_code(self, uri: str) -> str:
-        from orchestrator.config.locations import (
-            tracking_and_registry,  # A caller's process need not load Optuna.
-        )
-
         tracking, registry = tracking_and_registry(self.tracking_uri)
         return (
             "import mlflow, pandas\n"

@@ -8,13 +8,13 @@ from rich.table import Table
 
 from coteach.core.storage import Location
 from coteach.core.terminal import Terminal
-from coteach.runs.steps import FINAL, result_titles
+from coteach.runs.steps import FINAL, RESULT_TITLES
 from coteach.runs.summary import RIVAL_TITLES, AuditSummary, Summary
 
 
 def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new: bool) -> None:
     """Unless the run `is_new`, nothing is said about `champion`, which may have moved since."""
-    titles = result_titles() | RIVAL_TITLES
+    titles = RESULT_TITLES | RIVAL_TITLES
     table = Table(summary.metric.replace("_", " ").capitalize(), box=box.SIMPLE_HEAD)
     table.add_column("Validation" if summary.trusted_val else "Noisy hold-out", justify="right")
     table.add_column("Test", justify="right")

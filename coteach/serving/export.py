@@ -2,34 +2,49 @@
 
 import copy
 import io
+from collections.abc import Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from coteach.core.storage import Location
+from coteach.data.run_data import PIXELS
 from coteach.networks.backbones.built_in import SmallCNN
 from coteach.networks.members import Encoder, Ensemble
-from coteach.networks.outlier_score import WithOutlierScore
+from coteach.networks.outlier_score import OutlierScore
+from coteach.networks.specs import MAIN_ENCODER, EncoderSpec
 from coteach.quality.outlier_detector import OutlierDetector
 
 
-def export_ensemble(
-    ensemble: Ensemble,
-    stored_size: int,
-    weights: Location | None = None,
-    outlier_detector: OutlierDetector | None = None,
-) -> bytes:
-    """A `.pt2` archive for the CPU: uint8 images [B, side, side, RGB] in, probabilities [B, C] out.
+class FromPixels(nn.Module):
+    """An ensemble with its frozen encoders, each of which runs once for all of its heads.
 
-    A frozen backbone, with these `weights`, runs once for all members. With a `outlier_detector`, the program has
-    a second output: outlier scores [B].
+    It takes uint8 images [B, side, side, RGB], and gives probabilities [B, C]. With an outlier detector,
+    and the encoder whose features that was fitted to, it also gives outlier scores [B].
     """
-    architecture, is_frozen = ensemble.architecture, bool(ensemble.architecture.frozen_features)
-    network: nn.Module = ensemble
-    if outlier_detector:
-        network = WithOutlierScore(Encoder(architecture, weights), ensemble, outlier_detector, is_frozen)
-    elif is_frozen:
-        network = nn.Sequential(Encoder(architecture, weights), ensemble)
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        weights: Mapping[str, Location],
+        detector: tuple[EncoderSpec, OutlierDetector] | None = None,
+    ) -> None:
+        super().__init__()
+        specs = {
+            x.id: x for x in [*ensemble.encoders, *([detector[0]] if detector else [])] if x.frozen_features
+        }
+        self.encoders = nn.ModuleDict({id: Encoder(spec, weights[id]) for id, spec in specs.items()})
+        self.ensemble, self.outlier_score = ensemble, OutlierScore(detector[1]) if detector else None
+
+    def forward(self, images_BHWC: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        inputs = {PIXELS: images_BHWC} | {id: encoder(images_BHWC) for id, encoder in self.encoders.items()}
+        if self.outlier_score is None:
+            return self.ensemble(inputs)
+        return self.ensemble(inputs), self.outlier_score(images_BHWC, inputs[MAIN_ENCODER])
+
+
+def export_program(network: FromPixels, stored_size: int) -> bytes:
+    """A `.pt2` archive for the CPU."""
     network = copy.deepcopy(network).cpu().eval()
     for backbone in [module for module in network.modules() if isinstance(module, SmallCNN)]:
         backbone.fold_batch_norms()

@@ -50,7 +50,7 @@ def squares_of(
     if len(images) >= MIN_IMAGES_TO_MEASURE:
         with suppress(InputError):
             side = ImageStatistics.measure(images).typical
-    with start_decoding_pool(len(images), side, ray_from=None, give_way=give_way) as helpers:
+    with start_decoding_pool(len(images), side, give_way=give_way) as helpers:
         chunks = helpers.map(partial(square_chunk, size=size, framing=framing), images.contents(), size)
         yield zip(images.ids.to_pylist(), chain.from_iterable(chunks), strict=True)
 

@@ -16,7 +16,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from coteach.core.errors import InputError, root_cause
-from orchestrator.config.locations import (
+from coteach.core.mlflow_uris import (
     DATABRICKS,
     SAGEMAKER,
     SQLITE,

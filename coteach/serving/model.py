@@ -9,12 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch.export.passes import move_to_device_pass
 
-from cluster.gpus import run_a_kernel
 from coteach.core.allocator import keep_freed_memory
 from coteach.core.errors import InputError
-from coteach.core.terminal import Terminal
 from coteach.data.decoding import DecodeError, Framing
 from coteach.data.source import Source
+from coteach.networks.devices import choose_device
 from coteach.serving.inputs import Input, as_inputs, open_images, squares_of
 from coteach.serving.package import NO_OUTLIER_SCORES, Package
 
@@ -130,23 +129,3 @@ class Model:
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             output = self._network(images_BHWC)
         return output if self.finds_outliers else (output, None)
-
-
-def choose_device(name: str | None) -> torch.device:
-    """By default, a GPU if torch can use one."""
-    if name:
-        return _usable(name)
-    if torch.cuda.is_available():
-        try:
-            return _usable("cuda")
-        except InputError as error:
-            Terminal(stderr=True).warn(f"Predicting on the CPU. {error}")
-    return torch.device("cpu")
-
-
-def _usable(name: str) -> torch.device:
-    try:
-        run_a_kernel(name)
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None

@@ -1,4 +1,4 @@
-"""The files of a saved model, wherever it is kept. `tracking/packaging.py` writes them."""
+"""The files of a saved model, wherever it is kept. `packaging.py` writes them."""
 
 import io
 import tempfile
@@ -10,8 +10,7 @@ import yaml
 
 from coteach.core.errors import InputError, root_cause
 from coteach.core.files import Stored
-from orchestrator.config import locations
-from orchestrator.config.schema import Config, is_model_uri
+from coteach.core.mlflow_uris import is_model_uri, store_uri
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -55,10 +54,6 @@ class Package:
                 f"torch {torch.__version__} cannot load {self.uri} ({root_cause(error)}). "
                 "The model's requirements.txt names the version that wrote it."
             ) from None
-
-
-def store_uri(given: str | None) -> str:
-    return locations.tracking_uri(Config(tracking_uri=given))
 
 
 def open_package(uri: str, tracking_uri: str | None = None) -> Package:

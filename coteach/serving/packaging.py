@@ -18,7 +18,6 @@ from PIL import Image
 
 from coteach.data import decoding
 from coteach.data.prepared import Manifest
-from coteach.serving.package import FORMAT as FORMAT
 from coteach.serving.package import Settings
 
 SIGNATURE = ModelSignature(

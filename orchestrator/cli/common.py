@@ -7,9 +7,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from cluster.address import RayStartError
 from coteach.core.errors import InputError, RunError, storage_advice
-from orchestrator.execution.machines import check_system
+from coteach.core.installation import check_system
 
 
 def option(help: str, metavar: str, least: int | None = None) -> typer.models.OptionInfo:
@@ -37,7 +36,7 @@ def exit_statuses(when_stopped: str = "Stopped.", failure: str = "The run failed
         if error.filename is None:
             raise
         _exit(2, f"Error: Cannot use {error.filename}: {error.strerror}.")
-    except (RunError, RayStartError) as error:
+    except RunError as error:
         _exit(1, f"{failure}: {error}")
     except KeyboardInterrupt:
         _exit(130, when_stopped)

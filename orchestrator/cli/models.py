@@ -62,8 +62,8 @@ def models(
 ) -> None:
     """List registered versions, with their aliases, scores, data and runs."""
     with exit_statuses():
+        from coteach.core.mlflow_uris import store_uri
         from coteach.core.terminal import Terminal
-        from coteach.serving.package import store_uri
         from orchestrator.tracking.catalogue import list_versions, show_versions
 
         versions = list_versions(store_uri(tracking_uri), name)
@@ -81,7 +81,7 @@ def promote(
 ) -> None:
     """Move an alias to a version. That is also how to roll back."""
     with exit_statuses():
-        from coteach.serving.package import store_uri
+        from coteach.core.mlflow_uris import store_uri
         from orchestrator.tracking import catalogue
 
         print(catalogue.promote(store_uri(tracking_uri), name, version, alias))

@@ -38,7 +38,7 @@ def review(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_statuses(failure="The review failed"):
         from coteach.core.terminal import Terminal
-        from coteach.review.commands import serve_review
+        from orchestrator.reviewing import serve_review
 
         serve_review(folder, port, browser, random_share, Terminal())
 
@@ -56,7 +56,7 @@ def clean(
     """Write the cleaned training set: with the decisions, and without junk, leaks and copies."""
     with exit_statuses(failure="Cleaning failed"):
         from coteach.core.terminal import Terminal
-        from coteach.review.commands import write_cleaned
+        from orchestrator.reviewing import write_cleaned
 
         write_cleaned(folder, output, suggestions.value, Terminal())
 
@@ -69,6 +69,6 @@ def tasks(
     """Write the images that are most worth a review as Label Studio tasks, with the suggestions."""
     with exit_statuses(failure="Writing the tasks failed"):
         from coteach.core.terminal import Terminal
-        from coteach.review.commands import write_tasks
+        from orchestrator.reviewing import write_tasks
 
         write_tasks(folder, output, count, Terminal())

@@ -29,6 +29,6 @@ def report(
     """Rebuild a finished run's report, from its folder alone."""
     with exit_statuses(failure="The report failed"):
         from coteach.core.output import output_file
-        from coteach.report.building import rebuild_report
+        from orchestrator.reporting import rebuild_report
 
         print(f"Wrote {rebuild_report(out, output_file(output) if output else None)}")

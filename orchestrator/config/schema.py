@@ -1,178 +1,52 @@
-"""Every setting of a run."""
+"""The settings of a run: those of an audit, and those of training."""
 
 import math
-import os
-import re
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import count, takewhile
-from typing import Annotated, Literal, Self
+from operator import getitem
+from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
     PrivateAttr,
     field_validator,
-    model_validator,
 )
 
 from cluster.sizing import Resources
-from coteach.core.errors import InputError
-from coteach.core.storage import Location
-from coteach.core.values import DataLocation, LocalPath, Seconds, disk_or_s3
+from coteach.audit.settings import AuditSettings
+from coteach.core.executor import LocalExecutor
+from coteach.core.mlflow_uris import is_model_uri
+from coteach.core.settings import Share, Spec, as_choices, nest, validated
+from coteach.core.values import Seconds, disk_or_s3
 from coteach.core.values import absolute as absolute
-from coteach.networks.backbones import BUILT_IN, is_encoder_folder
-from coteach.quality.metrics import Metric
 from coteach.quality.types import CalibrationKind
-from search_spaces.ranges import as_choices
 from search_spaces.stages import StageOneSpace, StageTwoSpace
-from trainables.specs import Augmentation, Distortion, Schedule, SelectionRule, Share, Spec, Speed, Training
-
-FORMAT = 3
-MODEL_NAME = r"\w([\w .-]{0,62}\w)?"
+from trainables.specs import Distortion, Schedule, SelectionRule, Speed, Training, TrialSettings
 
 
-class Data(Spec):
-    """With no `train`, the run uses the built-in demo."""
+def _setting_fields(stage: str, *sections: str) -> AfterValidator:
+    """Refuses a space's further dimensions unless they set a trial's fields in these sections."""
 
-    train: DataLocation | None = Field(default=None, description="Images with unreliable labels.")
-    val: DataLocation | None = Field(default=None, description="Trusted images, for every choice.")
-    test: DataLocation | None = Field(default=None, description="Trusted images, scored once at the end.")
-    label_column: str | None = Field(default=None, description="The training table's column of labels.")
-    trusted_label_column: str | None = Field(
-        default=None, description="The val and test tables' column of labels."
-    )
-    image_column: str | None = Field(default=None, description="The tables' column of images.")
-    annotator_column: str | None = Field(
-        default=None, description="The training table's column of annotators."
-    )
-    encoding: str | None = Field(
-        default=None,
-        description="Of the text tables. By default UTF-8, UTF-16 or Windows-1252, whichever fits.",
-    )
-    sheet: str | None = Field(default=None, description="The sheet to read, where a spreadsheet has several.")
-    corrections: Annotated[tuple[DataLocation, ...], BeforeValidator(as_choices)] = Field(
-        default=(), description="Files of reviewed labels, applied to train in this order."
-    )
-    image_root: DataLocation | None = Field(default=None, description="Where tables' relative paths start.")
-    holdout_share: float = Field(
-        default=0.1, gt=0, le=0.5, description="The share of train that is held out, if there is no val."
-    )
-    trust_holdout: bool = Field(
-        default=False,
-        description="Take the held-out labels as right, as they are when the only noise is synthetic.",
-    )
-    images_per_class: int | None = Field(default=None, ge=1, description="Use a balanced subset of train.")
-    image_size: int | None = Field(default=None, ge=4, le=1024, description="Side that the backbone sees.")
-    fit: Literal["auto", "crop", "pad", "squash"] = Field(
-        default="auto",
-        description="How a picture becomes a square. auto squashes where a crop would lose much.",
-    )
-    grey_range: tuple[float, float] | None = Field(
-        default=None,
-        description="The values of black and of white in grey of more than 8 bits. By default, measured.",
-    )
-    max_image_size: int = Field(
-        default=64, ge=4, le=1024, description="Caps the default for a backbone with no size of its own."
-    )
-    max_skipped_share: float = Field(
-        default=0.05, ge=0, le=1, description="The share of a split that may be unreadable."
-    )
-    max_classes: int = Field(default=5000, ge=2, description="More are refused, as a sign of a wrong column.")
-    ray_from: int = Field(default=100_000, ge=1, description="This many images are decoded on the cluster.")
-    cache: LocalPath | None = Field(
-        default=None,
-        description="Where prepared data is kept. By default, `prepared` in `~/coteach` or in "
-        "`COTEACH_STORAGE`.",
-    )
+    def convert(key: str, value: Any) -> Any:
+        # Under this name any weights may be asked for. Whole encoders are checked before the images are read.
+        layers = [{"encoder": {"name": "timm/any"}}, nest(key, value)]
+        typed = reduce(
+            getitem,
+            key.split("."),
+            validated(TrialSettings, layers, f"{stage}.space.").model_dump(mode="json"),
+        )
+        if key.partition(".")[0] not in sections:
+            raise ValueError(f"{key} cannot be searched here, as this stage continues stage one's networks")
+        if key in ("loss.t1", "loss.t2"):
+            raise ValueError(f"write {key.removeprefix('loss.')} in place of {key}")
+        return {name: typed[name] for name in value} if isinstance(value, dict) else typed
 
-    @property
-    def paths(self) -> list[str]:
-        """Of all that the user gave."""
-        return [path for path in (self.train, self.val, self.test, *self.corrections) if path]
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_an_encoding(cls, name: str | None) -> str | None:
-        try:
-            "".encode(name or "utf-8")
-        except LookupError:
-            raise ValueError("must be an encoding such as utf-8, utf-16le, cp1251 or shift_jis") from None
-        return name
-
-    @field_validator("grey_range")
-    @classmethod
-    def _rises(cls, levels: tuple[float, float] | None) -> tuple[float, float] | None:
-        if levels and levels[0] >= levels[1]:
-            raise ValueError("black must be below white, as in [0, 4095]")
-        return levels
-
-    @model_validator(mode="after")
-    def _has_train(self) -> Self:
-        if self.train is None and (self.val or self.test):
-            raise ValueError("--val and --test need --train")
-        return self
-
-
-Scale = Annotated[float, Field(gt=0, le=1)]
-
-
-class Backbone(Spec):
-    """`backbone: NAME` is short for `backbone: {name: NAME}`."""
-
-    name: str = Field(
-        default="small_cnn",
-        min_length=1,
-        description="Built in, `timm/NAME`, `torchvision/NAME`, `module:function`, or a Hugging Face "
-        "encoder's name or folder.",
-    )
-    revision: str | None = Field(
-        default=None,
-        description="The commit of a model from the Hugging Face hub. A run's config records it.",
-    )
-    pretrained: bool = Field(
-        default=False, description="Start from the library's, or the factory's, weights."
-    )
-    weights: LocalPath | None = Field(
-        default=None, description="Start from the weights in this file instead."
-    )
-    frozen: bool = Field(default=False, description="Train only a small head. Implies pretrained.")
-    fast_features: bool = Field(
-        default=True, description="Compute a pretrained backbone's features in 8 or 16 bits, and not in 32."
-    )
-    mean: tuple[Share, Share, Share] | None = Field(
-        default=None, description="The mean of R, G and B, from 0 to 1."
-    )
-    std: tuple[Scale, Scale, Scale] | None = Field(
-        default=None, description="The standard deviation of R, G and B, from 0 to 1."
-    )
-
-    @property
-    def is_pretrained(self) -> bool:
-        return self.pretrained or self.frozen or self.weights is not None
-
-    @property
-    def is_fine_tuned(self) -> bool:
-        return self.is_pretrained and not self.frozen
-
-    @field_validator("name")
-    @classmethod
-    def _folder_is_absolute(cls, name: str) -> str:
-        is_folder = name not in BUILT_IN and is_encoder_folder(folder := absolute(name))
-        return os.path.normpath(folder) if is_folder else name
-
-    @model_validator(mode="after")
-    def _has_its_weights(self) -> Self:
-        if self.weights and not self.weights.is_file():
-            raise ValueError(f"there is no file {self.weights}")
-        if self.name in BUILT_IN and self.is_pretrained and not self.weights:
-            raise ValueError(
-                f"{self.name} has no pretrained weights. "
-                "Try --backbone timm/resnet18.a1_in1k, or --set backbone.pretrained=false"
-            )
-        return self
+    return AfterValidator(lambda space: space.with_types(convert))
 
 
 class Baseline(Spec):
@@ -187,20 +61,7 @@ class Baseline(Spec):
     linear: bool = Field(default=True, description="On frozen features, also tune a logistic regression.")
 
 
-class Inspection(Spec):
-    """What is wrong with the images themselves. Their labels are the audit's concern."""
-
-    copies: bool = Field(
-        default=True,
-        description="Group near copies and the images of one scene. "
-        "Take copies of val and test images out of train.",
-    )
-    outliers: bool = Field(
-        default=True, description="With a pretrained backbone, keep images of no class out of training."
-    )
-
-
-class Teacher(Spec):
+class TeacherSettings(Spec):
     """With a pretrained backbone: it pre-cleans the labels, audits them, and competes for the final model."""
 
     enabled: bool = Field(default=True, description="False leaves the teacher out.")
@@ -241,7 +102,9 @@ class StageOne(Spec):
         default=True, description="Narrow the default ranges, and choose the first trials, to suit the data."
     )
     warm_up_t1: bool = Field(default=True, description="Begin each trial with t1 = 1. Many classes need it.")
-    space: StageOneSpace = StageOneSpace()
+    space: Annotated[StageOneSpace, _setting_fields("stage_one", *TrialSettings.model_fields)] = (
+        StageOneSpace()
+    )
 
 
 class StageTwo(Spec):
@@ -256,7 +119,9 @@ class StageTwo(Spec):
         default=True,
         description="End the search if its first trials do not clearly beat their starting pair.",
     )
-    space: StageTwoSpace = StageTwoSpace()
+    space: Annotated[StageTwoSpace, _setting_fields("stage_two", "schedule", "training", "augmentation")] = (
+        StageTwoSpace()
+    )
 
 
 class Relabel(Spec):
@@ -273,11 +138,11 @@ class Relabel(Spec):
     )
     distortion: Distortion = Distortion()
     refresh: Share = Field(default=0.4, description="Weight of a network's own beliefs after each epoch.")
-    # While the learning rate is high, a network knows less than its teacher.
+    # While the learning rate is high, a network knows less than the ensemble that gave its targets.
     refresh_from: Share = Field(default=0.5, description="Share of the epochs that come before any refresh.")
 
 
-class Audit(Spec):
+class AuditFolds(Spec):
     """With no teacher. Its networks have stage one's schedule, and the compression of its best trial."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
@@ -289,10 +154,6 @@ class Audit(Spec):
         if folds == 1:
             raise ValueError("must be 0, or at least 2")
         return folds
-
-
-def is_model_uri(source: str) -> bool:
-    return source.startswith(("models:/", "runs:/"))
 
 
 class PreCleaning(Spec):
@@ -310,35 +171,7 @@ class PreCleaning(Spec):
     )
 
 
-class Noise(Spec):
-    """Spoils the training labels on purpose, for experiments."""
-
-    kind: Literal["symmetric", "redrawn", "class_map", "instance"] | None = Field(
-        default=None, description="How labels are changed."
-    )
-    rate: Share = Field(default=0, description="The share of the labels that is changed.")
-    # Pairs, since class names cannot be parts of dotted keys.
-    class_map: Annotated[
-        tuple[tuple[str, str], ...], BeforeValidator(lambda x: list(x.items()) if isinstance(x, dict) else x)
-    ] = Field(default=(), description="From true to given class. By default, each class to the next.")
-    seed: int | None = Field(default=None, ge=0, description="The seed of the noise. By default, the run's.")
-
-    @model_validator(mode="after")
-    def _has_an_effect(self) -> Self:
-        if not self.kind and self.rate:
-            raise ValueError("a rate needs a kind: symmetric, redrawn, class_map or instance")
-        if self.class_map and self.kind != "class_map":
-            raise ValueError("a class map needs the kind class_map")
-        return self
-
-    def numbered_map(self, classes: Sequence[str]) -> dict[int, int]:
-        if unknown := [name for pair in self.class_map for name in pair if name not in classes]:
-            raise InputError(f"noise.class_map names {unknown[0]!r}, which is no class of the train data.")
-        named = {classes.index(true): classes.index(given) for true, given in self.class_map}
-        return named or {number: (number + 1) % len(classes) for number in range(len(classes))}
-
-
-class Ensemble(Spec):
+class EnsembleSettings(Spec):
     max_members: int = Field(default=6, ge=2, description="Networks in the final model. A pair counts two.")
     calibration: CalibrationKind = Field(
         default="matrix", description="The freest kind of calibration that may be used, if it helps."
@@ -361,23 +194,14 @@ class Command:
     """What a command said beside its settings. Two configs with the same settings are equal all the same."""
 
     for_photographs: "Config | None" = field(default=None, compare=False)
-    named_keys: frozenset[str] = field(default=frozenset(), compare=False)
-    """Those that the user set. A run's saved config sets every key, and names only `format`."""
+    """If it named no backbone and no preset: its config if the images are photographs."""
+    given_keys: frozenset[str] | None = field(default=None, compare=False)
+    """The dotted keys that the user set."""
+    wants_teacher: bool = field(default=False, compare=False)
+    """Whether the user asked for a teacher, and not just a saved config, which sets every key."""
 
 
-class Config(Spec):
-    format: int = Field(default=FORMAT, description="Version of the config's layout.")
-    preset: str = Field(default="quick", description="Where the settings that you left out came from.")
-    name: str | None = Field(
-        default=None,
-        description="Names the registered model and the MLflow experiment. By default, from the training "
-        "data's path.",
-    )
-    out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
-        default=None,
-        description="The run's folder, on a disk or on S3. By default, one for this name, data and config"
-        " under `COTEACH_STORAGE`, else `~/coteach/runs`.",
-    )
+class Config(AuditSettings):
     tracking_uri: str | None = Field(
         default=None,
         description="A database or a server. By default `MLFLOW_TRACKING_URI`, else SQLite in `~/coteach`.",
@@ -387,57 +211,47 @@ class Config(Spec):
         min_length=1,
         description="The MLflow experiment. By default `name`. Databricks needs a path: `/Shared/pets`.",
     )
-    seed: int = Field(
-        default=0,
-        ge=0,
-        lt=2**32,
-        description="Seeds the search and each trial. The order in which parallel trials finish can still"
-        " change what Optuna tries.",
-    )
     time_budget: Seconds | None = Field(
         default=None, description="For this command, from its start: `90s`, `30m` or `1h30m`."
     )
-    metric: Metric = Field(
-        default="accuracy",
-        description="What every choice maximises. Balanced accuracy suits a trusted set with rare classes"
-        " that matter as much as common ones.",
-    )
-    data: Data = Data()
-    noise: Noise = Noise()
     pre_cleaning: PreCleaning = PreCleaning()
-    backbone: Backbone = Backbone()
-    augmentation: Augmentation = Augmentation()
     training: Training = Training()
     speed: Speed = Speed()
     baseline: Baseline = Baseline()
-    inspection: Inspection = Inspection()
-    teacher: Teacher = Teacher()
+    teacher: TeacherSettings = TeacherSettings()
     stage_one: StageOne = StageOne()
     stage_two: StageTwo = StageTwo()
     relabel: Relabel = Relabel()
-    ensemble: Ensemble = Ensemble()
-    audit: Audit = Audit()
+    ensemble: EnsembleSettings = EnsembleSettings()
+    audit: AuditFolds = AuditFolds()
     resources: Resources = Resources()
     _command: Command = PrivateAttr(Command())
 
     @property
-    def for_photographs(self) -> "Config | None":
-        """If the command named no backbone and no preset: what it means if the images are photographs."""
-        config = self._command.for_photographs
-        return config and config.model_copy(update={"out": self.out})
+    def command(self) -> Command:
+        return self._command
+
+    def with_command(self, command: Command) -> Self:
+        copy = self.model_copy()
+        copy._command = command
+        return copy
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """As if the command had set these too."""
+        other, given = self.command.for_photographs, self.command.given_keys
+        keys = None if given is None else given.union(values)
+        command = replace(self.command, for_photographs=other and other.changed(values), given_keys=keys)
+        return super().changed(values).with_command(command)
 
     @property
-    def named_keys(self) -> frozenset[str]:
-        return self._command.named_keys
+    def uses_unlabelled(self) -> bool:
+        return bool(self.relabel.rounds)
 
-    def with_command(
-        self, for_photographs: "Config | None", named_keys: frozenset[str] = frozenset()
-    ) -> Self:
-        copy = self.model_copy()
-        copy._command = Command(
-            for_photographs and for_photographs.with_command(None, named_keys), named_keys
+    @property
+    def local_executor(self) -> LocalExecutor:
+        return LocalExecutor(
+            self.resources.cpus_per_worker, False if self.resources.gpus_per_worker == 0 else None
         )
-        return copy
 
     @property
     def has_teacher(self) -> bool:
@@ -451,26 +265,3 @@ class Config(Spec):
     def audit_folds(self) -> int:
         """The networks that the audit trains. A teacher needs none."""
         return 0 if self.has_teacher else self.audit.folds
-
-    @model_validator(mode="after")
-    def _keeps_corrections(self) -> Self:
-        if self.noise.kind and self.data.corrections:
-            raise ValueError("noise.kind would spoil the labels again after --corrections. Use one of them")
-        return self
-
-    @field_validator("format")
-    @classmethod
-    def _is_known(cls, format: int) -> int:
-        if not 1 <= format <= FORMAT:
-            raise ValueError(f"this release of coteach reads formats 1 to {FORMAT}")
-        return FORMAT
-
-    @field_validator("name")
-    @classmethod
-    def _fits_a_model_uri_and_a_folder(cls, name: str | None) -> str | None:
-        letters = "".join(
-            "a" if unicodedata.category(x).startswith("M") else x for x in name or ""
-        )  # Accents.
-        if name is not None and not re.fullmatch(MODEL_NAME, letters):
-            raise ValueError("use up to 64 letters, digits and _, with spaces, dots or hyphens between")
-        return name

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from coteach.core.errors import InputError
+from coteach.core.settings import MAX_LEVELS
 
 # A class map of 5,000 classes has 15,000 values.
-MAX_BYTES, MAX_VALUES, MAX_LEVELS = 1_000_000, 50_000, 32
+MAX_BYTES, MAX_VALUES = 1_000_000, 50_000
 
 
 class _Extent(NamedTuple):

@@ -1,6 +1,5 @@
 """Refusing machines that cannot run coteach, and saying which GPUs go unused. Ray is imported on demand."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NoReturn
@@ -8,11 +7,6 @@ from typing import NoReturn
 from coteach.core.errors import InputError
 
 MAX_NODES_NAMED = 3
-
-
-def check_system() -> None:
-    if sys.platform not in ("linux", "darwin"):
-        raise InputError("coteach runs on Linux and macOS. On Windows, install it inside WSL 2.")
 
 
 def check_gpus(is_joined: bool, warn: Callable[[str], None]) -> None:

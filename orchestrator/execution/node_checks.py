@@ -1,6 +1,6 @@
 """Asking every node of a cluster whether it can do the work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cluster.address import has_cluster
 from cluster.nodes import SECONDS_TO_ANSWER, node_resources, on_each_node
@@ -8,6 +8,7 @@ from cluster.session import ray_session
 from coteach.audit.workspace import Workspace
 from coteach.core.errors import root_cause
 from coteach.networks.backbones import is_factory
+from coteach.networks.specs import LossSpec
 from orchestrator.config.schema import Config
 from orchestrator.execution.machines import check_gpus, refuse_cluster
 from orchestrator.execution.sizer import resources_of, size_or_refuse
@@ -25,20 +26,22 @@ def check_cluster(config: Config) -> None:
             _ask_nodes(lambda: other_versions(ours))
 
 
-def require_ready_nodes(run: Workspace) -> None:
-    backbone = run.network.name
+def require_ready_nodes(work: Workspace, losses: Sequence[LossSpec] = ()) -> None:
+    functions = [
+        *filter(is_factory, (x.settings.name for x in work.encoders)),
+        *(str(x.function) for x in losses),
+    ]
+    modules = sorted({name.partition(":")[0] for name in functions})
     needs = Needs(
-        versions=versions(),
-        out=run.folder.path,
-        witness=run.folder.state_file,
-        data=run.images,
-        data_bytes=sum(run.data.split(name).nbytes for name in run.data.manifest.all_counts),
-        cache=run.config.data.cache,
-        weights=run.weights,
-        module=backbone.partition(":")[0] if is_factory(backbone) else None,
+        versions(),
+        work.folder.path,
+        work.folder.record_file,
+        work.data,
+        work.prepared.everything().nbytes,
+        modules,
     )
     nodes = _ask_nodes(lambda: find_problems(needs))
-    run.terminal.say(f"Cluster: every node ({nodes}) has the packages, the data and the storage.")
+    work.terminal.say(f"Cluster: every node ({nodes}) has the packages, the data and the storage.")
 
 
 def _ask_nodes(for_problems: Callable[[], list[str]]) -> int:

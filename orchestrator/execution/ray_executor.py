@@ -9,7 +9,7 @@ import ray
 
 from cluster.nodes import node_resources
 from cluster.sizing import Resources, TrialSize
-from coteach.core.executor import Job, JobError
+from coteach.core.executor import Job, JobError, Result
 from orchestrator.execution.waiting import SECONDS_BETWEEN_LOOKS, WaitMonitor
 
 
@@ -33,14 +33,14 @@ class RayExecutor:
     def workers_for(self, jobs: int) -> int:
         return self.size_for(jobs).at_once
 
-    def map(self, jobs: Iterable[Job], count: int) -> Iterator[tuple[int, Any]]:
+    def map(self, jobs: Iterable[Job[Result]], count: int) -> Iterator[tuple[int, Result]]:
         try:
             yield from self._map(iter(jobs), count)
         except ray.exceptions.RayError as error:
             raise JobError(str(error)) from error
 
-    def _map(self, remaining: Iterator[Job], count: int) -> Iterator[tuple[int, Any]]:
-        def announce_and_do(job: Job, resources: dict[str, float]) -> Iterator[Any]:
+    def _map(self, remaining: Iterator[Job[Any]], count: int) -> Iterator[tuple[int, Any]]:
+        def announce_and_do(job: Job[Any], resources: dict[str, float]) -> Iterator[Any]:
             yield None  # Without its dashboard, Ray does not tell a waiting task from a running one.
             yield job(resources)
 

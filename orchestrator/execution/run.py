@@ -1,50 +1,82 @@
-"""A run with Ray and MLflow connected: its beginning, its end, and the size of its work."""
+"""A run with Ray and MLflow connected: what its steps work with, its beginning and its end."""
 
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import yaml
+import numpy as np
+from numpy.typing import NDArray
 
 from cluster.address import has_cluster
 from cluster.nodes import node_resources
 from cluster.session import ray_session
-from cluster.sizing import Resources
+from coteach.audit import locations
+from coteach.audit.examining import write_inputs
 from coteach.audit.workspace import Workspace
-from coteach.core.files import write_atomically
+from coteach.core.errors import root_cause
+from coteach.core.files import read_array
+from coteach.core.mlflow_uris import store_uri, without_credentials
+from coteach.core.storage import Location
 from coteach.core.terminal import Terminal
-from coteach.data.findings import FINDINGS_FILE, Findings, write_skipped
-from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import Network
+from coteach.networks.specs import EnsembleSpec, MemberSpec
+from coteach.quality.types import Labels
 from coteach.runs.folder import RunFolder
-from coteach.runs.ledger import Ledger
-from coteach.runs.steps import time_share
+from coteach.runs.ledger import Ledger, TrialRecord, val_probabilities_file
 from coteach.serving.mlflow_store import client_settings, connect, is_server
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
+from orchestrator.config.trials import trial_settings
 from orchestrator.execution.budget import Budget
 from orchestrator.execution.machines import check_gpus
 from orchestrator.execution.sizer import Sizer, choose_executors, resources_of
+from orchestrator.inputs import Inputs
+from orchestrator.plan import time_share
 from orchestrator.tracking.store_check import check_store
 from orchestrator.tracking.tracker import Tracker
+from search_spaces.space import Params
 
 
-@dataclass(frozen=True)
+@dataclass
 class Run(Workspace):
+    config: Config
+    budget: Budget
     tracker: Tracker
     sizer: Sizer
     is_joined: bool
     """Whether Ray is a cluster that was there before, and not the run's own."""
 
     @property
-    def resources(self) -> Resources:
-        return self.sizer.resources
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder.ledger)
+
+    @property
+    def val_labels_N(self) -> Labels:
+        return self.table.labels_N[self.table.rows_of("val")]
+
+    def member_spec(self, params: Params) -> MemberSpec:
+        settings = trial_settings(self.config, params)
+        chosen = next((x for x in self.encoders[1:] if x.settings == settings.encoder), self.encoder)
+        shared = {name: value for name, value in settings if name in MemberSpec.model_fields}
+        return MemberSpec(
+            **shared | {"encoder": chosen.spec(self.manifest), "classes": len(self.table.classes)}
+        )
+
+    def checkpoint(self, record: TrialRecord) -> Location:
+        if record.checkpoint is None:
+            raise ValueError(f"The weights of {record.id} were not kept.")
+        return self.folder.path / record.checkpoint
+
+    def alone(self, record: TrialRecord, flip: bool = False) -> EnsembleSpec:
+        """A trial's networks, without calibration."""
+        return EnsembleSpec(checkpoints={self.checkpoint(record): 1}, flip=flip)
+
+    def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
+        return read_array(val_probabilities_file(self.folder.trials / record.id, record.best.epoch))
 
     def time_share(self, sweep: str) -> float:
-        refits = self.config.ensemble.refit_epochs and self.data.manifest.trusted_val
-        later = self.config.relabel.rounds, self.config.audit_folds, refits
-        return time_share(sweep, *map(bool, later))
+        refits = self.config.ensemble.refit_epochs and self.table.trusted_val
+        return time_share(sweep, *map(bool, (self.config.relabel.rounds, self.config.audit_folds, refits)))
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
@@ -55,29 +87,35 @@ class Run(Workspace):
         with super().step(name), self.tracker.child_run(name):
             yield
 
+    @contextmanager
+    def without_failing(self, part: str, loss: str) -> Iterator[None]:
+        """A fault in the report would recur in every resume, and keep a run with a model from finishing."""
+        self.folder.record.notes.pop(part, None)
+        try:
+            yield
+        except OSError:  # Once the storage is mended, a resume loses nothing.
+            raise
+        except Exception as error:
+            self.folder.check_claim()
+            traceback.print_exc()
+            self.folder.record.notes[part] = f"{loss}: {root_cause(error)}. The run's log has the details."
+
 
 @contextmanager
 def start_run(
-    config: Config,
-    data: PreparedData,
-    network: Network,
-    folder: RunFolder,
-    terminal: Terminal,
-    budget: Budget | None = None,
+    inputs: Inputs, folder: RunFolder, terminal: Terminal, budget: Budget | None = None
 ) -> Iterator[Run]:
     """Connect to MLflow and Ray, with their output in the run's log."""
-    name, uri = locations.model_name(config), locations.tracking_uri(config)
+    config, data = inputs.config, inputs.prepared
+    name, uri = locations.model_name(config), store_uri(config.tracking_uri)
     # Without `out`, so that passing the file back with a change starts a run beside this one.
     resolved = config.model_dump(mode="json", exclude={"out"})
-    resolved |= {"name": name, "tracking_uri": locations.without_credentials(uri)}
-    resolved["backbone"] |= {"revision": network.revision}
-    write_atomically(folder.config, yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
-    write_skipped(folder.skipped, Findings.read(data.folder / FINDINGS_FILE).skipped)
-    if network.weights and not (folder.weights.exists() and folder.weights.read_bytes() == network.weights):
-        write_atomically(folder.weights, network.weights)
-    folder.state.effort = locations.run_effort(config)
-    folder.save_state()
-    terminal.say(network.describe())
+    resolved |= {
+        "name": name,
+        "tracking_uri": without_credentials(uri),
+    }
+    folder.save_record()
+    write_inputs(folder, resolved, inputs.encoders, data, terminal)
     terminal.say(f"Run: {folder.path} (preset {config.preset}; Ray's output goes to {folder.log.name} there)")
 
     with (
@@ -95,11 +133,17 @@ def start_run(
             if config.resources.gpus_per_worker != 0:
                 check_gpus(is_joined, terminal.warn)
             tracker = Tracker(connecting.result(), terminal.warn, data.content_fingerprint)
-            ledger = Ledger(folder.ledger)
             sizer = Sizer(resources_of(config), node_resources())
             sizer.trials(1)
-            shared = config, data, network, folder, ledger, terminal, budget or Budget()
-            run = Run(*shared, *choose_executors(sizer, is_joined, terminal.say), tracker, sizer, is_joined)
+            shared = config, inputs.dataset, data, inputs.encoders, folder, terminal
+            run = Run(
+                *shared,
+                *choose_executors(sizer, is_joined, terminal.say),
+                budget or Budget(),
+                tracker,
+                sizer,
+                is_joined,
+            )
             resolved["backbone"] |= {"pretrained": config.backbone.is_pretrained}
             with tracker.parent_run(folder, resolved, data.manifest):
                 check_store(tracker, folder.config, is_joined, terminal.warn)

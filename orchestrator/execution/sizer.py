@@ -48,7 +48,7 @@ def choose_executors(sizer: Sizer, is_joined: bool, say: Callable[[str], None]) 
         return on_ray, on_ray
     (machine,) = sizer.first_nodes
     threads = sizer.resources.cpus_per_worker or min(machine["CPU"], MAX_CPUS_PER_WORKER)
-    local = LocalExecutor({"CPU": threads} | ({"GPU": 1} if on_ray.has_gpu else {}))
+    local = LocalExecutor(threads, on_ray.has_gpu)
     holds_several = machine.get("GPU", 0) > 1 if local.has_gpu else machine["CPU"] >= 2 * threads
     return local, on_ray if holds_several else local
 

@@ -3,21 +3,28 @@
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from coteach.audit.labels import pre_clean
 from coteach.audit.workspace import Workspace
+from coteach.core.mlflow_uris import is_model_uri
 from coteach.core.places import place_of
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import Dataset
 from coteach.data.prepared import PreparedData
-from orchestrator.config.schema import Config, is_model_uri
+from coteach.quality.types import UNLABELLED, Labels
+from orchestrator.config.schema import Config
 from orchestrator.pre_cleaning.table import ExternalTable
-from orchestrator.run_lookup import Identified
 
 
-class ExternalPredictions(Identified, Protocol):
-    def predict(self, run: Workspace) -> NDArray[np.int64]:
-        """A class for each training image as it was prepared, or `UNLABELLED`."""
+class ExternalPredictions(Protocol):
+    @property
+    def identity(self) -> str:
+        """A digest that tells these predictions from others."""
+
+    def try_out(self) -> None: ...
+
+    def predict(self, work: Workspace) -> Labels:
+        """A class for each image that was prepared as train's, or `UNLABELLED`."""
 
 
 def open_external_predictions(
@@ -28,5 +35,21 @@ def open_external_predictions(
     if is_model_uri(source) or (place_of(source) / "MLmodel").exists():
         from orchestrator.pre_cleaning.model import ExternalModel  # It imports MLflow.
 
-        return ExternalModel(config, dataset.sources["train"], data)
+        return ExternalModel(config, dataset, data)
     return ExternalTable(config.pre_cleaning, dataset.sources["train"], data, terminal.warn)
+
+
+def pre_clean_with(work: Workspace, external: ExternalPredictions) -> None:
+    """Unless an earlier command has. A reviewed image keeps its label."""
+    if work.table.is_pre_cleaned:
+        return
+    train, predicted_N = work.table.of("train"), np.full(len(work.table), UNLABELLED)
+    predicted_N[work.table.came_in("train")] = external.predict(work)
+    is_missing_N = (predicted_N := predicted_N[train.prepared_rows_N]) == UNLABELLED
+    cleaned_N = np.where(is_missing_N | train.is_reviewed_N, train.labels_N, predicted_N)
+    note = (
+        f"Pre-Cleaning changed {(cleaned_N != train.labels_N).sum():,} of the {len(train):,} training labels."
+    )
+    if is_missing_N.any():
+        note += f" Images with no prediction keep their given label: {is_missing_N.sum():,}."
+    pre_clean(work, cleaned_N, note)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -13,22 +14,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from coteach.audit.workspace import Workspace
 from coteach.core.errors import InputError, root_cause
+from coteach.core.executor import Allocation, Job
 from coteach.core.files import write_atomically
+from coteach.core.mlflow_uris import store_uri, without_credentials
 from coteach.core.storage import Location
+from coteach.data.dataset import Dataset
+from coteach.data.image_table import ImageTable
 from coteach.data.originals import Originals
 from coteach.data.prepared import PreparedData
 from coteach.data.readers.columns import label_text
-from coteach.data.source import Source, class_name, read_content
-from coteach.quality.types import UNLABELLED
+from coteach.data.source import class_name, read_content
+from coteach.quality.types import UNLABELLED, Labels
 from coteach.serving.mlflow_store import download_model
 from coteach.serving.package import open_package
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
-from orchestrator.execution.tasks import explaining_failure, on_workers
 from orchestrator.pre_cleaning.table import class_numbers
 from orchestrator.tracking.archives import pack, unpack
 
@@ -42,11 +44,13 @@ BYTES_PER_TASK = 256 << 20
 
 
 class ExternalModel:
-    def __init__(self, config: Config, train: Source, data: PreparedData) -> None:
+    def __init__(self, config: Config, dataset: Dataset, data: PreparedData) -> None:
         self._uri = str(config.pre_cleaning.source)
-        self._store, self._classes = locations.tracking_uri(config), data.manifest.classes
-        originals, self._count = Originals(train, data.split("train")), data.manifest.counts["train"]
-        self._images, self._rows_M = originals.images, originals.rows
+        self._store, self._classes = store_uri(config.tracking_uri), data.manifest.classes
+        self._originals, self._rows = (
+            Originals(dataset, ImageTable.of_prepared(data)),
+            np.arange(data.manifest.counts["train"]),
+        )
 
     @cached_property
     def identity(self) -> str:
@@ -60,32 +64,28 @@ class ExternalModel:
             names = _predict(unpack(self._archive, scratch), self._first_images)
         class_numbers(names, self._classes, self._uri)
 
-    def predict(self, run: Workspace) -> NDArray[np.int64]:
-        archive, labels_N = (
-            run.folder.targets / "outside-model.zip",
-            np.full(self._count, UNLABELLED),
-        )
-        write_atomically(archive, self._archive)
-        share = IMAGES_PER_GPU_TASK if run.bulk_executor.has_gpu else IMAGES_PER_TASK
+    def predict(self, work: Workspace) -> Labels:
+        write_atomically(archive := work.folder.targets / "outside-model.zip", self._archive)
+        share = IMAGES_PER_GPU_TASK if work.bulk_executor.has_gpu else IMAGES_PER_TASK
         share = min(share, 1 + BYTES_PER_TASK // max(map(len, self._first_images), default=1))
-        rows_M, starts = self._rows_M, range(0, len(self._images), share)
-        contents: Iterator[bytes] = map(read_content, self._images.contents())
-        jobs = (partial(_on_worker, archive, list(islice(contents, share))) for _ in starts)
-        with (
-            run.terminal.progress("Pre-Cleaning", len(rows_M)) as advance,
-            explaining_failure(run, "Pre-Cleaning"),
-        ):
-            for position, names in on_workers(run, jobs, len(starts)):
-                labels_N[rows_M[starts[position] :][: len(names)]] = class_numbers(
-                    names, self._classes, self._uri
-                )
+        files, count = self._originals.at(self._rows), self._originals.count(self._rows)
+        labels_N, rows_of_jobs = np.full(len(self._rows), UNLABELLED), list[list[int]]()
+
+        def jobs() -> Iterator[Job[list[str | None]]]:
+            while batch := dict(islice(files, share)):
+                rows_of_jobs.append(list(batch))
+                yield partial(_on_worker, archive, list(map(read_content, batch.values())))
+
+        with work.terminal.progress("Pre-Cleaning", count) as advance:
+            for position, names in work.as_done(jobs(), math.ceil(count / share), "Pre-Cleaning"):
+                labels_N[rows_of_jobs[position]] = class_numbers(names, self._classes, self._uri)
                 advance(len(names))
         archive.unlink()
         return labels_N
 
     @cached_property
     def _first_images(self) -> list[bytes]:
-        return list(map(read_content, islice(self._images.contents(), IMAGES_TO_TRY)))
+        return [read_content(content) for _, content in islice(self._originals.at(self._rows), IMAGES_TO_TRY)]
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -93,7 +93,7 @@ class ExternalModel:
             yield
         except Exception as error:  # A store, or somebody else's model, can fail in any way.
             cause = f"Cannot use the model {self._uri} for Pre-Cleaning: {root_cause(error)}"
-            raise InputError(locations.without_credentials(cause)) from None
+            raise InputError(without_credentials(cause)) from None
 
     @cached_property
     def _archive(self) -> bytes:
@@ -108,8 +108,8 @@ def _loaded(archive: Location) -> tuple[Any, object]:
     return unpack(archive.read_bytes(), scratch.name), scratch
 
 
-def _on_worker(archive: Location, images: Sequence[bytes], resources: dict[str, float]) -> list[str | None]:
-    if resources.get("GPU") and (own := _own_model(archive)):
+def _on_worker(archive: Location, images: Sequence[bytes], allocation: Allocation) -> list[str | None]:
+    if allocation.get("GPU") and (own := _own_model(archive)):
         return _predict_with_own(own, images)
     return _predict(_loaded(archive)[0], images)
 

@@ -39,7 +39,7 @@ class ExternalTable:
     def try_out(self) -> None:
         """The whole table has been checked already."""
 
-    def predict(self, run: Workspace) -> NDArray[np.int64]:
+    def predict(self, work: Workspace) -> NDArray[np.int64]:
         return self._labels_N
 
 

@@ -1,1 +1,1 @@
-"""The steps of the pipeline, one module each."""
+"""The steps of a run. `sequence.py` calls them in order."""

@@ -1,29 +1,23 @@
 """The audit step: each given label is judged by a model that never saw it: the teacher, or a new network."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from coteach.audit.label_issues import LabelIssues
-from coteach.data.prepared import Split
-from coteach.quality.label_audit import Verdict
+from coteach.audit.label_issues import write_label_issues
+from coteach.quality.label_audit import LabelAudit
 from coteach.quality.noise import Beliefs
-from coteach.quality.noise_range import NoiseRange
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import AUDIT, STAGE_ONE
-from coteach.runs.teacher_audit import TeacherAudit
-from orchestrator.config.schema import EarlyStopping
+from orchestrator.config.trials import OF_A_NETWORK, inherited
 from orchestrator.execution.run import Run
-from orchestrator.steps.beliefs import judge_given_labels, predict_beliefs, save_teacher_beliefs
-from orchestrator.steps.ensemble import Choice
-from orchestrator.steps.relabel import COMPRESSION_KEYS
-from orchestrator.steps.stage_one import member_spec
+from orchestrator.steps.beliefs import judge_labels, predict_beliefs, save_ensemble_beliefs
+from orchestrator.steps.ensemble import FinalModel
+from orchestrator.steps.teacher import stored_audit
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
-from search_spaces.stages import Params
-from trainables.inference.jobs import Rows
-from trainables.specs import EnsembleSpec, Relabelling
+from search_spaces.space import Params
+from trainables.specs import Relabelling
 
 # A network that the time budget cut shorter than this is a worse judge than the final model.
 MIN_EPOCHS_TO_JUDGE = 3
@@ -33,79 +27,51 @@ IN_SAMPLE = (
 )
 
 
-@dataclass(frozen=True)
-class Audit:
-    noise_rate: float
-    flagged: int
-    is_out_of_fold: bool
-    issues: LabelIssues | None = None
-    noise_range: NoiseRange | None = None
-
-    @property
-    def verdict(self) -> Verdict | None:
-        return self.issues.verdict if self.issues else None
+def audit_given_labels(run: Run, choice: FinalModel) -> LabelAudit:
+    """Also writes `label_issues.csv` and `noise_matrix.csv`."""
+    audit = stored_audit(run) if run.config.has_teacher else _audit_by_networks(run, choice)
+    write_label_issues(run.folder, run.table, audit)
+    return audit
 
 
-def audit_labels(run: Run, choice: Choice) -> Audit:
-    """Writes `label_issues.csv` and `noise_matrix.csv`."""
-    manifest, train = run.data.manifest, run.data.split("train").with_labels(run.given_labels)
-    if run.config.has_teacher:
-        verdict, is_out_of_fold = TeacherAudit.read(run.folder.teacher_audit).verdict, True
-    else:
-        # Held-out images came with the training data, so they are audited too.
-        audited = train if manifest.trusted_val else train.followed_by(run.data.split("val"))
-        beliefs, is_out_of_fold = _beliefs_of_networks(run, choice, train)
-        verdict = judge_given_labels(run, beliefs, audited.labels)
-    issues = LabelIssues.of(run, verdict)
-    return Audit(verdict.rate, issues.save(run), is_out_of_fold, issues, verdict.noise_range)
-
-
-def _beliefs_of_networks(run: Run, choice: Choice, train: Split) -> tuple[Beliefs, bool]:
-    """About train and any held-out images, and whether they are out of fold."""
-    folds = min(run.config.audit.folds, len(train) if train.scenes is None else len(set(train.scenes)))
+def _audit_by_networks(run: Run, choice: FinalModel) -> LabelAudit:
+    """Of train and any held-out images, which came with the training data."""
+    train, images = run.table.of("train"), run.table.of("train", "unlabelled")
+    folds = min(run.config.audit.folds, len(np.unique(train.scenes_N)))
     records = _train_folds(run, choice, folds) if folds > 1 else []
-    questions: list[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "train")]
-    order = np.arange(len(train))
     trained = sum(
         len(record.epochs) >= min(MIN_EPOCHS_TO_JUDGE, run.config.audit.epochs) for record in records
     )
-    if is_out_of_fold := 0 < trained == folds:
-        questions = [(EnsembleSpec(checkpoints={run.checkpoint(r): 1}), (r.number, folds)) for r in records]
-        images = run.data.to_relabel(run.given_labels)  # As the trials saw them: the folds depend on it.
-        order = np.concatenate([images.fold_rows(record.number, folds) for record in records]).argsort()
+    judges = [(choice.ensemble, np.arange(len(train)))]
+    if is_out_of_fold := 0 < trained == folds:  # The folds are those of all images that the trials saw.
+        judges = [(run.alone(record), images.fold_rows(record.number, folds)) for record in records]
 
-    is_held_out = not run.data.manifest.trusted_val
-    held_out: Sequence[tuple[EnsembleSpec, Rows]] = [(choice.ensemble, "val")] if is_held_out else []
-    answers = predict_beliefs(run, [*questions, *held_out], run.given_labels)
-    of_train = Beliefs.join(*answers[: len(questions)]).take(order)
-    return Beliefs.join(of_train, *answers[len(questions) :]), is_out_of_fold
+    audited = train if train.trusted_val else run.table.of("train", "val")
+    if not train.trusted_val:
+        judges.append((choice.ensemble, np.arange(len(train), len(audited))))
+    answers = predict_beliefs(run, [(ensemble, audited.take(rows)) for ensemble, rows in judges])
+    beliefs = Beliefs.join(*answers).take(np.concatenate([rows for _, rows in judges]).argsort())
+    return replace(judge_labels(run, beliefs, audited), is_out_of_fold=is_out_of_fold)
 
 
-def _train_folds(run: Run, choice: Choice, folds: int) -> list[TrialRecord]:
+def _train_folds(run: Run, choice: FinalModel, folds: int) -> list[TrialRecord]:
     """New networks, each without one fold. They learn the other images' likely true classes."""
-    beliefs = save_teacher_beliefs(run, choice.ensemble, AUDIT)
-    best = choice.best_of_step[STAGE_ONE].params
-    shared = {key: best[key] for key in COMPRESSION_KEYS if key in best}
-    shared["learning_rate"] = run.config.baseline.learning_rate
+    beliefs, best = save_ensemble_beliefs(run, choice.ensemble, AUDIT), choice.best_of_step[STAGE_ONE].params
+    shared = inherited(best, *OF_A_NETWORK) | {"learning_rate": run.config.baseline.learning_rate}
     # With cross-entropy, a head learns what noise the targets still hold.
-    if run.architecture.frozen_features:
-        shared |= {key: best[key] for key in ("t1", "t2", "learning_rate")}
+    if run.member_spec(best).encoder.frozen_features:
+        shared |= inherited(best, "t1", "t2", "loss", "learning_rate")
 
     def method(params: Params) -> Relabelling:
-        member, left_out = member_spec(run, params), (params["fold"], folds)
-        return Relabelling(
-            member=member, weights=run.weights, teacher=beliefs, left_out=left_out, reviewed=run.reviewed_rows
-        )
+        return Relabelling(member=run.member_spec(params), beliefs=beliefs, left_out=(params["fold"], folds))
 
     plan = SweepPlan(
         step=AUDIT,
         trials=folds,
         epochs=run.config.audit.epochs,
         schedule=run.config.stage_one.schedule,
-        early_stopping=EarlyStopping(enabled=False),
         suggest=lambda trial: {"fold": trial.number} | shared,
         method=method,
-        labels=run.given_labels,
         keep=folds,
         prefers_late_epochs=True,
         may_diverge=True,

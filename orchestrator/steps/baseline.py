@@ -3,18 +3,16 @@
 import time
 from functools import partial
 
-from coteach.audit.workspace import Workspace
+from coteach.audit.teacher import Features
 from coteach.quality.near_ties import is_clearly_more_accurate
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import BASELINE, LINEAR
-from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
-from orchestrator.execution.tasks import results_of
-from orchestrator.steps.fitted import features_of, fitted_earlier, record_fitted
+from orchestrator.steps.fitted import fitted_earlier, record_fitted
 from orchestrator.steps.stage_one import stage_one_schedule, supervised_method
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
-from trainables.inference.feature_jobs import tune_linear
+from trainables.inference.linear_jobs import tune_linear
 
 RATE_FACTOR = 3
 
@@ -22,24 +20,22 @@ RATE_FACTOR = 3
 def train_baseline(run: Run) -> list[TrialRecord]:
     """Cross-entropy with stage one's network and schedule. On frozen features, also a linear model."""
     config = run.config
-    epochs, schedule = stage_one_schedule(config, run.data.manifest.counts["train"])
+    epochs, schedule = stage_one_schedule(config, run.manifest.counts["train"])
     plan = SweepPlan(
         step=BASELINE,
         trials=config.baseline.trials,
         epochs=epochs,
         schedule=schedule,
-        early_stopping=EarlyStopping(enabled=False),
         suggest=lambda trial: {"learning_rate": learning_rate(config.baseline.learning_rate, trial.number)},
         method=lambda params: supervised_method(run, params),
         may_diverge=True,
         keep=1,
-        labels=run.given_labels,
         time_share=run.time_share(BASELINE),
     )
     networks = [record for record in run_sweep(run, plan) if record.checkpoint]
     if networks:
         run.budget.reserve(_seconds_to_score(run, networks[0]))
-    if not (config.baseline.linear and run.architecture.frozen_features):
+    if not (config.baseline.linear and run.encoder.settings.frozen):
         return networks
     with run.step(LINEAR):
         linear = fit_linear(run)
@@ -47,7 +43,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         run.tracker.log_best(LINEAR, linear)
     # A network's epoch and rate were chosen on these same images, so a small lead is selection bias.
     new_N, old_N = (run.val_probabilities(record).argmax(1) for record in ([*networks, linear][0], linear))
-    network_leads = is_clearly_more_accurate(new_N, old_N, run.data.split("val").labels, config.metric)
+    network_leads = is_clearly_more_accurate(new_N, old_N, run.val_labels_N, config.metric)
     if network_leads:
         return [*networks, linear]
     run.tracker.log_best(BASELINE, linear)
@@ -59,19 +55,21 @@ def learning_rate(first: float, trial: int) -> float:
     return float(f"{first * RATE_FACTOR ** ((trial + 1) // 2 * (-1) ** trial):.3g}") if trial else first
 
 
-def fit_linear(run: Workspace) -> TrialRecord:
+def fit_linear(run: Run) -> TrialRecord:
     if record := fitted_earlier(run, LINEAR):
         return record
-    started, job = time.perf_counter(), partial(tune_linear, features_of(run))
-    ((model, penalty, probabilities_NC),) = results_of(run, [job], "tuning a linear model")
+    started, job = time.perf_counter(), partial(tune_linear, Features.at_hand(run))
+    model, penalty, probabilities_NC = run.do(job, "tuning a linear model")
     return record_fitted(run, LINEAR, model, {"penalty": penalty}, probabilities_NC, started)
 
 
 def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
     """For the largest ensemble on every image, if a forward pass is a third of a training step."""
-    training, manifest = run.config.training, run.data.manifest
+    training, manifest = run.config.training, run.manifest
     an_epoch = training.steps_an_epoch(manifest.counts["train"]) * training.batch_size
-    an_image = min(result.seconds for result in baseline.epochs) * run.resources.workers_per_trial / an_epoch
+    an_image = (
+        min(result.seconds for result in baseline.epochs) * run.sizer.resources.workers_per_trial / an_epoch
+    )
     return (
         an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
     )

@@ -3,43 +3,38 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from coteach.audit.workspace import Workspace
+from coteach.core.executor import Allocation
 from coteach.core.storage import Location
-from coteach.quality.label_audit import Verdict
+from coteach.data.image_table import ImageTable
+from coteach.networks.specs import EnsembleSpec
+from coteach.quality.label_audit import LabelAudit
+from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs
-from coteach.runs.beliefs import save_beliefs
-from orchestrator.execution.tasks import results_of
-from trainables.inference.jobs import Rows, form_beliefs, judge_labels
-from trainables.specs import EnsembleSpec
+from coteach.quality.sampling import grouping_by
+from coteach.runs.step_results import save_beliefs
+from orchestrator.execution.run import Run
+from trainables.inference.jobs import form_beliefs
 
 
-def predict_beliefs(
-    run: Workspace, questions: Sequence[tuple[EnsembleSpec, Rows]], labels: Location | None
-) -> list[Beliefs]:
-    inputs = run.inputs, run.config.data.cache, labels
-    jobs = [partial(form_beliefs, ensemble, *inputs, rows) for ensemble, rows in questions]
-    return results_of(run, jobs, "predicting the training images")
+def predict_beliefs(run: Run, questions: Sequence[tuple[EnsembleSpec, ImageTable]]) -> list[Beliefs]:
+    jobs = [partial(form_beliefs, ensemble, run.data, images) for ensemble, images in questions]
+    return run.do_all(jobs, "predicting the training images")
 
 
-def judge_given_labels(run: Workspace, beliefs: Beliefs, labels_N: NDArray[np.int64]) -> Verdict:
-    """They are those of train, and perhaps of val after it."""
-    manifest, scenes_N = run.data.manifest, run.data.joined(["val"]).scenes
-    trusted_N, scenes_N = (
-        run.is_reviewed(len(labels_N)),
-        None if scenes_N is None else scenes_N[: len(labels_N)],
-    )
-    job = partial(
-        judge_labels, beliefs, labels_N, len(manifest.classes), trusted_N, scenes_N, manifest.trusted_val
-    )
-    return results_of(run, [job], "estimating the label noise", on_cpus=True)[0]
+def judge_labels(run: Run, beliefs: Beliefs, images: ImageTable) -> LabelAudit:
+    return run.do(partial(_judge, beliefs, images), "estimating the label noise", on_cpus=True)
 
 
-def save_teacher_beliefs(run: Workspace, teacher: EnsembleSpec, step: str) -> Location:
+def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str) -> Location:
     """The file from which a step's trials take their first targets. It is left out if none will start."""
     file = run.folder.targets / f"{step}.safetensors"
-    if step not in run.folder.state.finished_steps and not run.budget.is_spent and not file.exists():
-        save_beliefs(predict_beliefs(run, [(teacher, "train")], run.given_labels)[0], file)
+    if step not in run.folder.record.finished_steps and not run.budget.is_spent and not file.exists():
+        save_beliefs(predict_beliefs(run, [(ensemble, run.table.of("train", "unlabelled"))])[0], file)
     return file
+
+
+def _judge(beliefs: Beliefs, images: ImageTable, allocation: Allocation) -> LabelAudit:
+    scenes_N = grouping_by(images.scenes_N)
+    return judge(
+        beliefs, images.labels_N, len(images.classes), images.is_reviewed_N, scenes_N, images.trusted_val
+    )

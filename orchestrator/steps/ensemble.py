@@ -1,13 +1,13 @@
-"""Choosing the final model, and each relabel round's teacher, by their validation probabilities."""
+"""Choosing ensembles by their validation probabilities: the final model, and each relabel round's source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coteach.audit.workspace import Workspace
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.ensembling import (
     NO_GUARD,
     Selection,
@@ -20,24 +20,23 @@ from coteach.quality.near_ties import SelectionGuard, is_too_small
 from coteach.quality.types import CalibrationKind
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import TEACHER
-from orchestrator.execution.tasks import results_of
+from orchestrator.execution.run import Run
 from orchestrator.steps.selection_guard import selection_guard
-from trainables.inference.jobs import predict_val
-from trainables.specs import EnsembleSpec
+from trainables.inference.jobs import predict_images
 
-Steps = Mapping[str, Sequence[TrialRecord]]
+Candidates = Mapping[str, Sequence[TrialRecord]]
 """Each step's ranked trials, in the steps' order. A later trial must beat an earlier one to lead."""
 
 
 @dataclass(frozen=True)
-class Teacher:
+class ScoredEnsemble:
     trials: list[TrialRecord]
     ensemble: EnsembleSpec
     score: float
 
 
 @dataclass(frozen=True)
-class Choice:
+class FinalModel:
     best_of_step: dict[str, TrialRecord]
     """The best trial of each step that gave a model."""
     trials: list[TrialRecord]
@@ -48,21 +47,15 @@ class Choice:
     val_accuracy: float
     cross_fitted_accuracy: float
     """The score in the run's metric, with the choice of members cross-fitted too."""
-    cross_fitted_predictions: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    val_probabilities: NDArray[np.floating] = field(default_factory=lambda: np.empty((0, 0)))
+    cross_fitted_predictions: NDArray[np.int64]
+    val_probabilities: NDArray[np.floating]
     """The final model's probabilities, with the teacher's cross-fitted."""
-    lead_step: str | None = None
+    best_step: str
     """The step of the first trial, which need not be that step's best."""
     guard: SelectionGuard = NO_GUARD
     is_val_too_small: bool = False
     refitted: Sequence[TrialRecord] = ()
     """These went on from chosen trials, with the validation images, and have their places in `ensemble`."""
-
-    @property
-    def best_step(self) -> str:
-        return self.lead_step or next(
-            s for s, record in self.best_of_step.items() if record is self.trials[0]
-        )
 
     @property
     def has_learnt_val(self) -> bool:
@@ -107,20 +100,20 @@ class Choice:
         )
 
 
-def choose_final(run: Workspace, steps: Steps) -> Choice:
+def choose_final(run: Run, steps: Candidates) -> FinalModel:
     config = run.config
-    flip = config.ensemble.flip and config.augmentation.flip and not run.architecture.frozen_features
+    flip = config.ensemble.flip and config.augmentation.flip and not run.encoder.settings.frozen
     return choose_ensemble(run, steps, _calibration_kind(run), flip)
 
 
-def choose_teacher(run: Workspace, steps: Steps) -> Teacher:
-    candidates, labels, config = _candidates(steps), run.data.split("val").labels, run.config
+def best_ensemble(run: Run, steps: Candidates) -> ScoredEnsemble:
+    candidates, labels, config = _candidates(steps), run.val_labels_N, run.config
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
     members = [record.members for record in candidates]
     selection = select(
         probabilities, labels, members, config.ensemble.max_members, _calibration_kind(run), config.metric
     )
-    return Teacher(
+    return ScoredEnsemble(
         trials=[candidates[row] for row in selection.temperatures],
         # Whoever uses its beliefs calibrates them afresh.
         ensemble=_spec(run, candidates, selection, flip=False).model_copy(update={"correction": None}),
@@ -129,10 +122,10 @@ def choose_teacher(run: Workspace, steps: Steps) -> Teacher:
 
 
 def choose_ensemble(
-    run: Workspace, steps: Steps, calibration: CalibrationKind = "temperature", flip: bool = False
-) -> Choice:
+    run: Run, steps: Candidates, calibration: CalibrationKind = "temperature", flip: bool = False
+) -> FinalModel:
     """`calibration` and `flip` are what it may use, if that clearly helps."""
-    candidates, labels, metric = _candidates(steps), run.data.split("val").labels, run.config.metric
+    candidates, labels, metric = _candidates(steps), run.val_labels_N, run.config.metric
     rules = (
         labels,
         [record.members for record in candidates],
@@ -144,9 +137,9 @@ def choose_ensemble(
     guard = selection_guard(run, candidates)
     selection = select(probabilities, *rules, guard=guard)
     if flip:
-        specs = [EnsembleSpec(checkpoints={run.checkpoint(record): 1}, flip=True) for record in candidates]
-        job = partial(predict_val, specs, run.inputs, run.config.data.cache)
-        flipped = results_of(run, [job], "scoring mirror images")[0].copy()  # Ray's arrays are read-only.
+        val = run.table.of("val")
+        jobs = [partial(predict_images, run.alone(record, flip=True), run.data, val) for record in candidates]
+        flipped = np.stack(run.do_all(jobs, "scoring mirror images"))
         for row, record in enumerate(candidates):
             if record.step == TEACHER:  # It knows these images.
                 flipped[row] = probabilities[row]
@@ -162,7 +155,7 @@ def choose_ensemble(
         del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
     predictions, lead = selection.held_out_NC.argmax(1), candidates[next(iter(selection.temperatures))]
     cross_fitted_N = cross_fitted_predictions(probabilities, *rules, guard=guard)
-    return Choice(
+    return FinalModel(
         best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
         ensemble=_spec(run, candidates, selection, flip),
@@ -171,24 +164,22 @@ def choose_ensemble(
         cross_fitted_accuracy=score(cross_fitted_N, labels, metric),
         cross_fitted_predictions=cross_fitted_N,
         val_probabilities=selection.predict(probabilities),
-        lead_step=next(step for step, records in steps.items() if lead in records),
+        best_step=next(step for step, records in steps.items() if lead in records),
         guard=guard,
         is_val_too_small=is_too_small(score(predictions, labels, metric), labels, metric),
     )
 
 
-def _candidates(steps: Steps) -> list[TrialRecord]:
+def _candidates(steps: Candidates) -> list[TrialRecord]:
     return [record for records in steps.values() for record in records if record.checkpoint]
 
 
-def _calibration_kind(run: Workspace) -> CalibrationKind:
+def _calibration_kind(run: Run) -> CalibrationKind:
     """Class biases that were fitted to noisy labels would learn the noise."""
-    return run.config.ensemble.calibration if run.data.manifest.trusted_val else "temperature"
+    return run.config.ensemble.calibration if run.manifest.trusted_val else "temperature"
 
 
-def _spec(
-    run: Workspace, candidates: Sequence[TrialRecord], selection: Selection, flip: bool
-) -> EnsembleSpec:
+def _spec(run: Run, candidates: Sequence[TrialRecord], selection: Selection, flip: bool) -> EnsembleSpec:
     return EnsembleSpec(
         checkpoints={run.checkpoint(candidates[row]): value for row, value in selection.temperatures.items()},
         temperature=selection.temperature,

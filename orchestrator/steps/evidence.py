@@ -4,18 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from coteach.audit.workspace import Workspace
-from coteach.core.executor import Job
-from coteach.data.dataset import Dataset
+from coteach.quality.label_audit import LabelAudit
 from coteach.report import tallies
 from coteach.report.evidence import Agreement, Curve, Scored
 from coteach.report.intervals import measure_agreement
 from coteach.report.label_evidence import label_evidence
 from coteach.runs.ledger import ranked
 from coteach.runs.steps import FINAL, STAGE_ONE, STAGE_TWO
-from orchestrator.execution.tasks import results_of
-from orchestrator.steps.audit import Audit
-from orchestrator.steps.ensemble import Choice
+from orchestrator.config.trials import trial_settings
+from orchestrator.execution.run import Run
+from orchestrator.steps.ensemble import FinalModel
 from orchestrator.steps.scoring import Scores
 from trainables.inference.jobs import measure_kept_shares, score_kept_features
 
@@ -23,10 +21,10 @@ MAX_POINTS_PER_CURVE = 200
 MAX_IMAGES_TO_SELECT_FROM = 100_000
 
 
-def gather_evidence(run: Workspace, dataset: Dataset, choice: Choice, audit: Audit, scores: Scores) -> None:
+def gather_evidence(run: Run, choice: FinalModel, audit: LabelAudit, scores: Scores) -> None:
     """Writes `evidence.json`."""
-    classes, metric = len(run.data.manifest.classes), run.config.metric
-    val_N = run.data.split("val").labels
+    classes, metric = len(run.manifest.classes), run.config.metric
+    val_N = run.val_labels_N
     on_val = {step: run.val_probabilities(record).argmax(1) for step, record in choice.best_of_step.items()}
     agreement: dict[Scored, Agreement] = {
         "val": measure_agreement(
@@ -37,21 +35,22 @@ def gather_evidence(run: Workspace, dataset: Dataset, choice: Choice, audit: Aud
         found_NC = choice.val_probabilities
         failures = tallies.failures("val", val_N, found_NC.argmax(1), found_NC.max(1), classes)
     else:
-        test_N = run.data.split("test").labels
+        test_N = run.table.of("test").labels_N
         agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric)
         failures = tallies.failures(
             "test", test_N, scores.test_predictions[FINAL], scores.test_confidence, classes
         )
 
-    assert audit.issues
     curves, kept_shares = ([], None) if run.budget.overrun else _diagnose(run, choice)
     of_models = {"agreement": agreement, "failures": failures, "kept_shares": kept_shares, "curves": curves}
-    label_evidence(run, dataset, audit.issues).model_copy(update=of_models).save(run.folder.evidence)
+    label_evidence(run, audit, lambda: not run.budget.overrun).model_copy(update=of_models).save(
+        run.folder.evidence
+    )
 
 
-def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float | None] | None]:
+def _diagnose(run: Run, choice: FinalModel) -> tuple[list[Curve], list[float | None] | None]:
     """The best trials' scores against k, and the share of each class that the best pair keeps."""
-    config, inputs = run.config, (run.inputs, run.config.data.cache)
+    config, shares = run.config, None
     nested = [
         r
         for r in ranked(run.ledger.trials(STAGE_ONE))
@@ -60,17 +59,19 @@ def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float |
     records = {
         record.id: record for record in [*choice.best_of_step.values(), *nested[:1]] if not record.is_fitted
     }
-    jobs: list[Job] = [
-        partial(score_kept_features, list(map(run.checkpoint, records.values())), *inputs, config.metric)
+    jobs = [
+        partial(score_kept_features, run.checkpoint(x), run.data, config.metric) for x in records.values()
     ]
+    of_members = run.do_all(jobs, "examining the networks")
     if pair := choice.best_of_step.get(STAGE_TWO):
-        batch, steps = config.training.batch_size, config.training.max_steps_per_epoch
+        training = trial_settings(config, pair.params).training
+        batch, steps = training.batch_size, training.max_steps_per_epoch
         images = min(MAX_IMAGES_TO_SELECT_FROM, batch * steps) if steps else MAX_IMAGES_TO_SELECT_FROM
         selection = images, batch // 2, pair.params["forget_rate"], config.stage_two.selection
-        jobs.append(
-            partial(measure_kept_shares, run.checkpoint(pair), *inputs, run.cleaned_labels, selection)
+        shares_C = run.do(
+            partial(measure_kept_shares, run.checkpoint(pair), run.data, selection), "examining the pair"
         )
-    of_members, *shares = results_of(run, jobs, "examining the networks")
+        shares = [None if np.isnan(share) else share for share in shares_C.tolist()]
     curves = []
     for record, (compression, scores_K) in zip(records.values(), of_members, strict=True):
         kept = record.best.kept_features[0]
@@ -79,4 +80,4 @@ def _diagnose(run: Workspace, choice: Choice) -> tuple[list[Curve], list[float |
         )
         scores = {k: round(float(scores_K[k - 1]), 4) for k in counts}
         curves.append(Curve(trial=record.id, compression=compression, kept=kept, scores=scores))
-    return curves, [None if np.isnan(share) else share for share in shares[0].tolist()] if shares else None
+    return curves, shares

@@ -5,38 +5,35 @@ from dataclasses import replace
 from optuna import Trial
 
 from coteach.runs.steps import FINAL_REFIT, RELABEL
-from orchestrator.config.schema import EarlyStopping
 from orchestrator.execution.run import Run
-from orchestrator.steps.beliefs import save_teacher_beliefs
-from orchestrator.steps.ensemble import Choice
-from orchestrator.steps.stage_one import member_spec
+from orchestrator.steps.beliefs import save_ensemble_beliefs
+from orchestrator.steps.ensemble import FinalModel
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.specs import Relabelling, Schedule
 
 # Of the relabel rounds' rate. No unseen image is left to judge the result, so it must stay near its start.
 LEARNING_RATE_SHARE = 0.2
 
 
-def refit_with_trusted(run: Run, choice: Choice) -> Choice:
+def refit_with_trusted(run: Run, choice: FinalModel) -> FinalModel:
     """Only networks of relabel rounds go on: their targets stay of one kind, so their calibration holds.
 
     The validation scores remain those from before.
     """
     by_id = {record.id: record for record in choice.trials if record.step.startswith(RELABEL)}
-    if not (by_id and run.config.ensemble.refit_epochs and run.data.manifest.trusted_val):
+    if not (by_id and run.config.ensemble.refit_epochs and run.manifest.trusted_val):
         return choice
     starts, settings = list(by_id.values()), run.config.relabel
-    beliefs = save_teacher_beliefs(run, choice.ensemble.model_copy(update={"correction": None}), FINAL_REFIT)
+    beliefs = save_ensemble_beliefs(run, choice.ensemble.model_copy(update={"correction": None}), FINAL_REFIT)
     rate = LEARNING_RATE_SHARE * settings.learning_rate
 
     def method(params: Params) -> Relabelling:
         return Relabelling(
-            member=member_spec(run, params),
+            member=run.member_spec(params),
             start=(run.checkpoint(by_id[params["start"]]), 0),
-            teacher=beliefs,
-            reviewed=run.reviewed_rows,
+            beliefs=beliefs,
             learns_val=True,
             mixup_alpha=params["mixup_alpha"],
             distortion=settings.distortion,
@@ -51,11 +48,9 @@ def refit_with_trusted(run: Run, choice: Choice) -> Choice:
         trials=len(starts),
         epochs=run.config.ensemble.refit_epochs,
         schedule=Schedule(),
-        early_stopping=EarlyStopping(enabled=False),
         suggest=suggest,
         method=method,
         parents=lambda params: [by_id[params["start"]]],
-        labels=run.given_labels,
         keep=len(starts),
         prefers_late_epochs=True,
         may_diverge=True,

@@ -5,34 +5,29 @@ from functools import partial
 
 import numpy as np
 
-from coteach.audit.workspace import Workspace
 from coteach.core.files import write_array
 from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import score
 from coteach.quality.teacher import Classifier
-from coteach.runs.ledger import TrialRecord, ranked, trial_id
-from orchestrator.execution.tasks import results_of
-from search_spaces.stages import Params
-from trainables.inference.feature_jobs import Features, save_fitted
-from trainables.specs import EpochResult, checkpoint_file, val_probabilities_file
+from coteach.runs.ledger import (
+    EpochResult,
+    TrialRecord,
+    checkpoint_file,
+    ranked,
+    trial_id,
+    val_probabilities_file,
+)
+from orchestrator.execution.run import Run
+from search_spaces.space import Params
+from trainables.inference.jobs import save_fitted
 
 
-def features_of(run: Workspace) -> Features:
-    return Features(
-        run.features if run.has_features else run.images,
-        run.config.data.cache,
-        run.given_labels,
-        run.votes,
-        run.config.metric,
-    )
-
-
-def fitted_earlier(run: Workspace, step: str) -> TrialRecord | None:
+def fitted_earlier(run: Run, step: str) -> TrialRecord | None:
     return next(iter(ranked(run.ledger.trials(step))), None)
 
 
 def record_fitted(
-    run: Workspace,
+    run: Run,
     step: str,
     model: Classifier | LinearModel,
     params: Params,
@@ -40,11 +35,11 @@ def record_fitted(
     started: float,
 ) -> TrialRecord:
     """As a finished trial of one epoch. `started` is a time of `perf_counter`."""
-    id, labels_N, metric = trial_id(step, 0), run.data.split("val").labels, run.config.metric
+    id, labels_N, metric = trial_id(step, 0), run.val_labels_N, run.config.metric
     files = [name(run.folder.trials / id, 1) for name in (checkpoint_file, val_probabilities_file)]
     run.folder.check_claim()
-    (features,) = results_of(
-        run, [partial(save_fitted, model, run.architecture, run.weights, files[0])], "saving"
+    features = run.do(
+        partial(save_fitted, model, run.encoder.spec(run.manifest), run.data, files[0]), "saving"
     )
     write_array(files[1], val_probabilities_NC.astype(np.float32))
 

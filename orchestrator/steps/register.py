@@ -1,37 +1,37 @@
 """The register step: a new model version, and its aliases."""
 
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from coteach.data.dataset import Dataset
+from coteach.core.mlflow_uris import without_credentials
+from coteach.data.image_table import ImageTable
 from coteach.data.originals import Originals
+from coteach.data.source import Content
 from coteach.runs.steps import REGISTER
 from coteach.runs.summary import RegisteredModel
 from coteach.serving.packaging import save_model
-from orchestrator.config.locations import without_credentials
 from orchestrator.execution.run import Run
-from orchestrator.execution.tasks import results_of
-from orchestrator.steps.ensemble import Choice
+from orchestrator.steps.ensemble import FinalModel
 from orchestrator.steps.reproduce import why_not_reproduced
 from orchestrator.steps.scoring import Scores
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.unseen import UnseenPredictions
-from trainables.inference.jobs import predict_from_pixels, predict_val
+from trainables.inference.jobs import predict_from_pixels, predict_images
 
 
-def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> RegisteredModel:
-    manifest, tracker, val = run.data.manifest, run.tracker, dataset.val_candidates
+def register(run: Run, choice: FinalModel, scores: Scores) -> RegisteredModel:
+    manifest, tracker, originals = run.manifest, run.tracker, Originals(run.dataset, run.table)
     registry = Registry(tracker, manifest.classes, _unseen_predictions(run, choice))
     with run.step(REGISTER), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        batch_size, finds_outliers = (
-            run.architecture.images_a_batch,
-            bool(run.inspected.found.outlier_detector),
+        batch_size = min(encoder.spec(manifest).images_a_batch for encoder in run.encoders)
+        save_model(
+            folder, scores.program, scores.torch_version, manifest, batch_size, bool(run.outlier_detector)
         )
-        save_model(folder, scores.program, scores.torch_version, manifest, batch_size, finds_outliers)
         version = tracker.outbox.insist(
             lambda: registry.add_version(
                 folder,
@@ -42,12 +42,14 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
                 learnt_val=choice.has_learnt_val,
             )
         )
-        if problem := why_not_reproduced(run, version, partial(_expected, run, choice), val):
-            run.folder.state.notes[REGISTER] = f"The registered model failed its check: {problem}."
+        if problem := why_not_reproduced(
+            run, version, partial(_expected, run, choice), originals, batch_size
+        ):
+            run.folder.record.notes[REGISTER] = f"The registered model failed its check: {problem}."
         else:
-            run.folder.state.notes.pop(REGISTER, None)
+            run.folder.record.notes.pop(REGISTER, None)
         version = tracker.outbox.insist(lambda: registry.mark_reproduced(version, not problem))
-        scored = Originals(val, run.data.split("val")).images
+        scored = partial(_labelled_files, run.table, originals)
         is_champion, reason = tracker.outbox.insist(lambda: registry.challenge_champion(version, scored))
         tracker.log(
             REGISTER, params={"name": version.name, "version": version.version}, tags={"champion": reason}
@@ -62,19 +64,24 @@ def register(run: Run, choice: Choice, scores: Scores, dataset: Dataset) -> Regi
     )
 
 
-def _unseen_predictions(run: Run, choice: Choice) -> UnseenPredictions:
-    digests, predicted_N = run.data.split("val").keys.to_pylist(), choice.cross_fitted_predictions
+def _unseen_predictions(run: Run, choice: FinalModel) -> UnseenPredictions:
+    digests, predicted_N = run.table.of("val").keys_N.to_pylist(), choice.cross_fitted_predictions
     of_val = dict(zip(digests, predicted_N.tolist(), strict=True))
-    return UnseenPredictions(of_val, frozenset(run.data.split("train").keys.to_pylist()).difference(of_val))
+    return UnseenPredictions(of_val, frozenset(run.table.of("train").keys_N.to_pylist()).difference(of_val))
 
 
-def _expected(run: Run, choice: Choice, rows: np.ndarray) -> np.ndarray:
+def _expected(run: Run, choice: FinalModel, rows: np.ndarray) -> np.ndarray:
     """The final model's own probabilities of these validation images, in float32 throughout."""
-    cache, work = run.config.data.cache, "predicting the validation images"
-    if run.weights and run.architecture.frozen_features and run.config.backbone.fast_features:
-        return results_of(
-            run, [partial(predict_from_pixels, choice.ensemble, run.weights, run.images, cache, rows)], work
-        )[0]
-    if not (choice.has_learnt_val or run.executor.has_gpu):  # On a GPU, trials validate in TF32.
+    val = run.table.of("val").take(rows)
+    is_rounded = any(x.settings.frozen and x.settings.fast_features for x in run.encoders)
+    if not (
+        is_rounded or choice.has_learnt_val or run.executor.has_gpu
+    ):  # On a GPU, trials validate in TF32.
         return choice.val_probabilities[rows]
-    return results_of(run, [partial(predict_val, [choice.ensemble], run.inputs, cache)], work)[0][0][rows]
+    job = partial(predict_from_pixels if is_rounded else predict_images, choice.ensemble, run.data, val)
+    return run.do(job, "predicting the validation images")
+
+
+def _labelled_files(table: ImageTable, originals: Originals) -> Iterator[tuple[int, Content]]:
+    """The label and the original file of each validation image."""
+    return ((table.labels_N[row], content) for row, content in originals.at(table.rows_of("val")))

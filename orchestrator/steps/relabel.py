@@ -5,23 +5,22 @@ from dataclasses import replace
 from optuna import Trial
 
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import LAST_RELABEL, RELABEL, round_name
-from orchestrator.config.schema import EarlyStopping
+from coteach.runs.steps import RELABEL, round_name
+from orchestrator.config.trials import OF_A_NETWORK, inherited
 from orchestrator.execution.run import Run
-from orchestrator.steps.beliefs import save_teacher_beliefs
-from orchestrator.steps.ensemble import Steps, Teacher, choose_teacher
-from orchestrator.steps.stage_one import member_spec
+from orchestrator.plan import LAST_RELABEL
+from orchestrator.steps.beliefs import save_ensemble_beliefs
+from orchestrator.steps.ensemble import Candidates, ScoredEnsemble, best_ensemble
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.specs import Relabelling
 
-COMPRESSION_KEYS = ("compression", "sigma", "p")
 # A last round that is to spend the time budget plans so many times its epochs, in this share of what is left.
 STRETCH, STRETCHED_SHARE = 100, 0.92
 
 
-def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
+def relabel_rounds(run: Run, earlier: Candidates) -> list[TrialRecord]:
     """Go on while each round improves the ensemble's validation score. Returns all trials, best first."""
     records: list[TrialRecord] = []
     # The teacher has learnt the validation labels, so nothing that they score may learn from it.
@@ -29,26 +28,26 @@ def relabel_rounds(run: Run, earlier: Steps) -> list[TrialRecord]:
     to_beat = -1.0
     for number in range(1, run.config.relabel.rounds + 1):
         steps = {**earlier, RELABEL: records}
-        teacher = choose_teacher(run, steps)
-        is_finished = round_name(number) in run.folder.state.finished_steps
-        if teacher.score <= to_beat and not (run.config.spends_budget or is_finished):
+        best = best_ensemble(run, steps)
+        is_finished = round_name(number) in run.folder.record.finished_steps
+        if best.score <= to_beat and not (run.config.spends_budget or is_finished):
             run.terminal.say(f"Relabelling stops: round {number - 1} did not improve on validation.")
             break
-        if not (trained := _train_round(run, number, teacher, steps)):
+        if not (trained := _train_round(run, number, best, steps)):
             break
-        records, to_beat = ranked([*records, *trained]), teacher.score
+        records, to_beat = ranked([*records, *trained]), best.score
         if run.config.audit_folds and any(record.shortened_to for record in trained):
             break  # Further rounds would be shorter still, and leave the audit no time.
     return records
 
 
-def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[TrialRecord]:
-    """Each trial continues one network, the teacher's own first, with its compression and cross-entropy."""
+def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates) -> list[TrialRecord]:
+    """Each trial continues one network with cross-entropy. Those of the `best` ensemble come first."""
     settings, step = run.config.relabel, round_name(number)
     by_id = {record.id: record for records in steps.values() for record in records}
-    best_first = dict.fromkeys(r.id for r in [*teacher.trials, *ranked(by_id.values())] if r.checkpoint)
+    best_first = dict.fromkeys(r.id for r in [*best.trials, *ranked(by_id.values())] if r.checkpoint)
     starts = [(by_id[id], member) for id in best_first for member in range(by_id[id].members)]
-    beliefs = save_teacher_beliefs(run, teacher.ensemble, step)
+    beliefs = save_ensemble_beliefs(run, best.ensemble, step)
 
     def suggest(trial: Trial) -> Params:
         record, member = starts[trial.number % len(starts)]
@@ -56,17 +55,16 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
         return {
             "start": record.id,
             "member": member,
-            **{key: origin.params[key] for key in COMPRESSION_KEYS if key in origin.params},
+            **inherited(origin.params, *OF_A_NETWORK),
             "mixup_alpha": settings.mixup_alpha[trial.number % len(settings.mixup_alpha)],
             "learning_rate": settings.learning_rate,
         }
 
     def method(params: Params) -> Relabelling:
         return Relabelling(
-            member=member_spec(run, params),
+            member=run.member_spec(params),
             start=(run.checkpoint(by_id[params["start"]]), params["member"]),
-            teacher=beliefs,
-            reviewed=run.reviewed_rows,
+            beliefs=beliefs,
             refresh=settings.refresh,
             refresh_from=settings.refresh_from,
             mixup_alpha=params["mixup_alpha"],
@@ -79,11 +77,9 @@ def _train_round(run: Run, number: int, teacher: Teacher, steps: Steps) -> list[
         trials=settings.trials,
         epochs=settings.epochs,
         schedule=settings.schedule,
-        early_stopping=EarlyStopping(enabled=False),
         suggest=suggest,
         method=method,
         parents=lambda params: [by_id[params["start"]]],
-        labels=run.given_labels,
         keep=settings.trials,
         prefers_late_epochs=True,
         may_diverge=True,

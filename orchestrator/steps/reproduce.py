@@ -7,11 +7,10 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 
 from coteach.core.errors import root_cause
+from coteach.core.executor import Allocation
 from coteach.data.chunks import try_reading
 from coteach.data.originals import Originals
-from coteach.data.source import Source
 from orchestrator.execution.run import Run
-from orchestrator.execution.tasks import results_of
 from orchestrator.tracking.archives import answer_of, archive_of
 
 # The model runs on a CPU, so it gets a sample of a large validation split.
@@ -21,16 +20,18 @@ TOLERANCE, ROUNDING, MAX_SHARE_BEYOND_TOLERANCE = 0.05, 1e-4, 0.01
 
 
 def why_not_reproduced(
-    run: Run, version: ModelVersion, expected: Callable[[np.ndarray], np.ndarray], val: Source
+    run: Run,
+    version: ModelVersion,
+    expected: Callable[[np.ndarray], np.ndarray],
+    originals: Originals,
+    batch_size: int,
 ) -> str | None:
     """It is given the original files, so its decoding and preprocessing are checked too.
 
     `expected` gives the probabilities of some rows of val.
     """
-    originals, images = Originals(val, run.data.split("val")), dict[int, bytes]()
-    sample = np.random.default_rng(0).permutation(originals.rows)[
-        : MAX_BATCHES * run.architecture.images_a_batch
-    ]
+    val_rows, images = run.table.rows_of("val"), dict[int, bytes]()
+    sample = np.random.default_rng(0).permutation(val_rows)[: MAX_BATCHES * batch_size]
     room = MAX_BYTES
     for row, content in originals.at(sample):
         if room > 0 and isinstance(encoded := try_reading(content), bytes):
@@ -39,8 +40,12 @@ def why_not_reproduced(
         return "none of the validation images can be read any more"
     archive = run.tracker.outbox.insist(lambda: archive_of(version, run.tracker.uri))
     job = partial(_reload_and_predict, archive, list(images.values()))
-    (found,) = results_of(run, [job], "reloading the registered model", on_cpus=True)
-    return found if isinstance(found, str) else difference(found, expected(np.array(list(images))))
+    found = run.do(job, "reloading the registered model", on_cpus=True)
+    return (
+        found
+        if isinstance(found, str)
+        else difference(found, expected(np.searchsorted(val_rows, list(images))))
+    )
 
 
 def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:
@@ -53,9 +58,7 @@ def difference(found_NC: np.ndarray, expected_NC: np.ndarray) -> str | None:
     return None
 
 
-def _reload_and_predict(
-    archive: bytes, images: Sequence[bytes], resources: dict[str, float]
-) -> np.ndarray | str:
+def _reload_and_predict(archive: bytes, images: Sequence[bytes], allocation: Allocation) -> np.ndarray | str:
     try:
         return np.array(answer_of(archive, images)["probabilities"].tolist(), np.float32)
     except Exception as error:  # That is the finding. The version stays registered, for the user to look at.

@@ -1,62 +1,53 @@
 """After every choice is made: the one look at the test split, and the export."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from coteach.core.executor import Job
+from coteach.audit.teacher import Features
 from coteach.quality.metrics import score
-from coteach.quality.noise_range import NoiseRange
 from coteach.runs.steps import ENSEMBLE, FINAL, LINEAR
 from coteach.runs.summary import POOLED, RIVAL
 from orchestrator.execution.run import Run
-from orchestrator.execution.tasks import results_of
-from orchestrator.steps.audit import Audit
-from orchestrator.steps.ensemble import Choice
-from orchestrator.steps.fitted import features_of, fitted_earlier
-from trainables.inference.feature_jobs import predict_with_trusted
-from trainables.inference.jobs import classify_split, export_program, fit_trusted_only, predict_split
-from trainables.specs import EnsembleSpec
+from orchestrator.steps.ensemble import FinalModel
+from orchestrator.steps.fitted import fitted_earlier
+from trainables.inference.jobs import classify_images, export_ensemble
+from trainables.inference.linear_jobs import predict_from_trusted, predict_with_trusted
 
 
 @dataclass(frozen=True)
 class Scores:
     test_accuracy: dict[str, float]
     """The accuracy of each step's best trial, `final` and any rival. Empty without a test split."""
-    noise_rate: float
-    flagged: int
     program: bytes
     torch_version: str
-    test_balanced_accuracy: dict[str, float] = field(default_factory=dict)
-    audit_is_out_of_fold: bool = False
-    test_predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    test_confidence: np.ndarray | None = None
+    test_balanced_accuracy: dict[str, float]
+    test_predictions: dict[str, np.ndarray]
+    test_confidence: np.ndarray | None
     """The final model's confidence in each test prediction."""
-    rival_val_predictions: dict[str, np.ndarray] = field(default_factory=dict)
-    noise_range: NoiseRange | None = None
+    rival_val_predictions: dict[str, np.ndarray]
 
 
-def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
+def score_and_export(run: Run, choice: FinalModel) -> Scores:
     run.terminal.say("Scoring and exporting the ensemble", style="bold")
-    manifest = run.data.manifest
-    tests = _tests(run, choice) if "test" in manifest.counts else {}
+    test, detector = run.table.of("test"), run.outlier_detector
+    rows = {step: run.alone(record) for step, record in choice.best_of_step.items()} | {
+        FINAL: choice.ensemble
+    }
+    tests = {
+        row: partial(classify_images, ensemble, run.data, test) for row, ensemble in rows.items() if len(test)
+    }
 
     with run.step(ENSEMBLE):
-        export = partial(
-            export_program,
-            choice.ensemble,
-            manifest.stored_size,
-            run.weights,
-            outlier_detector=run.inspected.found.outlier_detector,
-        )
-        ((program, torch_version),) = results_of(run, [export], "exporting", on_cpus=True)
-        predicted = results_of(run, list(tests.values()), "scoring") if tests else []
-        answers = dict(zip(tests, predicted, strict=True))
+        outliers = (run.encoder.spec(run.manifest, frozen=True), detector) if detector else None
+        export = partial(export_ensemble, choice.ensemble, run.data, run.manifest.stored_size, outliers)
+        program, torch_version = run.do(export, "exporting", on_cpus=True)
+        answers = dict(zip(tests, run.do_all(list(tests.values()), "scoring"), strict=True))
         on_val, on_test = _rivals(run)
-        on_test |= {row: answer.labels for row, answer in answers.items()}
+        on_test |= {row: labels_N for row, (labels_N, _) in answers.items()}
         plain, balanced = (
-            {row: score(labels_N, run.data.split("test").labels, metric) for row, labels_N in on_test.items()}
+            {row: score(labels_N, test.labels_N, metric) for row, labels_N in on_test.items()}
             for metric in ("accuracy", "balanced_accuracy")
         )
         run.tracker.log(
@@ -69,37 +60,20 @@ def score_and_export(run: Run, choice: Choice, audit: Audit) -> Scores:
             },
         )
     return Scores(
-        plain,
-        audit.noise_rate,
-        audit.flagged,
-        program,
-        torch_version,
-        balanced,
-        audit.is_out_of_fold,
-        test_predictions=on_test,
-        test_confidence=answers[FINAL].confidence if answers else None,
-        rival_val_predictions=on_val,
-        noise_range=audit.noise_range,
+        plain, program, torch_version, balanced, on_test, answers[FINAL][1] if answers else None, on_val
     )
-
-
-def _tests(run: Run, choice: Choice) -> dict[str, Job]:
-    inputs = run.inputs, run.config.data.cache
-    rows = {step: EnsembleSpec(checkpoints={run.checkpoint(r): 1}) for step, r in choice.best_of_step.items()}
-    jobs: dict[str, Job] = {
-        row: partial(predict_split, ensemble, *inputs, "test") for row, ensemble in rows.items()
-    }
-    jobs[FINAL] = partial(classify_split, choice.ensemble, *inputs, "test")
-    return jobs
 
 
 def _rivals(run: Run) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The simple rivals' classes for val and for test. One learns only the trusted images."""
-    if not (run.has_features and run.data.manifest.trusted_val) or run.budget.overrun:
+    if not (run.has_features and run.manifest.trusted_val) or run.budget.overrun:
         return {}, {}
     penalty = linear.params["penalty"] if (linear := fitted_earlier(run, LINEAR)) else None
-    jobs: list[Job] = [partial(predict_with_trusted, features_of(run), penalty)]
-    if "test" in run.data.manifest.counts:
-        jobs.append(partial(fit_trusted_only, run.features, run.config.data.cache))
-    (on_val_N, on_test_N), *alone = results_of(run, jobs, "fitting the simple rivals")
-    return {POOLED: on_val_N}, {RIVAL: alone[0].labels, POOLED: on_test_N} if alone else {}
+    features, work = Features.at_hand(run), "fitting the simple rivals"
+    on_val_N, on_test_N = run.do(partial(predict_with_trusted, features, penalty), work)
+    if not len(on_test_N):
+        return {POOLED: on_val_N}, {}
+    return {POOLED: on_val_N}, {
+        RIVAL: run.do(partial(predict_from_trusted, features), work),
+        POOLED: on_test_N,
+    }

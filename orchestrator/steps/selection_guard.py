@@ -5,19 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from coteach.audit.workspace import Workspace
 from coteach.quality.near_ties import CLEAR_LEAD, SelectionGuard
 from coteach.quality.sampling import stratified_rows
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import TEACHER
-from coteach.runs.teacher_audit import TeacherAudit
-from orchestrator.execution.tasks import results_of
-from trainables.inference.jobs import count_agreement
+from orchestrator.execution.run import Run
+from orchestrator.steps.teacher import stored_audit
+from trainables.inference.jobs import classify_images
 
 IMAGES_TO_DOUBT_BY = 2000
 
 
-def selection_guard(run: Workspace, candidates: Sequence[TrialRecord]) -> SelectionGuard:
+def selection_guard(run: Run, candidates: Sequence[TrialRecord]) -> SelectionGuard:
     """With a teacher, the noisy labels are evidence too, and there are many more of them.
 
     A network has seen them, which can only flatter it. If it still predicts fewer of them than the teacher
@@ -29,11 +28,13 @@ def selection_guard(run: Workspace, candidates: Sequence[TrialRecord]) -> Select
     if teacher is None:
         return SelectionGuard(average_ties)
     others = [row for row in range(len(candidates)) if row != teacher]
-    rows = stratified_rows(run.data.split("train").with_labels(run.given_labels).labels, IMAGES_TO_DOUBT_BY)
-    files = [run.checkpoint(candidates[row]) for row in others]
-    job = partial(count_agreement, files, run.inputs, run.config.data.cache, run.given_labels, rows)
-    (shares,) = results_of(run, [job], "scoring on the given labels")
-    expected = TeacherAudit.read(run.folder.teacher_audit).agreement
+    train = run.table.of("train")
+    sample = train.take(rows := stratified_rows(train.labels_N, IMAGES_TO_DOUBT_BY))
+    jobs = [partial(classify_images, run.alone(candidates[row]), run.data, sample) for row in others]
+    shares = [
+        (found_N == sample.labels_N).mean() for found_N, _ in run.do_all(jobs, "scoring on the given labels")
+    ]
+    expected = stored_audit(run).agreement
     least = expected - CLEAR_LEAD * np.sqrt(expected * (1 - expected) / len(rows))
     doubted = frozenset(row for row, share in zip(others, shares, strict=True) if share < least)
-    return SelectionGuard(average_ties, teacher if run.architecture.frozen_features else None, doubted)
+    return SelectionGuard(average_ties, teacher if run.encoder.settings.frozen else None, doubted)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from coteach.runs.ledger import TrialRecord
-from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, SUBSET
+from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE
 from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.execution.run import Run
-from orchestrator.steps.beliefs import judge_given_labels, predict_beliefs
-from orchestrator.steps.ensemble import Steps, choose_teacher
+from orchestrator.plan import SUBSET
+from orchestrator.steps.beliefs import judge_labels, predict_beliefs
+from orchestrator.steps.ensemble import Candidates, best_ensemble
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.problem import Problem, t1_warmup
-from search_spaces.stages import Params
-from trainables.specs import MemberSpec, Schedule, Supervised
+from search_spaces.space import Params
+from trainables.specs import Schedule, Supervised
 
 USUAL_NOISE = 0.2
 """Where there is nothing to estimate it with."""
@@ -33,7 +34,7 @@ def stage_one_schedule(config: Config, images: int) -> tuple[int, Schedule]:
 
 def stage_one_plan(run: Run, baseline: Sequence[TrialRecord] = ()) -> SweepPlan:
     """If the time budget shortened the baseline, these trials are as short, to compare fairly."""
-    stage, images = run.config.stage_one, run.data.manifest.counts["train"]
+    stage, images = run.config.stage_one, run.manifest.counts["train"]
     subset = stage.subset if stage.subset and stage.subset < images else None
     epochs, schedule = stage_one_schedule(run.config, images)
     problem = _problem(run, baseline, subset or images, epochs) if stage.follow_data else None
@@ -49,29 +50,29 @@ def stage_one_plan(run: Run, baseline: Sequence[TrialRecord] = ()) -> SweepPlan:
         method=lambda params: supervised_method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
-        labels=run.cleaned_labels,
+        uses_pre_cleaned=True,
         time_share=run.time_share(SUBSET if subset else STAGE_ONE),
     )
 
 
 def _problem(run: Run, baseline: Sequence[TrialRecord], images: int, epochs: int) -> Problem:
     """The noise rate is stored, so that a continued search keeps its ranges."""
-    state = run.folder.state
+    state = run.folder.record
     if state.noise_before_stage_one is None and STAGE_ONE not in state.finished_steps:
         can_estimate = baseline and not run.budget.is_spent
         state.noise_before_stage_one = (
             estimate_noise(run, {BASELINE: baseline}) if can_estimate else USUAL_NOISE
         )
-        run.folder.save_state()
+        run.folder.save_record()
     steps, noise = epochs * run.config.training.steps_an_epoch(images), state.noise_before_stage_one
-    return Problem(len(run.data.manifest.classes), run.network.width, images, steps, noise or 0)
+    return Problem(len(run.manifest.classes), run.encoder.width, images, steps, noise or 0)
 
 
-def estimate_noise(run: Run, judges: Steps) -> float:
+def estimate_noise(run: Run, judges: Candidates) -> float:
     """The share of wrong labels among those of stages one and two."""
-    labels_N = run.data.split("train").with_labels(run.cleaned_labels).labels
-    (beliefs,) = predict_beliefs(run, [(choose_teacher(run, judges).ensemble, "train")], run.cleaned_labels)
-    return round(judge_given_labels(run, beliefs.take(slice(len(labels_N))), labels_N).rate, 3)
+    train = run.table.of("train").as_pre_cleaned()
+    (beliefs,) = predict_beliefs(run, [(best_ensemble(run, judges).ensemble, train)])
+    return round(judge_labels(run, beliefs, train).rate, 3)
 
 
 def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:
@@ -95,16 +96,7 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     return run_sweep(run, refit)
 
 
-def member_spec(run: Run, params: Params) -> MemberSpec:
-    of_member = {key: value for key, value in params.items() if key in MemberSpec.model_fields}
-    return MemberSpec(architecture=run.architecture, **of_member)
-
-
 def supervised_method(run: Run, params: Params) -> Supervised:
-    member = member_spec(run, params)
-    warmup = (
-        t1_warmup(member.architecture.classes) if run.config.stage_one.warm_up_t1 and member.t1 < 1 else 0
-    )
-    return Supervised(
-        member=member, mixup_alpha=params.get("mixup_alpha", 0), t1_warmup=warmup, weights=run.weights
-    )
+    member = run.member_spec(params)
+    warmup = t1_warmup(member.classes) if run.config.stage_one.warm_up_t1 and member.loss.t1 < 1 else 0
+    return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0), t1_warmup=warmup)

@@ -3,31 +3,37 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from optuna import Trial
+
 from coteach.quality.metrics import score
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import STAGE_ONE, STAGE_TWO
+from orchestrator.config.trials import inherited
 from orchestrator.execution.run import Run
 from orchestrator.steps.stage_one import estimate_noise
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.ranges import Range
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.specs import CoTeaching
 
 
 def sweep_stage_two(
     run: Run, stage_one: Sequence[TrialRecord], baseline: Sequence[TrialRecord]
 ) -> list[TrialRecord]:
-    """Search the pair, the forget rate and the learning rate. All trials of a run share an architecture."""
+    """Search the pair, the forget rate and the learning rate.
+
+    The two of a pair must take the same input: pixels, or one frozen encoder's features.
+    """
     stage, baseline = run.config.stage_two, [record for record in baseline if not record.is_fitted]
     best = [record for record in stage_one if record.checkpoint][: stage.pair_from_top]
-    if len(best) < 2 and not baseline:
-        run.terminal.warn("Stage two is left out: it needs two usable trials to pair, and there is one.")
+    if not (pairs := _pairs(run, best)) and (pairs := _pairs(run, [*best, *baseline[:1]])):
+        run.terminal.warn(
+            "Stage one has no two usable trials that can be paired, so stage two pairs it with the baseline."
+        )
+    if not pairs:
+        run.terminal.warn("Stage two is left out: it needs two usable trials that take the same input.")
         return []
-    if len(best) < 2:
-        run.terminal.warn("Stage one has only one usable trial, so stage two pairs it with the baseline.")
-        best.append(baseline[0])
-    pairs = {f"{first.id}+{second.id}": (first, second) for first, second in combinations(best, 2)}
     # A parent that was damaged and trained again may rank otherwise now. Its pairs stay.
     by_id = {record.id: record for record in [*stage_one, *baseline]}
     for record in run.ledger.trials(STAGE_TWO):
@@ -46,36 +52,45 @@ def sweep_stage_two(
     # Forget rates that the user has listed are all wanted.
     may_give_up = stage.give_up and isinstance(space.forget_rate, Range)
 
+    def suggest(trial: Trial) -> Params:
+        params = space.suggest(trial, list(pairs))
+        return inherited(pairs[params["pair"]][0].params) | params
+
     plan = SweepPlan(
         step=STAGE_TWO,
         trials=stage.trials,
         epochs=stage.epochs,
         schedule=stage.schedule,
         early_stopping=stage.early_stopping,
-        suggest=lambda trial: space.suggest(trial, list(pairs)),
+        suggest=suggest,
         starting_points=space.starting_points(list(pairs), noise, tries_bold=may_give_up),
-        score_to_beat=_score_together(run, best[:2]) if may_give_up else None,
+        score_to_beat=_score_together(run, next(iter(pairs.values()))) if may_give_up else None,
         method=method,
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
-        labels=run.cleaned_labels,
+        uses_pre_cleaned=True,
         time_share=run.time_share(STAGE_TWO),
         may_be_skipped=True,
     )
     return run_sweep(run, plan)
 
 
+def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, tuple[TrialRecord, TrialRecord]]:
+    inputs = {record.id: run.member_spec(record.params).encoder.input for record in records}
+    return {f"{a.id}+{b.id}": (a, b) for a, b in combinations(records, 2) if inputs[a.id] == inputs[b.id]}
+
+
 def _score_together(run: Run, pair: Sequence[TrialRecord]) -> float:
     """On validation, before any Co-teaching."""
     predicted_N = sum(map(run.val_probabilities, pair[1:]), run.val_probabilities(pair[0])).argmax(1)
-    return score(predicted_N, run.data.split("val").labels, run.config.metric)
+    return score(predicted_N, run.val_labels_N, run.config.metric)
 
 
 def _estimate_noise(run: Run, stage_one: Sequence[TrialRecord]) -> float | None:
     """The share of wrong labels in stage two. It is stored, so that a continued search keeps its range."""
-    state = run.folder.state
+    state = run.folder.record
     if state.noise_after_stage_one is None and not run.budget.is_spent:
         state.noise_after_stage_one = estimate_noise(run, {STAGE_ONE: stage_one})
-        run.folder.save_state()
+        run.folder.save_record()
         run.terminal.say(f"By stage one, about {state.noise_after_stage_one:.0%} of its labels are wrong.")
     return state.noise_after_stage_one

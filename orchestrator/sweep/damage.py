@@ -7,9 +7,10 @@ from safetensors import SafetensorError, safe_open
 
 from coteach.core.files import DamagedError, read_array
 from coteach.core.storage import Location, files_in, on_disk
-from coteach.runs.ledger import TrialRecord, trial_id
+from coteach.data.image_table import ImageTable
+from coteach.runs.ledger import TrialRecord, checkpoint_file, trial_id, val_probabilities_file
 from orchestrator.execution.run import Run
-from trainables.specs import LIMIT_FILE, checkpoint_file, val_probabilities_file
+from trainables.specs import LIMIT_FILE
 
 
 def needed_files(run: Run, record: TrialRecord) -> set[Location]:
@@ -24,7 +25,7 @@ def needed_files(run: Run, record: TrialRecord) -> set[Location]:
 def mend_run(run: Run) -> None:
     """Before any step of a continued run: leave what is damaged for its step to make again."""
     for file in files_in(run.folder.targets):
-        if file.name.endswith((".npy", ".safetensors")) and not _opens(file):
+        if file.name.endswith((".npy", ".safetensors", ".arrow")) and not _opens(file):
             run.terminal.warn(f"{file} is damaged, so it is made again.")
             file.unlink()
     for record in _records(run):
@@ -41,9 +42,9 @@ def restart_if_damaged(run: Run, record: TrialRecord) -> None:
 
 def _restart(run: Run, record: TrialRecord, damaged: Location) -> None:
     run.terminal.warn(f"{damaged} is damaged or missing, so {record.id} starts again.")
-    if run.folder.state.finished_steps.pop(record.step, None) is not None:
-        run.folder.state.reopened.append(record.step)
-    run.folder.save_state()
+    if run.folder.record.finished_steps.pop(record.step, None) is not None:
+        run.folder.record.reopened.append(record.step)
+    run.folder.save_record()
     run.tracker.forget(record.id)
     record.state, record.epochs, record.attempts = "running", [], []
     record.checkpoint = record.val_probabilities = record.stop_after = record.shortened_to = None
@@ -70,6 +71,8 @@ def _opens(file: Location) -> bool:
     try:
         if file.name.endswith(".npy"):
             read_array(file)
+        elif file.name.endswith(".arrow"):
+            ImageTable.read(file)
         else:
             with on_disk(file) as local:
                 safe_open(local, framework="numpy")

@@ -15,15 +15,14 @@ from typing import Any
 from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
 from coteach.core.errors import RunError, storage_advice
-from coteach.runs.ledger import TrialRecord, ranked
+from coteach.runs.ledger import EpochResult, TrialRecord, ranked
 from coteach.runs.steps import BASELINE
 from orchestrator.execution.budget import epochs_that_fit
 from orchestrator.execution.waiting import WaitMonitor
 from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.recorder import Recorder
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.ray_adapter import DIVERGED, FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, epochs_in
-from trainables.specs import EpochResult
 
 # A trial that loses its worker this often without finishing an epoch is itself the likely cause.
 MAX_LOSSES_PER_EPOCH = 3
@@ -51,7 +50,7 @@ class Dispatcher:
         self.recorder, self.size = recorder, size
         self.attempts: dict[str, Attempt] = {}
         self._new_deadline, self._deadline = deadline, deadline()
-        self._watch = WaitMonitor(recorder.run.resources, size, recorder.run.terminal.say)
+        self._watch = WaitMonitor(recorder.run.sizer.resources, size, recorder.run.terminal.say)
         self._unfinished = deque(record for record in recorder.records if record.state == "running")
         self._losses: Counter[tuple[str, int]] = Counter()
         self._epoch_seconds: deque[float] = deque(maxlen=50)
@@ -125,7 +124,7 @@ class Dispatcher:
         self._watch.look(name, since, is_working=len(waiting) < len(self.attempts))
 
     def _stop_sharing(self, record: TrialRecord) -> None:
-        """The step's other trials have the same network, so from now on each gets a whole GPU."""
+        """The step's other trials have networks like it, so from now on each gets a whole GPU."""
         at_once = max(1, int(self.size.at_once * self.size.worker["GPU"]))
         self.size = replace(self.size, worker=self.size.worker | {"GPU": 1}, at_once=at_once)
         self.recorder.run.terminal.say(f"  {record.id}  ran out of memory on a shared GPU, and goes on alone")

@@ -20,7 +20,7 @@ from coteach.core.errors import root_cause
 from coteach.runs.ledger import TrialRecord
 from orchestrator.config.schema import EarlyStopping
 from orchestrator.sweep.dispatch import Dispatcher
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.ray_adapter import SCORE, epochs_in
 
 

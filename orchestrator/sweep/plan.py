@@ -1,15 +1,14 @@
 """What a step asks of the sweep machinery."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from optuna import Trial
 
-from coteach.core.storage import Location
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import title
 from orchestrator.config.schema import EarlyStopping
-from search_spaces.stages import Params
+from search_spaces.space import Params
 from trainables.specs import CoTeaching, Schedule, Supervised
 
 
@@ -19,15 +18,14 @@ class SweepPlan:
     trials: int
     epochs: int
     schedule: Schedule
-    early_stopping: EarlyStopping
+    early_stopping: EarlyStopping = field(default_factory=lambda: EarlyStopping(enabled=False))
     suggest: Callable[[Trial], Params]
     """Draws one trial's parameters, `learning_rate` among them."""
     starting_points: Sequence[Params] = ()
     method: Callable[[Params], Supervised | CoTeaching]
     parents: Callable[[Params], Sequence[TrialRecord]] = lambda params: ()
     """The trials whose checkpoints these parameters start from."""
-    labels: Location | None = None
-    """Replaces the prepared training labels."""
+    uses_pre_cleaned: bool = False
     prefers_late_epochs: bool = False
     """With cleaned targets, a last epoch that is within a standard error of the best one is the safer bet."""
     needs_every_trial: bool = False

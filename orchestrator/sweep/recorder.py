@@ -12,13 +12,23 @@ import numpy as np
 
 from coteach.core.files import write_atomically
 from coteach.core.storage import Location, files_in, remove_folder
-from coteach.runs.ledger import Start, TrialRecord, TrialState, ranked, trial_id
+from coteach.runs.ledger import (
+    EpochResult,
+    Start,
+    TrialRecord,
+    TrialState,
+    checkpoint_file,
+    ranked,
+    trial_id,
+    val_probabilities_file,
+)
+from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
 from orchestrator.sweep.damage import needed_files
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
-from search_spaces.stages import Params
-from trainables.specs import EpochResult, Reporting, TrialSpec, checkpoint_file, val_probabilities_file
+from search_spaces.space import Params
+from trainables.specs import LIMIT_FILE, Reporting, TrialSpec
 
 REPORTS_PER_BUDGET = 200
 
@@ -29,7 +39,7 @@ class Recorder:
     ) -> None:
         self.run, self.plan = run, plan
         self.records = run.ledger.trials(plan.step)
-        self.is_reopened = plan.step in run.folder.state.reopened
+        self.is_reopened = plan.step in run.folder.record.reopened
         """Later steps may rest on its trials, so it then starts no new one and drops no weights."""
         shared = {
             "epochs": plan.epochs,
@@ -47,7 +57,7 @@ class Recorder:
                 self.end(record)
             if record.params:
                 self._mlflow.mirror(record)
-        if self.plan.step not in self.run.folder.state.finished_steps:
+        if self.plan.step not in self.run.folder.record.finished_steps:
             self._drop_outranked()
             for record in self.records:
                 self._tidy(record)
@@ -82,25 +92,25 @@ class Recorder:
 
     def standard_error(self) -> float:
         """The standard error of the gap between two epochs that disagree on a twentieth of the images."""
-        return (0.05 / self.run.data.manifest.counts["val"]) ** 0.5
+        return (0.05 / self.run.manifest.counts["val"]) ** 0.5
 
     def spec(self, record: TrialRecord) -> TrialSpec:
         """For a worker to take the trial on from its last recorded epoch."""
         config, plan = self.run.config, self.plan
+        settings = trial_settings(config, record.params, plan.schedule)
         return TrialSpec(
-            data=self.run.inputs,
-            cache=config.data.cache,
+            data=self.run.data,
             folder=self._folder(record),
             method=plan.method(record.params),
-            labels=plan.labels,
+            uses_pre_cleaned=plan.uses_pre_cleaned,
             metric=config.metric,
             seed=record.seed,
             epochs=self.length(record),
             epochs_done=len(record.epochs),
-            learning_rate=record.params["learning_rate"],
-            schedule=plan.schedule,
-            training=config.training,
-            augmentation=config.augmentation,
+            learning_rate=settings.learning_rate,
+            schedule=settings.schedule,
+            training=settings.training,
+            augmentation=settings.augmentation,
             subset=plan.subset,
             speed=config.speed,
             reporting=self._reporting(record),
@@ -141,7 +151,7 @@ class Recorder:
 
     def send_limit(self, record: TrialRecord) -> None:
         """Ask a trial to end by itself. One that Tune killed would leak its Ray Train workers."""
-        write_atomically(self.spec(record).limit_file, b"%d" % self.length(record))
+        write_atomically(self._folder(record) / LIMIT_FILE, b"%d" % self.length(record))
 
     def end(self, record: TrialRecord, state: TrialState | None = None, error: str | None = None) -> None:
         record.state, record.error = state or ("stopped" if record.stop_after else "finished"), error
@@ -181,7 +191,7 @@ def describe(record: TrialRecord, epochs: int) -> str:
     """One line about a trial that has ended."""
     short = {"compression": "", "learning_rate": "lr=", "mixup_alpha": "mixup=", "forget_rate": "forget="}
     params = " ".join(
-        short.get(key, f"{key}=") + (value if isinstance(value, str) else f"{value:.3g}")
+        short.get(key, f"{key}=") + (f"{value:.3g}" if isinstance(value, float) else str(value))
         for key, value in record.params.items()
     )
     if record.error:

@@ -12,23 +12,22 @@ from optuna.trial import FixedTrial, FrozenTrial, TrialState, create_trial
 
 from coteach.core.files import write_atomically
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import STAGE_ONE, STAGE_TWO
+from coteach.runs.steps import SEARCHES, STAGE_ONE
 from coteach.runs.stored_run import StoredRun
+from orchestrator.plan import recorded_config
 
 STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
-SEARCHES = (STAGE_ONE, STAGE_TWO)
 # Optuna writes each point by itself.
 MAX_POINTS_PER_TRIAL = 25
 MIN_TRIALS_FOR_IMPORTANCES = 4
 
 
 def optuna_trials(run: StoredRun, step: str, records: Sequence[TrialRecord]) -> list[FrozenTrial]:
+    config = recorded_config(run.folder.record)
     if step == STAGE_ONE:
-        return [_frozen(record, run.plan.stage_one.space.suggest) for record in records]
+        return [_frozen(record, config.stage_one.space.suggest) for record in records]
     pairs = sorted({record.params["pair"] for record in records})
-    return [
-        _frozen(record, lambda trial: run.plan.stage_two.space.suggest(trial, pairs)) for record in records
-    ]
+    return [_frozen(record, lambda trial: config.stage_two.space.suggest(trial, pairs)) for record in records]
 
 
 def save_studies(run: StoredRun, metric: str) -> None:

@@ -9,7 +9,6 @@ from unittest import mock
 
 from ray import tune
 
-from cluster.private_api import without_tune_snapshots
 from cluster.sizing import TrialSize
 from coteach.core.errors import NoModelError
 from coteach.runs.ledger import TrialRecord, ranked
@@ -33,12 +32,13 @@ TUNE_SETTINGS = {
     "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     # Nothing reads Tune's own records.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
 }
 
 
 def run_sweep(run: Run, plan: SweepPlan) -> list[TrialRecord]:
     """Run a step, or what is left of it. Returns its usable trials, best first."""
-    is_finished = plan.step in run.folder.state.finished_steps
+    is_finished = plan.step in run.folder.record.finished_steps
     with run.step(plan.step):
         if is_finished:
             recorder = Recorder(run, plan)
@@ -71,7 +71,7 @@ def _run_rest(recorder: Recorder) -> None:
         _tune(dispatcher)
 
     if len(records) < plan.trials and dispatcher.sees_no_gain:
-        run.folder.state.notes[plan.step] = (
+        run.folder.record.notes[plan.step] = (
             f"{plan.title} ended after {len(records)} of its {plan.trials} trials, as none clearly beat "
             f"the {plan.score_to_beat:.1%} on validation that it started from."
         )
@@ -80,7 +80,7 @@ def _run_rest(recorder: Recorder) -> None:
     if shortened := sum(bool(record.shortened_to) for record in records):
         cuts.append(f"ended {_count(shortened, 'trial')} before epoch {plan.epochs}")
     if cuts:
-        run.folder.state.notes[plan.step] = (
+        run.folder.record.notes[plan.step] = (
             f"To keep to the time budget, {plan.title.lower()} {' and '.join(cuts)}."
         )
 
@@ -106,7 +106,6 @@ def _tune(dispatcher: Dispatcher) -> None:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(size.at_once)),
-        without_tune_snapshots(),
         _short_collections(),
     ):
         tune.Tuner(

@@ -13,12 +13,12 @@ from pydantic import BaseModel
 from rich import box
 from rich.table import Table
 
+from coteach.audit.settings import MODEL_NAME
 from coteach.core.errors import InputError, root_cause
 from coteach.core.terminal import Terminal
 from coteach.data.classes import some
 from coteach.serving.mlflow_store import all_pages, existing_store
 from coteach.serving.packaging import example_image
-from orchestrator.config.schema import MODEL_NAME
 from orchestrator.tracking import registry
 from orchestrator.tracking.archives import answer_of, archive_of
 

@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from coteach.core.errors import RunError, root_cause
-from orchestrator.config.locations import without_credentials
+from coteach.core.mlflow_uris import without_credentials
 
 Result = TypeVar("Result")
 

@@ -1,6 +1,5 @@
 """Model versions and their aliases."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from functools import partial
@@ -10,12 +9,18 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from coteach.core.errors import root_cause
+from coteach.core.files import digest
 from coteach.data.prepared import Manifest
-from coteach.data.source import Source
 from coteach.quality import metrics
 from coteach.serving.mlflow_store import all_pages
 from orchestrator.tracking.alias_lock import alias_lock
-from orchestrator.tracking.comparison import LEARNT_VAL, Challenger, Comparison, duel
+from orchestrator.tracking.comparison import (
+    LEARNT_VAL,
+    Challenger,
+    Comparison,
+    LabelledFiles,
+    compare_with_champion,
+)
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import UnseenPredictions
 
@@ -60,7 +65,7 @@ class Registry:
             DATA: self.tracker.data_fingerprint,
             VAL_FINGERPRINT: manifest.val_fingerprint,
             # A fingerprint, because a thousand class names do not fit in a tag.
-            CLASSES: hashlib.sha256(json.dumps(manifest.classes).encode()).hexdigest()[:20],
+            CLASSES: digest(json.dumps(manifest.classes)),
             SCORE: str(score),
             METRIC: metric,
             TRUSTED_VAL: str(manifest.trusted_val),
@@ -78,7 +83,7 @@ class Registry:
         self.client.set_model_version_tag(self.name, version.version, REPRODUCED, str(reproduced))
         return self.client.get_model_version(self.name, version.version)
 
-    def challenge_champion(self, version: ModelVersion, val: Source) -> tuple[bool, str]:
+    def challenge_champion(self, version: ModelVersion, val: LabelledFiles) -> tuple[bool, str]:
         """Move `champion` to this version if it has earned it. Returns whether it moved, and why."""
         while True:
             holder = self._holder(CHAMPION)
@@ -94,7 +99,7 @@ class Registry:
         number = self.client.get_registered_model(self.name).aliases.get(alias)
         return None if number is None else str(number)
 
-    def _judge(self, version: ModelVersion, holder: str | None, val: Source) -> tuple[bool, str]:
+    def _judge(self, version: ModelVersion, holder: str | None, val: LabelledFiles) -> tuple[bool, str]:
         if is_reproduced(version) is False:
             return False, "It is not made champion, as it has not reproduced its validation predictions."
         if version.tags[TRUSTED_VAL] != "True":
@@ -114,7 +119,7 @@ class Registry:
             result = Comparison(score, float(champion.tags[SCORE]))
         else:
             try:
-                result = duel(
+                result = compare_with_champion(
                     self.tracker, Challenger(score, metric, self._classes, val, self._unseen), champion
                 )
             except Exception as error:  # A model from another machine or release can fail in any way.

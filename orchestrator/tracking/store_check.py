@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from coteach.core.errors import InputError, root_cause
+from coteach.core.mlflow_uris import without_credentials
 from coteach.core.storage import Location, on_disk
 from coteach.serving.mlflow_store import is_server, mlflow_uris
-from orchestrator.config.locations import without_credentials
 from orchestrator.tracking.tracker import Tracker
 
 ADVICE_FOR_S3 = (

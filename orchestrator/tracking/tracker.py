@@ -8,20 +8,18 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from importlib import metadata
 from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from coteach.core.settings import flatten
 from coteach.data.prepared import Manifest
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import TrialRecord
 from coteach.serving.mlflow_store import Connection
-from orchestrator.config.loading import flatten
 from orchestrator.tracking.outbox import Outbox
-from orchestrator.tracking.rest import log_batch_on_server
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
 FOLDER_TAG, ROOT_TAG, NAME_TAG = "coteach.folder_id", "coteach.root_run", "coteach.name"
@@ -45,11 +43,6 @@ class Tracker:
         self.statuses: dict[str, str] = {}
         """Each child's status, as it will be once the outbox is empty."""
         self._maybe_created: set[str] = set()
-        self._log_batch = (
-            partial(log_batch_on_server, self.uri)
-            if self.uri.startswith("http")
-            else partial(self.client.log_batch, synchronous=True)
-        )
 
     @contextmanager
     def parent_run(self, folder: RunFolder, config: Mapping[str, Any], manifest: Manifest) -> Iterator[None]:
@@ -123,8 +116,8 @@ class Tracker:
         del self.run_ids[name]
 
     def _open_tree(self, folder: RunFolder, params: Mapping[str, Any]) -> None:
-        parent = next(self._search({FOLDER_TAG: folder.state.id}), None) or self.client.create_run(
-            self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.state.id}
+        parent = next(self._search({FOLDER_TAG: folder.record.id}), None) or self.client.create_run(
+            self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.record.id}
         )
         self.run_id, self._folder = parent.info.run_id, folder
         self.run_ids, self.statuses = {PARENT: self.run_id}, {}
@@ -169,11 +162,12 @@ class Tracker:
         self, name: str, params: Mapping[str, Any], metrics: Sequence[Metric], tags: Mapping[str, Any]
     ) -> None:
         """At once, so only for a message of the outbox."""
-        self._log_batch(
+        self.client.log_batch(
             self.run_ids[name],
             metrics,
             [Param(key, str(value)) for key, value in params.items()],
             [RunTag(key, str(value)) for key, value in tags.items()],
+            synchronous=True,
         )
 
     def _end(self, name: str, status: str) -> None:

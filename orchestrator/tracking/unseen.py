@@ -9,7 +9,7 @@ import numpy as np
 from mlflow import MlflowClient
 from numpy.typing import NDArray
 
-from coteach.core.named_arrays import load_arrays, save_arrays
+from coteach.core.files import load_arrays, save_arrays
 from coteach.data.prepared import KEY_BYTES
 
 FORMAT, FILE = 1, "unseen_predictions.safetensors"

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from coteach.audit import features
+from coteach.audit import features, locations
 from coteach.core.errors import InputError
 from coteach.core.terminal import Terminal
 from coteach.data.classes import join_classes
@@ -24,12 +24,11 @@ from coteach.data.dataset import open_dataset
 from coteach.data.packs import packs_of
 from coteach.data.prepared import PreparedData
 from coteach.networks.hub import REVISIONS
-from coteach.runs.folder import STATE_FILE, RunState
-from orchestrator.config import locations
-from orchestrator.config.loading import changed, load_config
+from coteach.runs.folder import RECORD_FILE
+from coteach.runs.record import RunRecord
+from orchestrator.config.loading import load_config
+from orchestrator.inputs import prepare_inputs
 from orchestrator.run_lookup import find_run
-from orchestrator.steps.default_backbone import choose_inputs
-from orchestrator.steps.inputs import prepare_inputs
 from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
 
@@ -246,13 +245,13 @@ def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_
     began = load_config(None, (settings | {"format": 2}).items(), "quick") if is_earlier else config
     first = prepare_inputs(began, dataset, Terminal())
     identity = find_run(began, first.data, first.network, None)[2]
-    RunState(
+    RunRecord(
         identity=identity,
         effort=locations.run_effort(began),
         config_format=2 if is_earlier else 3,
         reading_rules=1 if is_earlier else 2,
         notes={"backbone": ""} if beginning == "no weights" else {},
-    ).save(tmp_path / "run" / STATE_FILE)
+    ).save(tmp_path / "run" / RECORD_FILE)
 
     other = changed(config, {"backbone": {"name": "tests.factories:patches", "frozen": True}})
     chosen, inputs = choose_inputs(config.with_command(other), dataset, Terminal())
@@ -279,8 +278,8 @@ def test_a_command_that_names_a_newer_setting_does_not_mean_an_earlier_releases_
     began = load_config(None, (settings | {"format": 2}).items(), "quick")
     _, network, data, _ = prepare_inputs(began, open_dataset(began.data, Terminal()), Terminal())
     identity = find_run(began, data, network, None)[2]
-    state = RunState(identity=identity, effort=locations.run_effort(began), config_format=2)
-    state.save(tmp_path / "run" / STATE_FILE)
+    state = RunRecord(identity=identity, effort=locations.run_effort(began), config_format=2)
+    state.save(tmp_path / "run" / RECORD_FILE)
     for more, has_teacher in ({}, False), ({"teacher.enabled": True}, True):
         config = load_config(None, (settings | more).items(), "quick")
         assert find_run(config, data, network, None)[0].has_teacher == has_teacher

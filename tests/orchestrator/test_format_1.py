@@ -10,7 +10,6 @@ import pytest
 from coteach.core.errors import InputError
 from coteach.core.terminal import Terminal
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import Ledger
 from coteach.runs.summary import Summary

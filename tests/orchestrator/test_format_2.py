@@ -18,8 +18,8 @@ def test_the_same_command_goes_on_without_the_newer_parts(tmp_path, monkeypatch,
     _, path, identity = find(load_config(None, (command | {"format": 2}).items()))
     assert not [key for key in identity if key.startswith("teacher") or key == "baseline.trials"]
     folder = RunFolder(path, identity)
-    folder.state.config_format = 2
-    folder.save_state()
+    folder.record.config_format = 2
+    folder.save_record()
 
     config, *found = find(load_config(None, command.items()))
     assert found == [path, identity]

@@ -31,7 +31,7 @@ def flags():
 
 
 def config_keys():
-    from orchestrator.config.loading import flatten
+    from coteach.core.settings import flatten
     from orchestrator.config.schema import Config
 
     return list(dict(flatten(Config().model_dump())))

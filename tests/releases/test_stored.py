@@ -12,15 +12,15 @@ import torch
 
 import coteach as api
 from benchmarks.integrity import find_damage, trials_of
+from coteach.audit import locations
 from coteach.data.prepared import PreparedData
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble
 from coteach.networks.prediction import all_probabilities
 from coteach.report.evidence import Evidence
-from coteach.runs.folder import RunState
+from coteach.runs.record import RunRecord
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import AuditSummary, Summary
-from orchestrator.config import locations
 from orchestrator.config.loading import load_config
 from tests.releases import offered as today
 from tests.releases.freeze import ROOT
@@ -45,7 +45,7 @@ def holds(found, stored):
 
 def test_a_finished_run_opens_whole(home, coteach):
     run = run_of(home, "finished")
-    for kind, name in (Summary, "summary.json"), (RunState, "run.json"), (Evidence, "evidence.json"):
+    for kind, name in (Summary, "summary.json"), (RunRecord, "run.json"), (Evidence, "evidence.json"):
         stored = json.loads((run.out / name).read_text())
         assert holds(kind.read(run.out / name).model_dump(mode="json") | {"format": stored["format"]}, stored)
     for command, file in (["status", run.out], "status.json"), (["models"], "models.json"):
@@ -67,7 +67,7 @@ def test_its_command_and_its_config_find_it_with_its_corrections_and_prepared_da
 @pytest.mark.parametrize("name", ["finished", "stopped"])
 def test_its_default_folder_keeps_its_name(home, name):
     out = run_of(home, name).out
-    identity = RunState.read(out / "run.json").identity | {
+    identity = RunRecord.read(out / "run.json").identity | {
         "tracking_uri": f"sqlite:///{ROOT}/coteach/mlflow.db"
     }
     assert locations.out_folder(load_config(out / "config.yaml"), identity) == out
@@ -105,7 +105,7 @@ def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, priv
         ("stage_two-000", "finished"),
         ("stage_two-001", "running"),
     ]
-    entry = RunState.read(run.out / "run.json").identity["data.fingerprint"]
+    entry = RunRecord.read(run.out / "run.json").identity["data.fingerprint"]
     val = PreparedData(home / "coteach/prepared" / entry).manifest.counts["val"]
     shutil.rmtree(home / "coteach/prepared")
     said = coteach(*run.command).stdout
@@ -125,7 +125,7 @@ def test_a_new_run_on_its_cache_removes_the_val_picture_that_is_in_test(home):
     data = prepare_paths(
         home / "coteach/prepared", 8, train="data/train", val="data/val", test="data/overlapping"
     )
-    before = RunState.read(run_of(home, "stopped").out / "run.json").identity["data.fingerprint"]
+    before = RunRecord.read(run_of(home, "stopped").out / "run.json").identity["data.fingerprint"]
     old = PreparedData(home / "coteach/prepared" / before).manifest
     assert (old.counts["val"], data.manifest.counts["val"]) == (12, 11)
     assert old.val_fingerprint != data.manifest.val_fingerprint

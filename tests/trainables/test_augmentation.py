@@ -1,8 +1,9 @@
 import torch
 from torch.testing import assert_close
 
+from coteach.data.settings import Augmentation
 from trainables.methods.augmentation import crop_and_flip, distort, mixup
-from trainables.specs import Augmentation, Distortion
+from trainables.specs import Distortion
 
 
 def coordinates(count, side):

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from coteach.networks.checkpoints import Checkpoint
+from coteach.runs.ledger import checkpoint_file
 from tests.support import member_spec, trial_spec
 from tests.trainables import graph_on_cpu
 from tests.trainables.test_loop import CPU, DEVICES, coteaching, relabelling
@@ -10,7 +11,7 @@ from trainables.engine import capture, compilation, fast_step, loop
 from trainables.engine.compilation import repays
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.process_group import ProcessGroup
-from trainables.specs import Speed, Supervised, checkpoint_file
+from trainables.specs import Speed, Supervised
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 EAGER, CAPTURED = (Speed(capture=value, compile=False, mixed_precision=False) for value in (False, True))

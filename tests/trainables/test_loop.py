@@ -5,21 +5,15 @@ from torch._subclasses import FakeTensorMode
 
 from benchmarks.integrity import TIMES
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.prediction import load_ensemble, predict
+from coteach.networks.prediction import load_ensemble
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.noise import Beliefs
-from coteach.runs.beliefs import save_beliefs
+from coteach.runs.ledger import checkpoint_file, val_probabilities_file
+from coteach.runs.step_results import save_beliefs
+from orchestrator.cli.models import predict
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import DivergedError, TrainingLoop
-from trainables.specs import (
-    CoTeaching,
-    Distortion,
-    EnsembleSpec,
-    Relabelling,
-    Supervised,
-    TrialSpec,
-    checkpoint_file,
-    val_probabilities_file,
-)
+from trainables.specs import CoTeaching, Distortion, Relabelling, Supervised, TrialSpec
 
 CPU = torch.device("cpu")
 DEVICES = [

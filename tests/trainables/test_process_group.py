@@ -9,24 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.integrity import TIMES
+from coteach.data.settings import Augmentation
 from coteach.networks.checkpoints import Checkpoint
+from coteach.runs.ledger import checkpoint_file, val_probabilities_file
 from tests.support import member_spec, trial_spec
 from tests.trainables.test_loop import CPU, coteaching, relabelling
 from tests.trainables.test_relabelling import true_labels
 from trainables.engine.batches import Batches
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.process_group import ProcessGroup
-from trainables.engine.relabel_targets import CLASSES, PROBABILITIES
+from trainables.engine.soft_targets import PROBABILITIES
 from trainables.engine.validation import validate
 from trainables.methods import coteaching as selection
-from trainables.specs import (
-    Augmentation,
-    Speed,
-    Supervised,
-    Training,
-    checkpoint_file,
-    val_probabilities_file,
-)
+from trainables.specs import Speed, Supervised, Training
 
 
 def work(rank, folder, specs):

@@ -2,20 +2,21 @@ import numpy as np
 import pytest
 import torch
 
-from coteach.data.prepared import write_labels
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble, Member
 from coteach.networks.prediction import all_probabilities
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.network_audit import judge
 from coteach.quality.noise import MAX_CANDIDATES, Beliefs
 from coteach.quality.sampling import fold_rows
-from coteach.runs.beliefs import save_beliefs
+from coteach.runs.ledger import checkpoint_file
+from coteach.runs.step_results import save_beliefs
 from tests.support import COLOURS, member_spec, picture, prepare_paths, trial_spec, write_files
 from tests.trainables.test_loop import CPU, relabelling
 from trainables.engine.loop import TrainingLoop
 from trainables.inference.beliefs import CalibratedPredictor
 from trainables.inference.jobs import form_beliefs
-from trainables.specs import EnsembleSpec, Relabelling, Supervised, Training, checkpoint_file
+from trainables.specs import Relabelling, Supervised, Training
 
 
 @pytest.fixture(autouse=True)

@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks.integrity import TIMES
 from benchmarks.loopback import wait_until
-from coteach.runs.ledger import TrialRecord
+from coteach.runs.ledger import TrialRecord, checkpoint_file
 from tests.support import trial_spec
 from tests.trainables.test_loop import CPU
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.trial import head_start, run_trial
-from trainables.specs import Reporting, checkpoint_file
+from trainables.specs import Reporting
 
 
 def test_the_next_epoch_trains_while_one_is_reported_and_changes_nothing_in_it(prepared, tmp_path):

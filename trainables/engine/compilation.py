@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from cluster.private_api import allow_any_batch_size
+from coteach.networks.private_torch import allow_any_batch_size
 
 # For PreAct ResNet-18 in a prototype on an H200: what compiling took, and saved of a captured step.
 SECONDS_TO_COMPILE, SHARE_SAVED = 25, 0.15

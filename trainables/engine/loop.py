@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,31 +11,22 @@ from torch import Tensor
 
 from coteach.core.files import write_array
 from coteach.core.storage import Location
-from coteach.data.cache import fetch
-from coteach.data.prepared import PreparedData
 from coteach.networks.checkpoints import Checkpoint, Header
 from coteach.networks.compression import NestedDropout
 from coteach.networks.devices import half_type, mixed_precision, place
 from coteach.networks.members import Encoder, Member
 from coteach.quality.metrics import score
+from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file
 from trainables.engine.batches import Batches, fits_on
 from trainables.engine.fast_step import FastStep
 from trainables.engine.optimiser import Optimiser, rate_share
 from trainables.engine.process_group import ProcessGroup
-from trainables.engine.relabel_targets import SoftTargets
+from trainables.engine.soft_targets import SoftTargets
 from trainables.engine.validation import validate
 from trainables.methods.augmentation import crop_and_flip
 from trainables.methods.coteaching import CoTeachingStep, relative_sizes
 from trainables.methods.steps import Step, SupervisedStep
-from trainables.specs import (
-    CoTeaching,
-    EpochResult,
-    Relabelling,
-    Supervised,
-    TrialSpec,
-    checkpoint_file,
-    val_probabilities_file,
-)
+from trainables.specs import CoTeaching, Relabelling, Supervised, TrialSpec
 
 
 class DivergedError(ArithmeticError):
@@ -56,15 +47,22 @@ class Unsaved:
         write_array(val_probabilities_file(self.folder, self.result.epoch), self.probabilities_NC)
 
 
-def build_step(method: Supervised | CoTeaching, device: torch.device, sizes_C: Tensor | None = None) -> Step:
+def build_step(
+    method: Supervised | CoTeaching,
+    device: torch.device,
+    sizes_C: Tensor | None = None,
+    weights: Mapping[str, Location] = {},
+) -> Step:
+    """`weights` are those of the pretrained encoders, by their ids."""
     if isinstance(method, Relabelling):
-        member = Member(method.member, None if method.start else method.weights)
+        member = Member(method.member, None if method.start else weights.get(method.member.encoder.id))
         if method.start:
             checkpoint, number = method.start
             member.load_state_dict(Checkpoint.load(checkpoint).members()[number].state_dict())
         return SupervisedStep(place(member, device), method.mixup_alpha, method.distortion)
     if isinstance(method, Supervised):
-        return SupervisedStep(place(Member(method.member, method.weights), device), method.mixup_alpha)
+        member = Member(method.member, weights.get(method.member.encoder.id))
+        return SupervisedStep(place(member, device), method.mixup_alpha)
     (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
     return CoTeachingStep(
         place(first, device), place(second, device), method.forget_rate, method.selection, sizes_C
@@ -88,27 +86,31 @@ class TrainingLoop:
         torch.manual_seed(spec.seed)
         self.spec, self.device, self.epochs = spec, device, spec.epochs
         self.group = ProcessGroup.of_this_process(device)
-        data = PreparedData(fetch(spec.data, spec.cache))
-        relabelling = spec.method if isinstance(spec.method, Relabelling) else None
-        train = data.to_relabel(spec.labels) if relabelling else data.split("train").with_labels(spec.labels)
-        left_out = relabelling and relabelling.left_out
-        self.val = data.split("val")
-        if relabelling and relabelling.learns_val:
-            train = train.followed_by(self.val)
+        table, relabelling = spec.data.images(), spec.method if isinstance(spec.method, Relabelling) else None
+        splits = ["train", "unlabelled", *["val"] * relabelling.learns_val] if relabelling else ["train"]
+        images, val = (
+            (table.as_pre_cleaned() if spec.uses_pre_cleaned else table).of(*splits),
+            table.of("val"),
+        )
+        sizes_C = relative_sizes(images.labels_N, len(table.classes), device)
+        self.step = build_step(spec.method, device, sizes_C, spec.data.weights)
+        self.encoder = self.step.members[0].spec.encoder
+        train, self.val = (spec.data.open(rows, self.encoder.input) for rows in (images, val))
         self.batches = Batches(
             train,
-            len(data.manifest.classes),
+            len(table.classes),
             spec.training,
             device,
             resident=not streams and fits_on(device, train, gpu_share),
             subset=spec.subset,
             rank=self.group.rank,
             workers=self.group.size,
-            left_out=train.fold_rows(*left_out) if left_out else None,
+            left_out=images.fold_rows(*relabelling.left_out)
+            if relabelling and relabelling.left_out
+            else None,
         )
-        self.soft_targets = SoftTargets(relabelling, data, self.batches, self.group) if relabelling else None
-        self.step = build_step(
-            spec.method, device, relative_sizes(train.labels, len(data.manifest.classes), device)
+        self.soft_targets = (
+            SoftTargets(relabelling, images, val, self.batches, self.group) if relabelling else None
         )
         self._t1_warmup = spec.method.t1_warmup if isinstance(spec.method, Supervised) else 0
         if self._t1_warmup:
@@ -120,7 +122,6 @@ class TrainingLoop:
         for member in self.step.members:
             if isinstance(member.mask, NestedDropout) and not only_default_draws:
                 member.mask.generator = self._shared_draws
-        self.architecture = self.step.members[0].spec.architecture
         self.half = half_type(device) if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
         encoders = [member.encoder for member in self.step.members if isinstance(member.encoder, Encoder)]
@@ -188,8 +189,8 @@ class TrainingLoop:
 
     def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""
-        if not self.architecture.frozen_features:
-            images_BHWC = crop_and_flip(images_BHWC, self.architecture.crop_size, self.spec.augmentation)
+        if not self.encoder.frozen_features:
+            images_BHWC = crop_and_flip(images_BHWC, self.encoder.crop_size, self.spec.augmentation)
         with mixed_precision(self.device, self.half):
             loss = self._distributed_step(images_BHWC, targets_BC)
         self.optimiser.backward(loss)
@@ -206,7 +207,7 @@ class TrainingLoop:
             share = rate_share(self.spec.schedule, step, all_steps)
             self.optimiser.learning_rate.fill_(self.spec.learning_rate * share)
             if (t1_now := (member := self.step.members[0]).t1_now) is not None:
-                t1_now.fill_(1 + (member.spec.t1 - 1) * min(1, step / (self._t1_warmup * all_steps)))
+                t1_now.fill_(1 + (member.spec.loss.t1 - 1) * min(1, step / (self._t1_warmup * all_steps)))
             total += self.fast_step(*batch)
         return float(self.group.total(total)) / (steps * self.group.size * len(self.step.members))
 
@@ -227,7 +228,6 @@ class TrainingLoop:
             members=tuple(member.spec for member in self.step.members),
             epoch=self.epoch,
             step=self.epoch * self.batches.steps,
-            schedule=self.spec.schedule,
             best_val_accuracy=self.best_val_accuracy,
         )
         checkpoint = Checkpoint.capture(header, self.step.members, self.optimiser)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from trainables.specs import EpochResult, Reporting
+from coteach.runs.ledger import EpochResult
+from trainables.specs import Reporting
 
 if TYPE_CHECKING:
     from trainables.engine.loop import TrainingLoop, Unsaved

@@ -8,7 +8,7 @@ from torch import Tensor
 from coteach.data.prepared import Split
 from coteach.networks.compression import NestedDropout, best_kept_features
 from coteach.networks.members import Member
-from coteach.networks.prediction import in_batches
+from coteach.networks.prediction import batch_size, in_batches
 from coteach.quality.metrics import Metric, image_weights
 from trainables.engine.process_group import ProcessGroup
 
@@ -26,7 +26,7 @@ def validate(
         # Each worker fills in its own rows, so the sum holds every image once.
         features_NK = torch.zeros(len(split), member.head.in_features, device=group.device)
         if rows:
-            batches = in_batches(split, member.spec.architecture, group.device, rows)
+            batches = in_batches(split, batch_size(member.spec.encoder, group.device), group.device, rows)
             features_NK[rows.start : rows.stop] = torch.cat(list(map(member.encoder, batches)))
         group.total(features_NK)
         if isinstance(member.mask, NestedDropout):

@@ -1,6 +1,6 @@
 """The noise model of `coteach/quality/transition_model.py`, fitted again on the device between two epochs.
 
-A whole fit takes longer than a GPU's epoch. This one keeps γ and the shrinkage from the fit to the teacher's
+A whole fit takes longer than a GPU's epoch. This one keeps γ and the shrinkage from the fit to the first
 beliefs, and begins at its counts, so that a few rounds of EM are enough.
 
 Suffixes give shapes: N images, B of a block, K candidate classes of an image, C classes, R noise rates.
@@ -82,7 +82,7 @@ class WarmNoise:
         return posterior_NK
 
     def _first_counts(self, of_given_N: Tensor) -> Tensor:
-        """The teacher's, and symmetric noise for what it missed: EM is slow to leave counts of zero."""
+        """The first fit's, and symmetric noise for what it missed: EM is slow to leave counts of zero."""
         counts_CC, classes, of_given_N1 = self._counts_CC, self._classes, of_given_N.clamp(0, 1)[:, None]
         rates_R = torch.linspace(0.02, 0.98, RATES, device=counts_CC.device)
         chances_NR = (1 - rates_R) * of_given_N1 + rates_R * (1 - of_given_N1) / (classes - 1)

@@ -1,1 +1,1 @@
-"""Using trained networks: prediction, beliefs, diagnosis and export, and the jobs that do those."""
+"""Using a run's trained networks: beliefs, diagnosis, and the jobs that executors are given."""

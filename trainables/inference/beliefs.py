@@ -1,25 +1,26 @@
 """What a network believes about training images, once the trusted split has calibrated it."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from coteach.data.prepared import PreparedData, Split
+from coteach.data.image_table import ImageTable
 from coteach.networks.members import Ensemble
-from coteach.networks.prediction import batch_size, in_batches
 from coteach.quality.calibration import assume_temperature, calibrate, fit_correction, fit_temperature
 from coteach.quality.noise import MAX_CANDIDATES, Beliefs
-from coteach.quality.types import UNLABELLED
+from coteach.quality.types import UNLABELLED, Labels
 
 
 class CalibratedPredictor:
     """Its beliefs favour no class: the trusted split's class shares are divided out."""
 
     def __init__(
-        self, network: Ensemble, val_probabilities_NC: np.ndarray, data: PreparedData, device: torch.device
+        self, network: Ensemble, val_probabilities_NC: np.ndarray, val: ImageTable, device: torch.device
     ) -> None:
-        labels_N, classes = data.split("val").labels, len(data.manifest.classes)
-        if data.manifest.trusted_val:
+        labels_N, classes = val.labels_N, len(val.classes)
+        if val.trusted_val:
             temperature = fit_temperature(val_probabilities_NC, labels_N)
             correction = fit_correction(calibrate(val_probabilities_NC, temperature), labels_N)
         else:
@@ -33,31 +34,21 @@ class CalibratedPredictor:
     @torch.no_grad()
     def believe(
         self,
-        split: Split,
-        rows: np.ndarray,
+        batches: Iterable[Tensor | Mapping[str, Tensor]],
+        given_N: Labels,
         earlier: Beliefs | None = None,
         share_of_new: float = 1,
-        resident_NHWC: Tensor | None = None,
     ) -> Beliefs:
-        """About these rows. With `earlier` beliefs about the same rows, a running average.
-
-        `resident_NHWC` are the split's images, if they are on the device.
-        """
-        labels_N, start = self._tensor(split.labels[rows]), 0
-        classes_NK = torch.empty((len(rows), self._candidates), dtype=torch.int64, device=self._device)
+        """About images with these given labels. With `earlier` beliefs about the same, a running average."""
+        labels_N, start = self._tensor(given_N), 0
+        classes_NK = torch.empty((len(given_N), self._candidates), dtype=torch.int64, device=self._device)
         probabilities_NK = torch.empty_like(classes_NK, dtype=torch.float32)
         if earlier is not None:
             classes_NK.copy_(self._tensor(earlier.classes_NK))
             probabilities_NK.copy_(self._tensor(earlier.probabilities_NK))
-        architecture = self._network.architecture
-        if resident_NHWC is None:
-            batches = in_batches(split, architecture, self._device, rows)
-        else:
-            size = batch_size(split, architecture, self._device)
-            batches = (resident_NHWC[rows_B] for rows_B in self._tensor(rows).split(size) if len(rows_B))
-        for images_BHWC in batches:
-            at = slice(start, start := start + len(images_BHWC))
-            beliefs_BC = self._network(images_BHWC) / self._shares_C
+        for inputs in batches:
+            beliefs_BC = self._network(inputs) / self._shares_C
+            at = slice(start, start := start + len(beliefs_BC))
             beliefs_BC /= beliefs_BC.sum(1, keepdim=True)
             if earlier is not None:
                 beliefs_BC *= share_of_new

@@ -10,7 +10,7 @@ from coteach.data.prepared import Split
 from coteach.networks.compression import correct_by_kept_features
 from coteach.networks.devices import place
 from coteach.networks.members import Member
-from coteach.networks.prediction import in_batches
+from coteach.networks.prediction import batch_size, in_batches
 from coteach.networks.streaming import stream
 from coteach.quality.metrics import Metric, image_weights
 from trainables.methods.coteaching import relative_sizes, select_small_loss
@@ -21,7 +21,9 @@ from trainables.specs import SelectionRule
 def scores_by_kept_features(member: Member, val: Split, metric: Metric, device: torch.device) -> np.ndarray:
     """For k = 1..K."""
     place(member.eval(), device)
-    features_NK = torch.cat(list(map(member.encoder, in_batches(val, member.spec.architecture, device))))
+    features_NK = torch.cat(
+        list(map(member.encoder, in_batches(val, batch_size(member.spec.encoder, device), device)))
+    )
     labels_N, weights_N = (
         torch.tensor(x, device=device) for x in (val.labels, image_weights(val.labels, metric))
     )

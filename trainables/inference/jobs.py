@@ -1,222 +1,122 @@
-"""The work that executors do with trained networks. A job's last argument is the resources that it may use.
+"""The work that executors do with trained networks.
 
-Each imports what it needs when it is called: torch takes seconds to load, and a cluster's driver needs none.
+Each job imports torch when it is called: that takes seconds, and a cluster's driver needs none.
 """
-
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from coteach.core.executor import Allocation
 from coteach.core.storage import Location
-from coteach.data.cache import fetch
-from coteach.data.prepared import PreparedData, SplitName
-from coteach.quality.label_audit import Verdict
+from coteach.data.image_table import ImageTable
+from coteach.data.run_data import RunData
+from coteach.networks.specs import EncoderSpec, EnsembleSpec
+from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import Metric
-from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs
 from coteach.quality.outlier_detector import OutlierDetector
-from coteach.quality.types import Predictions
-from trainables.specs import Answers, Architecture, EnsembleSpec, Precision, SelectionRule
-
-if TYPE_CHECKING:
-    import torch
+from coteach.quality.teacher import Classifier
+from coteach.quality.types import Labels
+from trainables.specs import SelectionRule
 
 
-Rows = Literal["train", "val"] | tuple[int, int]
-"""A split, or fold I of so many of train. The unlabelled images follow train's, and are in no fold."""
-
-
-def claim_device(resources: dict[str, float], for_training: bool = False) -> "torch.device":
-    """Only training may round to TF32."""
+def classify_images(
+    ensemble: EnsembleSpec, data: RunData, images: ImageTable, allocation: Allocation
+) -> tuple[Labels, np.ndarray]:
+    """Each image's likeliest class, and its probability."""
     from coteach.networks.devices import claim
+    from coteach.networks.prediction import classify, load_ensemble
 
-    return claim(int(resources["CPU"]), on_gpu=bool(resources.get("GPU")), tf32=for_training)
+    return classify(load_ensemble(ensemble), data, images, claim(allocation))
 
 
-def encode_rows(
-    architecture: Architecture,
-    weights: Location,
-    data: Location,
-    cache: Path | None,
-    split: SplitName,
-    rows: range | np.ndarray,
-    resources: dict[str, float],
-    *,
-    is_fast: bool = False,
-    fingerprint: str | None = None,
-) -> tuple[np.ndarray, Precision]:
-    """A frozen backbone's features of these rows. Given the weights' fingerprint, a CPU keeps the network."""
-    from coteach.networks.features import FeatureExtractor, cpu_extractor
-    from coteach.networks.members import Encoder
-    from coteach.networks.streaming import stream
+def predict_images(
+    ensemble: EnsembleSpec, data: RunData, images: ImageTable, allocation: Allocation
+) -> np.ndarray:
+    """[N, C], so for few images only."""
+    from coteach.networks.devices import claim
+    from coteach.networks.prediction import all_probabilities, load_ensemble
 
-    images, device = PreparedData(fetch(data, cache)).split(split), claim_device(resources)
-    if fingerprint and device.type == "cpu":
-        extract = cpu_extractor(architecture, weights, fingerprint, is_fast)
-    else:
-        extract = FeatureExtractor(Encoder(architecture, weights), device, is_fast)
-    chunks = (np.array(rows[at : at + extract.chunk_size]) for at in range(0, len(rows), extract.chunk_size))
-    return np.concatenate(
-        list(extract(stream(images, chunks, device), int(resources["CPU"])))
-    ), extract.precision
+    return all_probabilities(load_ensemble(ensemble), data, images, claim(allocation))
 
 
 def predict_from_pixels(
-    ensemble: EnsembleSpec,
-    weights: Location,
-    data: Location,
-    cache: Path | None,
-    rows: np.ndarray,
-    resources: dict[str, float],
+    ensemble: EnsembleSpec, data: RunData, images: ImageTable, allocation: Allocation
 ) -> np.ndarray:
-    """The probabilities of these validation images, by heads on a frozen backbone's exact features."""
-    import torch
+    """The same, but with frozen encoders' exact features in place of the cached ones."""
+    from coteach.networks.devices import claim, place
+    from coteach.networks.prediction import in_batches, load_ensemble
+    from coteach.serving.export import FromPixels
 
-    from coteach.networks.prediction import load_ensemble
-
-    heads = load_ensemble(ensemble).requires_grad_(False)
-    features_ND, _ = encode_rows(heads.architecture, weights, data, cache, "val", rows, resources)
-    return heads(torch.from_numpy(features_ND)).numpy()
-
-
-def predict_split(
-    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
-) -> Predictions:
-    from coteach.networks.prediction import load_ensemble, predict
-
-    images = PreparedData(fetch(data, cache)).split(split)
-    return predict(load_ensemble(ensemble), images, claim_device(resources))
-
-
-def classify_split(
-    ensemble: EnsembleSpec, data: Location, cache: Path | None, split: SplitName, resources: dict[str, float]
-) -> Answers:
-    from coteach.networks.prediction import classify, load_ensemble
-
-    images = PreparedData(fetch(data, cache)).split(split)
-    return classify(load_ensemble(ensemble), images, claim_device(resources))
-
-
-def predict_val(
-    ensembles: list[EnsembleSpec], data: Location, cache: Path | None, resources: dict[str, float]
-) -> np.ndarray:
-    """Each ensemble's probabilities of every validation image."""
-    from coteach.networks.prediction import all_probabilities, load_ensemble
-
-    val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
-    return np.stack([all_probabilities(load_ensemble(ensemble), val, device) for ensemble in ensembles])
-
-
-def count_agreement(
-    checkpoints: list[Location],
-    data: Location,
-    cache: Path | None,
-    labels: Location | None,
-    rows: np.ndarray,
-    resources: dict[str, float],
-) -> list[float]:
-    """For each checkpoint, the share of these training images whose given label it predicts."""
-    from coteach.networks.prediction import classify, load_ensemble
-
-    train, device = (
-        PreparedData(fetch(data, cache)).split("train").with_labels(labels),
-        claim_device(resources),
-    )
-    networks = (load_ensemble(EnsembleSpec(checkpoints={file: 1})) for file in checkpoints)
-    return [float((classify(x, train, device, rows).labels == train.labels[rows]).mean()) for x in networks]
+    members, device = load_ensemble(ensemble), claim(allocation)
+    network = place(FromPixels(members, data.weights).eval().requires_grad_(False), device)
+    batches = in_batches(data.open(images), min(x.images_a_batch for x in members.encoders), device)
+    return np.concatenate([network(images_BHWC).cpu().numpy() for images_BHWC in batches])
 
 
 def form_beliefs(
-    ensemble: EnsembleSpec,
-    data: Location,
-    cache: Path | None,
-    labels: Location | None,
-    about: Rows,
-    resources: dict[str, float],
+    ensemble: EnsembleSpec, data: RunData, images: ImageTable, allocation: Allocation
 ) -> Beliefs:
-    from coteach.networks.prediction import all_probabilities, load_ensemble
+    from coteach.networks.devices import claim
+    from coteach.networks.prediction import all_probabilities, inputs_of, load_ensemble
     from trainables.inference.beliefs import CalibratedPredictor
 
-    prepared, network, device = (
-        PreparedData(fetch(data, cache)),
-        load_ensemble(ensemble),
-        claim_device(resources),
-    )
-    believer = CalibratedPredictor(
-        network, all_probabilities(network, prepared.split("val"), device), prepared, device
-    )
-    split = prepared.split("val") if about == "val" else prepared.to_relabel(labels)
-    return believer.believe(
-        split, np.arange(len(split)) if isinstance(about, str) else split.fold_rows(*about)
-    )
-
-
-def judge_labels(
-    beliefs: Beliefs,
-    labels_N: np.ndarray,
-    classes: int,
-    trusted_N: np.ndarray,
-    scenes_N: np.ndarray | None,
-    is_calibrated: bool,
-    resources: dict[str, float],
-) -> Verdict:
-    return judge(beliefs, labels_N, classes, trusted_N, scenes_N, is_calibrated)
-
-
-def fit_trusted_only(data: Location, cache: Path | None, resources: dict[str, float]) -> Predictions:
-    from trainables.inference.trusted_only import predict_from_trusted
-
-    features = PreparedData(fetch(data, cache))
-    return predict_from_trusted(features.split("val"), features.split("test"))
+    network, val, device = load_ensemble(ensemble), data.images().of("val"), claim(allocation)
+    predictor = CalibratedPredictor(network, all_probabilities(network, data, val, device), val, device)
+    return predictor.believe(inputs_of(network, data, images, device), images.labels_N)
 
 
 def score_kept_features(
-    checkpoints: list[Location],
-    data: Location,
-    cache: Path | None,
-    metric: Metric,
-    resources: dict[str, float],
-) -> list[tuple[str, np.ndarray]]:
-    """The compression of each checkpoint's first member, and its validation score for every k."""
+    checkpoint: Location, data: RunData, metric: Metric, allocation: Allocation
+) -> tuple[str, np.ndarray]:
+    """The compression of a checkpoint's first member, and its validation score for every k."""
     from coteach.networks.checkpoints import Checkpoint
+    from coteach.networks.devices import claim
     from trainables.inference.diagnosis import scores_by_kept_features
 
-    val, device = PreparedData(fetch(data, cache)).split("val"), claim_device(resources)
-    members = (Checkpoint.load(file).members()[0] for file in checkpoints)
-    return [(m.spec.compression, scores_by_kept_features(m, val, metric, device)) for m in members]
+    member = Checkpoint.load(checkpoint).members()[0]
+    val = data.open(data.images().of("val"), member.spec.encoder.input)
+    return member.spec.compression, scores_by_kept_features(member, val, metric, claim(allocation))
 
 
 def measure_kept_shares(
-    pair: Location,
-    data: Location,
-    cache: Path | None,
-    labels: Location | None,
-    selection: tuple[int, int, float, SelectionRule],
-    resources: dict[str, float],
+    pair: Location, data: RunData, selection: tuple[int, int, float, SelectionRule], allocation: Allocation
 ) -> np.ndarray:
     from coteach.networks.checkpoints import Checkpoint
+    from coteach.networks.devices import claim
     from trainables.inference.diagnosis import kept_shares
 
-    train = PreparedData(fetch(data, cache)).split("train").with_labels(labels)
-    return kept_shares(Checkpoint.load(pair).members(), train, *selection, claim_device(resources))
+    members = Checkpoint.load(pair).members()
+    train = data.open(data.images().of("train").as_pre_cleaned(), members[0].spec.encoder.input)
+    return kept_shares(members, train, *selection, claim(allocation))
 
 
-def export_program(
+def save_fitted(
+    model: Classifier | LinearModel,
+    encoder: EncoderSpec,
+    data: RunData,
+    file: Location,
+    allocation: Allocation,
+) -> int:
+    """As a checkpoint. Returns the number of features below its head."""
+    from coteach.networks.fitted_members import as_member, save_member
+
+    save_member(member := as_member(model, encoder, data.weights.get(encoder.id)), file)
+    return member.kept_features
+
+
+def export_ensemble(
     ensemble: EnsembleSpec,
+    data: RunData,
     stored_size: int,
-    weights: Location | None,
-    resources: dict[str, float],
-    *,
-    outlier_detector: "OutlierDetector | None" = None,
+    detector: tuple[EncoderSpec, OutlierDetector] | None,
+    allocation: Allocation,
 ) -> tuple[bytes, str]:
     """The ensemble as a `.pt2` archive, and the version of torch that wrote it."""
     import torch
 
     from coteach.networks.prediction import load_ensemble
-    from coteach.serving.export import export_ensemble
+    from coteach.serving.export import FromPixels, export_program
 
-    torch.set_num_threads(int(resources["CPU"]))
-    return export_ensemble(load_ensemble(ensemble), stored_size, weights, outlier_detector), str(
-        torch.__version__
-    )
+    torch.set_num_threads(int(allocation["CPU"]))
+    network = FromPixels(load_ensemble(ensemble), data.weights, detector)
+    return export_program(network, stored_size), str(torch.__version__)

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from trainables.specs import Augmentation, Distortion
+from coteach.data.settings import Augmentation
+from trainables.specs import Distortion
 
 
 def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) -> Tensor:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.private_api import is_batch_norm
 from coteach.networks.members import Member
+from coteach.networks.private_torch import is_batch_norm
 from trainables.methods.two_streams import side_by_side
 from trainables.specs import SelectionRule
 
@@ -24,8 +24,8 @@ class CoTeachingStep:
         sizes_C: Tensor | None = None,
     ) -> None:
         """`sizes_C` are the classes' `relative_sizes`."""
-        if first.spec.architecture != second.spec.architecture:
-            raise ValueError("Co-teaching needs two networks of the same architecture.")
+        if first.spec.encoder.input != second.spec.encoder.input:
+            raise ValueError("Co-teaching needs two networks that take the same input.")
         self.members = (first, second)
         self.forget_rate, self.rule, self._sizes_C = forget_rate, rule, sizes_C
         self._batch_norms = [m for net in self.members for m in net.modules() if is_batch_norm(m)]

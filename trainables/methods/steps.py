@@ -27,7 +27,7 @@ class SupervisedStep:
         self.members = (member,)
         self.mixup_alpha = mixup_alpha
         self.distortion = (
-            None if member.spec.architecture.frozen_features or distortion == Distortion() else distortion
+            None if member.spec.encoder.frozen_features or distortion == Distortion() else distortion
         )
 
     def __call__(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:

@@ -79,8 +79,6 @@ class TableOptions:
     """A table of corrections, whose columns no setting names."""
     to_predict: bool = False
     """Only the images are read."""
-    is_as_first_read: bool = False
-    """For a run that began under reading rules 1."""
     annotator_column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -112,7 +110,7 @@ class TableOptions:
         if self.of_predictions and (predicted := named(names, PREDICTION_COLUMNS)):
             return predicted
         usual = named(names, LABEL_COLUMNS[:1]) or named(names, LABEL_COLUMNS)
-        if named(names, ["annotation_id"]) and not self.is_as_first_read:
+        if named(names, ["annotation_id"]):
             usual += named(names, ["choice"])  # Label Studio also exports the labels that were imported.
         answers = [name for name in names if name.startswith("Answer.")]  # Mechanical Turk's.
         return (
@@ -123,7 +121,7 @@ class TableOptions:
         )
 
     def annotators(self, names: Sequence[str], table: Place) -> str | None:
-        if self.is_as_first_read or self.to_predict or self.of_predictions:
+        if self.to_predict or self.of_predictions:
             return None
         if self.annotator_column and not self.trusted and not named(names, [self.annotator_column]):
             raise InputError(
@@ -175,8 +173,7 @@ class TableOptions:
             for passed_over in named(names, [self.label_column] if self.label_column else [])
             if passed_over != labels[0] and not self._exact_label_column
         )
-        wanted = SPLIT_COLUMNS if self.is_as_first_read else (*SPLIT_COLUMNS, *SPLIT_FLAGS)
-        splits = [name for name in named(names, wanted) if name != labels[0]]
+        splits = [name for name in named(names, (*SPLIT_COLUMNS, *SPLIT_FLAGS)) if name != labels[0]]
         return Columns(images[0], labels[0], splits[0] if splits else None, warnings)
 
     @property

@@ -1,4 +1,4 @@
-"""The built-in data: scikit-learn's 8 × 8 handwritten digits, with noise injected into the training labels."""
+"""The built-in data: scikit-learn's 8 × 8 handwritten digits, with noise in the training labels."""
 
 import io
 

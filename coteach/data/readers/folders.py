@@ -23,7 +23,7 @@ def image_files(files: Iterable[str]) -> list[str]:
     return sorted(file for file in files if file.lower().endswith(suffixes.IMAGES))
 
 
-def read_folder(root: Place, images: list[str], is_as_first_read: bool = False) -> Source:
+def read_folder(root: Place, images: list[str]) -> Source:
     if any("/" in image for image in images):
         separator = "/"
     elif root.name.lower() in ANIMAL_10N_FOLDERS and _numbered(images):
@@ -39,11 +39,9 @@ def read_folder(root: Place, images: list[str], is_as_first_read: bool = False) 
     ids = list(map(file_id, images))
     labels = (id.partition(separator)[0] if separator in id else None for id in ids)
     reading = {"layout": "class folders" if separator == "/" else "files named CLASS_name, as in ANIMAL-10N"}
-    splits = [] if is_as_first_read else _splits_within_classes(ids)
-    if splits:
+    if splits := _splits_within_classes(ids):
         reading["splits"] = "the folders within each class"
-    if not is_as_first_read:
-        _refuse_false_classes(root, images)
+    _refuse_false_classes(root, images)
     source = Source.of(root, ids, labels, contents, splits=splits)
     return replace(source, reading=reading).warning(*_doubts(root, images))
 

@@ -11,7 +11,7 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from coteach.core.errors import InputError
-from coteach.core.places import LocalPlace, Place
+from coteach.core.places import Place
 from coteach.data.classes import some
 from coteach.data.prepared import SplitName
 from coteach.data.readers import clothing1m, manifests, parquet, suffixes, torchvision_sets, webdataset
@@ -40,8 +40,6 @@ def open_split(place: Place, options: TableOptions) -> Source:
             f"{place} is neither a folder nor a table ({known}). If it is an archive, unpack it."
         )
 
-    if options.is_as_first_read and isinstance(place, LocalPlace):
-        return _open_folder(place, list(place.files_by_every_link()), options)
     links: list[str] = []
     source = _open_folder(place, list(place.files(links.append)), options)
     if not links:
@@ -66,7 +64,7 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
         except NoLabelsError:  # It holds captions or the like.
             if not has_classes:
                 raise
-    elif images and not options.is_as_first_read and (nested := _by_nested_metadata(place, files, options)):
+    elif images and (nested := _by_nested_metadata(place, files, options)):
         return nested
     if not (shards or top_folders(images) or any(_names_images(place / x, options) for x in tables)):
         shards = sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
@@ -85,7 +83,7 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
         raise InputError(f"{place} holds no class folders, and the tables {some(tables)}. Name one.")
     if options.label_column and not options.trusted:
         raise InputError(f"--label-column is for tables, but {place} is a folder of images.")
-    return read_folder(place, images, options.is_as_first_read)
+    return read_folder(place, images)
 
 
 def _is_table(name: str) -> bool:

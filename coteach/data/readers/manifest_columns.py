@@ -53,7 +53,6 @@ class ManifestColumns:
         header = [name for name in table.header if name not in one_hot]
         annotator = options.annotators(header, file)
         splits = [name for name, texts in cells.items() if texts and all(map(ANY_SPLIT.fullmatch, texts))]
-        splits = [] if options.is_as_first_read else splits
         taken = [image, annotator, *splits, *named(header, list(SPLIT_FLAGS))]
         if not (one_hot or options.labels(header)):
             one_hot = _one_hot(cells, taken)
@@ -65,7 +64,7 @@ class ManifestColumns:
             has_box = all(x.isdigit() for name in others[1:] for x in cells[name])
             others = others[:1] if has_box and file.name.endswith("annotations.txt") else others
         columns = options.find(header, file, image, others)
-        if not (options.is_as_first_read or options.to_predict):
+        if not options.to_predict:
             columns = _with_split(columns, {name: cells[name] for name in header if name}, splits, file)
         return cls(columns, whereabouts, one_hot * bool(columns.label), annotator)
 
@@ -93,7 +92,7 @@ def _image_column(
     """A column that names its files outranks one of bare ids, and a usual name outranks another."""
     usual = options.images(list(cells))
     is_named = bool(options.image_column and named(usual[:1], [options.image_column]))
-    if is_named or (options.image_column and not options.trusted) or options.is_as_first_read:
+    if is_named or (options.image_column and not options.trusted):
         candidates = usual[:1]
     else:
         unusual = (name for name in cells if _names_images(cells[name]) and not COMPANIONS.search(name))
@@ -120,7 +119,7 @@ def _image_column(
     if readings[best][0].suffix:  # Bare ids fit by chance where the paths beside them are another machine's.
         foreign = (name for name in with_suffixes if name not in readings)
         rivals |= {name: _by_ends([cells[name][row] for row in rows], file, options) for name in foreign}
-        if named([best], ["id"]) and not (is_named or options.is_as_first_read):  # It may be the row's own.
+        if named([best], ["id"]) and not is_named:  # It may be the row's own.
             rivals |= _other_ids(cells, rows, file, options)
         if locate([best], file, options):
             raise InputError(f"The first row of {file} names an image. Put a header above it: image,label.")
@@ -136,11 +135,7 @@ def _image_column(
         if rank(x)[0] == rank(best)[0] and not readings[x][0].differs_from(readings[best][0])
     )
     first, *others = readings[name]
-    if elsewhere := [
-        x
-        for x in others
-        if x.folder != first.folder and x.differs_from(first) and not options.is_as_first_read
-    ]:
+    if elsewhere := [x for x in others if x.folder != first.folder and x.differs_from(first)]:
         raise InputError(
             f"The images that {file} names are in both {first.folder} and {elsewhere[0].folder}. "
             "Choose with --set data.image_root=FOLDER."
@@ -195,7 +190,7 @@ def _whole_one_hot(cells: dict[str, list[str]], image: str | None, options: Tabl
     labels = options.labels(list(cells))
     # `target` beside its opposite is a column of labels.
     is_free = set(labels) <= set(names) and len(names) > 1 + (len(labels) == 1)
-    return names if is_free and set(_ones(cells, names)) == {1} and not options.is_as_first_read else []
+    return names if is_free and set(_ones(cells, names)) == {1} else []
 
 
 def _one_hot(cells: dict[str, list[str]], taken: Sequence[str | None]) -> list[str]:

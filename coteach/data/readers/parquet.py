@@ -61,7 +61,7 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
     }
     reading = {"layout": "Parquet" + f", in {len(files):,} files" * (len(files) > 1)}
     reading |= {f"{kind}_column": field[0] for kind, field in columns.items() if field}
-    if first.encoded and not options.is_as_first_read and (renamed := _make_unique(ids, contents, places)):
+    if first.encoded and (renamed := _make_unique(ids, contents, places)):
         reading["ids_with_their_row_as_their_path_repeats"] = f"{renamed:,}"
     source = Source.of(origin, ids, labels, contents, declared, splits, annotators).warning(*first.warnings)
     return replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
@@ -153,8 +153,7 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
     if not (encoded or paths):
         raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
 
-    is_read = split and (_value_type(schema.field(split).type) in TEXT or not options.is_as_first_read)
-    splits, annotator = (split,) if split and is_read else (), options.annotators(schema.names, file)
+    splits, annotator = (split,) if split else (), options.annotators(schema.names, file)
     return _Shard(
         file,
         encoded,

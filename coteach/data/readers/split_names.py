@@ -27,16 +27,15 @@ def splits_mentioned(path: str) -> set[str]:
     return {split for split, pattern in patterns if any(re.fullmatch(f"({pattern})(set)?", w) for w in words)}
 
 
-def divide(source: Source, is_as_first_read: bool = False) -> dict[SplitName, Source]:
+def divide(source: Source) -> dict[SplitName, Source]:
     """A table's rows by its split column. Empty unless that sets some rows apart from a named split."""
     if source.splits is None:
         return {}
     rows = {split: _matching(source.splits, pattern) for split, pattern in SPLIT_NAMES.items()}
-    if not (is_as_first_read or rows["train"].any()):  # Only the rows that are set apart are marked.
+    if not rows["train"].any():  # Only the rows that are set apart are marked.
         rows["train"] = ~_matching(source.splits, r".*\S.*")
     parts = {split: source.select(wanted) for split, wanted in rows.items() if wanted.any()}
-    apart = UNCLEAR_NAMES if is_as_first_read else r".*\S.*"
-    has_others = (_matching(source.splits, apart) & ~np.any(list(rows.values()), axis=0)).any()
+    has_others = (_matching(source.splits, r".*\S.*") & ~np.any(list(rows.values()), axis=0)).any()
     return parts if len(parts) + has_others > 1 else {}
 
 

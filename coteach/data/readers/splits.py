@@ -12,15 +12,13 @@ from coteach.data.readers import demo
 from coteach.data.readers.columns import TableOptions
 from coteach.data.readers.layouts import Opener, find_splits, open_split
 from coteach.data.readers.split_names import divide, splits_mentioned
+from coteach.data.settings import Data
 from coteach.data.source import NoLabelsError, Source
-from orchestrator.config.schema import Data
 
 Tell = Callable[[str], None]
 
 
-def open_sources(
-    data: Data, say: Tell, warn: Tell, is_as_first_read: bool = False
-) -> dict[SplitName, Source]:
+def open_sources(data: Data, say: Tell, warn: Tell) -> dict[SplitName, Source]:
     """Train comes first. --val and --test outrank the splits that --train holds."""
     if data.train is None:
         say(demo.DESCRIPTION)
@@ -30,7 +28,6 @@ def open_sources(
         label_column=data.label_column,
         image_root=place_of(data.image_root) if data.image_root else None,
         trusted_label_column=data.trusted_label_column,
-        is_as_first_read=is_as_first_read,
         annotator_column=data.annotator_column,
         encoding=data.encoding,
         sheet=data.sheet,
@@ -61,7 +58,7 @@ def _open(place: Place, split: SplitName, options: TableOptions) -> tuple[Source
         raise InputError(f"{place} is a whole dataset, and has no {split} split.")
     read = splits.get(split, lambda options: open_split(place, options))
     source = read(options)
-    if parts := divide(source, options.is_as_first_read):
+    if parts := divide(source):
         if split not in parts:
             raise InputError(f"{source.origin} has a split column, and no row of it says {split}.")
         # Read again, since trusted rows may have a label column of their own.
@@ -82,9 +79,7 @@ def _open(place: Place, split: SplitName, options: TableOptions) -> tuple[Source
 
 
 def _rows_of(read: Opener, split: SplitName) -> Opener:
-    return lambda options: replace(
-        divide(read(options), options.is_as_first_read)[split], rows_left_out=Counter()
-    )
+    return lambda options: replace(divide(read(options))[split], rows_left_out=Counter())
 
 
 def _with_rows_in_use(sources: dict[SplitName, Source]) -> dict[SplitName, Source]:

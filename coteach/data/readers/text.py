@@ -2,11 +2,12 @@
 
 import io
 import json
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from bs4 import UnicodeDammit
+import charset_normalizer
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
@@ -16,19 +17,23 @@ MAX_CHARACTERS_PER_ROW = 32_000_000
 TOO_LONG = f"longer than the limit of {MAX_CHARACTERS_PER_ROW:,} characters"
 MAX_JSON_LEVELS = 100
 BUFFER_BYTES, BYTES_TO_TELL_BY = 4 << 20, 64 << 20
-ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
+ENCODINGS = {"utf_8": "utf-8", "utf_16": "utf-16", "cp1252": "windows-1252"}
 OTHER_ENCODING = "Save it as UTF-8, or name its encoding, as with --set data.encoding=shift_jis."
 
 
 def encoding_of(file: Place) -> str:
-    """A byte order mark's, or else UTF-8 if that fits, or else Windows-1252. A free guess garbles accents."""
+    """The first of `ENCODINGS` that fits. The library's own best guess garbles some valid UTF-8."""
     with file.open() as raw:
         stream = io.BufferedReader(raw)  # type: ignore[type-var]
         start = stream.read(BYTES_TO_TELL_BY) + stream.readline(BUFFER_BYTES)
-    found = UnicodeDammit(
-        start + bytes(len(start) % 2) or b" ", user_encodings=ENCODINGS[:2]
-    ).original_encoding
-    return found if found in ENCODINGS else ENCODINGS[0]
+    matches = charset_normalizer.from_bytes(
+        start + bytes(len(start) % 2), threshold=math.inf, cp_isolation=[*ENCODINGS]
+    )
+    if fitting := [
+        name for key, name in ENCODINGS.items() if any(key in x.could_be_from_charset for x in matches)
+    ]:
+        return fitting[0]
+    raise InputError(f"{file} is not UTF-8, UTF-16 or Windows-1252 text. {OTHER_ENCODING}")
 
 
 def read_lines(file: Place, encoding: str | None = None) -> Iterator[str]:

@@ -8,15 +8,12 @@ OWNER/MODEL, or a folder                from Hugging Face, by way of its bluepri
 """
 
 import difflib
-import inspect
-import pkgutil
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from coteach.core.user_code import users_function
 from coteach.networks.backbones import BUILT_IN, BackboneError, is_factory
 from coteach.networks.backbones import Preprocessing as Preprocessing
 from coteach.networks.backbones.built_in import VGG19, PreActResNet18, SmallCNN
@@ -54,7 +51,7 @@ def preprocessing_of(name: str) -> Preprocessing:
 
 
 def current_timm_name(name: str) -> str:
-    """timm builds a model by an old name, such as `xception`, but knows its preprocessing only by the new one."""
+    """timm builds a model by an old name, such as `xception`, but knows its input only by the new one."""
     import timm
 
     architecture, dot, tag = name.removeprefix("timm/").partition(".")
@@ -136,18 +133,10 @@ def _from_torchvision(name: str, size: int, download: bool) -> tuple[nn.Module, 
 
 
 def _from_factory(path: str) -> nn.Module:
-    # `python -m` and Ray's workers look in the working directory. The `coteach` command would not.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    network = pkgutil.resolve_name(path)()
+    network = users_function(path)()
     if not isinstance(network, nn.Module):
         raise BackboneError(f"it must return a torch.nn.Module, but returns {type(network).__name__}")
     return network
-
-
-def factory_source(path: str) -> bytes:
-    """The file of a factory that has been built."""
-    return Path(inspect.getfile(sys.modules[path.partition(":")[0]])).read_bytes()
 
 
 @torch.no_grad()

@@ -18,7 +18,6 @@ from coteach.data.cache import fetch, publish
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import choose_network
 from coteach.networks.members import Encoder
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import Ledger
@@ -58,7 +57,7 @@ def embed(root, tmp_path, monkeypatch):
             config, pixels, network, folder, Ledger(folder.ledger), terminal, Budget(), here, here
         )
         compute_features(run)
-        assert "features" in folder.state.finished_steps  # From the cache too.
+        assert "features" in folder.record.finished_steps  # From the cache too.
         return SimpleNamespace(
             pixels=pixels, features=PreparedData(run.inputs), work=(len(work.decoded), sum(work.embedded))
         )

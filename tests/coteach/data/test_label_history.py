@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.label_history import LabelHistory
-from orchestrator.config.schema import Data
+from coteach.data.settings import Data
 from tests.support import write_files
 
 IDS = pa.array(["a.png", "b.png", "a.png", "c.png"])

@@ -17,9 +17,9 @@ from PIL import Image
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.decoding import Framing, decode
+from coteach.data.settings import Data
 from coteach.data.source import read_content
 from coteach.quality.mirroring import mirroring_harms
-from orchestrator.config.schema import Data
 from tests.support import REPOSITORY, encode, picture, write_files, write_parquet
 
 PETS = [f"{name}/{number}.png" for name in ("cat", "dog") for number in range(3)]

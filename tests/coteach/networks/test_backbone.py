@@ -14,12 +14,13 @@ from coteach.data.sizes import ImageStatistics, Sizes
 from coteach.networks.backbones import Preprocessing
 from coteach.networks.backbones.libraries import build_backbone, count_features, preprocessing_of
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.choosing import choose_network
 from coteach.networks.members import Encoder
+from coteach.networks.specs import MemberSpec
+from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
 from tests.support import trial_spec
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import MemberSpec, Supervised, Training, checkpoint_file
+from trainables.specs import Supervised, Training
 
 
 def choose(name, side=12, size=None, **settings):

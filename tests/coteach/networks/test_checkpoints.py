@@ -7,9 +7,9 @@ import torch
 
 from coteach.core.files import FormatError
 from coteach.networks.checkpoints import Checkpoint
+from coteach.runs.ledger import checkpoint_file
 from tests.support import trial_spec
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import checkpoint_file
 
 
 @pytest.fixture

@@ -12,12 +12,13 @@ from coteach.core.errors import InputError
 from coteach.data.decoding import PADDING, Framing, decode
 from coteach.data.sizes import ImageStatistics, Sizes
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.choosing import choose_network
+from coteach.networks.specs import MemberSpec
+from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
 from tests.photographs import photograph, save_encoder
 from tests.support import encode, trial_spec
 from trainables.engine.loop import TrainingLoop
-from trainables.specs import MemberSpec, Supervised, Training, checkpoint_file
+from trainables.specs import Supervised, Training
 
 PICTURE = photograph(0, 0, (128, 128))
 SQUARES = ImageStatistics(300, 300)

@@ -6,7 +6,6 @@ from coteach.networks.features import FeatureExtractor
 from coteach.networks.members import Encoder
 from coteach.networks.random_pictures import random_pictures
 from tests.support import member_spec
-from trainables.inference.jobs import claim_device
 
 IMAGES = torch.from_numpy(random_pictures(64, 7))
 

@@ -8,8 +8,8 @@ from coteach.networks.backbones.built_in import VGG19
 from coteach.networks.losses import recover_probabilities
 from coteach.networks.members import Ensemble, Member
 from coteach.quality.ensembling import Selection
-from coteach.serving.export import export_ensemble
 from tests.support import member_spec
+from trainables.inference.jobs import export_ensemble
 
 
 @pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])

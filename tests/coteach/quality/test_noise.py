@@ -10,7 +10,7 @@ from coteach.quality.label_audit import doubt_that_flags
 from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs, fit_noise
 from coteach.quality.types import UNLABELLED
-from coteach.runs.beliefs import load_beliefs, save_beliefs
+from coteach.runs.step_results import load_beliefs, save_beliefs
 
 SEEDS = st.integers(0, 2**31)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from coteach.networks.torch_arrays import arrays_on
+from coteach.networks.devices import arrays_on
 from coteach.quality import kernel, noise, ridge
 from coteach.quality.kernel import Kernel
 from coteach.quality.logistic import fit_logistic

@@ -12,19 +12,19 @@ import optuna
 import pytest
 
 from benchmarks.loopback import free_port, is_listening, wait_until
+from coteach.audit import locations
 from coteach.core.spreadsheet import as_line, unescape_cell
 from coteach.data.corrections import ALL_COLUMNS
 from coteach.report import gallery, tallies
-from coteach.report.building import rebuild_report, render
+from coteach.report.building import render
 from coteach.report.evidence import Agreement, Evidence, Suspect
 from coteach.runs.folder import RunFolder
-from coteach.runs.ledger import Ledger, TrialRecord
+from coteach.runs.ledger import EpochResult, Ledger, TrialRecord
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import Summary
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
+from orchestrator.reporting import rebuild_report
 from tests.support import encode
-from trainables.specs import EpochResult
 
 HOSTILE = [
     "</script><script>alert(1)</script>",
@@ -99,8 +99,8 @@ def summary(baseline=0.7, final=0.8, split="test", **changes):
 def out(tmp_path_factory):
     random, config = np.random.default_rng(0), Config()
     folder = RunFolder(tmp_path_factory.mktemp("big run"), locations.run_identity(config, "data"))
-    folder.state.finished_steps = {"baseline": 500, "stage_one": 8000}
-    folder.save_state()
+    folder.record.finished_steps = {"baseline": 500, "stage_one": 8000}
+    folder.save_record()
     write_trials(Ledger(folder.ledger), random)
     given, suggested = random.integers(0, 1000, (2, IMAGES))
     scores = random.random(IMAGES)

@@ -21,8 +21,9 @@ from coteach.core.terminal import Terminal
 from coteach.data.corrections import apply_corrections
 from coteach.quality.review_queue import shuffled_by_id
 from coteach.report.pages import with_corrections
-from coteach.review.opening import finished_folder, open_review
+from coteach.review.opening import open_review
 from coteach.review.server import ReviewServer
+from coteach.runs.stored_run import finished_folder
 from orchestrator.cli import app
 from orchestrator.config.loading import load_config
 from tests.photographs import CLASSES, PATCHES, write_photographs

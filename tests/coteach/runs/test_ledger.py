@@ -3,9 +3,8 @@ import pytest
 
 from benchmarks.early_stopping import replay
 from coteach.core.files import FormatError
-from coteach.runs.ledger import Ledger, TrialRecord, ranked
+from coteach.runs.ledger import EpochResult, Ledger, TrialRecord, ranked
 from orchestrator.config.schema import EarlyStopping
-from trainables.specs import EpochResult
 
 
 def record(number, state, *accuracies):

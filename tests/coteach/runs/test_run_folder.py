@@ -4,7 +4,7 @@ import pytest
 
 from coteach.core.errors import InputError
 from coteach.core.files import FormatError
-from coteach.runs.folder import RunFolder, first_fitting
+from coteach.runs.folder import RunFolder
 
 
 def test_another_run_is_refused_with_the_difference(tmp_path):
@@ -23,8 +23,8 @@ def test_the_users_files_are_never_overwritten(tmp_path, name):
 
 def test_more_trials_continue_an_unfinished_run_and_start_a_new_one_beside_a_finished_one(anywhere):
     folder = RunFolder(anywhere / "run", {})
-    folder.state.effort = {"trials": 3}
-    folder.save_state()
+    folder.record.effort = {"trials": 3}
+    folder.save_record()
     assert first_fitting(folder.path, {"trials": 9}) == folder.path
     folder.summary.write_bytes(b"")
     assert first_fitting(folder.path, {"trials": 3}) == folder.path

@@ -4,14 +4,16 @@ import inspect
 import pkgutil
 from types import SimpleNamespace
 
+from coteach.audit import locations
+from coteach.quality.copies import CANDIDATES
 from coteach.runs import steps
 from coteach.runs.folder import RunFolder
-from coteach.runs.steps import CANDIDATES, STEPS, Part, Step, TimeShare
 from coteach.runs.stored_run import StoredRun
 from orchestrator import pipeline
-from orchestrator.config import locations
 from orchestrator.config.loading import load_config
+from orchestrator.plan import Part
 from orchestrator.status import status_of
+from trainables.methods.steps import Step
 
 
 def test_each_step_reads_only_what_comes_before_it_and_its_function_takes_that():
@@ -31,7 +33,7 @@ def test_one_new_row_reaches_the_status_the_budget_and_the_results(monkeypatch, 
     shown = {step.name: step.trials_planned for step in status_of(StoredRun(folder)).steps}
     assert list(shown)[3:6] == ["relabel_1", "distil", "final_refit"] and shown["distil"] == 2
     assert steps.time_share("distil", relabels=False, audits=True) == 0.2
-    assert list(steps.result_titles().values())[-2:] == ["Distilled", "Final"]
+    assert list(steps.RESULT_TITLES.values())[-2:] == ["Distilled", "Final"]
 
 
 def test_the_pipeline_gives_a_step_what_it_reads_and_outlives_one_that_may_fail(monkeypatch, tmp_path):
@@ -49,4 +51,4 @@ def test_the_pipeline_gives_a_step_what_it_reads_and_outlives_one_that_may_fail(
     monkeypatch.setattr(pipeline, "pkgutil", SimpleNamespace(resolve_name=functions.get))
     run = SimpleNamespace(folder=RunFolder(tmp_path, {}))
     assert pipeline.run_steps(run, {"dataset": 7}) == ({"first": [7]}, [7])
-    assert run.folder.state.notes["broken"].startswith("No pictures: division by zero")
+    assert run.folder.record.notes["broken"].startswith("No pictures: division by zero")

@@ -10,9 +10,9 @@ import torch
 from coteach.networks.members import Encoder, Ensemble, Member
 from coteach.quality.types import Correction
 from coteach.serving import exporting
-from coteach.serving.export import export_ensemble
 from coteach.serving.packaging import save_model
 from tests.support import COLOURS, REPOSITORY, member_spec
+from trainables.inference.jobs import export_ensemble
 
 
 def nested(kept, architecture, **settings):

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from coteach import InputError, load_model
+from coteach.runs.ledger import val_probabilities_file
 from tests.support import COLOURS, encode, open_source, picture, write_files, write_parquet
-from trainables.specs import val_probabilities_file
 
 RED, BLUE = picture(COLOURS["=red"], side=30), picture(COLOURS["[blue]"])
 

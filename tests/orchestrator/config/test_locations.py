@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from coteach.audit import locations
 from coteach.core.errors import InputError
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
 
 

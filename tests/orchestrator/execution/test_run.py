@@ -2,11 +2,9 @@ import pytest
 
 from coteach.audit.inspection import inspect_images
 from coteach.core.terminal import Terminal
-from coteach.data.inspected import Inspected
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
 from coteach.runs.folder import RunFolder
-from coteach.runs.inspection import save_inspection
+from coteach.runs.step_results import save_inspection
 from orchestrator.config.loading import load_config
 from orchestrator.execution.run import start_run
 from orchestrator.tracking.tracker import NAME_TAG, ROOT_TAG
@@ -27,12 +25,12 @@ def test_a_step_whose_result_was_stored_before_a_kill_ends_as_finished_in_mlflow
                 tags={ROOT_TAG: run.tracker.run_id, NAME_TAG: "inspect"},
             )
         else:
-            folder.state.finished_steps["inspect"] = 3
+            folder.record.finished_steps["inspect"] = 3
     with start_run(config, prepared, network, folder, Terminal()) as run:
         inspect_images(run, None)
     runs = run.tracker.client.search_runs([run.tracker.experiment_id])
     statuses = sorted((found.info.run_name, found.info.status) for found in runs)
     assert statuses == [(name, "FINISHED") for name in ("inspect", tmp_path.name)]
-    assert list(folder.state.finished_steps) == ["inspect"]
+    assert list(folder.record.finished_steps) == ["inspect"]
     if not is_known_to_mlflow:
-        assert folder.state.finished_steps["inspect"] == 3
+        assert folder.record.finished_steps["inspect"] == 3

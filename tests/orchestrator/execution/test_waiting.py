@@ -11,10 +11,10 @@ from coteach.core.errors import InputError, RunError
 from coteach.core.terminal import Terminal
 from coteach.data import parallel
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
 from coteach.runs.folder import RunFolder
+from orchestrator.cli.reviewing import tasks
 from orchestrator.config.loading import load_config
-from orchestrator.execution import ray_executor, tasks, waiting
+from orchestrator.execution import ray_executor, waiting
 from orchestrator.execution.run import start_run
 from orchestrator.pipeline import run_pipeline
 from orchestrator.steps.baseline import train_baseline

@@ -5,12 +5,13 @@ import numpy as np
 import torch
 
 from coteach.audit.label_issues import write_noise_matrix
+from coteach.networks.specs import EnsembleSpec
+from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
 from orchestrator.steps import audit
 from tests.support import COLOURS, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import TrainingLoop
 from trainables.inference.jobs import form_beliefs
-from trainables.specs import EnsembleSpec, checkpoint_file
 
 
 def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(coteach, tmp_path):

@@ -8,11 +8,10 @@ from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
 from coteach.networks import trying_out as inspection
-from coteach.networks.choosing import choose_network
 from coteach.runs.folder import RunFolder
 from orchestrator.config.loading import load_config
+from orchestrator.inputs import prepare_inputs
 from orchestrator.run_lookup import find_run
-from orchestrator.steps.inputs import prepare_inputs
 
 
 @pytest.mark.parametrize(("rules", "side", "mean"), [(1, 224, 0.485), (2, 299, 0.5)])
@@ -27,8 +26,8 @@ def test_an_old_timm_name_is_fed_as_when_the_run_began(
     dataset = open_dataset(config.data, Terminal())
     _, out, identity = find_run(config, prepared, choose_network(config, dataset.sides, rules > 1), None)
     folder = RunFolder(out, identity)
-    folder.state.reading_rules = rules
-    folder.save_state()
+    folder.record.reading_rules = rules
+    folder.save_record()
     network = prepare_inputs(config, dataset, Terminal()).network
     assert (network.sizes.input, network.mean[0]) == (side, mean)
 
@@ -45,7 +44,7 @@ def test_a_folder_with_a_link_to_it_is_read_as_when_the_run_began(
     data = prepare(then, 12, config.data, tmp_path / "prepared", Terminal())
     _, out, identity = find_run(config, data, choose_network(config, then.sides), None)
     folder = RunFolder(out, identity)
-    folder.state.reading_rules = rules
-    folder.save_state()
+    folder.record.reading_rules = rules
+    folder.save_record()
     now = prepare_inputs(config, open_dataset(config.data, Terminal()), Terminal())
     assert (now.data.folder, len(now.dataset.sources["train"])) == (data.folder, images)

@@ -2,16 +2,15 @@ import numpy as np
 
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
+from coteach.data.settings import Data
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
+from coteach.review.session import Choice
 from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import val_probabilities_file
 from orchestrator.config.loading import load_config
-from orchestrator.config.schema import Data
 from orchestrator.execution.run import start_run
-from orchestrator.steps.ensemble import Choice
 from orchestrator.steps.register import register
 from orchestrator.steps.scoring import Scores
-from trainables.specs import val_probabilities_file
 
 
 def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
@@ -38,4 +37,4 @@ def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
                 open_dataset(Data(train=folders), Terminal()),
             )
         assert (model.version, model.champion) == (number + 1, not problem)
-        assert problem in folder.state.notes.get("register", "")
+        assert problem in folder.record.notes.get("register", "")

@@ -8,25 +8,23 @@ import pytest
 import torch
 
 from coteach.audit.features import compute_features
-from coteach.audit.labels import settle_labels
+from coteach.audit.teacher import audit_labels
 from coteach.audit.workspace import Workspace
 from coteach.core.executor import LocalExecutor
 from coteach.core.files import read_array
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.prepare import prepare
-from coteach.networks.choosing import choose_network
 from coteach.networks.prediction import all_probabilities, load_ensemble
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import Ledger
-from coteach.serving.export import export_ensemble
 from coteach.serving.onnx_export import run_onnx, to_onnx
 from orchestrator.config.loading import load_config
 from orchestrator.execution.budget import Budget
-from orchestrator.steps.audit import audit_labels
 from orchestrator.steps.baseline import fit_linear, learning_rate
 from orchestrator.steps.ensemble import choose_final
 from orchestrator.steps.teacher import teach_and_pre_clean
+from trainables.inference.jobs import export_ensemble
 
 
 @pytest.fixture
@@ -72,7 +70,7 @@ def test_it_pre_cleans_audits_and_exports_as_a_member(workspace, frozen, tmp_pat
     cleaned, audit = changed_ids(run, read_array(run.cleaned_labels)), audit_labels(run, choice)
     assert len(cleaned) == audit.flagged == 30 and all("wrong-" in id for id in cleaned)
     assert changed_ids(run, audit.verdict.predictions.labels) == cleaned
-    assert run.folder.state.noise_after_stage_one < 0.02 and audit.is_out_of_fold
+    assert run.folder.record.noise_after_stage_one < 0.02 and audit.is_out_of_fold
     assert choice.val_accuracy == 1 and choice.has_learnt_val
 
     images, test = run.data.split("test").gather(), type(run.data)(run.inputs).split("test")
@@ -92,7 +90,7 @@ def test_no_validation_label_reaches_the_sweeps_or_its_own_score(workspace, root
     after = workspace()
     record, val = teach_and_pre_clean(after), after.data.split("val")
     assert np.array_equal(read_array(before.cleaned_labels), read_array(after.cleaned_labels))
-    assert before.folder.state.noise_after_stage_one == after.folder.state.noise_after_stage_one
+    assert before.folder.record.noise_after_stage_one == after.folder.record.noise_after_stage_one
     is_moved = np.array(["moved-" in id for id in val.index["id"].to_pylist()])
     assert np.array_equal(after.val_probabilities(record).argmax(1) != val.labels, is_moved)
 

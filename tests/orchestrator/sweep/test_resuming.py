@@ -18,9 +18,8 @@ from coteach.core.executor import LocalExecutor
 from coteach.core.files import write_array, write_atomically
 from coteach.core.terminal import Terminal
 from coteach.data.sizes import Sizes
-from coteach.networks.choosing import Network
 from coteach.runs.folder import RunFolder
-from coteach.runs.ledger import Ledger
+from coteach.runs.ledger import EpochResult, Ledger, checkpoint_file, val_probabilities_file
 from coteach.serving.mlflow_store import connect
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping
@@ -36,14 +35,7 @@ from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
 from tests.support import member_spec
 from trainables.ray_adapter import FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, as_message
-from trainables.specs import (
-    EpochResult,
-    Schedule,
-    Supervised,
-    TrialSpec,
-    checkpoint_file,
-    val_probabilities_file,
-)
+from trainables.specs import Schedule, Supervised, TrialSpec
 
 TRIALS, EPOCHS = 8, 4
 CONFIG = load_config()
@@ -279,8 +271,8 @@ def test_a_lost_worker_that_leaves_a_damaged_checkpoint_starts_its_trial_again(d
 def test_a_finished_sweep_that_mends_a_trial_starts_no_other_and_keeps_all_weights(driver, tmp_path):
     with driver(tmp_path, trials=3) as dispatcher:
         (lost,) = (record for record in play(dispatcher) if not record.checkpoint)
-        dispatcher.recorder.run.folder.state.finished_steps["stage_one"] = 1
-        dispatcher.recorder.run.folder.save_state()
+        dispatcher.recorder.run.folder.record.finished_steps["stage_one"] = 1
+        dispatcher.recorder.run.folder.save_record()
     (tmp_path / f"ledger/{lost.id}.json").write_text("{")
     with driver(tmp_path, trials=8) as dispatcher:
         assert [bool(record.checkpoint) for record in play(dispatcher)] == [True] * 3

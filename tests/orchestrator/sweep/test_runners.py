@@ -10,7 +10,6 @@ from optuna.trial import TrialState
 from coteach.core.terminal import Terminal
 from coteach.data.sizes import Sizes
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.choosing import Network
 from coteach.runs.folder import RunFolder
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping

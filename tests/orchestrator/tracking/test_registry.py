@@ -16,14 +16,13 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 from coteach.quality.metrics import selection_allowance
 from coteach.runs.folder import RunFolder
+from coteach.runs.ledger import val_probabilities_file
 from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import alias_lock
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import FILE, UnseenPredictions
-from orchestrator.tracking.val_sample import share_not_in
 from tests.support import COLOURS, open_source, picture
-from trainables.specs import val_probabilities_file
 
 OF_OTHER_IMAGES = UnseenPredictions({}, frozenset())
 

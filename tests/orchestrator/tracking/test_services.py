@@ -12,13 +12,13 @@ from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 from mlflow.utils.rest_utils import MlflowHostCreds
 
 import coteach as api
+from coteach.audit import locations
 from coteach.core.errors import InputError, RunError
 from coteach.runs.folder import RunFolder
 from coteach.runs.summary import RegisteredModel
 from coteach.serving.mlflow_store import client_settings, connect, mlflow_uris
 from coteach.serving.package import open_package
 from coteach.serving.packaging import save_model
-from orchestrator.config import locations
 from orchestrator.config.schema import Config
 from orchestrator.tracking import outbox
 from orchestrator.tracking.registry import Registry

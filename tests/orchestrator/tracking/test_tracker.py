@@ -52,7 +52,7 @@ def test_a_replaced_driver_leaves_the_runs_to_its_successor(tracker, prepared, t
             tracker.client.set_terminated(run_id)
         folder._claim.file.unlink()
         folder._claim.renew()
-        folder.save_state()
+        folder.save_record()
     assert [run.info.status for run in runs(tracker).values()] == ["FINISHED"] * 2
 
 

@@ -1,4 +1,4 @@
-"""A relabel trial's targets: each image's likely true class, by a teacher and then by the network itself."""
+"""A relabel trial's targets: each image's likely true class, by an ensemble and then by the network."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coteach.core.files import read_array
-from coteach.data.prepared import PreparedData
+from coteach.data.image_table import ImageTable
 from coteach.networks.devices import mixed_precision
 from coteach.networks.members import Ensemble, Member
+from coteach.networks.prediction import batch_size, in_batches
 from coteach.quality.noise import Beliefs, fit_noise
-from coteach.runs.beliefs import load_beliefs
+from coteach.quality.types import UNLABELLED
+from coteach.runs.step_results import load_beliefs
 from trainables.engine.batches import Batches
 from trainables.engine.process_group import ProcessGroup
 from trainables.engine.warm_noise import WarmNoise
@@ -24,20 +25,19 @@ CLASSES, PROBABILITIES = "beliefs.classes", "beliefs.probabilities"
 
 class SoftTargets:
     def __init__(
-        self, method: Relabelling, data: PreparedData, batches: Batches, group: ProcessGroup
+        self, method: Relabelling, images: ImageTable, val: ImageTable, batches: Batches, group: ProcessGroup
     ) -> None:
-        self._method, self._data, self._batches, self._team = method, data, batches, group
+        self._method, self._val, self._batches, self._group = method, val, batches, group
         # Where an epoch is only a part of the data, predicting all of it each time would cost the most.
         self._epochs_a_pass = math.ceil(len(batches.split) / (batches.steps * batches.batch_size))
-        reviewed = read_array(method.reviewed) if method.reviewed else np.array([], np.int64)
-        self._is_reviewed_N = np.isin(np.arange(len(batches.split)), reviewed)
-        beliefs = load_beliefs(method.teacher)
+        self._is_reviewed_N = images.is_reviewed_N & (images.labels_N != UNLABELLED)
+        beliefs = load_beliefs(method.beliefs)
         if method.learns_val:  # Its rows come last.
             self._is_reviewed_N[len(beliefs) :] = True
-            shape = beliefs.classes_NK.shape[1], len(data.manifest.classes)
+            shape = beliefs.classes_NK.shape[1], len(val.classes)
             beliefs = Beliefs.join(beliefs, Beliefs.certain(batches.split.labels[len(beliefs) :], *shape))
         self.beliefs = beliefs
-        labels_N, classes = batches.split.labels, len(data.manifest.classes)
+        labels_N, classes = batches.split.labels, len(val.classes)
         noise = fit_noise(beliefs, labels_N, classes, self._is_reviewed_N)
         self._noise = (
             WarmNoise(noise, labels_N, self._is_reviewed_N, group.device) if method.refresh else None
@@ -71,13 +71,18 @@ class SoftTargets:
         is_due = self._method.refresh_from * epochs <= epoch < epochs and not epoch % self._epochs_a_pass
         if not (self._method.refresh and is_due):
             return
-        group, part = self._team, self._team.share(len(self.beliefs))
+        group, part = self._group, self._group.share(len(self.beliefs))
         rows = np.arange(part.start, part.stop)
-        believer = CalibratedPredictor(Ensemble(members), val_probabilities_NC, self._data, group.device)
+        split, resident_NHWC = self._batches.split, self._batches.images_NHWC
+        size = batch_size(members[0].spec.encoder, group.device)
+        if resident_NHWC is None:
+            batches = in_batches(split, size, group.device, rows)
+        else:
+            batches = filter(len, resident_NHWC[part.start : part.stop].split(size))
+        predictor = CalibratedPredictor(Ensemble(members), val_probabilities_NC, self._val, group.device)
         with mixed_precision(group.device, half):
-            earlier = self.beliefs.take(slice(part.start, part.stop))
-            own = believer.believe(
-                self._batches.split, rows, earlier, self._method.refresh, self._batches.images_NHWC
+            own = predictor.believe(
+                batches, split.labels[rows], self.beliefs.take(rows), self._method.refresh
             )
 
         def of_all_workers(part_RK: np.ndarray) -> np.ndarray:
@@ -93,7 +98,7 @@ class SoftTargets:
 
     def _adopt(self, beliefs: Beliefs) -> None:
         assert self._noise
-        self.beliefs, device = beliefs, self._team.device
+        self.beliefs, device = beliefs, self._group.device
         classes_NK = torch.tensor(beliefs.classes_NK, device=device).long()
         targets_NK = self._noise.targets(classes_NK, torch.tensor(beliefs.probabilities_NK, device=device))
         self._batches.set_targets(targets_NK, classes_NK)

@@ -11,13 +11,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from coteach.core.errors import InputError
 from coteach.core.files import write_atomically
 from coteach.core.output import output_file
-from coteach.core.storage import Location
+from coteach.core.storage import Location, on_disk
 from coteach.core.terminal import Terminal
 from coteach.review import exports
-from coteach.review.opening import OpenReview, finished_folder, open_review
+from coteach.review.opening import OpenReview, open_review
 from coteach.review.refitting import fit
 from coteach.review.server import ReviewServer
+from coteach.runs.folder import RunFolder
 from coteach.runs.lease import claiming, live_holder
+from coteach.runs.stored_run import finished_folder
+from orchestrator.config.loading import load_config
+from orchestrator.config.schema import Config
 
 
 def serve_review(
@@ -34,7 +38,7 @@ def serve_review(
                 f"{folder.path} is being reviewed already, by {holder}. Open its page in another tab."
             ) from None
         server = stack.enter_context(ReviewServer(port))
-        review = stack.enter_context(open_review(folder, terminal, random_share))
+        review = stack.enter_context(open_review(folder, stored_config(folder), terminal, random_share))
         server.attach(review, terminal, claim.check)
         terminal.say(f"Every decision is saved in {folder.decisions}. Ctrl-C ends the review.")
         terminal.say(f"Review at {server.url}", style="bold")
@@ -56,7 +60,7 @@ def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, termi
                 draft.flush()
                 with mmap.mmap(draft.fileno(), 0) as content:
                     write_atomically(file, content)  # type: ignore[arg-type]
-        if review.session.run.config.data.images_per_class:
+        if review.session.work.config.data.images_per_class:
             terminal.warn("Only the images that data.images_per_class chose were audited, and are written.")
         origins = Counter(origin for _, _, origin in exports.cleaned_rows(review, suggestions))
         kinds = ", ".join(f"{count:,} {origin}" for origin, count in origins.most_common())
@@ -83,12 +87,18 @@ def _up_to_date(
 ) -> Iterator[tuple[OpenReview, Location]]:
     """With a teacher that has learnt every decision, and the output, which is none of the user's inputs."""
     output_file(output, (), "--output", *suffixes)
-    with open_review(folder := finished_folder(out), terminal) as review:
+    with open_review(folder := finished_folder(out), stored_config(folder), terminal) as review:
         tables = [str(table) for source in review.dataset.sources.values() for table in source.tables]
         own = [
-            str(file) for file in (folder.decisions, folder.label_issues, folder.summary, folder.state_file)
+            str(file) for file in (folder.decisions, folder.label_issues, folder.summary, folder.record_file)
         ]
-        file = output_file(output, [*review.session.run.config.data.paths, *tables, *own])
+        file = output_file(output, [*review.session.work.config.data.paths, *tables, *own])
         if review.has_a_teacher:
-            review.session.adopt(fit(review.session.teaching_job()))
+            review.session.adopt(fit(review.session.audit_job()))
         yield review, file
+
+
+def stored_config(folder: RunFolder) -> Config:
+    """From `config.yaml`, in which a user can say where the data has moved."""
+    with on_disk(folder.config) as file:
+        return load_config(file, default_preset="quick")

@@ -1,6 +1,6 @@
 """The tables of docs/configuration.md, from the config's types and the presets.
 
-python -m orchestrator.config.reference docs/configuration.md
+python docs/reference.py docs/configuration.md
 """
 
 import json
@@ -16,7 +16,7 @@ from orchestrator.config.schema import Config
 from search_spaces.presets import PAPER, PRESETS
 from search_spaces.ranges import Range
 
-MARK = "<!-- The rest is generated: python -m orchestrator.config.reference docs/configuration.md -->"
+MARK = "<!-- The rest is generated: python docs/reference.py docs/configuration.md -->"
 
 
 def regenerated(page: str) -> str:

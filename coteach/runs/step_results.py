@@ -1,0 +1,71 @@
+"""The arrays that steps leave in a run's `targets` folder, each kind as one safetensors file."""
+
+import numpy as np
+
+from coteach.core.files import load_arrays, save_arrays
+from coteach.core.storage import Location
+from coteach.quality.inspection import Inspection
+from coteach.quality.label_audit import LabelAudit
+from coteach.quality.neighbours import Projection
+from coteach.quality.noise import Beliefs
+from coteach.quality.noise_range import NoiseRange
+from coteach.quality.outlier_detector import OutlierDetector, Subspace
+from coteach.quality.types import Labels
+
+BELIEFS_FORMAT, INSPECTION_FORMAT, AUDIT_FORMAT = 1, 2, 2
+
+
+def save_beliefs(beliefs: Beliefs, path: Location) -> None:
+    save_arrays(
+        path, BELIEFS_FORMAT, {"classes": beliefs.classes_NK, "probabilities": beliefs.probabilities_NK}
+    )
+
+
+def load_beliefs(path: Location) -> Beliefs:
+    arrays = load_arrays(path, BELIEFS_FORMAT)
+    return Beliefs(arrays["classes"], arrays["probabilities"])
+
+
+def save_inspection(found: Inspection, path: Location) -> None:
+    arrays: dict[str, np.ndarray] = {"firsts": found.clusters_N, "scenes": found.scenes_N}
+    arrays |= {"is_outlier": found.is_outlier_N, "scores": found.outlier_scores_N}
+    if detector := found.outlier_detector:
+        arrays |= {"mean": detector.projection.mean_D, "axes": detector.projection.axes_DE}
+        arrays |= {"prototypes": detector.prototypes_PE, "least_cosine": np.array([detector.least_cosine])}
+    if detector and (subspace := detector.subspace):
+        arrays |= {"subspace_mean": subspace.mean_D, "subspace_axes": subspace.axes_DK}
+        arrays["subspace_limits"] = np.array([subspace.most_residual, subspace.most_share])
+    save_arrays(path, INSPECTION_FORMAT, arrays)
+
+
+def load_inspection(path: Location) -> Inspection:
+    arrays, detector, subspace = load_arrays(path, INSPECTION_FORMAT, "inspection"), None, None
+    if "subspace_axes" in arrays:
+        subspace = Subspace(
+            arrays["subspace_mean"], arrays["subspace_axes"], *arrays["subspace_limits"].tolist()
+        )
+    if "prototypes" in arrays:
+        projection = Projection(arrays["mean"], arrays["axes"])
+        detector = OutlierDetector(
+            projection, arrays["prototypes"], float(arrays["least_cosine"][0]), subspace
+        )
+    return Inspection(arrays["firsts"], arrays["scenes"], arrays["is_outlier"], arrays["scores"], detector)
+
+
+def save_audit(audit: LabelAudit, path: Location) -> None:
+    arrays: dict[str, np.ndarray] = {"suggested": audit.alternatives_N, "of_given": audit.of_given_N}
+    arrays |= {"priorities": audit.priorities_N, "is_sure": audit.is_sure_N, "counts": audit.counts_CC}
+    arrays |= {
+        "interval": np.array(audit.noise_range or (), np.float64),
+        "agreement": np.array([audit.agreement]),
+    }
+    save_arrays(path, AUDIT_FORMAT, arrays)
+
+
+def load_audit(path: Location, given_N: Labels) -> LabelAudit:
+    arrays = load_arrays(path, AUDIT_FORMAT, "teacher audit")
+    bounds = NoiseRange(*arrays["interval"].tolist()) if len(arrays["interval"]) else None
+    return LabelAudit(
+        given_N, arrays["suggested"], arrays["of_given"], arrays["priorities"], arrays["is_sure"],
+        arrays["counts"], bounds, float(arrays["agreement"][0]),
+    )  # fmt: skip

@@ -1,0 +1,49 @@
+"""A run's steps, in order. One that an earlier command finished returns its stored result."""
+
+from coteach.audit.examining import examine
+from coteach.audit.mirroring import check_mirroring
+from coteach.data.run_data import PIXELS
+from coteach.runs.steps import BASELINE, RELABEL, STAGE_ONE, STAGE_TWO, TEACHER
+from coteach.runs.summary import Summary
+from orchestrator.config.trials import searched_losses
+from orchestrator.execution.node_checks import require_ready_nodes
+from orchestrator.execution.run import Run
+from orchestrator.pre_cleaning import ExternalPredictions, pre_clean_with
+from orchestrator.steps.audit import audit_given_labels
+from orchestrator.steps.baseline import train_baseline
+from orchestrator.steps.conclude import conclude
+from orchestrator.steps.ensemble import choose_final
+from orchestrator.steps.evidence import gather_evidence
+from orchestrator.steps.final_refit import refit_with_trusted
+from orchestrator.steps.register import register
+from orchestrator.steps.relabel import relabel_rounds
+from orchestrator.steps.scoring import score_and_export
+from orchestrator.steps.stage_one import sweep_stage_one
+from orchestrator.steps.stage_two import sweep_stage_two
+from orchestrator.steps.teacher import fit_teacher
+from orchestrator.sweep.damage import mend_run
+
+
+def run_steps(run: Run, external: ExternalPredictions | None, started: float) -> Summary:
+    mend_run(run)
+    run.upload(run.prepared.folder, PIXELS)
+    if run.is_joined:
+        require_ready_nodes(run, searched_losses(run.config))
+    check_mirroring(run)
+    examine(run)
+    if external:
+        pre_clean_with(run, external)
+
+    candidates = {BASELINE: train_baseline(run), TEACHER: fit_teacher(run)}
+    candidates[STAGE_ONE] = sweep_stage_one(run, candidates[BASELINE])
+    candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
+    candidates[RELABEL] = relabel_rounds(run, candidates)
+
+    chosen = choose_final(run, candidates)
+    final = refit_with_trusted(run, chosen)
+    audit = audit_given_labels(run, chosen)
+    scores = score_and_export(run, final)
+    model = register(run, final, scores)
+    with run.without_failing("evidence", "The report lacks its pictures and some figures"):
+        gather_evidence(run, final, audit, scores)
+    return conclude(run, final, audit, scores, model, started)
