@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from coteach.audit.examining import read_dataset
-from coteach.audit.features import compute_features
+from coteach.auditing.examining import read_dataset
+from coteach.auditing.features import compute_features
 from coteach.core.terminal import Terminal
 from coteach.data.run_data import PIXELS
 from coteach.runs.folder import claim_run_folder

@@ -11,12 +11,12 @@ from functools import partial
 import yaml
 
 from cluster.address import has_cluster
-from coteach.audit import locations
-from coteach.audit.examining import audit_workspace, examine, read_dataset
-from coteach.audit.label_issues import write_label_issues
-from coteach.audit.splitting import count_scenes
-from coteach.audit.teacher import Features, doubted_trusted
-from coteach.audit.workspace import Workspace
+from coteach.auditing import locations
+from coteach.auditing.examining import audit_workspace, examine, read_dataset
+from coteach.auditing.label_issues import write_label_issues
+from coteach.auditing.splitting import count_scenes
+from coteach.auditing.teacher import Features, doubted_trusted
+from coteach.auditing.workspace import Workspace
 from coteach.core.files import write_atomically
 from coteach.core.settings import flatten, unflatten
 from coteach.core.terminal import Terminal

@@ -7,9 +7,9 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from coteach.audit import locations
-from coteach.audit.examining import read_dataset
-from coteach.audit.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
+from coteach.auditing import locations
+from coteach.auditing.examining import read_dataset
+from coteach.auditing.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
 from coteach.core.errors import InputError
 from coteach.core.files import write_atomically
 from coteach.core.output import output_file

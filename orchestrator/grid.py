@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.errors import InputError, NoModelError
 from coteach.core.storage import Location
 from coteach.core.terminal import Terminal, aligned

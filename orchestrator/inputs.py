@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.address import has_cluster
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.mlflow_uris import store_uri, without_credentials
 from coteach.core.terminal import Terminal
 from coteach.core.user_code import source_digest

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from coteach.audit.settings import AuditSettings
+from coteach.auditing.settings import AuditSettings
 from coteach.core.settings import unflatten, validated
 from coteach.runs.record import RunRecord
 from coteach.runs.steps import (

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from coteach.audit import locations
-from coteach.audit.examining import read_dataset
+from coteach.auditing import locations
+from coteach.auditing.examining import read_dataset
 from coteach.core import migrations
 from coteach.core.errors import InputError
 from coteach.core.files import FormatError, digest
@@ -76,7 +76,9 @@ def _as_it_began(config: Config, today: Config, record: RunRecord) -> Config | N
     if record.given is None:
         defaults = migrations.earlier_defaults(record.config_format, today.preset).items()
         kept = {key: value for key, value in defaults if record.settings.get(key) == value}
-    elif record.given == _given_keys(today):
+    elif record.given == _given_keys(today) and (
+        "preset" not in record.given or record.settings["preset"] == today.preset
+    ):
         kept = stored | {"preset": record.settings["preset"]}
     else:
         return None

@@ -3,10 +3,11 @@ import uuid
 import pytest
 import torch
 
+from benchmarks.entries import pixels_in
 from coteach.networks.specs import EnsembleSpec
 from coteach.runs.folder import claim_run_folder
 from coteach.runs.ledger import checkpoint_file
-from coteach.serving.export import export_program
+from coteach.runs.record import RunRecord
 from coteach.serving.mlflow_store import connect
 from coteach.serving.packaging import save_model
 from orchestrator.tracking.registry import Registry
@@ -14,6 +15,7 @@ from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import UnseenPredictions
 from tests.support import open_source, trial_spec
 from trainables.engine.loop import TrainingLoop
+from trainables.inference.jobs import export_ensemble
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +24,12 @@ def trial(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trial")
     assert list(TrainingLoop(trial_spec(prepared, folder), torch.device("cpu")))[-1].val_accuracy == 1
     ensemble = EnsembleSpec(checkpoints={checkpoint_file(folder, 3): 1})
-    save_model(folder / "model", *export_program(ensemble, 12, None, {"CPU": 1}), prepared.manifest, 2)
+    save_model(
+        folder / "model",
+        *export_ensemble(ensemble, pixels_in(prepared.folder), 12, None, {"CPU": 1}),
+        prepared.manifest,
+        2,
+    )
     return folder
 
 
@@ -36,6 +43,7 @@ def add_version(uri, trial, prepared, folders, tmp_path):
     """Registers the model with a claimed score. Returns the aliases, and the reason given."""
     tracker = Tracker(connect(uri, tmp_path.name), data_fingerprint=prepared.content_fingerprint)
     val = prepared.split("val")
+    files = [(prepared.manifest.classes.index(x.label), x.content) for x in open_source(folders / "val")]
 
     def add(score, out=None, on_probation=False, metric="accuracy", unseen=None, **changes):
         """By default its cross-fitted predictions of val are all right."""
@@ -43,13 +51,13 @@ def add_version(uri, trial, prepared, folders, tmp_path):
         right = dict(zip(val.keys.to_pylist(), val.labels.tolist(), strict=True))
         registry = Registry(tracker, manifest.classes, unseen or UnseenPredictions(right, frozenset()))
         with (
-            claim_run_folder(tmp_path / (out or uuid.uuid4().hex), {}) as folder,
+            claim_run_folder(tmp_path / (out or uuid.uuid4().hex), RunRecord()) as folder,
             tracker.parent_run(folder, {}, manifest),
         ):
             version = registry.add_version(
                 trial / "model", manifest, score, metric, on_probation=on_probation
             )
-            _, reason = registry.challenge_champion(version, open_source(folders / "val"))
+            _, reason = registry.challenge_champion(version, lambda: files)
         aliases = tracker.client.get_registered_model(tracker.name).aliases
         return int(aliases["latest-run"]), int(aliases.get("champion", 0)), reason
 

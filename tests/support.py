@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from benchmarks.entries import pixels_in
 from coteach.core.places import place_of
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
@@ -16,7 +17,8 @@ from coteach.data.prepare import prepare
 from coteach.data.readers.columns import TableOptions
 from coteach.data.readers.layouts import open_split
 from coteach.data.settings import Data
-from coteach.networks.specs import MemberSpec
+from coteach.networks.specs import EncoderSpec, LossSpec, MemberSpec
+from orchestrator.inputs import cluster_pool
 from trainables.specs import Supervised, Training, TrialSpec
 
 REPOSITORY = Path(__file__).parent.parent
@@ -65,7 +67,9 @@ def open_source(location, **options):
 
 def prepare_paths(cache, size=12, use_unlabelled=False, **settings):
     data = Data(**settings)
-    return prepare(open_dataset(data, Terminal(), use_unlabelled), size, data, cache, Terminal())
+    return prepare(
+        open_dataset(data, Terminal(), use_unlabelled), size, data, cache, Terminal(), cluster=cluster_pool()
+    )
 
 
 def write_parquet(path, names=None, /, **columns):
@@ -79,26 +83,26 @@ def write_parquet(path, names=None, /, **columns):
     return path
 
 
-def member_spec(backbone="small_cnn", classes=3, image_size=12, frozen_features=None, **settings):
-    architecture = Architecture(
+def member_spec(backbone="small_cnn", classes=3, image_size=12, frozen_features=None, t1=1, t2=1, **settings):
+    encoder = EncoderSpec(
         backbone=backbone,
-        classes=classes,
         crop_size=image_size,
         input_size=image_size,
         frozen_features=frozen_features,
         mean=(120, 120, 120),
         std=(60, 60, 60),
     )
-    return MemberSpec(architecture=architecture, **settings)
+    return MemberSpec(encoder=encoder, classes=classes, loss=LossSpec(t1=t1, t2=t2), **settings)
 
 
 def trial_spec(prepared, folder, **settings):
     member = member_spec(classes=len(prepared.manifest.classes), compression="nested", t1=0.7, t2=1.2)
     defaults = {
         "method": Supervised(member=member, mixup_alpha=0.4),
+        "data": pixels_in(prepared.folder),
         "seed": 0,
         "epochs": 3,
         "learning_rate": 0.05,
         "training": Training(batch_size=32, min_steps_per_epoch=1),
     }
-    return TrialSpec(data=prepared.folder, folder=folder, **defaults | settings)
+    return TrialSpec(folder=folder, **defaults | settings)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from docs.reference import regenerated
 from orchestrator import cli
 from orchestrator.config.loading import load_config
 from orchestrator.grid import parse_axis, plan_grid
@@ -43,7 +44,7 @@ def alone(function):
 
 def test_the_generated_page_is_up_to_date():
     page = (REPOSITORY / "docs/configuration.md").read_text()
-    assert page == regenerated(page), "Run: python -m orchestrator.config.reference docs/configuration.md"
+    assert page == regenerated(page), "Run: python docs/reference.py docs/configuration.md"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

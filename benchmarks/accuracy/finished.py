@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.parallel import device
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.places import place_of
 from coteach.data.image_table import ImageTable
 from coteach.data.prepared import PreparedData, Split

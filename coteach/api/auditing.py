@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from coteach.api.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
 from coteach.api.vote_tables import as_long_table, as_votes, with_majorities
-from coteach.audit.teacher import audit_labels
+from coteach.auditing.teacher import audit_labels
 from coteach.core.errors import InputError
 from coteach.data.image_table import ImageTable
 from coteach.quality.inspection import inspect

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from joblib import cpu_count
 
-from coteach.audit import locations
-from coteach.audit.settings import AuditSettings
+from coteach.auditing import locations
+from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import InputError
 from coteach.core.settings import unflatten, validated
 from coteach.core.terminal import Terminal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coteach.audit.label_issues import read_label_issues
+from coteach.auditing.label_issues import read_label_issues
 from coteach.core.files import FormatError
 from coteach.report import gallery
 from coteach.report.evidence import Agreement, Evidence, Scored, Suspect

@@ -6,9 +6,9 @@ from itertools import takewhile
 import numpy as np
 from PIL import Image
 
-from coteach.audit import splitting
-from coteach.audit.label_issues import of_training_images
-from coteach.audit.workspace import Workspace
+from coteach.auditing import splitting
+from coteach.auditing.label_issues import of_training_images
+from coteach.auditing.workspace import Workspace
 from coteach.core.spreadsheet import write_csv
 from coteach.data.image_table import SPLITS, ImageTable
 from coteach.data.originals import Originals

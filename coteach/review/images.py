@@ -7,7 +7,7 @@ import threading
 import numpy as np
 from PIL import Image
 
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.places import Place
 from coteach.data.decoding import DecodeError, open_picture, opening
 from coteach.data.image_table import ImageTable

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from coteach.audit.examining import audit_workspace, examine, read_dataset
-from coteach.audit.settings import AuditSettings
+from coteach.auditing.examining import audit_workspace, examine, read_dataset
+from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import InputError
 from coteach.core.storage import location_of
 from coteach.core.terminal import Terminal

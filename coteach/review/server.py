@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.errors import InputError, RunError
 from coteach.core.terminal import Terminal
 from coteach.report.pages import templates

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coteach.audit.label_issues import read_audit
-from coteach.audit.teacher import Features
-from coteach.audit.workspace import Workspace
+from coteach.auditing.label_issues import read_audit
+from coteach.auditing.teacher import Features
+from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Job
 from coteach.core.storage import Location
 from coteach.data.corrections import RANDOM, Decision

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from cluster.sizing import Resources
-from coteach.audit.settings import AuditSettings
+from coteach.auditing.settings import AuditSettings
 from coteach.core.executor import LocalExecutor
 from coteach.core.mlflow_uris import is_model_uri
 from coteach.core.settings import Share, Spec, as_choices, nest, validated

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from cluster.address import has_cluster
 from cluster.nodes import SECONDS_TO_ANSWER, node_resources, on_each_node
 from cluster.session import ray_session
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.errors import root_cause
 from coteach.networks.backbones import is_factory
 from coteach.networks.specs import LossSpec

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from cluster.address import has_cluster
 from cluster.nodes import node_resources
 from cluster.session import ray_session
-from coteach.audit import locations
-from coteach.audit.examining import write_inputs
-from coteach.audit.workspace import Workspace
+from coteach.auditing import locations
+from coteach.auditing.examining import write_inputs
+from coteach.auditing.workspace import Workspace
 from coteach.core.errors import root_cause
 from coteach.core.files import read_array
 from coteach.core.mlflow_uris import store_uri, without_credentials
@@ -46,7 +47,7 @@ class Run(Workspace):
     is_joined: bool
     """Whether Ray is a cluster that was there before, and not the run's own."""
 
-    @property
+    @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self.folder.ledger)
 

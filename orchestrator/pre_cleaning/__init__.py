@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from coteach.audit.labels import pre_clean
-from coteach.audit.workspace import Workspace
+from coteach.auditing.labels import pre_clean
+from coteach.auditing.workspace import Workspace
 from coteach.core.mlflow_uris import is_model_uri
 from coteach.core.places import place_of
 from coteach.core.terminal import Terminal

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.errors import InputError, root_cause
 from coteach.core.executor import Allocation, Job
 from coteach.core.files import write_atomically

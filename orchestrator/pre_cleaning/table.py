@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.errors import InputError
 from coteach.core.places import place_of
 from coteach.data.classes import respell, some

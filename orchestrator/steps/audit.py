@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from coteach.audit.label_issues import write_label_issues
+from coteach.auditing.label_issues import write_label_issues
 from coteach.quality.label_audit import LabelAudit
 from coteach.quality.noise import Beliefs
 from coteach.runs.ledger import TrialRecord

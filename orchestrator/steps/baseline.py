@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from coteach.audit.teacher import Features
+from coteach.auditing.teacher import Features
 from coteach.quality.near_ties import is_clearly_more_accurate
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import BASELINE, LINEAR

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coteach.audit.label_issues import of_training_images
-from coteach.audit.splitting import count_scenes
+from coteach.auditing.label_issues import of_training_images
+from coteach.auditing.splitting import count_scenes
 from coteach.data.readers import demo
 from coteach.quality.label_audit import LabelAudit
 from coteach.quality.metrics import score

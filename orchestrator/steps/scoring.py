@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from coteach.audit.teacher import Features
+from coteach.auditing.teacher import Features
 from coteach.quality.metrics import score
 from coteach.runs.steps import ENSEMBLE, FINAL, LINEAR
 from coteach.runs.summary import POOLED, RIVAL

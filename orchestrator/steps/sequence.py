@@ -1,7 +1,7 @@
 """A run's steps, in order. One that an earlier command finished returns its stored result."""
 
-from coteach.audit.examining import examine
-from coteach.audit.mirroring import check_mirroring
+from coteach.auditing.examining import examine
+from coteach.auditing.mirroring import check_mirroring
 from coteach.data.run_data import PIXELS
 from coteach.runs.steps import BASELINE, RELABEL, STAGE_ONE, STAGE_TWO, TEACHER
 from coteach.runs.summary import Summary

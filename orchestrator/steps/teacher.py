@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from coteach.audit.labels import pre_clean
-from coteach.audit.teacher import Features, doubted_trusted
+from coteach.auditing.labels import pre_clean
+from coteach.auditing.teacher import Features, doubted_trusted
 from coteach.core.executor import Job
 from coteach.data.image_table import AUDITED
 from coteach.quality.label_audit import LabelAudit, last_of_their_class

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from rich import box
 from rich.table import Table
 
-from coteach.audit.settings import MODEL_NAME
+from coteach.auditing.settings import MODEL_NAME
 from coteach.core.errors import InputError, root_cause
 from coteach.core.terminal import Terminal
 from coteach.data.classes import some

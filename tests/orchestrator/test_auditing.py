@@ -10,25 +10,26 @@ import subprocess
 import sys
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from coteach.audit import features, locations
+from coteach.auditing import features
 from coteach.core.errors import InputError
 from coteach.core.terminal import Terminal
 from coteach.data.classes import join_classes
 from coteach.data.dataset import open_dataset
+from coteach.data.image_table import ImageTable
 from coteach.data.packs import packs_of
-from coteach.data.prepared import PreparedData
 from coteach.networks.hub import REVISIONS
 from coteach.runs.folder import RECORD_FILE
-from coteach.runs.record import RunRecord
+from orchestrator.config.identity import identity
 from orchestrator.config.loading import load_config
-from orchestrator.inputs import prepare_inputs
-from orchestrator.run_lookup import find_run
+from orchestrator.config.schema import Command
+from orchestrator.run_lookup import find_run, record_of
 from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
 
@@ -105,8 +106,8 @@ def test_an_interrupted_feature_pass_continues(audit, monkeypatch):
 def test_a_datasets_features_have_one_precision(audit, monkeypatch, tmp_path, precisions):
     encode_rows, turns = features.encode_rows, itertools.cycle(precisions)
 
-    def as_on_several_machines(*arguments, is_fast, **options):
-        found = encode_rows(*arguments, **options)
+    def as_on_several_machines(spec, data, fingerprint, is_fast, *arguments):
+        found = encode_rows(spec, data, fingerprint, False, *arguments)
         return (found[0], next(turns)) if is_fast else found
 
     monkeypatch.setattr(features, "encode_rows", as_on_several_machines)
@@ -134,10 +135,8 @@ def test_no_group_of_copies_straddles_the_hold_out_and_each_keeps_its_row(audit,
     audit(*PATCHES, splits=(), train=write_files(tmp_path / "thrice", files))
     issues = pd.read_csv(tmp_path / "audit/label_issues.csv")
     assert (len(issues), issues.duplicate_of.count()) == (180, 120)
-    data = PreparedData(next(tmp_path.glob("cache/inspected-*")))
-    train, val = (
-        {id.split("-")[0] for id in data.split(x).index["id"].to_pylist()} for x in ("train", "val")
-    )
+    data = ImageTable.read(tmp_path / "audit/targets/images.arrow")
+    train, val = ({id.split("-")[0] for id in data.of(x).ids_N.to_pylist()} for x in ("train", "val"))
     assert not train & val and 2 <= len(val) <= 12
     assert all(len(data.split("train").fold_rows(fold, 4)) % 3 == 0 for fold in range(4))
 
@@ -226,7 +225,7 @@ def test_photographs_get_the_default_encoder_which_is_fetched_once(hub, photos, 
 def test_only_a_command_that_names_nothing_has_a_config_for_photographs(settings, frozen):
     config = load_config(None, ({"data.train": "images", "resources.gpus_per_worker": 0} | settings).items())
     assert not config.backbone.is_pretrained
-    wanted = changed(config, {"seed": 3}).for_photographs
+    wanted = config.changed({"seed": 3}).command.for_photographs
     assert (wanted and wanted.backbone.frozen) is frozen
     if wanted:
         assert wanted.has_teacher and wanted.seed == 3 and (wanted.training.backbone_rate == 1) == frozen
@@ -241,23 +240,19 @@ def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_
         "out": tmp_path / "run",
     }
     config = load_config(None, settings.items(), "quick")
-    is_earlier, dataset = beginning == "an earlier release", open_dataset(config.data, Terminal())
+    is_earlier = beginning == "an earlier release"
     began = load_config(None, (settings | {"format": 2}).items(), "quick") if is_earlier else config
-    first = prepare_inputs(began, dataset, Terminal())
-    identity = find_run(began, first.data, first.network, None)[2]
-    RunRecord(
-        identity=identity,
-        effort=locations.run_effort(began),
-        config_format=2 if is_earlier else 3,
-        reading_rules=1 if is_earlier else 2,
-        notes={"backbone": ""} if beginning == "no weights" else {},
-    ).save(tmp_path / "run" / RECORD_FILE)
+    record = record_of(find_run(began.with_command(Command()), Terminal())[0])
+    record.config_format, record.notes = (
+        2 if is_earlier else 3,
+        {"backbone": ""} if beginning == "no weights" else {},
+    )
+    record.save(tmp_path / "run" / RECORD_FILE)
 
-    other = changed(config, {"backbone": {"name": "tests.factories:patches", "frozen": True}})
-    chosen, inputs = choose_inputs(config.with_command(other), dataset, Terminal())
-    is_continued = find_run(chosen, inputs.data, inputs.network, None)[2] == identity
-    assert is_continued == (beginning != "a named preset")
-    assert inputs.network.framing.fit == ("crop" if is_earlier else "squash")
+    other = config.changed({"backbone": {"name": "tests.factories:patches", "frozen": True}})
+    inputs, _ = find_run(config.with_command(replace(config.command, for_photographs=other)), Terminal())
+    assert (identity(record_of(inputs)) == identity(record)) == (beginning != "a named preset")
+    assert inputs.prepared.manifest.fit == ("crop" if is_earlier else "squash")
 
 
 def test_small_grey_images_are_no_photographs(tmp_path):
@@ -276,13 +271,11 @@ def test_a_command_that_names_a_newer_setting_does_not_mean_an_earlier_releases_
     settings = {"data.train": photos / "train.csv", "data.cache": tmp_path, "out": tmp_path / "run"}
     settings |= {"backbone": {"name": "tests.factories:patches", "frozen": True}}
     began = load_config(None, (settings | {"format": 2}).items(), "quick")
-    _, network, data, _ = prepare_inputs(began, open_dataset(began.data, Terminal()), Terminal())
-    identity = find_run(began, data, network, None)[2]
-    state = RunRecord(identity=identity, effort=locations.run_effort(began), config_format=2)
-    state.save(tmp_path / "run" / RECORD_FILE)
+    record = record_of(find_run(began, Terminal())[0])
+    record.model_copy(update={"given": None, "config_format": 2}).save(tmp_path / "run" / RECORD_FILE)
     for more, has_teacher in ({}, False), ({"teacher.enabled": True}, True):
         config = load_config(None, (settings | more).items(), "quick")
-        assert find_run(config, data, network, None)[0].has_teacher == has_teacher
+        assert find_run(config, Terminal())[0].config.has_teacher == has_teacher
 
 
 def test_the_datas_fingerprint_does_not_depend_on_the_size(photos, tmp_path):
@@ -317,10 +310,9 @@ def test_the_frames_of_a_scene_are_judged_and_held_out_together_and_all_stay(cot
     scenes = issues.id.str.extract(r"(\d+)-")[0].astype(int)
     assert issues.flagged.tolist() == (scenes % 7 == 0).tolist() and issues.duplicate_of.isna().all()
     assert issues.groupby(scenes).scene.nunique().max() == 1 and "Independent scenes: about 60." in said
-    (inspected,) = map(PreparedData, tmp_path.glob("inspected-*"))
+    inspected = ImageTable.read(out / "targets/images.arrow")
     train, val = (
-        {id.split("/")[1].split("-")[0] for id in inspected.split(x).index["id"].to_pylist()}
-        for x in ("train", "val")
+        {id.split("/")[1].split("-")[0] for id in inspected.of(x).ids_N.to_pylist()} for x in ("train", "val")
     )
     assert val and not train & val
     coteach("clean", out, "--output", tmp_path / "cleaned.csv")
@@ -343,8 +335,8 @@ def test_a_class_that_only_val_has_is_learnt_and_a_wrong_trusted_label_is_named(
     summary = json.loads((tmp_path / "audit/summary.json").read_bytes())
     assert "Only the val data has images of 'fly'" in said and summary["test_accuracy"] == 1
     assert "Trusted labels that look wrong: ant/slip.png." in summary["warnings"][-1]
-    (inspected,) = map(PreparedData, (tmp_path / "cache").glob("inspected-*"))
-    assert [(inspected.split(name).labels == 3).sum() for name in ("train", "val")] == [2, 2]
+    inspected = ImageTable.read(tmp_path / "audit/targets/images.arrow")
+    assert [(inspected.of(name).labels_N == 3).sum() for name in ("train", "val")] == [2, 2]
 
 
 @pytest.mark.parametrize(

@@ -47,11 +47,13 @@ RUNS = {
 AUDIT = ["--train", "data/train", "--val", "data/val", "--backbone", "network:build", "--out", "audit"]
 # Of the first four images in the queue, one is of no class, and the others get one class each.
 REVIEW = """
-from coteach.review.opening import finished_folder, open_review
+from coteach.review.opening import open_review
+from coteach.runs.stored_run import finished_folder
+from orchestrator.reviewing import stored_config
 from coteach.review.session import NO_CLASS, Choice
 from coteach.core.terminal import Terminal
 
-with open_review(finished_folder("audit"), Terminal()) as review:
+with open_review(folder := finished_folder("audit"), stored_config(folder), Terminal()) as review:
     session = review.session
     for label, (row, _) in zip((NO_CLASS, 0, 1, 2), session.queue(4), strict=True):
         session.decide({row: Choice(label, int(session.suggested_N[row]), "priority")})

@@ -12,8 +12,10 @@ import torch
 
 import coteach as api
 from benchmarks.integrity import find_damage, trials_of
-from coteach.audit import locations
+from coteach.auditing.features import compute_features
+from coteach.core.terminal import Terminal
 from coteach.data.prepared import PreparedData
+from coteach.data.run_data import RunData
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble
 from coteach.networks.prediction import all_probabilities
@@ -22,8 +24,9 @@ from coteach.runs.record import RunRecord
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import AuditSummary, Summary
 from orchestrator.config.loading import load_config
+from orchestrator.run_lookup import find_run
 from tests.releases import offered as today
-from tests.releases.freeze import ROOT
+from tests.runs import without_ray
 from tests.support import prepare_paths
 
 
@@ -45,9 +48,14 @@ def holds(found, stored):
 
 def test_a_finished_run_opens_whole(home, coteach):
     run = run_of(home, "finished")
-    for kind, name in (Summary, "summary.json"), (RunRecord, "run.json"), (Evidence, "evidence.json"):
+    for kind, name in (Summary, "summary.json"), (Evidence, "evidence.json"):
         stored = json.loads((run.out / name).read_text())
         assert holds(kind.read(run.out / name).model_dump(mode="json") | {"format": stored["format"]}, stored)
+    stored, record = json.loads((run.out / "run.json").read_text()), RunRecord.read(run.out / "run.json")
+    assert holds(record.model_dump(), {key: stored[key] for key in ("id", "finished_steps", "notes")})
+    assert all(
+        (record.settings | record.inputs).get(key) == value for key, value in stored["identity"].items()
+    )
     for command, file in (["status", run.out], "status.json"), (["models"], "models.json"):
         assert holds(json.loads(coteach(*command, "--json").stdout), json.loads((home / file).read_text()))
     page = (run.out / "report.html").read_text()
@@ -59,28 +67,26 @@ def test_a_finished_run_opens_whole(home, coteach):
 
 def test_its_command_and_its_config_find_it_with_its_corrections_and_prepared_data(home, coteach):
     run = run_of(home, "finished")
-    for command in run.command, ["run", run.out / "config.yaml", "--out", run.out]:
+    for command in run.command, run.command[:-2], ["run", run.out / "config.yaml", "--out", run.out]:
         said = coteach(*command).stdout
         assert "already finished" in said and "Corrections changed 1" in said and "take about" not in said
 
 
-@pytest.mark.parametrize("name", ["finished", "stopped"])
-def test_its_default_folder_keeps_its_name(home, name):
-    out = run_of(home, name).out
-    identity = RunRecord.read(out / "run.json").identity | {
-        "tracking_uri": f"sqlite:///{ROOT}/coteach/mlflow.db"
-    }
-    assert locations.out_folder(load_config(out / "config.yaml"), identity) == out
+def test_its_features_serve_a_new_run_on_the_same_data(home, capsys):
+    config = load_config(run_of(home, "finished").out / "config.yaml", [("seed", 1)])
+    compute_features(without_ray(config, home / "new"))
+    assert "Features:" not in capsys.readouterr().out
 
 
 def test_its_checkpoints_give_their_probabilities_on_its_features(home):
     run = open_run(str(run_of(home, "finished").out))
     (features,) = (file.parent for file in home.glob("coteach/prepared/features-*/test"))
     records = [record for records in run.trials.values() for record in records]
+    data = RunData(entries={"backbone": features})
     assert len(records) >= 5
     for record in records:
         ensemble = Ensemble(Checkpoint.load(run.folder.path / record.checkpoint).members()).eval()
-        found = all_probabilities(ensemble, PreparedData(features).split("val"), torch.device("cpu"))
+        found = all_probabilities(ensemble, data, data.images().of("val"), torch.device("cpu"))
         assert found == pytest.approx(np.load(run.folder.path / record.val_probabilities), abs=1e-4)
 
 
@@ -98,17 +104,16 @@ def test_its_registered_model_predicts_as_it_did(home):
 
 
 def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, private_ray):
-    """Without its cache, too. Its val split stays, though 007f0d7 kept a picture that is in test."""
+    """Its val split stays, though 007f0d7 kept a picture that is in test."""
     run = run_of(home, "stopped")
     before = trials_of(run.out)
     assert [(record.id, record.state) for record in before[-2:]] == [
         ("stage_two-000", "finished"),
         ("stage_two-001", "running"),
     ]
-    entry = RunRecord.read(run.out / "run.json").identity["data.fingerprint"]
+    entry = RunRecord.read(run.out / "run.json").inputs["data.fingerprint"]
     val = PreparedData(home / "coteach/prepared" / entry).manifest.counts["val"]
-    shutil.rmtree(home / "coteach/prepared")
-    said = coteach(*run.command).stdout
+    said = coteach(*run.command[:-2]).stdout
     after = trials_of(run.out)
     assert after[: len(before) - 1] == before[:-1] and "starts again" not in said
     epochs = load_config(run.out / "config.yaml").stage_two.epochs
@@ -120,12 +125,27 @@ def test_the_stopped_run_continues_without_repeating_a_trial(home, coteach, priv
     assert list(find_damage(run.out, summary.model.tracking_uri)) == []
 
 
+def test_without_its_cache_the_stopped_run_is_found_if_its_images_are_read_as_then(home, release, coteach):
+    run = run_of(home, "stopped")
+    shutil.rmtree(home / "coteach/prepared")
+    if release.name.startswith("007f0d7"):
+        stored = {file: file.read_bytes() for file in run.out.rglob("*") if file.is_file()}
+        refusal = coteach(*run.command, status=2)
+        assert (
+            "an earlier release read it in another way" in refusal.stdout
+            and "data.fingerprint" in refusal.stderr
+        )
+        assert all(file.read_bytes() == content for file, content in stored.items())
+    else:
+        assert find_run(load_config(run.out / "config.yaml"), Terminal())[1] == run.out
+
+
 @pytest.mark.parametrize("release", [Path(__file__).with_name("007f0d7.tar.xz")], ids=["007f0d7"])
 def test_a_new_run_on_its_cache_removes_the_val_picture_that_is_in_test(home):
     data = prepare_paths(
         home / "coteach/prepared", 8, train="data/train", val="data/val", test="data/overlapping"
     )
-    before = RunRecord.read(run_of(home, "stopped").out / "run.json").identity["data.fingerprint"]
+    before = RunRecord.read(run_of(home, "stopped").out / "run.json").inputs["data.fingerprint"]
     old = PreparedData(home / "coteach/prepared" / before).manifest
     assert (old.counts["val"], data.manifest.counts["val"]) == (12, 11)
     assert old.val_fingerprint != data.manifest.val_fingerprint

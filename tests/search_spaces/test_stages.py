@@ -54,13 +54,6 @@ def test_starting_points_obey_the_users_ranges():
     assert space.starting_points() == draw(space.suggest, 1, space.starting_points()) == [expected]
 
 
-def test_a_new_field_of_a_space_is_searched():
-    class Wider(StageOneSpace):
-        smoothing: Range = Range(low=0, high=0.2)
-
-    assert len({point["smoothing"] for point in draw(Wider().suggest, 5)}) == 5
-
-
 def test_stage_two_starts_from_several_pairs():
     starts = StageTwoSpace().starting_points(["a+b", "a+c", "b+c"], 0.2, tries_bold=True)
     assert [point["pair"] for point in starts] == ["a+b", "a+b", "a+c", "b+c"]

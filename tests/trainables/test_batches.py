@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 import torch
 
+from benchmarks.entries import write_shards
 from coteach.data import prepared as shards
 from coteach.data.prepared import Split
 from coteach.networks import streaming
@@ -16,7 +17,7 @@ def numbered(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 200)
 
     def build(count):
-        shards.write_shards(tmp_path / "split", (np.full((1, 2, 2, 3), i, np.uint8) for i in range(count)))
+        write_shards(tmp_path / "split", (np.full((1, 2, 2, 3), i, np.uint8) for i in range(count)))
         columns = [list(map(str, range(count))), np.arange(count) % 3]
         shards.write_index(tmp_path / "split", pa.table(columns, schema=shards.INDEX_SCHEMA))
         return Split(tmp_path / "split")

@@ -97,9 +97,9 @@ def test_kept_count(images, forget_rate, kept):
     assert kept_count(images, forget_rate) == kept
 
 
-def test_different_architectures_are_refused():
-    with pytest.raises(ValueError, match="same architecture"):
-        CoTeachingStep(Member(member_spec()), Member(member_spec(image_size=16)), 0.2)
+def test_networks_with_different_inputs_are_refused():
+    with pytest.raises(ValueError, match="same input"):
+        CoTeachingStep(Member(member_spec()), Member(member_spec(frozen_features=16)), 0.2)
 
 
 def kept_by_class(losses, labels, classes, forget_rate):

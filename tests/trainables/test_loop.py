@@ -31,13 +31,13 @@ def coteaching(prepared, folder):
 
 
 def relabelling(prepared, folder):
-    """Its teacher only repeats the given labels."""
+    """Its first beliefs only repeat the given labels."""
     labels = prepared.split("train").labels
     classes = np.tile(np.arange(3, dtype=np.int32), (len(labels), 1))
-    save_beliefs(Beliefs(classes, (0.1 + 0.7 * np.eye(3, dtype=np.float32))[labels]), folder / "teacher")
+    save_beliefs(Beliefs(classes, (0.1 + 0.7 * np.eye(3, dtype=np.float32))[labels]), folder / "beliefs")
     return Relabelling(
         member=member_spec(compression="nested"),
-        teacher=folder / "teacher",
+        beliefs=folder / "beliefs",
         refresh=0.4,
         mixup_alpha=0.4,
         distortion=Distortion(cutout=0.3, jitter=0.1),

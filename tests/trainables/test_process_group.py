@@ -18,7 +18,7 @@ from tests.trainables.test_relabelling import true_labels
 from trainables.engine.batches import Batches
 from trainables.engine.loop import TrainingLoop
 from trainables.engine.process_group import ProcessGroup
-from trainables.engine.soft_targets import PROBABILITIES
+from trainables.engine.soft_targets import CLASSES, PROBABILITIES
 from trainables.engine.validation import validate
 from trainables.methods import coteaching as selection
 from trainables.specs import Speed, Supervised, Training

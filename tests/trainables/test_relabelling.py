@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from benchmarks.entries import pixels_in
+from coteach.data.image_table import ImageTable
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.members import Ensemble, Member
 from coteach.networks.prediction import all_probabilities
@@ -72,20 +76,22 @@ def test_a_network_that_memorised_the_labels_does_not_fool_networks_that_never_s
         return EnsembleSpec(checkpoints={checkpoint_file(tmp_path / name, epochs): 1})
 
     def believe(ensemble, rows):
-        return form_beliefs(ensemble, prepared.folder, None, None, rows, {"CPU": 1})
+        train = ImageTable.of_prepared(prepared).of("train")
+        images = train if rows == "train" else train.take(train.fold_rows(*rows))
+        return form_beliefs(ensemble, pixels_in(prepared.folder), images, {"CPU": 1})
 
     plain = {"augmentation": {"shift": 0, "flip": False}, "training": Training(batch_size=32)}
     labels = prepared.split("train").labels
     is_wrong = labels != true_labels(prepared)
     memorised = believe(trained("parrot", Supervised(member=member_spec()), 40), "train")
-    assert (judge(memorised, labels, 3).predictions.labels != labels)[is_wrong].mean() < 0.2
+    assert (judge(memorised, labels, 3).alternatives_N != labels)[is_wrong].mean() < 0.2
 
-    save_beliefs(memorised, tmp_path / "teacher")
+    save_beliefs(memorised, tmp_path / "beliefs")
     rows, parts = np.concatenate([fold_rows(labels, fold, 3) for fold in range(3)]), []
     for fold in range(3):
-        method = Relabelling(member=member_spec(), teacher=tmp_path / "teacher", left_out=(fold, 3))
+        method = Relabelling(member=member_spec(), beliefs=tmp_path / "beliefs", left_out=(fold, 3))
         parts.append(believe(trained(str(fold), method, 2), (fold, 3)))
-    flagged = judge(Beliefs.join(*parts), labels[rows], 3).predictions.labels != labels[rows]
+    flagged = judge(Beliefs.join(*parts), labels[rows], 3).alternatives_N != labels[rows]
     assert (flagged == is_wrong[rows]).mean() > 0.9
 
 
@@ -101,9 +107,15 @@ def test_unlabelled_images_are_trained_on_with_their_predicted_class(folders, tm
     list(TrainingLoop(trial_spec(prepared, tmp_path / "first"), CPU))
     teacher = EnsembleSpec(checkpoints={checkpoint_file(tmp_path / "first", 3): 1})
     save_beliefs(
-        form_beliefs(teacher, prepared.folder, None, None, "train", {"CPU": 1}), tmp_path / "teacher"
+        form_beliefs(
+            teacher,
+            pixels_in(prepared.folder),
+            ImageTable.of_prepared(prepared).of("train", "unlabelled"),
+            {"CPU": 1},
+        ),
+        tmp_path / "beliefs",
     )
-    method = Relabelling(member=member_spec(), teacher=tmp_path / "teacher", refresh=0.4)
+    method = Relabelling(member=member_spec(), beliefs=tmp_path / "beliefs", refresh=0.4)
     loop = TrainingLoop(trial_spec(prepared, tmp_path / "second", method=method), CPU)
     assert list(loop)[-1].val_accuracy > 0.9
     assert targets(loop)[150:].argmax(1).tolist() == [0, 1, 2] * 5
@@ -119,34 +131,37 @@ def test_with_many_classes_beliefs_keep_the_likeliest_and_the_given_one(tmp_path
     write_files(tmp_path, files)
     prepared = prepare_paths(tmp_path / "cache", train=tmp_path / "train", val=tmp_path / "val")
     network, train = Ensemble([Member(member_spec(classes=40))]).eval(), prepared.split("train")
+    val = ImageTable.of_prepared(prepared).of("val")
     believer = CalibratedPredictor(
-        network, all_probabilities(network, prepared.split("val"), CPU), prepared, CPU
+        network, all_probabilities(network, pixels_in(prepared.folder), val, CPU), val, CPU
     )
-    beliefs = believer.believe(train, np.arange(40))
+    beliefs = believer.believe([torch.from_numpy(train.gather())], train.labels)
     assert beliefs.classes_NK.shape == (40, MAX_CANDIDATES)
     assert (beliefs.classes_NK == train.labels[:, None]).sum(1).tolist() == [1] * 40
 
     earlier = Beliefs(beliefs.classes_NK, np.full_like(beliefs.probabilities_NK, 1 / MAX_CANDIDATES))
-    blended = believer.believe(train, np.arange(40), earlier, 0.25)
+    blended = believer.believe([torch.from_numpy(train.gather())], train.labels, earlier, 0.25)
     assert blended.probabilities_NK == pytest.approx(
         0.25 * beliefs.probabilities_NK + 0.75 / MAX_CANDIDATES, abs=1e-6
     )
 
 
-def test_a_file_of_labels_replaces_the_prepared_ones(prepared, tmp_path):
-    write_labels(tmp_path / "labels", (true_labels(prepared) + 1) % 3)
-    assert (
-        list(TrainingLoop(trial_spec(prepared, tmp_path, labels=tmp_path / "labels"), CPU))[-1].val_accuracy
-        < 0.4
+def test_a_trial_can_train_on_the_pre_cleaned_labels(prepared, tmp_path):
+    table = ImageTable.of_prepared(prepared)
+    replace(table, training_labels_N=(table.labels_N + 1) % 3).save(tmp_path / "table")
+    spec = trial_spec(
+        prepared, tmp_path, data=pixels_in(prepared.folder, tmp_path / "table"), uses_pre_cleaned=True
     )
+    assert list(TrainingLoop(spec, CPU))[-1].val_accuracy < 0.4
 
 
 def test_reviewed_and_validation_labels_are_certain_targets(prepared, tmp_path):
     train, val = prepared.split("train"), prepared.split("val")
     reviewed = np.flatnonzero(train.labels != true_labels(prepared))[:4]
-    np.save(tmp_path / "reviewed.npy", reviewed)
-    method = relabelling(prepared, tmp_path).model_copy(update={"reviewed": tmp_path / "reviewed.npy"})
-    loop = TrainingLoop(trial_spec(prepared, tmp_path, method=method, epochs=8), CPU)
+    table = ImageTable.of_prepared(prepared)
+    replace(table, is_reviewed_N=np.isin(table.prepared_rows_N, reviewed)).save(tmp_path / "table")
+    method, data = relabelling(prepared, tmp_path), pixels_in(prepared.folder, tmp_path / "table")
+    loop = TrainingLoop(trial_spec(prepared, tmp_path, method=method, data=data, epochs=8), CPU)
     list(loop)
     assert np.flatnonzero(targets(loop).argmax(1) != true_labels(prepared)).tolist() == reviewed.tolist()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coteach.audit.teacher import Features, computing
+from coteach.auditing.teacher import Features, computing
 from coteach.core.executor import Allocation
 from coteach.quality.kernel import Device
 from coteach.quality.linear import LinearModel, LinearModels

@@ -1,3 +1,4 @@
+import pkgutil
 import subprocess
 import sys
 
@@ -150,3 +151,8 @@ def test_it_loads_neither_ray_nor_mlflow_nor_torch():
         "print({'ray', 'mlflow', 'torch'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_no_package_of_the_library_has_the_name_of_a_call():
+    """Importing it would replace the function."""
+    assert not {module.name for module in pkgutil.iter_modules(coteach.__path__)} & set(coteach.__all__)

@@ -5,11 +5,15 @@ from hypothesis import strategies as st
 
 from coteach.core.errors import InputError
 from coteach.core.spreadsheet import as_line
+from coteach.core.terminal import Terminal
 from coteach.data.corrections import COLUMNS, apply_corrections
+from coteach.data.dataset import open_dataset
+from coteach.data.image_table import ImageTable
 from coteach.data.originals import Originals
+from coteach.data.settings import Data
 from coteach.data.source import Source, class_name, plain_id
 from orchestrator.config.loading import load_config
-from tests.support import open_source, picture, prepare_paths, write_files, write_parquet
+from tests.support import picture, prepare_paths, write_files, write_parquet
 
 HEADER = ",".join(COLUMNS)
 IDS, LABELS = ["a/1.png", "a/2.png", "=b/é.png", "4.png"], ["a", "a", "=b", None]
@@ -89,7 +93,7 @@ def test_rejections_alone_tell_two_reviews_apart(tmp_path):
 
 
 def test_synthetic_noise_may_not_undo_corrections():
-    with pytest.raises(InputError, match="would spoil the labels again"):
+    with pytest.raises(InputError, match="would change the labels again"):
         load_config(None, [("data.corrections", "fix.csv"), ("noise.kind", "redrawn")])
 
 
@@ -136,5 +140,7 @@ def test_prepared_rows_lead_back_to_their_own_files_despite_skipped_images_and_r
     train = write_parquet(tmp_path / "train.parquet", image=cells, label=list("xyxyxy"))
     val = write_parquet(tmp_path / "val.parquet", image=[picture(seed=9)], label=["x"])
     data = prepare_paths(tmp_path / "cache", train=train, val=val, max_skipped_share=1)
-    found = Originals(open_source(train), data.split("train")).at(np.array([3, 0, 2]))
+    found = Originals(open_dataset(Data(train=train, val=val), Terminal()), ImageTable.of_prepared(data)).at(
+        np.array([3, 0, 2])
+    )
     assert list(found) == [(0, images[0]), (2, images[3]), (3, images[5])]

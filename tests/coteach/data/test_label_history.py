@@ -1,4 +1,5 @@
 import pyarrow as pa
+import pyarrow.parquet as pq
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -28,8 +29,8 @@ def test_the_last_trusted_label_stands_or_else_the_last(statements):
 def test_a_dataset_has_given_trusted_and_corrected_rows_and_no_test_label(folders, tmp_path, anywhere):
     decisions = "id,suggested_label,decision\n=red/wrong-0.png,007,accept\n007/right-3.png,=red,reject"
     file = write_files(tmp_path, {"fix.csv": decisions}) / "fix.csv"
-    open_dataset(Data(train=folders, corrections=file), Terminal()).labels.save(anywhere / "table")
-    rows = LabelHistory.read(anywhere / "table").rows
+    open_dataset(Data(train=folders, corrections=file), Terminal()).history.save(anywhere / "table")
+    rows = pq.read_table(pa.BufferReader((anywhere / "table").read_bytes()))
     assert rows.group_by(["source", "trusted"], use_threads=False).aggregate(
         [("id", "count")]
     ).to_pydict() == {

@@ -14,6 +14,7 @@ from coteach.data.sizes import ImageStatistics, Sizes
 from coteach.networks.backbones import Preprocessing
 from coteach.networks.backbones.libraries import build_backbone, count_features, preprocessing_of
 from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.choosing import choose_encoder
 from coteach.networks.members import Encoder
 from coteach.networks.specs import MemberSpec
 from coteach.runs.ledger import checkpoint_file
@@ -25,7 +26,8 @@ from trainables.specs import Supervised, Training
 
 def choose(name, side=12, size=None, **settings):
     overrides = {"backbone": {"name": name, **settings}, "data.image_size": size, "preset": "balanced"}
-    return choose_network(load_config(None, overrides.items()), ImageStatistics(side, side))
+    config = load_config(None, overrides.items())
+    return choose_encoder(config.main_encoder, config.data, ImageStatistics(side, side))
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +64,7 @@ def test_sizes_suit_the_data_and_the_backbone(name, side, size, sizes):
 )
 def test_a_backbone_trains_and_comes_back_from_its_checkpoint(name, prepared, tmp_path):
     member = MemberSpec(
-        architecture=choose(name, size=32).architecture(prepared.manifest), compression="nested"
+        classes=3, encoder=choose(name, size=32).spec(prepared.manifest), compression="nested"
     )
     training = Training(batch_size=4, min_steps_per_epoch=2, max_steps_per_epoch=2)
     spec = trial_spec(
@@ -82,9 +84,9 @@ def test_a_backbone_trains_and_comes_back_from_its_checkpoint(name, prepared, tm
 def test_pretrained_weights_come_with_their_own_size_and_normalisation(name, resnet18, prepared, tmp_path):
     original, file = resnet18
     network = choose(name, side=300, weights=file, frozen=True)
-    assert (network.sizes, network.frozen_features) == (Sizes(256, 224, 224), 512)
+    assert (network.sizes, network.spec().frozen_features) == (Sizes(256, 224, 224), 512)
     (tmp_path / "weights").write_bytes(network.weights)
-    encoder = Encoder(network.architecture(prepared.manifest), tmp_path / "weights").eval()
+    encoder = Encoder(network.spec(prepared.manifest), tmp_path / "weights").eval()
 
     images = torch.randint(256, (2, 256, 256, 3), dtype=torch.uint8)
     theirs = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()(images.permute(0, 3, 1, 2))
@@ -96,7 +98,7 @@ def test_a_trial_starts_from_the_pretrained_weights(prepared, tmp_path):
     safetensors.torch.save_file(original.state_dict(), tmp_path / "model.safetensors")
     network = choose("test_resnet", weights=tmp_path / "model.safetensors")
     (tmp_path / "weights").write_bytes(network.weights)
-    member = MemberSpec(architecture=network.architecture(prepared.manifest))
+    member = MemberSpec(classes=3, encoder=network.spec(prepared.manifest))
     spec = trial_spec(prepared, tmp_path, method=Supervised(member=member, weights=tmp_path / "weights"))
     (started,) = TrainingLoop(spec, torch.device("cpu")).step.members
     assert torch.equal(next(started.parameters()), next(original.parameters()))

@@ -37,8 +37,8 @@ def test_a_truncated_file_is_refused(path):
 
 def test_a_newer_format_is_refused(path):
     checkpoint = Checkpoint.load(path)
-    replace(checkpoint, header=checkpoint.header.model_copy(update={"format": 3})).save(path)
-    with pytest.raises(FormatError, match="has format 3"):
+    replace(checkpoint, header=checkpoint.header.model_copy(update={"format": 9})).save(path)
+    with pytest.raises(FormatError, match="has format 9"):
         Checkpoint.load(path)
 
 

@@ -10,8 +10,10 @@ from PIL import Image
 import coteach
 from coteach.core.errors import InputError
 from coteach.data.decoding import PADDING, Framing, decode
+from coteach.data.run_data import PIXELS, RunData
 from coteach.data.sizes import ImageStatistics, Sizes
 from coteach.networks.checkpoints import Checkpoint
+from coteach.networks.choosing import choose_encoder
 from coteach.networks.specs import MemberSpec
 from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
@@ -26,7 +28,7 @@ SQUARES = ImageStatistics(300, 300)
 
 def choose(name, sides=SQUARES, cache=None, **settings):
     config = load_config(None, [("backbone", str(name)), *settings.items()], "quick")
-    return choose_network(config, sides, must_export=False, cache=cache)
+    return choose_encoder(config.main_encoder, config.data, sides, cache, must_export=False)
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "vit", "clip", "resnet"])
@@ -57,14 +59,19 @@ def test_one_fine_tunes_at_another_size_and_its_checkpoint_needs_no_folder(prepa
     )
     (tmp_path / "model").rename(tmp_path / "gone")
     (tmp_path / "weights").write_bytes(network.weights)
-    method = Supervised(
-        member=MemberSpec(architecture=network.architecture(prepared.manifest)), weights=tmp_path / "weights"
-    )
+    method = Supervised(member=MemberSpec(classes=3, encoder=network.spec()))
     moves = []
     for rate in 1, 0.01:
         training = Training(min_steps_per_epoch=2, max_steps_per_epoch=2, weight_decay=0, backbone_rate=rate)
         loop = TrainingLoop(
-            trial_spec(prepared, tmp_path, method=method, training=training), torch.device("cpu")
+            trial_spec(
+                prepared,
+                tmp_path,
+                data=RunData(entries={PIXELS: prepared.folder}, weights={"backbone": tmp_path / "weights"}),
+                method=method,
+                training=training,
+            ),
+            torch.device("cpu"),
         )
         (member,) = loop.step.members
         before = [next(part.parameters()).detach().clone() for part in (member.encoder, member.head)]

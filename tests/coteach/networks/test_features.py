@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from coteach.networks import features
+from coteach.networks.devices import claim
 from coteach.networks.features import FeatureExtractor
 from coteach.networks.members import Encoder
 from coteach.networks.random_pictures import random_pictures
@@ -12,7 +13,7 @@ IMAGES = torch.from_numpy(random_pictures(64, 7))
 
 def extractor(is_fast, backbone="vit_tiny_patch16_224"):
     torch.manual_seed(0)
-    encoder = Encoder(member_spec(backbone, image_size=64).architecture)
+    encoder = Encoder(member_spec(backbone, image_size=64).encoder)
     return FeatureExtractor(encoder, torch.device("cpu"), is_fast)
 
 
@@ -56,8 +57,8 @@ def test_features_keep_no_other_token_alive():
 @pytest.mark.parametrize("for_training", [False, True])
 def test_on_a_gpu_only_training_rounds_to_tf32(for_training, monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    claim_device({"CPU": torch.get_num_threads(), "GPU": 1}, for_training)
+    claim({"CPU": torch.get_num_threads(), "GPU": 1}, for_training)
     allowed = {torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32}
-    claim_device({"CPU": torch.get_num_threads()})
+    claim({"CPU": torch.get_num_threads()})
     torch.set_flush_denormal(False)
     assert allowed == {for_training}

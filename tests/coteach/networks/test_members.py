@@ -8,8 +8,8 @@ from coteach.networks.backbones.built_in import VGG19
 from coteach.networks.losses import recover_probabilities
 from coteach.networks.members import Ensemble, Member
 from coteach.quality.ensembling import Selection
+from coteach.serving.export import FromPixels, export_program
 from tests.support import member_spec
-from trainables.inference.jobs import export_ensemble
 
 
 @pytest.mark.parametrize("backbone", ["small_cnn", "preact_resnet18"])
@@ -52,7 +52,9 @@ def test_the_export_gives_the_same_probabilities_at_any_batch_size(backbone):
     nested = Member(member_spec(backbone, compression="nested", t1=0.5, t2=1.2))
     nested.mask.kept.fill_(5)
     ensemble = Ensemble([Ensemble([nested], 2), Member(member_spec(compression="dropout"))], temperature=0.3)
-    exported = torch.export.load(io.BytesIO(export_ensemble(ensemble, stored_size=14))).module()
+    exported = torch.export.load(
+        io.BytesIO(export_program(FromPixels(ensemble, {}), stored_size=14))
+    ).module()
     ensemble.eval()
     for count in 1, 2, 37:
         images = torch.randint(256, (count, 14, 14, 3), dtype=torch.uint8)

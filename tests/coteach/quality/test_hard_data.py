@@ -13,6 +13,7 @@ from benchmarks.hard_data.rare_classes import linear_predictions
 from benchmarks.hard_data.scores import audited, figures_of
 from benchmarks.hard_data.sources import gaussian_clusters
 from coteach.quality import kernel
+from coteach.quality.label_audit import audit_of
 from coteach.quality.linkage import average_linkage, similarities_of
 from coteach.quality.neighbours import of_unit_length
 from coteach.quality.noise import Beliefs, fit_noise
@@ -139,8 +140,6 @@ def test_a_label_changes_only_to_a_likelier_one_and_no_class_is_emptied(seed, sk
         softmax(skill * np.eye(5)[truth] + random.normal(size=(300, 5)), axis=1), labels
     )
     noise = fit_noise(beliefs, labels, 5)
-    suggested = verdict_of(noise, labels, NoiseEvidence(300, noise.rate, 0.3, 1, 0.01, 0, 0)).suggested(
-        labels
-    )
+    suggested = audit_of(noise, labels, NoiseEvidence(300, noise.rate, 0.3, 1, 0.01, 0, 0)).suggested_N
     assert (noise.posterior.of_labels(suggested) >= noise.posterior.of_labels(labels)).all()
     assert set(suggested) == set(labels)

@@ -27,10 +27,10 @@ def test_the_noise_matrix_and_rate_are_found(seed, rate, pairs, long_tail):
     random = np.random.default_rng(seed)
     truth = random.choice(4, 3000, p=[0.6, 0.25, 0.1, 0.05] if long_tail else None)
     given_labels = (truth + (1 if pairs else random.integers(1, 4, 3000)) * (random.random(3000) < rate)) % 4
-    verdict = judge(beliefs_about(truth, 4, random), given_labels, 4)
+    audited = judge(beliefs_about(truth, 4, random), given_labels, 4)
     counts = np.bincount(4 * truth + given_labels, minlength=16).reshape(4, 4)
-    assert verdict.counts_CC == pytest.approx(counts, abs=45)
-    assert verdict.rate == pytest.approx((given_labels != truth).mean(), abs=0.02)
+    assert audited.counts_CC == pytest.approx(counts, abs=45)
+    assert audited.rate == pytest.approx((given_labels != truth).mean(), abs=0.02)
 
 
 @given(SEEDS, st.floats(0, 0.6))
@@ -39,13 +39,14 @@ def test_the_suggested_labels_beat_both_the_model_and_the_given_labels(seed, rat
     truth = random.integers(0, 5, 3000)
     given_labels = (truth + (random.random(3000) < rate)) % 5
     beliefs = beliefs_about(truth, 5, random, skill=1.5)
-    suggested, of_given = (verdict := judge(beliefs, given_labels, 5)).predictions
+    audited = judge(beliefs, given_labels, 5)
+    suggested, of_given = audited.alternatives_N, audited.of_given_N
     errors = [
         (labels != truth).mean() for labels in (suggested, given_labels, beliefs.probabilities_NK.argmax(1))
     ]
     assert errors[0] <= min(errors[1:]) + 0.025
     is_doubted = 1 - of_given > doubt_that_flags(1 - of_given)
-    assert np.array_equal(suggested != given_labels, is_doubted & (not verdict.noise_range.cannot_judge))
+    assert np.array_equal(suggested != given_labels, is_doubted & (not audited.noise_range.cannot_judge))
 
 
 @given(SEEDS, st.floats(0.1, 3))
@@ -64,7 +65,7 @@ def test_with_many_classes_and_few_images_a_wrong_label_does_not_vouch_for_itsel
     truth = np.arange(600) % 200
     is_wrong = random.random(600) < 0.3
     given_labels = (truth + is_wrong * random.integers(1, 200, 600)) % 200
-    suggested = judge(beliefs_about(truth, 200, random, skill=5), given_labels, 200).predictions.labels
+    suggested = judge(beliefs_about(truth, 200, random, skill=5), given_labels, 200).alternatives_N
     assert ((suggested != given_labels) == is_wrong).mean() > 0.98
 
 
@@ -77,9 +78,9 @@ def test_a_weak_network_still_finds_the_rate(classes, skill, rate):
     labels = (truth + (random.random(8000) < rate) * random.integers(1, classes, 8000)) % classes
     full = beliefs_about(truth, classes, random, skill).probabilities_NK
     held = np.argsort(-full - 2 * np.eye(classes)[labels], 1)[:, :16].astype(np.int32)
-    verdict = judge(Beliefs(held, np.take_along_axis(full, held, 1)), labels, classes)
-    assert verdict.rate == pytest.approx(rate, abs=0.06)
-    assert verdict.counts_CC.sum(0) == pytest.approx(np.bincount(labels))
+    audited = judge(Beliefs(held, np.take_along_axis(full, held, 1)), labels, classes)
+    assert audited.rate == pytest.approx(rate, abs=0.06)
+    assert audited.counts_CC.sum(0) == pytest.approx(np.bincount(labels))
 
 
 def test_unlabelled_images_get_targets_and_count_for_nothing():

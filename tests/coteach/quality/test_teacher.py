@@ -85,14 +85,14 @@ def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
     is_trusted = np.arange(3000) < trusted
     labels = np.where(is_trusted, truth[:3000], spoiled(truth, exact, kind)[:3000])
     teaching, is_wrong = teach(embeddings[:3000], labels, is_trusted, 5), labels != truth[:3000]
-    is_flagged = teaching.verdict.predictions.labels != labels
+    is_flagged = teaching.alternatives_N != labels
 
-    (low, high), rate = teaching.verdict.noise_range, is_wrong[trusted:].mean()
-    assert low <= min(rate, teaching.verdict.rate) and max(rate, teaching.verdict.rate) <= high
+    (low, high), rate = teaching.noise_range, is_wrong[trusted:].mean()
+    assert low <= min(rate, teaching.rate) and max(rate, teaching.rate) <= high
     # With no trusted label, mistakes that follow the images can partly pass for hard images.
     reach = {"clean": 0.015, "flips": 0.03}.get(kind, 0.05 if trusted else 0.08)
-    assert teaching.verdict.rate == pytest.approx(rate, abs=reach)
-    ideal = judge(noise.Beliefs.likeliest(exact[:3000], labels), labels, 5, is_trusted).predictions
+    assert teaching.rate == pytest.approx(rate, abs=reach)
+    ideal = judge(noise.Beliefs.likeliest(exact[:3000], labels), labels, 5, is_trusted)
     assert (is_flagged != is_wrong).mean() < ((ideal.labels != labels) != is_wrong).mean() + 0.03
     assert not is_flagged[:trusted].any()
     best = (exact.argmax(1) == truth)[3000:].mean()
@@ -102,9 +102,9 @@ def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
 def test_with_no_trusted_label_peoples_mistakes_partly_pass_for_hard_images_and_the_flags_stay_right():
     embeddings, truth, exact = clusters(3000)
     labels = spoiled(truth, exact, "people")
-    verdict, is_wrong = teach(embeddings, labels, np.zeros(3000, bool), 5).verdict, labels != truth
-    assert 0.55 * is_wrong.mean() < verdict.rate < is_wrong.mean()
-    assert is_wrong[verdict.predictions.labels != labels].mean() > 0.9
+    audited, is_wrong = teach(embeddings, labels, np.zeros(3000, bool), 5), labels != truth
+    assert 0.55 * is_wrong.mean() < audited.rate < is_wrong.mean()
+    assert is_wrong[audited.alternatives_N != labels].mean() > 0.9
 
 
 @pytest.mark.parametrize(("kind", "low", "high"), [("flips", 0, 0), ("pairs", 0, 0), ("people", 0.2, 0.3)])
@@ -120,7 +120,7 @@ def test_the_noise_model_finds_how_much_mistakes_follow_the_images(kind, low, hi
 def test_one_confusion_between_tight_clusters_is_not_taken_for_doubt(images, spread):
     embeddings, truth, exact = clusters(images, 3, spread)
     labels = spoiled(truth, exact, "pairs")
-    suggested = teach(embeddings, labels, np.zeros(images, bool), 3).verdict.predictions.labels
+    suggested = teach(embeddings, labels, np.zeros(images, bool), 3).alternatives_N
     assert (suggested == truth).mean() > 0.97
 
 
@@ -129,7 +129,7 @@ def test_no_label_vouches_for_itself_through_its_neighbours():
     labels = random.integers(0, 4, 1500)
     teaching = teach(random.normal(size=(1500, 20)), labels, np.zeros(1500, bool), 4)
     assert teaching.agreement < 0.29
-    assert teaching.verdict.noise_range == (0, 1) and (teaching.verdict.predictions.labels == labels).all()
+    assert teaching.noise_range == (0, 1) and (teaching.alternatives_N == labels).all()
 
 
 def test_blocks_passes_and_pytorch_change_only_the_rounding(monkeypatch):
@@ -143,7 +143,7 @@ def test_blocks_passes_and_pytorch_change_only_the_rounding(monkeypatch):
     if torch.cuda.is_available():
         found.append(teach(*problem, arrays_on(torch.device("cuda"))))
     for teaching in found:
-        assert teaching.verdict.predictions[1] == pytest.approx(expected.verdict.predictions[1], abs=0.02)
+        assert teaching.of_given_N == pytest.approx(expected.of_given_N, abs=0.02)
         assert teaching.classifier.probabilities(embeddings) == pytest.approx(
             expected.classifier.probabilities(embeddings), abs=0.02
         )

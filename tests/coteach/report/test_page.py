@@ -12,7 +12,7 @@ import optuna
 import pytest
 
 from benchmarks.loopback import free_port, is_listening, wait_until
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.spreadsheet import as_line, unescape_cell
 from coteach.data.corrections import ALL_COLUMNS
 from coteach.report import gallery, tallies
@@ -290,8 +290,8 @@ def test_the_verdict_is_plain(out, baseline, final, split, words):
     agreement = {"val": Agreement(images=5000), split: Agreement(images=5000)}
     evidence = Evidence(agreement=agreement, given=[1], flagged=[0], suspects=[])
     html = render(run, summary(baseline, final, split), evidence)
-    verdict = html.partition('id="verdict"')[2].partition("</p>")[0]
-    assert all(text in verdict for text in words) and "Validation scores were used for selection" in html
+    audited = html.partition('id="verdict"')[2].partition("</p>")[0]
+    assert all(text in audited for text in words) and "Validation scores were used for selection" in html
 
 
 def test_optuna_dashboard_opens_the_studies(out):

@@ -26,6 +26,7 @@ from coteach.review.server import ReviewServer
 from coteach.runs.stored_run import finished_folder
 from orchestrator.cli import app
 from orchestrator.config.loading import load_config
+from orchestrator.reviewing import stored_config
 from tests.photographs import CLASSES, PATCHES, write_photographs
 from tests.support import open_source, picture, write_files, write_parquet
 
@@ -48,7 +49,9 @@ def out(audited, tmp_path):
 def serving(out, random_share=None, learns=False):
     with (
         ReviewServer(0) as server,
-        open_review(finished_folder(str(out)), Terminal(), random_share) as review,
+        open_review(
+            folder := finished_folder(str(out)), stored_config(folder), Terminal(), random_share
+        ) as review,
     ):
         server.attach(review, Terminal())
         if not learns:
@@ -297,7 +300,7 @@ def test_votes_are_weighed_and_each_annotator_is_scored(audited, coteach, tmp_pa
 
 
 def test_neither_a_copys_decision_nor_a_late_undo_overrules_a_person(out):
-    with open_review(finished_folder(str(out)), Terminal()) as review:
+    with open_review(folder := finished_folder(str(out)), stored_config(folder), Terminal()) as review:
         first, twin = (review.session.ids.index(f"photos/{x}-3.jpg") for x in ("right", "conflict"))
     with serving(out, random_share=0) as url:
         skipped = ask(url, "skip", [{"row": first}])["undo"]

@@ -2,14 +2,14 @@ from pathlib import Path
 
 import pytest
 
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.errors import InputError
+from coteach.core.mlflow_uris import store_uri, without_credentials
 from orchestrator.config.schema import Config
 
 
-def out(fingerprint="abc", **settings):
-    config = Config(**settings)
-    return locations.out_folder(config, locations.run_identity(config, fingerprint))
+def out(**settings):
+    return locations.runs_folder() / f"{locations.model_name(Config(**settings))}-0"
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ def test_the_default_folder_changes_with_the_data_and_settings_but_not_with_reso
 
 def test_a_relative_database_is_made_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert locations.tracking_uri(Config(tracking_uri="sqlite:///m.db")) == f"sqlite:///{tmp_path}/m.db"
+    assert store_uri("sqlite:///m.db") == f"sqlite:///{tmp_path}/m.db"
 
 
 @pytest.mark.parametrize("uri", ["./mlruns", "file:///tmp/mlruns"])
 def test_a_folder_is_no_tracking_store(uri):
     with pytest.raises(InputError, match="Give a database"):
-        locations.tracking_uri(Config(tracking_uri=uri))
+        store_uri(uri)
 
 
 def test_with_storage_on_s3_runs_share_one_copy_of_the_data_and_the_cache_stays_local(monkeypatch):
@@ -74,10 +74,10 @@ def test_with_storage_on_s3_runs_share_one_copy_of_the_data_and_the_cache_stays_
     ],
 )
 def test_credentials_are_not_stored(given, stored):
-    assert locations.run_identity(Config(tracking_uri=given), "abc")["tracking_uri"] == stored
+    assert without_credentials(store_uri(given)) == stored
 
 
 def test_a_uri_that_lacks_its_scheme_is_refused_without_its_password():
     with pytest.raises(InputError, match="scheme") as refusal:
-        locations.tracking_uri(Config(tracking_uri="ann:hunter2@localhost:5000"))
+        store_uri("ann:hunter2@localhost:5000")
     assert "hunter2" not in str(refusal.value)

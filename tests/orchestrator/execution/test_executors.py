@@ -15,7 +15,7 @@ from orchestrator.execution.sizer import Sizer, choose_executors
 @pytest.fixture(params=["local", "ray"])
 def executor(request):
     if request.param == "local":
-        return LocalExecutor({"CPU": 1})
+        return LocalExecutor(1, False)
     request.getfixturevalue("cluster")
     settings = Resources(cpus_per_worker=1)
     return RayExecutor(Sizer(settings, [{"CPU": 2}]).tasks, settings, print)
@@ -61,7 +61,10 @@ def test_one_machine_does_small_jobs_itself_and_a_cluster_never_does(
     monkeypatch.setattr(run, "node_resources", lambda: [machine])
     sizer = Sizer(Resources(**settings), [machine])
     for_small, for_bulk = choose_executors(sizer, False, print)
-    assert (for_small, isinstance(for_bulk, RayExecutor)) == (LocalExecutor(small), bulk_is_on_ray)
+    assert (for_small, isinstance(for_bulk, RayExecutor)) == (
+        LocalExecutor(small["CPU"], "GPU" in small),
+        bulk_is_on_ray,
+    )
     assert [type(executor) for executor in choose_executors(sizer, True, print)] == [RayExecutor] * 2
 
 
@@ -75,4 +78,4 @@ def test_work_for_cpus_holds_no_gpu_and_gets_several_cores():
     on_cluster, _ = choose_executors(sizer, True, print)
     assert on_cluster.has_gpu and not on_cluster.on_cpus().has_gpu
     assert on_cluster.on_cpus().size_for(1).worker["CPU"] > 1
-    assert LocalExecutor({"CPU": 8, "GPU": 1}).on_cpus() == LocalExecutor({"CPU": 8})
+    assert LocalExecutor(8, True).on_cpus() == LocalExecutor(8, False)

@@ -6,18 +6,14 @@ import pytest
 import ray
 
 from benchmarks.loopback import free_port
+from cluster.decoding import decoding_on_ray
 from cluster.nodes import free_marked, new_mark
 from coteach.core.errors import InputError, RunError
-from coteach.core.terminal import Terminal
-from coteach.data import parallel
-from coteach.data.sizes import Sizes
-from coteach.runs.folder import RunFolder
-from orchestrator.cli.reviewing import tasks
 from orchestrator.config.loading import load_config
 from orchestrator.execution import ray_executor, waiting
-from orchestrator.execution.run import start_run
 from orchestrator.pipeline import run_pipeline
 from orchestrator.steps.baseline import train_baseline
+from tests.runs import started
 
 
 @pytest.fixture
@@ -29,8 +25,7 @@ def train(cluster, prepared, tmp_path, tmp_path_factory, monkeypatch):
     def train(work=train_baseline, **resources):
         uri = f"sqlite:///{tmp_path_factory.getbasetemp()}/runners.db"
         config = load_config(None, {"tracking_uri": uri, "resources": resources}.items())
-        network, folder = Network("small_cnn", Sizes(12, 12, 12)), RunFolder(tmp_path, {})
-        with start_run(config, prepared, network, folder, Terminal()) as run:
+        with started(config, prepared, tmp_path) as run:
             return work(run)
 
     return train
@@ -59,7 +54,7 @@ def other_job(cluster):
 
 def test_a_task_behind_another_job_says_why_and_gives_up(train, other_job):
     with pytest.raises(RunError, match=r"A task could not start .* are in use"):
-        train(lambda run: list(tasks.on_workers(run, [len])), max_wait_minutes=0.01)
+        train(lambda run: list(run.as_done([len], 1, "counting")), max_wait_minutes=0.01)
 
 
 def test_a_task_whose_worker_dies_is_repeated(train, tmp_path):
@@ -69,16 +64,16 @@ def test_a_task_whose_worker_dies_is_repeated(train, tmp_path):
             os._exit(1)
         return "done"
 
-    assert sorted(train(lambda run: list(tasks.on_workers(run, [dies_once, list])))) == [
+    assert sorted(train(lambda run: list(run.as_done([dies_once, list], 2, "dying")))) == [
         (0, "done"),
         (1, ["CPU"]),
     ]
 
 
 def test_preparation_behind_another_job_says_why(other_job, monkeypatch):
-    monkeypatch.setattr(parallel, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("cluster.decoding.PATIENCE_SECONDS", 0.1)
     said = []
-    with parallel.start_decoding_pool(1, 8, 1, lambda text: (said.append(text), other_job())) as helpers:
+    with decoding_on_ray(lambda text: (said.append(text), other_job())) as helpers:
         assert list(helpers.map(len, [b"picture"])) == [1]
     assert "waiting for a free CPU" in said[0]
 

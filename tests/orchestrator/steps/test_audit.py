@@ -2,16 +2,20 @@ import csv
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
-from coteach.audit.label_issues import write_noise_matrix
+from coteach.auditing.examining import examine
+from coteach.auditing.label_issues import write_noise_matrix
 from coteach.networks.specs import EnsembleSpec
 from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
-from orchestrator.steps import audit
-from tests.support import COLOURS, picture, prepare_paths, trial_spec, write_files
+from orchestrator.steps import audit as steps_audit
+from orchestrator.steps.audit import audit_given_labels
+from orchestrator.steps.beliefs import judge_labels, predict_beliefs
+from tests.runs import without_ray
+from tests.support import COLOURS, picture, trial_spec, write_files
 from trainables.engine.loop import TrainingLoop
-from trainables.inference.jobs import form_beliefs
 
 
 def test_label_issues_are_ranked_and_safe_in_a_spreadsheet(coteach, tmp_path):
@@ -49,25 +53,20 @@ def test_the_folds_beliefs_return_to_their_rows_when_there_are_unlabelled_images
     rows = [f"{file},{file.parent.name}" for file in sorted(folders.glob("train/*/*"))]
     files["train.csv"] = "\n".join(["path,label", *rows, *(f"{name}," for name in files)])
     table = write_files(tmp_path, files) / "train.csv"
-    data = prepare_paths(tmp_path / "cache", use_unlabelled=True, train=table, val=folders / "val")
-    list(TrainingLoop(trial_spec(data, tmp_path), torch.device("cpu")))
+    settings = {
+        "data": {"train": table, "val": folders / "val", "cache": tmp_path / "cache"},
+        "audit.folds": 3,
+    }
+    examine(run := without_ray(load_config(None, settings.items(), "smoke"), tmp_path / "out"))
+    list(TrainingLoop(trial_spec(run.prepared, tmp_path), torch.device("cpu")))
     ensemble = EnsembleSpec(checkpoints={checkpoint_file(tmp_path, 3): 1})
-
-    def believe(ensemble, rows):
-        return form_beliefs(ensemble, data.folder, None, None, rows, {"CPU": 1})
-
-    records = [SimpleNamespace(number=number, epochs=[None] * 3) for number in (2, 0, 1)]
-    monkeypatch.setattr(audit, "_train_folds", lambda *_: records)
-    monkeypatch.setattr(audit, "predict_beliefs", lambda _, asked, labels: [believe(*x) for x in asked])
-    run = SimpleNamespace(
-        config=load_config(overrides=[("audit.folds", 3)]),
-        data=data,
-        given_labels=None,
-        checkpoint=lambda record: checkpoint_file(tmp_path, 3),
-    )
-    found, is_out_of_fold = audit._beliefs_of_networks(
-        run, SimpleNamespace(ensemble=ensemble), data.split("train")
-    )
-    expected = believe(ensemble, "train").take(slice(150))
-    assert is_out_of_fold and np.array_equal(found.classes_NK, expected.classes_NK)
-    assert np.allclose(found.probabilities_NK, expected.probabilities_NK, atol=1e-5)
+    records = [
+        SimpleNamespace(number=n, epochs=[None] * 3, checkpoint=checkpoint_file(tmp_path, 3))
+        for n in (2, 0, 1)
+    ]
+    monkeypatch.setattr(steps_audit, "_train_folds", lambda *_: records)
+    found = audit_given_labels(run, SimpleNamespace(ensemble=ensemble))
+    train = run.table.of("train")
+    expected = judge_labels(run, predict_beliefs(run, [(ensemble, train)])[0], train)
+    assert len(run.table.rows_of("unlabelled")) == 15 and found.is_out_of_fold and found.is_flagged_N.any()
+    assert found.of_given_N == pytest.approx(expected.of_given_N, abs=1e-3)

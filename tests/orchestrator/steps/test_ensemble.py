@@ -26,7 +26,7 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
     }
     run = SimpleNamespace(
         config=Config(ensemble={"average_ties": False}),
-        data=SimpleNamespace(split={"val": SimpleNamespace(labels=np.zeros(10, int))}.get),
+        val_labels_N=np.zeros(10, int),
         checkpoint=lambda record: Path(record.checkpoint),
         val_probabilities=lambda record: 0.1 + 0.8 * np.eye(2)[1 * (np.arange(10) >= record.correct)],
     )

@@ -3,14 +3,12 @@ import numpy as np
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.settings import Data
-from coteach.data.sizes import Sizes
-from coteach.review.session import Choice
-from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import val_probabilities_file
 from orchestrator.config.loading import load_config
-from orchestrator.execution.run import start_run
+from orchestrator.steps.ensemble import FinalModel
 from orchestrator.steps.register import register
 from orchestrator.steps.scoring import Scores
+from tests.runs import started
 
 
 def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
@@ -27,14 +25,10 @@ def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
         "": (program, expected),
     }
     for number, (problem, (archive, probabilities)) in enumerate(cases.items()):
-        folder, network = RunFolder(tmp_path / str(number), {}), Network("small_cnn", Sizes(12, 12, 12))
-        with start_run(config, prepared, network, folder, Terminal()) as run:
-            choice = Choice({}, [], None, None, 1, 1, prepared.split("val").labels, probabilities)
-            model = register(
-                run,
-                choice,
-                Scores({}, 0, 0, archive, "2.14.1"),
-                open_dataset(Data(train=folders), Terminal()),
-            )
+        with started(
+            config, prepared, tmp_path / str(number), open_dataset(Data(train=folders), Terminal())
+        ) as run:
+            choice = FinalModel({}, [], None, None, 1, 1, run.val_labels_N, probabilities, "baseline")
+            model = register(run, choice, Scores({}, archive, "2.14.1", {}, {}, None, {}))
         assert (model.version, model.champion) == (number + 1, not problem)
-        assert problem in folder.record.notes.get("register", "")
+        assert problem in run.folder.record.notes.get("register", "")

@@ -17,9 +17,9 @@ from coteach.core.errors import RunError
 from coteach.core.executor import LocalExecutor
 from coteach.core.files import write_array, write_atomically
 from coteach.core.terminal import Terminal
-from coteach.data.sizes import Sizes
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import EpochResult, Ledger, checkpoint_file, val_probabilities_file
+from coteach.runs.record import RunRecord
 from coteach.serving.mlflow_store import connect
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping
@@ -33,6 +33,7 @@ from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
 from orchestrator.tracking.tracker import PARENT, Tracker
 from search_spaces.stages import StageOneSpace
+from tests.runs import plain_inputs
 from tests.support import member_spec
 from trainables.ray_adapter import FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, as_message
 from trainables.specs import Schedule, Supervised, TrialSpec
@@ -69,12 +70,13 @@ def connection(tmp_path_factory):
 def driver(connection, prepared):
     @contextmanager
     def start(out, trials=TRIALS, lives_for=math.inf, seconds=math.inf, **changes):
-        folder, tracker, space = RunFolder(out, {}), Tracker(connection), StageOneSpace()
-        network, ledger = Network("small_cnn", Sizes(12, 12, 12)), MortalLedger(folder.ledger, lives_for)
-        here, sizer = LocalExecutor({"CPU": 1}), Sizer(CONFIG.resources, [{"CPU": 1}])
+        folder, tracker, space = RunFolder(out, RunRecord()), Tracker(connection), StageOneSpace()
+        here, sizer = LocalExecutor(1, False), Sizer(CONFIG.resources, [{"CPU": 1}])
+        encoders = plain_inputs(CONFIG, prepared).encoders
         run = Run(
-            CONFIG, prepared, network, folder, ledger, Terminal(), Budget(), here, here, tracker, sizer, False
+            CONFIG, None, prepared, encoders, folder, Terminal(), here, here, Budget(), tracker, sizer, False
         )
+        run.ledger = MortalLedger(folder.ledger, lives_for)
         plan = SweepPlan(
             step="stage_one",
             trials=trials,

@@ -7,16 +7,13 @@ import pytest
 import ray
 from optuna.trial import TrialState
 
-from coteach.core.terminal import Terminal
-from coteach.data.sizes import Sizes
 from coteach.networks.checkpoints import Checkpoint
-from coteach.runs.folder import RunFolder
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import EarlyStopping
-from orchestrator.execution.run import start_run
 from orchestrator.steps.stage_two import sweep_stage_two
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
+from tests.runs import started
 from tests.support import member_spec, trial_spec
 from trainables.engine.loop import TrainingLoop
 from trainables.specs import CoTeaching, Schedule, Supervised
@@ -55,13 +52,7 @@ def swept(request, cluster, prepared, tmp_path_factory):
         method=lambda params: missing if params["kind"] == "broken" else METHOD,
         keep=2,
     )
-    with start_run(
-        load_config(None, settings.items()),
-        prepared,
-        Network("small_cnn", Sizes(12, 12, 12)),
-        RunFolder(out, {}),
-        Terminal(),
-    ) as run:
+    with started(load_config(None, settings.items()), prepared, out) as run:
         ranking = run_sweep(run, plan)
         pairs = sweep_stage_two(run, ranking[:2], baseline=[])
     records = run.ledger.trials("stage_one")

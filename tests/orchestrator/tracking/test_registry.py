@@ -14,9 +14,11 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from coteach.core.migrations import share_outside_val_sample
 from coteach.quality.metrics import selection_allowance
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import val_probabilities_file
+from coteach.runs.record import RunRecord
 from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import alias_lock
 from orchestrator.tracking.registry import Registry
@@ -112,7 +114,9 @@ def test_of_runs_that_register_at_once_the_best_is_champion(
         [],
     )
     for number, registry in enumerate(registries):
-        with registry.tracker.parent_run(RunFolder(tmp_path / str(number), {}), {}, prepared.manifest):
+        with registry.tracker.parent_run(
+            RunFolder(tmp_path / str(number), RunRecord()), {}, prepared.manifest
+        ):
             versions.append(registry.add_version(trial / "model", prepared.manifest, scores[number]))
     set_alias = MlflowClient.set_registered_model_alias
 
@@ -155,7 +159,7 @@ def sample_of(digests):
 @pytest.mark.parametrize(("shared", "expected"), [(1000, 0), (500, 0.5), (0, 1)])
 def test_a_sample_tells_how_many_validation_images_are_new(shared, expected):
     digests = [hashlib.sha256(b"%d" % number).digest() for number in range(2000)]
-    found = share_not_in(sample_of(digests[:1000]), digests[1000 - shared : 2000 - shared])
+    found = share_outside_val_sample(sample_of(digests[:1000]), digests[1000 - shared : 2000 - shared])
     assert found == pytest.approx(expected, abs=0.2 if shared == 500 else 0)
 
 

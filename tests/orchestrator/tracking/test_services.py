@@ -12,9 +12,10 @@ from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 from mlflow.utils.rest_utils import MlflowHostCreds
 
 import coteach as api
-from coteach.audit import locations
+from coteach.auditing import locations
 from coteach.core.errors import InputError, RunError
 from coteach.runs.folder import RunFolder
+from coteach.runs.record import RunRecord
 from coteach.runs.summary import RegisteredModel
 from coteach.serving.mlflow_store import client_settings, connect, mlflow_uris
 from coteach.serving.package import open_package
@@ -38,7 +39,7 @@ def tracking(prepared, tmp_path, monkeypatch):
         uri = locations.tracking_uri(Config(tracking_uri=uri))
         with client_settings(uri):
             tracker = Tracker(connect(uri, tmp_path.name, experiment))
-            with tracker.parent_run(RunFolder(tmp_path / "out", {}), {}, prepared.manifest):
+            with tracker.parent_run(RunFolder(tmp_path / "out", RunRecord()), {}, prepared.manifest):
                 yield tracker
 
     return open_run

@@ -5,6 +5,7 @@ from mlflow.exceptions import MlflowException
 
 from coteach.core.errors import InputError, RunError
 from coteach.runs.folder import RunFolder, claim_run_folder
+from coteach.runs.record import RunRecord
 from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import outbox
 from orchestrator.tracking.tracker import Tracker
@@ -27,23 +28,23 @@ def runs(tracker):
 
 def test_a_continued_run_keeps_its_parent_and_tags_what_changed(tracker, prepared, tmp_path):
     for trials in 3, 5:
-        with tracker.parent_run(RunFolder(tmp_path, {}), {"trials": trials}, prepared.manifest):
+        with tracker.parent_run(RunFolder(tmp_path, RunRecord()), {"trials": trials}, prepared.manifest):
             pass
     (parent,) = tracker.client.search_runs([tracker.experiment_id])
     assert (parent.data.params["trials"], parent.data.tags["resumed.trials"]) == ("3", "5")
 
 
 def test_a_folder_whose_mlflow_run_was_deleted_gets_another(tracker, prepared, tmp_path):
-    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
+    with tracker.parent_run(RunFolder(tmp_path, RunRecord()), {}, prepared.manifest):
         tracker.client.delete_run(gone := tracker.run_id)
-    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest):
+    with tracker.parent_run(RunFolder(tmp_path, RunRecord()), {}, prepared.manifest):
         assert tracker.run_id != gone and runs(tracker)[tmp_path.name].info.status == "RUNNING"
 
 
 def test_a_replaced_driver_leaves_the_runs_to_its_successor(tracker, prepared, tmp_path):
     with (
         pytest.raises(RunError, match="taken this run over"),
-        claim_run_folder(tmp_path, {}) as folder,
+        claim_run_folder(tmp_path, RunRecord()) as folder,
         tracker.parent_run(folder, {}, prepared.manifest),
         tracker.child_run("step"),
     ):
@@ -64,7 +65,10 @@ def test_a_run_is_made_once_though_the_answer_is_lost(tracker, prepared, tmp_pat
         raise MlflowException("Connection reset")
 
     monkeypatch.setattr(tracker.client, "create_run", unanswered)
-    with tracker.parent_run(RunFolder(tmp_path, {}), {}, prepared.manifest), tracker.child_run("step"):
+    with (
+        tracker.parent_run(RunFolder(tmp_path, RunRecord()), {}, prepared.manifest),
+        tracker.child_run("step"),
+    ):
         tracker.log("step", metrics={"score": 1})
     assert [run.info.status for run in tracker.client.search_runs([tracker.experiment_id])] == [
         "FINISHED"

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from coteach.core.errors import InputError
 from coteach.core.places import place_of
+from coteach.data.readers.text import read_text
 from coteach.data.source import read_content
 from tests.support import open_source, write_files, write_parquet
 
@@ -167,7 +168,11 @@ def test_named_columns_are_for_training_and_serve_trusted_tables_only_as_a_last_
         (CLEAN + "\0\0", "a.csv", "NUL bytes"),
         ('{"image": "1\\u0000.jpg", "label": 1}', "a.jsonl", "holds a NUL character"),
         ('{"image": "1\\ud800.jpg", "label": 1}', "a.jsonl", "Line 1 .* surrogates"),
-        ((CLEAN + "3.jpg,、").encode("shift_jis"), "a.csv", "not utf-8 text.*data.encoding"),
+        (
+            (CLEAN + "3.jpg,、").encode("shift_jis"),
+            "a.csv",
+            "not UTF-8, UTF-16 or Windows-1252 text.*data.encoding",
+        ),
         (CLEAN.encode("utf-16le"), "a.csv", "NUL bytes.*data.encoding"),
         ("path,label\nhttp://localhost/3.jpg,a", "a.csv", "is a URL"),
         ('{"image": "1.jpg", "label": [1, 2]}', "a.jsonl", "Line 1 .* text or a whole number"),
@@ -218,3 +223,16 @@ def test_parquet_shards_share_the_names_that_one_of_them_has(tmp_path):
 def test_bad_parquet_columns_are_refused(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
         open_source(write_parquet(tmp_path / "a.parquet", ["a", "b"], **columns))
+
+
+@given(
+    st.lists(
+        st.sampled_from(["élan", "façade", "→", "★", "猫", "🐶", "кошка", "€5", "cat"]),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, words):
+    text = "image,label\n" + "".join(f"{word}.jpg,{word}\n" for word in words)
+    file = write_files(tmp_path_factory.mktemp("table"), {"a.csv": text}) / "a.csv"
+    assert read_text(place_of(file)) == text

@@ -7,12 +7,12 @@ from typing import Any
 
 import yaml
 
-from coteach.audit import locations
-from coteach.audit.features import compute_features
-from coteach.audit.inspection import inspect_images
-from coteach.audit.labels import with_injected_noise, with_reviews_and_votes, with_stored_pre_cleaning
-from coteach.audit.settings import AuditSettings
-from coteach.audit.workspace import Workspace
+from coteach.auditing import locations
+from coteach.auditing.features import compute_features
+from coteach.auditing.inspection import inspect_images
+from coteach.auditing.labels import with_injected_noise, with_reviews_and_votes, with_stored_pre_cleaning
+from coteach.auditing.settings import AuditSettings
+from coteach.auditing.workspace import Workspace
 from coteach.core.files import write_atomically
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import Dataset, open_dataset

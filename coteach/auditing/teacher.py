@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
 from coteach.data.image_table import AUDITED, ImageTable
 from coteach.data.prepared import Split

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from coteach.audit import splitting
-from coteach.audit.mirroring import left_and_right_matter
-from coteach.audit.teacher import Features, computing
-from coteach.audit.workspace import Workspace
+from coteach.auditing import splitting
+from coteach.auditing.mirroring import left_and_right_matter
+from coteach.auditing.teacher import Features, computing
+from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation, LocalExecutor
 from coteach.data.findings import write_skipped
 from coteach.data.image_table import ImageTable

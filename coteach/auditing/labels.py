@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from coteach.audit.workspace import Workspace
+from coteach.auditing.workspace import Workspace
 from coteach.core.files import read_array
 from coteach.core.migrations import PRE_CLEANED_LABELS_FILE
 from coteach.data.image_table import ImageTable

@@ -10,9 +10,9 @@ from typing import get_args
 
 import numpy as np
 
-from coteach.audit import cache_names
-from coteach.audit.cache_names import EXACT
-from coteach.audit.workspace import Workspace
+from coteach.auditing import cache_names
+from coteach.auditing.cache_names import EXACT
+from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
 from coteach.core.migrations import UNRECORDED_PRECISION
 from coteach.core.storage import S3Path

@@ -9,20 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from coteach.audit.features import compute_features
-from coteach.audit.workspace import Workspace
-from coteach.core.executor import LocalExecutor
-from coteach.core.terminal import Terminal
+from coteach.auditing.features import compute_features
 from coteach.data import chunks
 from coteach.data.cache import fetch, publish
-from coteach.data.dataset import open_dataset
-from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData
 from coteach.networks.members import Encoder
-from coteach.runs.folder import RunFolder
-from coteach.runs.ledger import Ledger
 from orchestrator.config.loading import load_config
-from orchestrator.execution.budget import Budget
+from tests.runs import without_ray
 from tests.support import REPOSITORY, picture, write_files
 
 
@@ -41,25 +34,16 @@ def embed(root, tmp_path, monkeypatch):
     def embed(cache="cache", **data):
         work.decoded, work.embedded = [], []
         settings = {
-            "data": {"train": root, **data},
+            "data": {"train": root, "cache": tmp_path / cache, **data},
             "backbone": {"name": "tests.factories:maps", "frozen": True},
         }
-        config, terminal, here = (
-            load_config(None, settings.items(), "smoke"),
-            Terminal(),
-            LocalExecutor({"CPU": 1}),
-        )
-        dataset = open_dataset(config.data, terminal)
-        network, folder = choose_network(config, dataset.sides), RunFolder(tmp_path / f"run-{next(runs)}", {})
-        folder.weights.write_bytes(network.weights)
-        pixels = prepare(dataset, network.sizes.stored, config.data, tmp_path / cache, terminal)
-        run = Workspace(
-            config, pixels, network, folder, Ledger(folder.ledger), terminal, Budget(), here, here
-        )
+        run = without_ray(load_config(None, settings.items(), "smoke"), tmp_path / f"run-{next(runs)}")
         compute_features(run)
-        assert "features" in folder.record.finished_steps  # From the cache too.
+        assert "features" in run.folder.record.finished_steps  # From the cache too.
         return SimpleNamespace(
-            pixels=pixels, features=PreparedData(run.inputs), work=(len(work.decoded), sum(work.embedded))
+            pixels=run.prepared,
+            features=run.data.prepared("backbone"),
+            work=(len(work.decoded), sum(work.embedded)),
         )
 
     return embed
@@ -105,7 +89,7 @@ def test_only_new_or_edited_images_are_decoded_and_embedded(embed, root):
 
 
 def test_a_damaged_pack_alone_is_made_again(embed, tmp_path, monkeypatch):
-    monkeypatch.setattr("coteach.audit.features.SECONDS_PER_PACK", 0)
+    monkeypatch.setattr("coteach.auditing.features.SECONDS_PER_PACK", 0)
     first = embed()
     for entry in first.pixels, first.features:
         pack = tmp_path / "cache" / entry.split("val").index["pack"][0].as_py()
@@ -136,5 +120,5 @@ def test_a_subset_uploads_only_its_own_images(embed, on_s3, tmp_path):
 
 
 def test_the_step_imports_neither_ray_nor_mlflow():
-    script = "import sys, coteach.audit.features; sys.exit(bool({'ray', 'mlflow'} & sys.modules.keys()))"
+    script = "import sys, coteach.auditing.features; sys.exit(bool({'ray', 'mlflow'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=REPOSITORY)

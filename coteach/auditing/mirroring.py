@@ -1,7 +1,7 @@
 """Saying that a run mirrors its images, and noticing where that harms."""
 
-from coteach.audit.settings import AuditSettings
-from coteach.audit.workspace import Workspace
+from coteach.auditing.settings import AuditSettings
+from coteach.auditing.workspace import Workspace
 from coteach.data.prepared import PreparedData
 from coteach.data.thumbnails import thumbnails
 from coteach.quality.copies import SKETCH_SIDE

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from coteach.audit import cache_names, locations
-from coteach.audit.settings import AuditSettings
+from coteach.auditing import cache_names, locations
+from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import RunError, root_cause
 from coteach.core.executor import Executor, Job, JobError, Result
 from coteach.core.storage import Location, S3Path

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from coteach.audit.settings import AuditSettings
+from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import InputError
 from coteach.core.places import place_of
 from coteach.core.storage import Location, S3Path, location_of
