@@ -78,10 +78,10 @@ def test_jobs_recipes_and_grids_are_valid():
         assert parse(alone(cli.run), words[words.index("orchestrator.pipeline") + 1 :])["train"]
     for words in commands("coteach", "run", "--preset"):
         options = parse(alone(cli.run), words[2:])
-        assert cli.training._load_config(None, options, list(options["assignments"])).preset == words[3]
+        assert cli.training._load_config(None, options, options["assignments"]).preset == words[3]
     for words in commands("coteach", "run", pages=[REPOSITORY / "docs/benchmarks.md"]):
         options = parse(alone(cli.run), words[2:])
-        assert load_config(overrides=[tuple(x.split("=")) for x in options["assignments"]])
+        assert load_config(overrides=[tuple(x.split("=")) for x in options["assignments"] or ()])
     for words in commands("coteach", "grid"):
         options = parse(alone(cli.grid), words[2:])
         axes = list(map(parse_axis, options["vary"]))

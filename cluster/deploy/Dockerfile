@@ -11,10 +11,8 @@ RUN apt-get update \
 COPY pyproject.toml README.md LICENSE /src/
 COPY cluster /src/cluster
 COPY coteach /src/coteach
-COPY coteach.quality /src/label_quality
 COPY orchestrator /src/orchestrator
 COPY search_spaces /src/search_spaces
-COPY coteach.core /src/stored_data
 COPY trainables /src/trainables
 # boto3 is for the autoscaler on AWS and for MLflow's artifacts on S3, and psycopg2 for its database.
 RUN pip install --no-cache-dir /src boto3 psycopg2-binary ray==2.61.0

@@ -16,6 +16,7 @@ from cluster.address import RayStartError
 from cluster.nodes import node_resources
 from cluster.session import has_gpu, ray_session
 from cluster.sizing import Resources, size_trials
+from coteach.core import cuda
 from coteach.core.errors import InputError
 from orchestrator.execution.machines import check_gpus
 
@@ -55,8 +56,8 @@ def test_a_kernel_decides_and_not_is_available(monkeypatch, error, is_usable):
         raise RuntimeError(f"{error}\nCompile with more checks.")
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(gpus, "run_a_kernel", fail)
-    assert gpus.why_cuda_fails() == (None if is_usable else f"torch {torch.__version__} says: {error}")
+    monkeypatch.setattr(cuda, "run_a_kernel", fail)
+    assert cuda.why_cuda_fails() == (None if is_usable else f"torch {torch.__version__} says: {error}")
 
 
 def test_a_start_that_times_out_is_repeated_and_leaves_no_process(monkeypatch):

@@ -1,6 +1,5 @@
 """Each private name that coteach uses is there, and does its job."""
 
-import json
 import re
 import tomllib
 from importlib import metadata
@@ -8,11 +7,11 @@ from importlib import metadata
 import torch
 from packaging.requirements import Requirement
 from packaging.version import Version
-from ray import tune
 from ray.train import RunConfig
 from ray.train.torch import TorchTrainer
 
 from cluster import private_api
+from coteach.networks import private_torch
 from tests.support import REPOSITORY
 
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
@@ -22,7 +21,8 @@ PRIVATE_NAME = r"\b(ray|torch|torchvision|timm|mlflow|optuna)(\.\w+)*(\.| import
 def test_no_other_module_uses_a_private_name_of_a_library():
     packages = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     files = (file for package in packages for file in (REPOSITORY / package).rglob("*.py"))
-    assert [file.name for file in files if re.search(PRIVATE_NAME, file.read_text())] == ["private_api.py"]
+    found = {file.name for file in files if re.search(PRIVATE_NAME, file.read_text())}
+    assert found == {"private_api.py", "private_torch.py"}
 
 
 def test_ray_and_torch_are_capped_below_their_next_minor():
@@ -41,17 +41,9 @@ def test_the_lean_trainer_lacks_only_the_unused_callbacks(cluster, tmp_path):
     assert left_out == private_api.UNUSED_TRAIN_CALLBACKS
 
 
-def test_tune_stores_no_trial_and_still_gives_its_results(cluster, tmp_path):
-    with private_api.without_tune_snapshots():
-        config = tune.RunConfig(name="sweep", storage_path=str(tmp_path), verbose=0)
-        results = tune.Tuner(lambda _: tune.report({"score": 3}), run_config=config).fit()
-    (snapshot,) = (tmp_path / "sweep").glob("experiment_state*.json")
-    assert results[0].metrics["score"] == 3 and json.loads(snapshot.read_text())["trial_data"] == []
-
-
 def test_the_names_in_torch():
-    assert private_api.cpu_has_bfloat16() in (True, False)
-    assert private_api.is_batch_norm(torch.nn.SyncBatchNorm(2)) and not private_api.is_batch_norm(
+    assert private_torch.cpu_has_bfloat16() in (True, False)
+    assert private_torch.is_batch_norm(torch.nn.SyncBatchNorm(2)) and not private_torch.is_batch_norm(
         torch.nn.ReLU()
     )
     graphs = []
@@ -59,6 +51,6 @@ def test_the_names_in_torch():
         lambda x: 2 * x, backend=lambda graph, _: graphs.append(graph) or graph, dynamic=False
     )
     for batch in torch.ones(4, 3), torch.ones(6, 3):
-        private_api.allow_any_batch_size(batch)
+        private_torch.allow_any_batch_size(batch)
         double(batch)
     assert len(graphs) == 1

@@ -138,7 +138,7 @@ def test_no_group_of_copies_straddles_the_hold_out_and_each_keeps_its_row(audit,
     data = ImageTable.read(tmp_path / "audit/targets/images.arrow")
     train, val = ({id.split("-")[0] for id in data.of(x).ids_N.to_pylist()} for x in ("train", "val"))
     assert not train & val and 2 <= len(val) <= 12
-    assert all(len(data.split("train").fold_rows(fold, 4)) % 3 == 0 for fold in range(4))
+    assert all(len(data.of("train").fold_rows(fold, 4)) % 3 == 0 for fold in range(4))
 
 
 def test_it_writes_to_s3(audit, on_s3):

@@ -20,8 +20,8 @@ CAPPED = """
 import json, resource, signal, sys
 from pathlib import Path
 import pyarrow
-from orchestrator.config import load_config
-from orchestrator.errors import InputError
+from orchestrator.config.loading import load_config
+from coteach.core.errors import InputError
 from tests.support import open_source
 
 pyarrow.set_memory_pool(pyarrow.system_memory_pool())

@@ -5,12 +5,11 @@ from torch._subclasses import FakeTensorMode
 
 from benchmarks.integrity import TIMES
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.prediction import load_ensemble
+from coteach.networks.prediction import all_probabilities, load_ensemble
 from coteach.networks.specs import EnsembleSpec
 from coteach.quality.noise import Beliefs
 from coteach.runs.ledger import checkpoint_file, val_probabilities_file
 from coteach.runs.step_results import save_beliefs
-from orchestrator.cli.models import predict
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import DivergedError, TrainingLoop
 from trainables.specs import CoTeaching, Distortion, Relabelling, Supervised, TrialSpec
@@ -58,16 +57,14 @@ def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prep
     assert [result.epoch for result in results] == [1, 2, 3]
     assert results[-1].best_val_accuracy == max(result.val_accuracy for result in results) > 0.9
 
-    val = prepared.split("val")
+    val = spec.data.images().of("val")
     for result in results:
         ensemble = load_ensemble(EnsembleSpec(checkpoints={checkpoint_file(spec.folder, result.epoch): 1}))
-        predictions = predict(ensemble, val, device)
+        probabilities = all_probabilities(ensemble, spec.data, val, device)
         stored = np.load(val_probabilities_file(spec.folder, result.epoch))
         assert tuple(member.kept_features for member in ensemble.parts[0].parts) == result.kept_features
-        assert (predictions.labels == val.labels).mean() == result.val_accuracy
-        assert predictions.probability_of_given_label == pytest.approx(
-            stored[range(30), val.labels], abs=1e-4
-        )
+        assert (probabilities.argmax(1) == val.labels_N).mean() == result.val_accuracy
+        assert probabilities == pytest.approx(stored, abs=1e-4)
 
 
 def test_a_spec_reaches_its_worker_whole(spec):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from coteach.core.files import DamagedError, FormatError, Stored, read_array, write_array
+from coteach.core.migrations import MIGRATIONS
 from coteach.data.cache import fetch, publish
 from coteach.data.prepared import PreparedData
 from tests.support import prepare_paths
@@ -14,7 +15,7 @@ from tests.support import prepare_paths
 class Third(Stored):
     """Format 2 renamed `name`, and format 3 added `size`."""
 
-    migrations = {1: lambda document: document | {"title": document["name"]}}  # noqa: RUF012
+    kind = "third"
 
     format: int = 3
     title: str
@@ -22,7 +23,8 @@ class Third(Stored):
 
 
 @pytest.mark.parametrize("text", ['{"format": 1, "name": "x"}', '{"format": 2, "title": "x"}'])
-def test_an_older_format_is_migrated(text):
+def test_an_older_format_is_migrated(text, monkeypatch):
+    monkeypatch.setitem(MIGRATIONS, "third", {1: lambda document: document | {"title": document["name"]}})
     assert Third.parse(text, "file") == Third(format=3, title="x", size=0)
 
 

@@ -8,6 +8,7 @@ import pytest
 from coteach.core.files import write_atomically
 from coteach.core.storage import S3Path, StorageError, files_in, location_of, on_disk, remove_folder
 from coteach.data.cache import fetch, is_complete, publish
+from coteach.data.run_data import PIXELS, RunData
 from tests.support import trial_spec
 from trainables.node_check import Needs, find_problems, versions
 from trainables.specs import TrialSpec
@@ -64,19 +65,21 @@ def test_trials_that_ask_together_fetch_the_data_once(prepared, on_s3, tmp_path,
 
 def test_a_node_names_each_thing_that_it_lacks(prepared, on_s3, tmp_path):
     (tmp_path / "run.json").touch()
-    ready = Needs(
-        versions(), tmp_path, tmp_path / "run.json", prepared.folder, 1, tmp_path, None, "tests.factories"
-    )
+    data = RunData(entries={PIXELS: prepared.folder}, cache=tmp_path)
+    ready = Needs(versions(), tmp_path, tmp_path / "run.json", data, 1, ["tests.factories"])
     assert find_problems(ready) == [] and [file.name for file in tmp_path.iterdir()] == ["run.json"]
     publish(prepared.folder, on_s3)
     for changes, words in [
         ({"versions": versions() | {"torch": "1.0"}}, "and the driver has 1.0"),
         ({"witness": tmp_path / "elsewhere/run.json"}, "Put --out on S3"),
         ({"out": tmp_path / "run.json"}, "cannot write"),
-        ({"data": tmp_path / "elsewhere"}, "Put data.cache on a disk"),
-        ({"weights": tmp_path / "weights"}, "pretrained weights"),
-        ({"data": on_s3, "data_bytes": 10**18}, "GB free"),
-        ({"module": "no_such_module"}, "--working-dir"),
+        (
+            {"data": data.model_copy(update={"entries": {PIXELS: tmp_path / "elsewhere"}})},
+            "Put data.cache on a disk",
+        ),
+        ({"data": data.model_copy(update={"weights": {"x": tmp_path / "weights"}})}, "pretrained weights"),
+        ({"data": data.model_copy(update={"entries": {PIXELS: on_s3}}), "data_bytes": 10**18}, "GB free"),
+        ({"modules": ["no_such_module"]}, "--working-dir"),
     ]:
         (problem,) = find_problems(replace(ready, **changes))
         assert words in problem

@@ -10,13 +10,14 @@ import torchvision
 from torch.testing import assert_close
 
 from coteach.core.errors import InputError
+from coteach.data.run_data import PIXELS, RunData
 from coteach.data.sizes import ImageStatistics, Sizes
 from coteach.networks.backbones import Preprocessing
 from coteach.networks.backbones.libraries import build_backbone, count_features, preprocessing_of
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.choosing import choose_encoder
 from coteach.networks.members import Encoder
-from coteach.networks.specs import MemberSpec
+from coteach.networks.specs import MAIN_ENCODER, MemberSpec
 from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
 from tests.support import trial_spec
@@ -99,7 +100,8 @@ def test_a_trial_starts_from_the_pretrained_weights(prepared, tmp_path):
     network = choose("test_resnet", weights=tmp_path / "model.safetensors")
     (tmp_path / "weights").write_bytes(network.weights)
     member = MemberSpec(classes=3, encoder=network.spec(prepared.manifest))
-    spec = trial_spec(prepared, tmp_path, method=Supervised(member=member, weights=tmp_path / "weights"))
+    data = RunData(entries={PIXELS: prepared.folder}, weights={MAIN_ENCODER: tmp_path / "weights"})
+    spec = trial_spec(prepared, tmp_path, method=Supervised(member=member), data=data)
     (started,) = TrainingLoop(spec, torch.device("cpu")).step.members
     assert torch.equal(next(started.parameters()), next(original.parameters()))
 

@@ -93,7 +93,7 @@ def test_it_finds_the_noise_without_being_told_its_kind(kind, trusted):
     reach = {"clean": 0.015, "flips": 0.03}.get(kind, 0.05 if trusted else 0.08)
     assert teaching.rate == pytest.approx(rate, abs=reach)
     ideal = judge(noise.Beliefs.likeliest(exact[:3000], labels), labels, 5, is_trusted)
-    assert (is_flagged != is_wrong).mean() < ((ideal.labels != labels) != is_wrong).mean() + 0.03
+    assert (is_flagged != is_wrong).mean() < ((ideal.alternatives_N != labels) != is_wrong).mean() + 0.03
     assert not is_flagged[:trusted].any()
     best = (exact.argmax(1) == truth)[3000:].mean()
     assert (teaching.classifier.predict(embeddings[3000:]) == truth[3000:]).mean() > best - 0.025

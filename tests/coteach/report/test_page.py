@@ -12,7 +12,6 @@ import optuna
 import pytest
 
 from benchmarks.loopback import free_port, is_listening, wait_until
-from coteach.auditing import locations
 from coteach.core.spreadsheet import as_line, unescape_cell
 from coteach.data.corrections import ALL_COLUMNS
 from coteach.report import gallery, tallies
@@ -20,6 +19,7 @@ from coteach.report.building import render
 from coteach.report.evidence import Agreement, Evidence, Suspect
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import EpochResult, Ledger, TrialRecord
+from coteach.runs.record import RunRecord
 from coteach.runs.stored_run import open_run
 from coteach.runs.summary import Summary
 from orchestrator.config.schema import Config
@@ -98,7 +98,7 @@ def summary(baseline=0.7, final=0.8, split="test", **changes):
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     random, config = np.random.default_rng(0), Config()
-    folder = RunFolder(tmp_path_factory.mktemp("big run"), locations.run_identity(config, "data"))
+    folder = RunFolder(tmp_path_factory.mktemp("big run"), RunRecord(settings=config.by_key()))
     folder.record.finished_steps = {"baseline": 500, "stage_one": 8000}
     folder.save_record()
     write_trials(Ledger(folder.ledger), random)

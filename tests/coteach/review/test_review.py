@@ -336,4 +336,4 @@ def test_a_class_of_nothing_but_junk_is_dropped(coteach, tmp_path):
     coteach("audit", "--train", tmp_path / "data", "--corrections", file, "--out", tmp_path / "audit")
     assert json.loads((tmp_path / "audit/summary.json").read_text())["classes"] == ["cat", "dog"]
     command = with_corrections("run", finished_folder(str(tmp_path / "audit")), [])
-    assert load_config(Path(shlex.split(command)[2])).for_photographs.backbone.is_pretrained
+    assert load_config(Path(shlex.split(command)[2])).command.for_photographs.backbone.is_pretrained

@@ -10,15 +10,13 @@ import torch
 from coteach.networks.members import Encoder, Ensemble, Member
 from coteach.quality.types import Correction
 from coteach.serving import exporting
+from coteach.serving.export import FromPixels, export_program
 from coteach.serving.packaging import save_model
 from tests.support import COLOURS, REPOSITORY, member_spec
-from trainables.inference.jobs import export_ensemble
 
 
-def nested(kept, architecture, **settings):
-    member = Member(
-        member_spec(compression="nested", **settings).model_copy(update={"architecture": architecture})
-    )
+def nested(kept, encoder, **settings):
+    member = Member(member_spec(compression="nested", **settings).model_copy(update={"encoder": encoder}))
     member.mask.kept.fill_(kept)
     return member
 
@@ -29,18 +27,19 @@ def test_onnx_answers_as_the_networks_do_with_heads_cut_to_their_kept_features(
 ):
     torch.manual_seed(0)
     sizes = {"backbone": "timm/resnet10t", "crop_size": 10, "input_size": 32, "frozen_features": 512}
-    architecture = member_spec().architecture.model_copy(update=sizes if frozen else {})
-    pair = Ensemble([nested(7, architecture, t1=0.5, t2=1.3), nested(19, architecture)], 0.3, flip=not frozen)
+    spec = member_spec().encoder.model_copy(update=sizes if frozen else {})
+    pair = Ensemble([nested(7, spec, t1=0.5, t2=1.3), nested(19, spec)], 0.3, flip=not frozen)
     correction = Correction(scale=1.5, biases=(0.1, 0, -0.2), matrix=np.eye(3)[::-1] / 10)
-    ensemble, encoder = Ensemble([pair], 0.5, correction).eval(), Encoder(architecture).eval()
+    ensemble, encoder = Ensemble([pair], 0.5, correction).eval(), Encoder(spec).eval()
     safetensors.torch.save_file(encoder.backbone.state_dict(), tmp_path / "weights")
-    program = export_ensemble(ensemble, 12, tmp_path / "weights")
+    program = export_program(FromPixels(ensemble, {spec.id: tmp_path / "weights"}), 12)
     save_model(tmp_path / "model", program, torch.__version__, prepared.manifest, 8)
 
     assert "within" in coteach("export", tmp_path / "model", "--output", tmp_path / "out.onnx").stdout
     images = prepared.split("val").gather(np.arange(30))
     with torch.no_grad():
-        expected = ensemble(encoder(torch.from_numpy(images)) if frozen else torch.from_numpy(images)).numpy()
+        pixels = torch.from_numpy(images)
+        expected = ensemble({spec.input: encoder(pixels) if frozen else pixels}).numpy()
     session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
     assert session.run(["probabilities"], {"images": images})[0] == pytest.approx(expected, abs=1e-4)
     metadata = session.get_modelmeta().custom_metadata_map

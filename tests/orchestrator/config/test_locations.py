@@ -8,10 +8,6 @@ from coteach.core.mlflow_uris import store_uri, without_credentials
 from orchestrator.config.schema import Config
 
 
-def out(**settings):
-    return locations.runs_folder() / f"{locations.model_name(Config(**settings))}-0"
-
-
 @pytest.mark.parametrize(
     ("train", "name"),
     [("cifar10n/train.parquet", "cifar10n"), ("pets/data/Train/x", "pets"), ("My birds (2)/x", "My-birds-2")],
@@ -26,17 +22,12 @@ def test_the_name_comes_from_the_training_data(tmp_path, train, name):
 
 def test_defaults_are_in_the_home_folder_unless_the_environment_says_otherwise(monkeypatch):
     home = Path.home() / "coteach"
-    assert out().parent == home / "runs"
-    assert locations.tracking_uri(Config(out="/elsewhere")) == f"sqlite:///{home}/mlflow.db"
+    assert locations.runs_folder() == home / "runs"
+    assert store_uri(Config(out="/elsewhere").tracking_uri) == f"sqlite:///{home}/mlflow.db"
     monkeypatch.setenv("COTEACH_STORAGE", "/mnt/shared")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:5000")
-    assert out().parent == locations.cache_folder(Config()).parent == Path("/mnt/shared")
-    assert locations.tracking_uri(Config()) == "http://localhost:5000"
-
-
-def test_the_default_folder_changes_with_the_data_and_settings_but_not_with_resources_or_effort():
-    assert out() == out(resources={"runner": "train"}, stage_one={"trials": 99}, time_budget="1h")
-    assert len({out(), out("other data"), out(seed=1), out(name="x")}) == 4
+    assert locations.runs_folder() == locations.cache_folder(Config()).parent == Path("/mnt/shared")
+    assert store_uri(Config().tracking_uri) == "http://localhost:5000"
 
 
 def test_a_relative_database_is_made_absolute(tmp_path, monkeypatch):
@@ -54,10 +45,9 @@ def test_with_storage_on_s3_runs_share_one_copy_of_the_data_and_the_cache_stays_
     monkeypatch.setenv("COTEACH_STORAGE", "s3://bucket/ours/?region=eu-west-1")
     cache = locations.cache_folder(Config())
     assert cache == Path.home() / "coteach/prepared"
-    assert str(out()).startswith("s3://bucket/ours/digits-demo-")
-    assert (
-        str(locations.for_workers(cache / "abc", out())) == "s3://bucket/ours/prepared/abc?region=eu-west-1"
-    )
+    out = locations.runs_folder() / "a-run"
+    assert str(out).startswith("s3://bucket/ours/a-run")
+    assert str(locations.for_workers(cache / "abc", out)) == "s3://bucket/ours/prepared/abc?region=eu-west-1"
 
 
 @pytest.mark.parametrize(

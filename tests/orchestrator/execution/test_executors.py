@@ -7,7 +7,6 @@ import pytest
 from cluster.sizing import Resources
 from coteach.core.errors import root_cause
 from coteach.core.executor import JobError, LocalExecutor
-from orchestrator.execution import run
 from orchestrator.execution.ray_executor import RayExecutor
 from orchestrator.execution.sizer import Sizer, choose_executors
 
@@ -58,7 +57,7 @@ def test_only_the_local_executor_stays_in_this_process(executor):
 def test_one_machine_does_small_jobs_itself_and_a_cluster_never_does(
     monkeypatch, machine, settings, small, bulk_is_on_ray
 ):
-    monkeypatch.setattr(run, "node_resources", lambda: [machine])
+    monkeypatch.setattr("orchestrator.execution.sizer.node_resources", lambda: [machine])
     sizer = Sizer(Resources(**settings), [machine])
     for_small, for_bulk = choose_executors(sizer, False, print)
     assert (for_small, isinstance(for_bulk, RayExecutor)) == (
