@@ -37,9 +37,8 @@ def unusable_gpus() -> dict[str, str]:
     untried = [node for node in nodes if node["NodeID"] not in _gpu_faults]
     answers = on_each_node(why_gpus_fail, SECONDS_TO_ANSWER, untried)
     for node in untried:
-        if not isinstance(
-            answer := answers.get(_name(node)), Exception
-        ):  # The preflight reports a silent node.
+        # The preflight reports a silent node.
+        if not isinstance(answer := answers.get(_name(node)), Exception):
             _gpu_faults[node["NodeID"]] = answer
     return {_name(node): fault for node in nodes if (fault := _gpu_faults.get(node["NodeID"]))}
 

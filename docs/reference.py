@@ -11,7 +11,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-from orchestrator.config.loading import preset_defaults
+from coteach.core.settings import flatten, validated
+from orchestrator.config.loading import preset_layers
 from orchestrator.config.schema import Config
 from search_spaces.presets import PAPER, PRESETS
 from search_spaces.ranges import Range
@@ -88,7 +89,7 @@ def _shown(value: Any) -> str:
 
 def _presets() -> Iterator[Sequence[str]]:
     for name in sorted(PRESETS, key=lambda name: name.startswith(PAPER)):
-        of = preset_defaults(name)
+        of = dict(flatten(validated(Config, preset_layers(PRESETS[name])).model_dump()))
         one, two, relabel = (
             f"{of[f'{s}.trials']} × {of[f'{s}.epochs']}" for s in ("stage_one", "stage_two", "relabel")
         )

@@ -104,10 +104,8 @@ def _save_given_settings(config: Config, folder: AuditFolder) -> None:
 def _conclude(work: Workspace, audit: TeacherAudit, started: float) -> AuditSummary:
     folder, test = work.folder, work.table.of("test")
     write_label_issues(folder, work.table, audit)
-    evidence, scoring = (
-        label_evidence(work, audit),
-        partial(Features.at_hand(work).score, audit.classifier, test),
-    )
+    evidence = label_evidence(work, audit)
+    scoring = partial(Features.at_hand(work).score, audit.classifier, test)
     before, images = Findings.read(work.prepared.folder / FINDINGS_FILE), evidence.images
     summary = AuditSummary(
         name=locations.model_name(work.config),

@@ -46,12 +46,10 @@ class Part(NamedTuple):
 
 
 def planned_parts(config: Config) -> list[Part]:
-    one, two, relabel, refit_epochs = (
-        config.stage_one,
-        config.stage_two,
-        config.relabel,
-        config.ensemble.refit_epochs,
-    )
+    one = config.stage_one
+    two = config.stage_two
+    relabel = config.relabel
+    refit_epochs = config.ensemble.refit_epochs
     return [
         Part(BASELINE, config.baseline.trials, one.epochs),
         *[Part(TEACHER)] * config.has_teacher,

@@ -1,4 +1,4 @@
-"""Backbones as a user would write them."""
+"""Backbones and losses as a user would write them."""
 
 import random
 
@@ -52,3 +52,12 @@ class Replacing(Flat):
 def patches():
     """The mean colours of a 4 x 4 grid."""
     return nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.BatchNorm2d(3), nn.Flatten())
+
+
+def generalised_cross_entropy(logits, targets, q=0.7):
+    """A loss as a user would write it."""
+    return (targets * (1 - logits.softmax(1).clamp(min=1e-7) ** q)).sum(1) / q
+
+
+def mean_loss(logits, targets):
+    return nn.functional.cross_entropy(logits, targets)

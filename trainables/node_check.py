@@ -91,7 +91,9 @@ def find_problems(needs: Needs) -> list[str]:
     if isinstance(pixels, S3Path):
         attempt("keep a copy of the prepared data", lambda: _try_cache(needs))
     for module in needs.modules:
-        attempt("import your code", partial(_try_finding, module), ". Ship it with --working-dir")
+        attempt(
+            "import your code", partial(_try_finding, module), ". Send it with `ray job submit --working-dir`"
+        )
     return problems
 
 

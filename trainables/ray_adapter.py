@@ -119,9 +119,8 @@ def _train_on_worker(config: dict[str, Any], report: Callable[[dict[str, Any]], 
 
     from trainables.engine.trial import head_start
 
-    if share := config["resources"].get(
-        "GPU", 0
-    ):  # A worker also sees the GPUs of its trial's other workers on the same node.
+    # A worker also sees the GPUs of its trial's other workers on the same node.
+    if share := config["resources"].get("GPU", 0):
         torch.cuda.set_device(get_device())
     turn = head_start(str(torch.cuda.get_device_properties(get_device()).uuid)) if 0 < share < 1 else None
     _train(config, report, turn)

@@ -57,10 +57,8 @@ def intervals(
         | figures_of(problem, audited(problem))
         for name, problem, is_strong in drawn
     )
-    holds, width = (
-        table["true_noise"].between(table["lowest"], table["highest"]),
-        table.eval("highest - lowest"),
-    )
+    holds = table["true_noise"].between(table["lowest"], table["highest"])
+    width = table.eval("highest - lowest")
     harm = table.eval("wrong_after_clean - true_noise")
     print(f"The interval holds the rate in {holds.sum()} of {cases} cases.")
     print(

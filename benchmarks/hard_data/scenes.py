@@ -71,10 +71,8 @@ def _shifts(sources: Sources, scenes: int) -> Problem:
         for picture in pictures[:scenes]
         for step in np.linspace(0, 0.1, 10)
     ]
-    features_ND, truth_N = (
-        sources.embedded(f"shifts-{scenes}", frames, is_weak=True),
-        truth_N[:scenes].repeat(10),
-    )
+    features_ND = sources.embedded(f"shifts-{scenes}", frames, is_weak=True)
+    truth_N = truth_N[:scenes].repeat(10)
     return Problem(
         features_ND, given_N[:scenes].repeat(10), features_ND[:0], truth_N[:0], features_ND, truth_N, truth_N
     )

@@ -78,10 +78,8 @@ def measure(data: PreparedData, name: str, seed: int, bench: Bench) -> dict[str,
     """On training images, with their given labels as p(y|x): there a low bias means memorised noise."""
     truth_N, classes = data.split("train").labels, len(data.manifest.classes)
     labels, *files = (data.folder / f"{name}-{seed}-{part}" for part in ("labels", "first", "second"))
-    noisy_N, table = (
-        synthetic_noise.symmetric(truth_N, classes, NOISE, np.random.default_rng(seed)),
-        ImageTable.of_prepared(data),
-    )
+    noisy_N = synthetic_noise.symmetric(truth_N, classes, NOISE, np.random.default_rng(seed))
+    table = ImageTable.of_prepared(data)
     replace(table, labels_N=np.r_[noisy_N, table.labels_N[len(noisy_N) :]]).save(labels)
     with torch.enable_grad():
         settings = supervised(data, **MASKS[name]) | {"epochs": bench.scaled(EPOCHS)}

@@ -25,10 +25,8 @@ def information(values_N: np.ndarray, labels_N: np.ndarray) -> float:
 
 
 def measure(data: PreparedData, mask: dict[str, Any], seed: int, epochs: int) -> list[float]:
-    (member,), test = (
-        train(data, **supervised(data, **mask), seed=seed, epochs=epochs).members(),
-        data.split("test"),
-    )
+    (member,) = train(data, **supervised(data, **mask), seed=seed, epochs=epochs).members()
+    test = data.split("test")
     return [information(values_N, test.labels) for values_N in features_of(member, test).numpy().T]
 
 

@@ -33,10 +33,8 @@ def prepared_fashion(bench: Bench) -> Iterator[PreparedData]:
     """10,000 training images, 1,000 for validation and the test set, in a temporary folder."""
     with tempfile.TemporaryDirectory() as scratch:
         write_fashion(bench.fashion, Path(scratch, "tables"), seed=0, long_tail=False)
-        data, quiet = (
-            Data(train=f"{scratch}/tables", images_per_class=bench.scaled(1000, 50)),
-            Terminal(quiet=True),
-        )
+        data = Data(train=f"{scratch}/tables", images_per_class=bench.scaled(1000, 50))
+        quiet = Terminal(quiet=True)
         yield prepare(open_dataset(data, quiet), SIDE, data, Path(scratch, "cache"), quiet)
 
 

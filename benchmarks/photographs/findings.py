@@ -53,10 +53,8 @@ def measure_findings(data: Path, out: Path, trusted: bool) -> dict[str, Any]:
 
 
 def _audit(*options: object, out: Path) -> dict[str, float]:
-    started, command = (
-        time.perf_counter(),
-        [Path(sys.executable).with_name("coteach"), "audit", *options, "--out", out],
-    )
+    started = time.perf_counter()
+    command = [Path(sys.executable).with_name("coteach"), "audit", *options, "--out", out]
     process = subprocess.Popen(list(map(str, command)), stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
@@ -121,10 +119,8 @@ def _rivals(data: Path, out: Path, truth: pd.DataFrame, trusted: bool) -> dict[s
         junk_scores=pd.Series(1 - issues["outlier_score"].to_numpy(), truth.index),
     )
     dropped = np.flatnonzero(issues["is_label_issue"] | issues["is_outlier_issue"] | is_leak_N)
-    is_real_N, true_N = (
-        truth["kind"].isin(["original", "copy"]),
-        np.searchsorted(classes, truth["true_label"]),
-    )
+    is_real_N = truth["kind"].isin(["original", "copy"])
+    true_N = np.searchsorted(classes, truth["true_label"])
     ceiling = linear(np.flatnonzero(is_real_N), true_N).predict_without(np.array([], int))
     return {
         "datalab": scores | {"test_accuracy": (rival.predict_without(dropped) == test_N).mean()},

@@ -26,10 +26,8 @@ def measure_intervals(cifar100n: Path, cifar10n: Path) -> dict[str, Any]:
     )
     figures = {}
     for name, problem in (problems | {"weak features, none trusted": weak}).items():
-        doubts_N, random = (
-            _audit(problem).table["score"].to_numpy()[: len(problem.given_N)],
-            np.random.default_rng(0),
-        )
+        doubts_N = _audit(problem).table["score"].to_numpy()[: len(problem.given_N)]
+        random = np.random.default_rng(0)
         interval, is_wrong_N = NoiseInterval(doubts_N), problem.is_wrong_N
         samples = (random.choice(len(doubts_N), REVIEWS, replace=False) for _ in range(DRAWS))
         values, lows, highs = np.array([interval.after(rows, is_wrong_N[rows]) for rows in samples]).T

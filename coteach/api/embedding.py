@@ -32,10 +32,8 @@ def embed_images(images: Any, settings: dict[str, Any], device_name: str | None,
     read = {key: value for key, value in settings.items() if key.partition(".")[0] in ("data", "backbone")}
     if unread := sorted(settings.keys() - read.keys()):
         warnings.warn(f"These settings have no effect on features: {', '.join(unread)}.", stacklevel=3)
-    config, device = (
-        validated(AuditSettings, [unflatten(read | {"backbone.frozen": True})]),
-        choose_device(device_name),
-    )
+    config = validated(AuditSettings, [unflatten(read | {"backbone.frozen": True})])
+    device = choose_device(device_name)
     cache = locations.cache_folder(config)
     chosen = choose_encoder(
         config.main_encoder, config.data, ANY_PHOTOGRAPHS, cache, terminal.say, must_export=False

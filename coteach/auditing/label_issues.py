@@ -78,10 +78,8 @@ def read_label_issues(file: Location) -> Iterator[tuple[str, str, LabelIssue]]:
     try:
         for cells in read_own_csv(file):
             row = migrations.label_issue(dict(zip(COLUMNS, cells, strict=False)))
-            numbers, is_sure = (
-                (float(row["score"]), float(row["review_priority"])),
-                row["suggested_label"] != row["given_label"],
-            )
+            numbers = (float(row["score"]), float(row["review_priority"]))
+            is_sure = row["suggested_label"] != row["given_label"]
             yield row["id"], row["given_label"], LabelIssue(row["alternative_label"], *numbers, is_sure)
     except (KeyError, ValueError):
         raise FormatError(

@@ -22,17 +22,14 @@ def with_reviews_and_votes(work: Workspace, table: ImageTable) -> ImageTable:
     dataset, review = work.dataset, work.dataset.review
     dataset.history.save(work.folder.label_history)
     if dataset.votes is not None and not work.config.noise.kind:
-        ids = pc.if_else(
-            table.is_scored_N, None, table.ids_N
-        )  # A trusted image may have a training image's id.
+        # A trusted image may have a training image's id.
+        ids = pc.if_else(table.is_scored_N, None, table.ids_N)
         table = table.with_votes(*numbered_votes(dataset.votes, ids, table.classes))
     if not review.ids:
         return table
     work.folder.record.notes["corrections"] = review.note
-    is_reviewed_N, previous_N = (
-        is_among(table.ids_N, review.ids) & ~table.is_scored_N,
-        np.full(len(table), UNLABELLED),
-    )
+    is_reviewed_N = is_among(table.ids_N, review.ids) & ~table.is_scored_N
+    previous_N = np.full(len(table), UNLABELLED)
     numbers = {name: number for number, name in enumerate(table.classes)}
     for row in np.flatnonzero(is_reviewed_N & ~is_among(table.ids_N, review.random)).tolist():
         previous_N[row] = numbers.get(review.previous[table.ids_N[row].as_py()], table.labels_N[row])

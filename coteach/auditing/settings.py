@@ -94,9 +94,8 @@ class AuditSettings(Spec):
     @field_validator("name")
     @classmethod
     def _fits_a_model_uri_and_a_folder(cls, name: str | None) -> str | None:
-        letters = "".join(
-            "a" if unicodedata.category(x).startswith("M") else x for x in name or ""
-        )  # Accents.
+        # Accents.
+        letters = "".join("a" if unicodedata.category(x).startswith("M") else x for x in name or "")
         if name is not None and not re.fullmatch(MODEL_NAME, letters):
             raise ValueError("use up to 64 letters, digits and _, with spaces, dots or hyphens between")
         return name

@@ -77,12 +77,10 @@ def with_new_splits(table: ImageTable) -> ImageTable:
 
 def findings_after(table: ImageTable, before: Findings) -> Findings:
     """Refuses to leave a class without training images, or val without any."""
-    ids, leaks_L2, outliers, is_test_N = (
-        table.ids_N,
-        find_leaks(table),
-        ranked_outliers(table),
-        table.came_in("test"),
-    )
+    ids = table.ids_N
+    leaks_L2 = find_leaks(table)
+    outliers = ranked_outliers(table)
+    is_test_N = table.came_in("test")
     class_counts = {
         name: np.bincount(table.labels_N[table.rows_of(name)], minlength=len(table.classes)).tolist()
         for name in before.class_counts

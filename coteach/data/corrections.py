@@ -136,21 +136,21 @@ def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> l
         raise InputError(f"There is no file {file}, which --corrections names.")
     columns, records = read_records(file, OPTIONS)
     header = list(records[0]) if records else []
-    given, verdict, shown, how = (
+    given, decision, shown, how = (
         [*named(header, [name]), ""][0] for name in ("given_label", *ALL_COLUMNS[3:])
     )
-    if not verdict and named(header, ["flagged", "suggested_label"]):
+    if not decision and named(header, ["flagged", "suggested_label"]):
         raise InputError(
             f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
         )
     if unread := [name for name in header if "label" in name.lower() and name not in (columns.label, given)]:
         warn(f"The labels in {file} are read from its column {columns.label!r}, and not from {some(unread)}.")
-    records = [record for record in records if record[verdict or columns.label]]
-    if odd := [r[verdict] for r in records if verdict and r[verdict].lower() not in WORDS]:
+    records = [record for record in records if record[decision or columns.label]]
+    if odd := [r[decision] for r in records if decision and r[decision].lower() not in WORDS]:
         raise InputError(
             f"{file} has the decision {odd[0]!r}. Write {ACCEPT}, {REJECT} or {NO_CLASS}, or leave it blank."
         )
-    is_accepted = [not verdict or WORDS[record[verdict].lower()] for record in records]
+    is_accepted = [not decision or WORDS[record[decision].lower()] for record in records]
     ids = [plain_id(record[columns.image]) for record in records]
 
     def classes_in(cells: Iterator[str | None]) -> list[str | None]:
@@ -165,7 +165,7 @@ def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> l
     for record, accepted in pairs if shown else ():
         if not accepted and record[columns.label] not in ("", record[shown], record.get(given)):
             raise InputError(
-                f"{file} says {record[verdict]} for {record[columns.image]}, and also gives it the class "
+                f"{file} says {record[decision]} for {record[columns.image]}, and also gives it the class "
                 f"{record[columns.label]!r}. For that class, write {ACCEPT}."
             )
     no_class = (accepted is None for accepted in is_accepted)

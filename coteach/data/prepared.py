@@ -103,10 +103,8 @@ class Split:
         split = copy.copy(self)
         split.index, split.shards = pa.concat_tables([self.index, other.index]), self.shards + other.shards
         split._owners_N = np.r_[self._owners_N, len(self.shards) + other._owners_N]
-        split._offsets_N, split.labels = (
-            np.r_[self._offsets_N, other._offsets_N],
-            np.r_[self.labels, other.labels],
-        )
+        split._offsets_N = np.r_[self._offsets_N, other._offsets_N]
+        split.labels = np.r_[self.labels, other.labels]
         return split
 
     def take(self, rows: Labels, labels_N: Labels | None = None) -> Self:

@@ -29,10 +29,8 @@ def merge_votes(
         return source, None
     names, people = source.labels.dictionary_encode(), source.annotators or pa.nulls(len(source), pa.string())
     people = people.dictionary_encode()
-    labels_N, who_N = (
-        names.indices.fill_null(UNLABELLED).to_numpy(),
-        people.indices.fill_null(ANONYMOUS).to_numpy(),
-    )
+    labels_N = names.indices.fill_null(UNLABELLED).to_numpy()
+    who_N = people.indices.fill_null(ANONYMOUS).to_numpy()
     votes = Votes(clusters_N, labels_N, who_N).take(labels_N != UNLABELLED).distinct()
     majority_N, is_tied_N = votes.majority(len(source))
     if is_trusted and is_tied_N.any():
@@ -60,10 +58,8 @@ def merge_votes(
 
 def numbered_votes(votes: pa.Table, ids: pa.Array, classes: Sequence[str]) -> tuple[Votes, list[str]]:
     """The votes about these images for these classes, and the annotators' names. A null id has none."""
-    rows, labels = (
-        pc.index_in(votes["id"], ids),
-        pc.index_in(votes["label"], pa.array(classes)),
-    )
+    rows = pc.index_in(votes["id"], ids)
+    labels = pc.index_in(votes["label"], pa.array(classes))
     people = votes["annotator"].combine_chunks().dictionary_encode()
     found = Votes(
         *(column.fill_null(-1).to_numpy().astype(np.int64) for column in (rows, labels, people.indices))

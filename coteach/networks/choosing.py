@@ -108,7 +108,7 @@ def choose_encoder(
             tried, weights = try_encoder(folder, settings, size, must_export, cache)
         found = tried.features, weights, digest(tried.blueprint), tried.blueprint
         revision = None if is_encoder_folder(name) else folder.name
-        return chosen(size or tried.habits.size or 0, tried.habits, *found, revision)
+        return chosen(size or tried.preprocessing.size or 0, tried.preprocessing, *found, revision)
 
     from coteach.networks.backbones.libraries import preprocessing_of
     from coteach.networks.trying_out import inspect_backbone

@@ -46,11 +46,9 @@ class EightBitProduct:
             opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)],
         )
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = (
-            1,
-            False,
-            False,
-        )
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        options.enable_mem_pattern = False
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )

@@ -8,6 +8,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from pydantic import Field
+
 from coteach.core.files import FormatError, Stored, digest, write_atomically
 from coteach.networks.backbones import Preprocessing
 from coteach.networks.specs import Backbone
@@ -15,9 +17,9 @@ from coteach.networks.specs import Backbone
 FORMAT = 1
 
 
-class TriedEncoder(Stored):
+class TriedEncoder(Stored, serialize_by_alias=True):
     format: int = FORMAT
-    habits: Preprocessing
+    preprocessing: Preprocessing = Field(alias="habits")
     features: int
     blueprint: str
     weights_digest: str | None

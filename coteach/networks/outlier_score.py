@@ -7,7 +7,7 @@ from torch.nn import functional
 from coteach.quality.outlier_detector import OutlierDetector
 
 STEEPNESS = 10
-# A picture is blank if no colour varies by more levels. It is familiar only if a class has such pictures.
+# A picture is blank if no colour varies by more levels. It is an outlier unless a class has such pictures.
 BLANK_LEVELS, COSINE_OF_A_KNOWN_BLANK = 2, 0.97
 
 

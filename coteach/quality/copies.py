@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.fft import dctn
 
-from coteach.quality.kernel import Array, Embeddings
-from coteach.quality.neighbours import Neighbours, blocks_of, nearest_neighbours, of_unit_length
+from coteach.quality.kernel import Array, Embeddings, of_unit_length
+from coteach.quality.neighbours import Neighbours, blocks_of, nearest_neighbours
 from coteach.quality.sampling import grouping_of
 from coteach.quality.types import UNLABELLED
 

@@ -57,13 +57,13 @@ def inspect(
         return found
     directions_GE, labels_G = images.directions_GE, images.labels_G
     is_outlier_G, scores_G = find_outliers(directions_GE, images.neighbours, labels_G, images.trusted_G)
-    familiar_G = np.where(is_outlier_G, UNLABELLED, labels_G)
+    inlier_labels_G = np.where(is_outlier_G, UNLABELLED, labels_G)
     return replace(
         found,
         is_outlier_N=is_outlier_G[images.positions_N],
         outlier_scores_N=scores_G[images.positions_N],
         outlier_detector=OutlierDetector.fit(
-            embeddings, images.rows_G, projection, directions_GE, familiar_G
+            embeddings, images.rows_G, projection, directions_GE, inlier_labels_G
         ),
     )
 

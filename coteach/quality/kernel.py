@@ -89,11 +89,13 @@ class Kernel:
 def _directions(embeddings_ND: Array, mean_D: Array, length: float) -> Array:
     lifted_ND = np.full((len(embeddings_ND), len(mean_D) + 1), LIFT, np.float32)
     np.divide(embeddings_ND - mean_D, length, out=lifted_ND[:, :-1])
-    return _of_unit_length(lifted_ND)
+    return of_unit_length(lifted_ND)
 
 
-def _of_unit_length(vectors_ND: Array) -> Array:
-    return vectors_ND / np.sqrt(np.einsum("nd,nd->n", vectors_ND, vectors_ND))[:, None]
+def of_unit_length(vectors_ND: Array) -> Array:
+    """A vector of zeros stays so."""
+    lengths_N = np.sqrt(np.einsum("nd,nd->n", vectors_ND, vectors_ND))
+    return vectors_ND / (lengths_N + (lengths_N == 0))[:, None]
 
 
 def _move_to_centres(landmarks_MD: Array, directions_ND: Array) -> Array:
@@ -104,4 +106,4 @@ def _move_to_centres(landmarks_MD: Array, directions_ND: Array) -> Array:
     members_MN = csr_array(
         (np.ones(images, np.float32), (nearest_N, np.arange(images))), (len(landmarks_MD), images)
     )
-    return _of_unit_length(members_MN @ directions_ND + 1e-3 * landmarks_MD)  # One with no image stays.
+    return of_unit_length(members_MN @ directions_ND + 1e-3 * landmarks_MD)  # One with no image stays.

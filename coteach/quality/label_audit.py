@@ -68,10 +68,8 @@ class LabelAudit:
         of_other_N = np.minimum(1 - self.priorities_N, 1 - self.of_given_N) * (
             self.alternatives_N != self.given_N
         )
-        classes_N2, probabilities_N2 = (
-            np.c_[self.given_N, self.alternatives_N],
-            np.c_[self.of_given_N, of_other_N],
-        )
+        classes_N2 = np.c_[self.given_N, self.alternatives_N]
+        probabilities_N2 = np.c_[self.of_given_N, of_other_N]
         return Beliefs(classes_N2.astype(np.int32), probabilities_N2.astype(np.float32))
 
     def take(self, rows: NDArray[np.int64]) -> "LabelAudit":
@@ -83,11 +81,9 @@ def audit_of(
     noise: NoiseModel, labels_N: Labels, signs: NoiseEvidence, bounds: NoiseRange | None = None
 ) -> LabelAudit:
     """Where the features cannot judge, no label is flagged. An unlabelled image always gets its likeliest."""
-    posterior, is_labelled_N, bounds = (
-        noise.posterior,
-        labels_N != UNLABELLED,
-        bounds or noise_range(noise.rate, signs),
-    )
+    posterior = noise.posterior
+    is_labelled_N = labels_N != UNLABELLED
+    bounds = bounds or noise_range(noise.rate, signs)
     of_given_N, is_given_NK = posterior.of_labels(labels_N), posterior.classes_NK == labels_N[:, None]
     others_N = Beliefs(
         posterior.classes_NK, np.where(is_given_NK, -1, posterior.probabilities_NK)

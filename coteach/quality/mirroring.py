@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coteach.quality.neighbours import of_unit_length
+from coteach.quality.kernel import of_unit_length
 from coteach.quality.types import Labels
 
 IMAGES_TO_TELL_BY = 1000

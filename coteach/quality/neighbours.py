@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coteach.quality.kernel import IMAGES_PER_BLOCK, Array, Embeddings
+from coteach.quality.kernel import IMAGES_PER_BLOCK, Array, Embeddings, of_unit_length
 
 NEIGHBOURS, MAX_ROWS_TO_COMPARE_ALL = 10, 4000
 MAX_DIMENSIONS, ROWS_TO_FIT = 192, 10_000
@@ -82,18 +82,11 @@ def _search_a_graph(vectors_ND: Array, count: int) -> NDArray[np.int64]:
     from usearch.index import Index
 
     index = Index(ndim=vectors_ND.shape[1], metric="cos", dtype="i8", **GRAPH)  # type: ignore[arg-type]
-    index.add(
-        np.arange(len(vectors_ND)), vectors_ND, threads=1
-    )  # With more threads, the graph would depend on their timing.
+    # With more threads, the graph would depend on their timing.
+    index.add(np.arange(len(vectors_ND)), vectors_ND, threads=1)
     matches = index.search(vectors_ND, count)
     is_found_NK = np.arange(count) < matches.counts[:, None]  # type: ignore[union-attr]
     return np.where(is_found_NK, matches.keys.astype(np.int64), np.arange(len(vectors_ND))[:, None])
-
-
-def of_unit_length(vectors_ND: Array) -> Array:
-    """A vector of zeros stays so."""
-    lengths_N = np.sqrt(np.einsum("nd,nd->n", vectors_ND, vectors_ND))
-    return vectors_ND / (lengths_N + (lengths_N == 0))[:, None]
 
 
 def blocks_of(rows: int, size: int = IMAGES_PER_BLOCK) -> list[slice]:

@@ -119,10 +119,8 @@ def fit_noise(
     is_labelled_N = labels_N != UNLABELLED
     trusted_N = np.zeros(len(labels_N), bool) if trusted_N is None else trusted_N & is_labelled_N
     classes_NK, beliefs_NK = beliefs.classes_NK, beliefs.probabilities_NK
-    posterior_NK, counts_CC = (
-        (classes_NK == labels_N[:, None]).astype(np.float32),
-        np.zeros((classes, classes)),
-    )
+    posterior_NK = (classes_NK == labels_N[:, None]).astype(np.float32)
+    counts_CC = np.zeros((classes, classes))
 
     doubtful = np.flatnonzero(is_labelled_N & ~trusted_N)
     groups, pseudo_count = math.ceil(len(doubtful) / MAX_IMAGES_PER_FIT), WRONG_PSEUDO_COUNT
@@ -140,11 +138,9 @@ def fit_noise(
 def settled(noise: NoiseModel, rows: Labels, fitted_R: Labels, true_R: Labels) -> NoiseModel:
     """After these rows, which were fitted with one label, have been found to be of the true classes."""
     classes, posterior = len(noise.counts_CC), noise.posterior
-    counts_CC, classes_NK, posterior_NK = (
-        noise.counts_CC.copy(),
-        posterior.classes_NK.copy(),
-        posterior.probabilities_NK.copy(),
-    )
+    counts_CC = noise.counts_CC.copy()
+    classes_NK = posterior.classes_NK.copy()
+    posterior_NK = posterior.probabilities_NK.copy()
     np.subtract.at(counts_CC, (classes_NK[rows], fitted_R[:, None]), posterior_NK[rows])
     certain = Beliefs.certain(true_R, classes_NK.shape[1], classes)
     classes_NK[rows], posterior_NK[rows] = certain.classes_NK, certain.probabilities_NK

@@ -32,11 +32,9 @@ class NoiseInterval:
             -0.5 * ((values_G - mean) / deviation) ** 2 for values_G, (mean, deviation) in priors
         )
         odds_GB = intercepts_G[:, None] + slopes_G[:, None] * centres_B
-        self._chances_GB, self._if_wrong_GB, self._if_right_GB = (
-            expit(odds_GB),
-            log_expit(odds_GB),
-            log_expit(-odds_GB),
-        )
+        self._chances_GB = expit(odds_GB)
+        self._if_wrong_GB = log_expit(odds_GB)
+        self._if_right_GB = log_expit(-odds_GB)
 
     def after(self, rows_R: Labels, is_wrong_R: Mask) -> Interval:
         """These rows must have been drawn at random."""

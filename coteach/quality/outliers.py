@@ -14,8 +14,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from coteach.quality.kernel import Array
-from coteach.quality.neighbours import Neighbours, blocks_of, of_unit_length
+from coteach.quality.kernel import Array, of_unit_length
+from coteach.quality.neighbours import Neighbours, blocks_of
 from coteach.quality.prototypes import find_prototypes
 from coteach.quality.sampling import first_of_each_class, group_sizes, grouping_of, ranks_within
 from coteach.quality.types import UNLABELLED, Labels, Mask

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coteach.quality.kernel import Array
-from coteach.quality.neighbours import blocks_of, of_unit_length
+from coteach.quality.kernel import Array, of_unit_length
+from coteach.quality.neighbours import blocks_of
 from coteach.quality.types import Labels
 
 IMAGES_PER_PROTOTYPE, MAX_PROTOTYPES_PER_CLASS, MAX_PROTOTYPES, K_MEANS_ROUNDS = 10, 24, 2400, 4

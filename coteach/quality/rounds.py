@@ -130,10 +130,8 @@ class Rounds:
         weights_FMC = inverse_M[:, None] * moments_FMC
 
         def scores(block: Block) -> Array:
-            scores_BC, influences_BB = (
-                targets.take(block.rows).dense(self._classes),
-                block.influences(inverse_M),
-            )
+            scores_BC = targets.take(block.rows).dense(self._classes)
+            influences_BB = block.influences(inverse_M)
             for fold, inside_B in self._folds(block):
                 own = influences_BB[inside_B][:, inside_B], scores_BC[inside_B]
                 scores_BC[inside_B] = block.part(inside_B).left_out_scores(weights_FMC[fold], *own)

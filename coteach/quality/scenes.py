@@ -15,16 +15,9 @@ Suffixes give shapes: N images, B of a block, S of a sample, E components, L lin
 import numpy as np
 from scipy.sparse import csr_array
 
-from coteach.quality.kernel import Array
+from coteach.quality.kernel import Array, of_unit_length
 from coteach.quality.linkage import Merges, average_linkage, similarities_of
-from coteach.quality.neighbours import (
-    NEIGHBOURS,
-    ROWS_TO_FIT,
-    Neighbours,
-    blocks_of,
-    nearest_neighbours,
-    of_unit_length,
-)
+from coteach.quality.neighbours import NEIGHBOURS, ROWS_TO_FIT, Neighbours, blocks_of, nearest_neighbours
 from coteach.quality.sampling import group_sizes, grouping_of
 from coteach.quality.types import UNLABELLED, Labels
 
@@ -69,10 +62,8 @@ def _with_parts_joined(whitened_NE: Array, clusters_N: Labels, labels_N: Labels,
     shares_GN = csr_array((1 / sizes_G[parts_N], (parts_N, np.arange(len(clusters_N)))), dtype=np.float32)
     means_GE = shares_GN @ whitened_NE
     links_L2 = nearest_neighbours(means_GE, NEIGHBOURS).links_L2
-    similarities_L, (first_L, second_L) = (
-        similarities_of(means_GE, links_L2),
-        labels_N[clusters_G[links_L2]].T,
-    )
+    similarities_L = similarities_of(means_GE, links_L2)
+    (first_L, second_L) = labels_N[clusters_G[links_L2]].T
     may_join_L = (first_L == second_L) & (first_L != UNLABELLED) | (similarities_L >= TIGHT_SIMILARITIES[0])
     merges = average_linkage(means_GE, links_L2[may_join_L], similarities_L[may_join_L], level)
     joined_N = _scenes(np.r_[_as_pairs(clusters_N), clusters_G[merges.pairs_M2]], labels_N)

@@ -183,10 +183,8 @@ class TransitionModel:
     ) -> Fit:
         """A scene's own share is taken out of the counts that judge it: most cells may hold nothing else."""
         is_right_CC, of_given_N1 = np.eye(self._classes, dtype=bool), self._resemblances(power)[2][:, None]
-        right, wrong_C = (
-            (counts_CC.trace() + 1) / exposures_CC.trace(),
-            usual_weights(counts_CC, exposures_CC),
-        )
+        right = (counts_CC.trace() + 1) / exposures_CC.trace()
+        wrong_C = usual_weights(counts_CC, exposures_CC)
         pseudo_counts_CC = np.where(is_right_CC, RIGHT_PSEUDO_COUNT, pseudo_count)
         per_image_CC = 1 / (exposures_CC + pseudo_counts_CC / np.where(is_right_CC, right, wrong_C))
         weights_CC = ((counts_CC + pseudo_counts_CC) * per_image_CC).astype(np.float32)

@@ -117,10 +117,8 @@ def noise_evidence(
 ) -> NoiseEvidence:
     """`beliefs` are the calibrated ones about the given labels' images, and `counts_CC` the noise model's."""
     unheard = beliefs.with_shares(class_shares(counts_CC))
-    doubt, disagreement = (
-        1 - unheard.probabilities_NK.max(1).mean(),
-        (unheard.best_classes != labels_N).mean(),
-    )
+    doubt = 1 - unheard.probabilities_NK.max(1).mean()
+    disagreement = (unheard.best_classes != labels_N).mean()
     taken, disputed = (max(0, ends.doubt_by_given - x) for x in (float(doubt), ends.assumed_doubt))
     return NoiseEvidence(
         scenes,

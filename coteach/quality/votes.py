@@ -119,10 +119,8 @@ def weigh_votes(
 
     posterior = before
     for _ in range(ROUNDS):
-        chances_CC, skills_V = (
-            label_chances(expected_counts(posterior, rows_V, votes.labels_V, classes)),
-            _skills(votes, posterior),
-        )
+        chances_CC = label_chances(expected_counts(posterior, rows_V, votes.labels_V, classes))
+        skills_V = _skills(votes, posterior)
         posterior = weighed(start, rows_V[several], votes.labels_V[several], chances_CC, skills_V[several])
         is_voted_VK = posterior.classes_NK[rows_V[lone]] == votes.labels_V[lone, None]
         posterior = _multiplied(

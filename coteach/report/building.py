@@ -128,10 +128,8 @@ def _times(run: StoredRun, summary: Summary) -> dict[str, float]:
 
 def _commands(run: StoredRun, summary: Summary, evidence: Evidence) -> dict[str, str]:
     model, folder = summary.model, run.folder
-    store, (tracking, registry) = (
-        ["--tracking-uri", model.tracking_uri],
-        tracking_and_registry(model.tracking_uri),
-    )
+    store = ["--tracking-uri", model.tracking_uri]
+    (tracking, registry) = tracking_and_registry(model.tracking_uri)
     environment = ["env", f"MLFLOW_TRACKING_URI={tracking}", f"MLFLOW_REGISTRY_URI={registry}"]
     config, database = (str(f) if isinstance(f, Path) else f.name for f in (folder.config, folder.studies))
     commands = {

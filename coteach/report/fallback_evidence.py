@@ -11,10 +11,8 @@ from coteach.runs.summary import Summary
 
 
 def evidence_from_files(folder: RunFolder, summary: Summary) -> Evidence:
-    numbers, splits = (
-        {name: number for number, name in enumerate(summary.classes)},
-        list[Scored](["val", "test"]),
-    )
+    numbers = {name: number for number, name in enumerate(summary.classes)}
+    splits = list[Scored](["val", "test"])
     ids, given, issues = zip(*read_label_issues(folder.label_issues), strict=True)
     if not numbers.keys() >= {*given, *(issue.alternative for issue in issues)}:
         raise FormatError(f"{folder.label_issues} has been edited. The MLflow run has the original.")

@@ -98,9 +98,8 @@ def label_studio_tasks(review: OpenReview, count: int) -> bytes:
     session, root, tasks = review.session, document_root(review), []
     for row, _ in session.queue(count, random_share=0):
         id, file = session.ids[row], _file(review, row, "Use `coteach review` for them.")
-        if id.startswith(
-            ("/data/upload/", "/data/local-files/", "http://", "https://")
-        ):  # It came from there.
+        # It came from there.
+        if id.startswith(("/data/upload/", "/data/local-files/", "http://", "https://")):
             url = id
         else:
             url = (

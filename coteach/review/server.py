@@ -67,12 +67,10 @@ class ReviewServer(ThreadingHTTPServer):
     def attach(
         self, review: OpenReview, terminal: Terminal, check_claim: Callable[[], None] = lambda: None
     ) -> None:
-        self._review, self._session, self._views, self._check_claim = (
-            review,
-            review.session,
-            Views(review),
-            check_claim,
-        )
+        self._review = review
+        self._session = review.session
+        self._views = Views(review)
+        self._check_claim = check_claim
         if review.has_a_teacher:
             self.refitter = Refitter(review.session, self._lock, terminal)
             self.refitter.start()

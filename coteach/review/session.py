@@ -49,11 +49,9 @@ class Session:
         self.work, self.file, self.classes = work, file, images.classes
         self.ids: list[str] = images.ids_N.to_pylist()
         self.given_N, self.clusters_N = images.labels_N, grouping_by(images.clusters_N)
-        self.is_outlier_N, self.is_trusted_N, self.is_val_N = (
-            images.is_outlier_N,
-            images.is_trusted_N,
-            images.is_scored_N,
-        )
+        self.is_outlier_N = images.is_outlier_N
+        self.is_trusted_N = images.is_trusted_N
+        self.is_val_N = images.is_scored_N
         self.is_skipped_N = np.zeros(len(images), bool)
         self.decided_N: Labels = np.full(len(images), UNDECIDED)
         self.version = 0
@@ -176,10 +174,8 @@ class Session:
         return rows[decided_N[rows] != UNDECIDED]
 
     def _as_decision(self, row: int, choice: Choice) -> Decision:
-        given, shown = (
-            self.classes[self.given_N[row]],
-            "" if choice.shown == NO_CLASS else self.classes[choice.shown],
-        )
+        given = self.classes[self.given_N[row]]
+        shown = "" if choice.shown == NO_CLASS else self.classes[choice.shown]
         keeps = choice.label == self.given_N[row] != choice.shown
         label = None if keeps or choice.label == NO_CLASS else self.classes[choice.label]
         return Decision(
@@ -197,7 +193,5 @@ class Session:
             label = NO_CLASS if decision.is_of_no_class else self._numbers.get(decision.label or given)
             if label is not None and (decision.given in (None, given) or decision.label == given):
                 shown = self._numbers.get(decision.shown, NO_CLASS)
-                self.choices[row], self.decided_N[row] = (
-                    Choice(label, shown, decision.chosen_by or BY_HAND),
-                    label,
-                )
+                self.choices[row] = Choice(label, shown, decision.chosen_by or BY_HAND)
+                self.decided_N[row] = label

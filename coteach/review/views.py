@@ -48,11 +48,9 @@ class Views:
 
     def item(self, row: int) -> Json:
         session = self._session
-        posterior, given, suggested = (
-            session.posterior,
-            int(session.given_N[row]),
-            int(session.suggested_N[row]),
-        )
+        posterior = session.posterior
+        given = int(session.given_N[row])
+        suggested = int(session.suggested_N[row])
         chances = defaultdict[int, float](float)
         for number, chance in zip(
             posterior.classes_NK[row].tolist(), posterior.probabilities_NK[row].tolist(), strict=True
@@ -91,11 +89,9 @@ class Views:
         session = self._session
         if view == "copies":
             groups = self._groups()
-            firsts = groups[number * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
-            lists, pages = (
-                [np.flatnonzero(session.clusters_N == x)[:IMAGES_PER_PAGE] for x in firsts],
-                -(-len(groups) // GROUPS_PER_PAGE),
-            )
+            cluster_ids = groups[number * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
+            lists = [np.flatnonzero(session.clusters_N == x)[:IMAGES_PER_PAGE] for x in cluster_ids]
+            pages = -(-len(groups) // GROUPS_PER_PAGE)
         elif view == "sure":  # A page shows one class, so that a stranger stands out.
             rows = self._sure()
             rows = rows[np.argsort(session.suggested_N[rows], kind="stable")]
@@ -103,16 +99,12 @@ class Views:
                 np.split(rows, np.flatnonzero(np.diff(session.suggested_N[rows])) + 1) if len(rows) else []
             )
             of_classes.sort(key=lambda rows: -len(rows))
-            lists, pages = (
-                [rows[:IMAGES_PER_PAGE] for rows in of_classes[number : number + 1]],
-                len(of_classes),
-            )
+            lists = [rows[:IMAGES_PER_PAGE] for rows in of_classes[number : number + 1]]
+            pages = len(of_classes)
         else:
             rows = self._junk() if view == "junk" else np.array(list(session.choices)[::-1], np.int64)
-            lists, pages = (
-                [rows[number * IMAGES_PER_PAGE :][:IMAGES_PER_PAGE]],
-                -(-len(rows) // IMAGES_PER_PAGE),
-            )
+            lists = [rows[number * IMAGES_PER_PAGE :][:IMAGES_PER_PAGE]]
+            pages = -(-len(rows) // IMAGES_PER_PAGE)
         return {"pages": pages, "lists": [list(map(self.item, rows.tolist())) for rows in lists if len(rows)]}
 
     def _sure(self) -> Labels:
@@ -132,11 +124,11 @@ class Views:
         """The first row of each group that has an open image. Those with conflicting labels come first."""
         session, clusters_N = self._session, self._session.clusters_N
         is_copy_N = (clusters_N != np.arange(len(clusters_N))) & ~session.is_val_N
-        firsts = np.intersect1d(
+        cluster_ids = np.intersect1d(
             clusters_N[is_copy_N], clusters_N[session.is_open_N & np.isin(clusters_N, clusters_N[is_copy_N])]
         )
         conflicting = clusters_N[session.given_N != session.given_N[clusters_N]]
-        return firsts[np.argsort(~np.isin(firsts, conflicting), kind="stable")]
+        return cluster_ids[np.argsort(~np.isin(cluster_ids, conflicting), kind="stable")]
 
     def _examples_of(self, label: int, row: int) -> list[tuple[int, bool]]:
         """Each with whether it is trusted. A class with too few of those gets its least doubted images."""

@@ -1,1 +1,1 @@
-"""Using registered models after a run: loading, predicting, listing, promoting and exporting."""
+"""Using registered models after a run: packaging, loading, predicting and exporting."""

@@ -36,9 +36,8 @@ def export_onnx(
     if sum(tensor.nbytes for tensor in program.state_dict.values()) > MAX_BYTES_OF_WEIGHTS:
         raise RunError(too_large)
     size, model = package.settings.stored_size, Model(package, "cpu")
-    batches = np.split(
-        random_pictures(size, IMAGES_TO_CHECK), [1]
-    )  # Two sizes, neither of which the conversion saw.
+    # Two sizes, neither of which the conversion saw.
+    batches = np.split(random_pictures(size, IMAGES_TO_CHECK), [1])
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, "model.onnx")
         try:

@@ -53,9 +53,8 @@ def client_settings(uri: str) -> AbstractContextManager[object]:
     settings = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
     settings["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # It costs a request for each trial.
     parts = urlsplit(uri)
-    if (
-        uri.startswith("http") and parts.username
-    ):  # Left in the URI, they would be in MLflow's error messages.
+    # Left in the URI, they would be in MLflow's error messages.
+    if uri.startswith("http") and parts.username:
         first, password = unquote(parts.username), unquote(parts.password or "")
         settings["MLFLOW_TRACKING_USERNAME" if password else "MLFLOW_TRACKING_TOKEN"] = first
         settings["MLFLOW_TRACKING_PASSWORD"] = password

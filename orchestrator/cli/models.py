@@ -13,6 +13,7 @@ ModelUri = Annotated[
 
 
 def predict(
+    context: typer.Context,
     model_uri: ModelUri,
     paths: Annotated[
         list[str], typer.Argument(help="Image files, folders, manifests or Parquet. Also s3://.")
@@ -41,18 +42,7 @@ def predict(
     with exit_statuses(failure="Prediction failed"):
         from coteach.serving.predicting import predict_to_csv
 
-        predict_to_csv(
-            model_uri,
-            paths,
-            output,
-            tracking_uri=tracking_uri,
-            top_k=top_k,
-            batch_size=batch_size,
-            device=device,
-            image_column=image_column,
-            image_root=image_root,
-            outliers=outliers,
-        )
+        predict_to_csv(**context.params)
 
 
 def models(

@@ -71,7 +71,7 @@ def _resolve(
     )
     if str(preset) not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    under, over = _preset_layers(PRESETS[preset]), [*layers, {"preset": preset}]
+    under, over = preset_layers(PRESETS[preset]), [*layers, {"preset": preset}]
     under.append(unflatten(migrations.earlier_defaults(given.get("format"), preset)))
     is_encoder = is_hugging_face(str(given.get("backbone.name", "")))
     if is_encoder and "backbone.pretrained" not in given:
@@ -93,15 +93,9 @@ def _resolve(
     )
 
 
-def preset_defaults(preset: str) -> dict[str, Any]:
-    """By dotted key, and without adjustments."""
-    layers = _preset_layers(PRESETS[preset]) if preset in PRESETS else []
-    return dict(flatten(validated(Config, layers).model_dump()))
-
-
-def _preset_layers(file: Path) -> list[Tree]:
+def preset_layers(file: Path) -> list[Tree]:
     layer = _expand_shorthand(_read(file))
-    return [*(_preset_layers(file.parent / layer.pop("extends")) if "extends" in layer else []), layer]
+    return [*(preset_layers(file.parent / layer.pop("extends")) if "extends" in layer else []), layer]
 
 
 def _refuse_what_has_no_effect(file: Path, settings: Tree, preset: str, is_fine_tuning: bool) -> None:

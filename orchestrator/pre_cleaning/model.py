@@ -47,10 +47,8 @@ class ExternalModel:
     def __init__(self, config: Config, dataset: Dataset, data: PreparedData) -> None:
         self._uri = str(config.pre_cleaning.source)
         self._store, self._classes = store_uri(config.tracking_uri), data.manifest.classes
-        self._originals, self._rows = (
-            Originals(dataset, ImageTable.of_prepared(data)),
-            np.arange(data.manifest.counts["train"]),
-        )
+        self._originals = Originals(dataset, ImageTable.of_prepared(data))
+        self._rows = np.arange(data.manifest.counts["train"])
 
     @cached_property
     def identity(self) -> str:

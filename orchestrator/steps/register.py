@@ -74,9 +74,8 @@ def _expected(run: Run, choice: FinalModel, rows: np.ndarray) -> np.ndarray:
     """The final model's own probabilities of these validation images, in float32 throughout."""
     val = run.table.of("val").take(rows)
     is_rounded = any(x.settings.frozen and x.settings.fast_features for x in run.encoders)
-    if not (
-        is_rounded or choice.has_learnt_val or run.executor.has_gpu
-    ):  # On a GPU, trials validate in TF32.
+    # On a GPU, trials validate in TF32.
+    if not (is_rounded or choice.has_learnt_val or run.executor.has_gpu):
         return choice.val_probabilities[rows]
     job = partial(predict_from_pixels if is_rounded else predict_images, choice.ensemble, run.data, val)
     return run.do(job, "predicting the validation images")

@@ -61,12 +61,10 @@ def _pre_clean(run: Run) -> None:
 
 
 def _teach(run: Run) -> TrialRecord:
-    started, features, images, val = (
-        time.perf_counter(),
-        Features.at_hand(run),
-        run.table.of(*AUDITED),
-        run.table.of("val"),
-    )
+    started = time.perf_counter()
+    features = Features.at_hand(run)
+    images = run.table.of(*AUDITED)
+    val = run.table.of("val")
     count = min(run.config.teacher.folds, len(val))
     folds = [rows for fold in range(count) if len(rows := val.fold_rows(fold, count))]
     jobs: list[Job[Any]] = [partial(features.audit, images)]

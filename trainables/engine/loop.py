@@ -88,10 +88,8 @@ class TrainingLoop:
         self.group = ProcessGroup.of_this_process(device)
         table, relabelling = spec.data.images(), spec.method if isinstance(spec.method, Relabelling) else None
         splits = ["train", "unlabelled", *["val"] * relabelling.learns_val] if relabelling else ["train"]
-        images, val = (
-            (table.as_pre_cleaned() if spec.uses_pre_cleaned else table).of(*splits),
-            table.of("val"),
-        )
+        images = (table.as_pre_cleaned() if spec.uses_pre_cleaned else table).of(*splits)
+        val = table.of("val")
         sizes_C = relative_sizes(images.labels_N, len(table.classes), device)
         self.step = build_step(spec.method, device, sizes_C, spec.data.weights)
         self.encoder = self.step.members[0].spec.encoder

@@ -127,9 +127,9 @@ function drawGrid() {
   };
   const group = (items) => {
     const [{ suggested }] = items;
-    const speaker = items.find((item) => !item.is_locked);
+    const representative = items.find((item) => !item.is_locked);
     const labels = [...new Set([...items.map((item) => item.given), suggested])];
-    const settle = (label) => button(() => send("decide", [changeOf(speaker, label, "hand")], savedText(speaker, label)), {}, "All are ", named(label));
+    const settle = (label) => button(() => send("decide", [changeOf(representative, label, "hand")], savedText(representative, label)), {}, "All are ", named(label));
     const conflict = items.some((item) => item.given !== items[0].given) ? " conflict" : "";
     return el("div", { className: `settled${conflict}` }, el("div", { className: "group" }, items.map((item) => card(item, open(item)))), el("div", { className: "actions" }, labels.map(settle)));
   };

@@ -13,9 +13,9 @@ from benchmarks.hard_data.rare_classes import linear_predictions
 from benchmarks.hard_data.scores import audited, figures_of
 from benchmarks.hard_data.sources import gaussian_clusters
 from coteach.quality import kernel
+from coteach.quality.kernel import of_unit_length
 from coteach.quality.label_audit import audit_of
 from coteach.quality.linkage import average_linkage, similarities_of
-from coteach.quality.neighbours import of_unit_length
 from coteach.quality.noise import Beliefs, fit_noise
 from coteach.quality.noise_range import NoiseEvidence, noise_range
 

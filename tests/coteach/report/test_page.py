@@ -4,6 +4,7 @@ import csv
 import io
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -105,9 +106,8 @@ def out(tmp_path_factory):
     given, suggested = random.integers(0, 1000, (2, IMAGES))
     scores = random.random(IMAGES)
     given[:5], suggested[:5], scores[:5] = range(5), [1, 2, 3, 4, 5], np.linspace(1.1, 1, 5)
-    picture = gallery.thumbnail(
-        encode(random.integers(0, 256, (150, 200, 3))), 288
-    )  # Noise compresses worst.
+    # Noise compresses worst.
+    picture = gallery.thumbnail(encode(random.integers(0, 256, (150, 200, 3))), 288)
     rows = gallery.choose(given, scores, is_flagged := scores > 0.6)
     Evidence(
         agreement={"val": Agreement(images=5000), "test": Agreement(images=50_000)},
@@ -289,7 +289,7 @@ def test_the_verdict_is_plain(out, baseline, final, split, words):
     run.trials["stage_one"][2:] = []
     agreement = {"val": Agreement(images=5000), split: Agreement(images=5000)}
     evidence = Evidence(agreement=agreement, given=[1], flagged=[0], suspects=[])
-    html = render(run, summary(baseline, final, split), evidence)
+    html = render(run, summary(baseline, final, split), evidence, defaultdict(dict))
     audited = html.partition('id="verdict"')[2].partition("</p>")[0]
     assert all(text in audited for text in words) and "Validation scores were used for selection" in html
 

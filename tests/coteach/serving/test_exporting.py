@@ -1,8 +1,10 @@
 import json
 
+import mlflow.pyfunc
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -12,7 +14,7 @@ from coteach.quality.types import Correction
 from coteach.serving import exporting
 from coteach.serving.export import FromPixels, export_program
 from coteach.serving.packaging import save_model
-from tests.support import COLOURS, REPOSITORY, member_spec
+from tests.support import COLOURS, REPOSITORY, encode, member_spec
 
 
 def nested(kept, encoder, **settings):
@@ -70,3 +72,30 @@ def test_a_model_beyond_pytorchs_limit_for_one_file_is_refused_before_converting
     assert (
         "too large" in coteach("export", trial / "model", "--output", tmp_path / "out.onnx", status=1).stderr
     )
+
+
+def test_one_model_holds_several_encoders_at_several_resolutions(coteach, prepared, tmp_path):
+    torch.manual_seed(0)
+    shapes = [
+        {"id": "small", "backbone": "tests.factories:patches", "input_size": 8, "frozen_features": 48},
+        {"id": "large", "backbone": "tests.factories:maps", "input_size": 20, "frozen_features": 16},
+        {"id": "trained", "backbone": "small_cnn", "input_size": 16},
+    ]
+    specs = [member_spec().encoder.model_copy(update=shape) for shape in shapes]
+    members, encoders = [nested(9, spec).eval() for spec in specs], [Encoder(x).eval() for x in specs[:2]]
+    for spec, encoder in zip(specs, encoders, strict=False):
+        safetensors.torch.save_file(encoder.backbone.state_dict(), tmp_path / spec.id)
+    network = FromPixels(Ensemble(members).eval(), {spec.id: tmp_path / spec.id for spec in specs[:2]})
+    save_model(tmp_path / "model", export_program(network, 12), torch.__version__, prepared.manifest, 8)
+    coteach("export", tmp_path / "model", "--output", tmp_path / "out.onnx")
+
+    pixels = torch.from_numpy(images := prepared.split("val").gather(np.arange(8)))
+    with torch.no_grad():
+        inputs = [*(encoder(pixels) for encoder in encoders), pixels]
+        alone = [Ensemble([m])({x.input: i}) for m, x, i in zip(members, specs, inputs, strict=True)]
+    expected = torch.stack(alone).mean(0).numpy()
+    session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
+    assert session.run(["probabilities"], {"images": images})[0] == pytest.approx(expected, abs=1e-4)
+    served = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+    answer = served.predict(pd.DataFrame({"image": list(map(encode, images))}))
+    assert answer.confidence.tolist() == pytest.approx(expected.max(1), abs=1e-4)

@@ -12,15 +12,14 @@ from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 from mlflow.utils.rest_utils import MlflowHostCreds
 
 import coteach as api
-from coteach.auditing import locations
 from coteach.core.errors import InputError, RunError
+from coteach.core.mlflow_uris import store_uri
 from coteach.runs.folder import RunFolder
 from coteach.runs.record import RunRecord
 from coteach.runs.summary import RegisteredModel
 from coteach.serving.mlflow_store import client_settings, connect, mlflow_uris
 from coteach.serving.package import open_package
 from coteach.serving.packaging import save_model
-from orchestrator.config.schema import Config
 from orchestrator.tracking import outbox
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.store_check import check_store
@@ -36,7 +35,7 @@ def tracking(prepared, tmp_path, monkeypatch):
 
     @contextmanager
     def open_run(uri, experiment=None):
-        uri = locations.tracking_uri(Config(tracking_uri=uri))
+        uri = store_uri(uri)
         with client_settings(uri):
             tracker = Tracker(connect(uri, tmp_path.name, experiment))
             with tracker.parent_run(RunFolder(tmp_path / "out", RunRecord()), {}, prepared.manifest):
@@ -66,7 +65,7 @@ def test_credentials_in_the_uri_are_sent_with_every_request(gateway, tracking, c
 @pytest.mark.parametrize("credentials", ["secret:", ":secret"])
 def test_credentials_that_mlflow_would_not_send_are_refused(credentials):
     with pytest.raises(InputError, match="TOKEN@HOST") as refusal:
-        locations.tracking_uri(Config(tracking_uri=f"https://{credentials}@localhost"))
+        store_uri(f"https://{credentials}@localhost")
     assert "secret" not in str(refusal.value)
 
 
@@ -158,7 +157,7 @@ def test_databricks_takes_an_experiment_path(gateway, tracking, check, trial, pr
 
 
 def test_unity_catalog_is_the_registry_of_its_workspace():
-    assert mlflow_uris(locations.tracking_uri(Config(tracking_uri="databricks-uc"))) == (
+    assert mlflow_uris(store_uri("databricks-uc")) == (
         "databricks",
         "databricks-uc",
     )
