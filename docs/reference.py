@@ -25,7 +25,7 @@ def regenerated(page: str) -> str:
     spaces = [row for row in settings if ".space." in row[0]]
     parts = [
         "## Presets",
-        "Steps are given as trials × epochs. The `paper-*` presets warm up before those of stage one.",
+        "This is what each preset trains, as trials × epochs. The `paper-*` presets add a warm-up.",
         _table(
             (
                 "Preset",
@@ -40,9 +40,10 @@ def regenerated(page: str) -> str:
             _presets(),
         ),
         "## Search spaces",
+        "The two stages search these dimensions by default. [Method](method.md#stage-one) explains them.",
         _table(("Key", "Default", "Meaning"), spaces),
         "## Settings",
-        "These defaults lie under the preset's values.",
+        "Each table is one section of the config. A preset may change these defaults.",
     ]
     for section in dict.fromkeys(map(_section, (key for key, *_ in settings))):
         rows = [row for row in settings if _section(row[0]) == section and row not in spaces]

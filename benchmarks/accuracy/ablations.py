@@ -42,7 +42,7 @@ RELABELLING: dict[str, dict[str, Any]] = {
     "refresh from the first epoch": {"refresh_from": 0},
     "with cutout": {"distortion": Distortion(cutout=0.4)},
     "no Mixup": {"mixup_alpha": 0},
-    "given labels as targets": {"teacher": None},
+    "given labels as targets": {"beliefs": None},
 }
 ENSEMBLES: dict[str, tuple[Sequence[str], int | None, CalibrationKind, bool]] = {
     "of the two stages": (PLAIN_STEPS, None, "temperature", False),
@@ -57,7 +57,7 @@ ENSEMBLES: dict[str, tuple[Sequence[str], int | None, CalibrationKind, bool]] = 
 
 def ablate(run: FinishedRun, spare: Spare) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        beliefs = Path(scratch, "teacher")
+        beliefs = Path(scratch, "beliefs")
         save_beliefs(_beliefs(run, _chosen(run, PLAIN_STEPS)), beliefs)
         jobs = {
             **{
@@ -95,14 +95,14 @@ def _relabel(run: FinishedRun, spare: Spare, beliefs: Path, changes: dict[str, A
         mixup_alpha=stage.mixup_alpha[0],
         **stage.model_dump(include={"refresh", "refresh_from", "distortion"}),
     )
-    if is_untaught := "teacher" in changes:
-        changes = {"teacher": _parrot(run, beliefs.with_name("parrot")), "refresh": 0}
+    if uses_given_labels := "beliefs" in changes:
+        changes = {"beliefs": _certain_of_given(run, beliefs.with_name("given")), "refresh": 0}
     settings = stage.model_dump(include={"epochs", "schedule", "learning_rate"})
-    network = run.train(by_validation=is_untaught, method=method.model_copy(update=changes), **settings)
+    network = run.train(by_validation=uses_given_labels, method=method.model_copy(update=changes), **settings)
     return _accuracy(run, spare, _on_spare(network, spare))
 
 
-def _parrot(run: FinishedRun, file: Path) -> Path:
+def _certain_of_given(run: FinishedRun, file: Path) -> Path:
     """Beliefs that are sure of every given label."""
     save_beliefs(Beliefs(run.given[:, None].astype(np.int32), np.ones((len(run.given), 1), np.float32)), file)
     return file
