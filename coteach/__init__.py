@@ -65,6 +65,9 @@ def audit(
     `features` are [N, D] embeddings, `labels` N labels of any type with None for none, and `trusted` N
     booleans that mark the labels known to be right. Raises `InputError` for bad arrays.
 
+    `features` may also be a dict of several such arrays, or *views*, by name. The labels then choose which to
+    use and how to weigh them. The first serves unless others are clearly better.
+
     If you trust rows because you reviewed them as suspects, give their earlier labels as `previous_labels`,
     with None for all other rows. Otherwise the remaining labels seem cleaner than they are.
 

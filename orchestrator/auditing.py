@@ -16,6 +16,7 @@ from coteach.auditing.examining import audit_workspace, examine, read_dataset
 from coteach.auditing.label_issues import write_label_issues
 from coteach.auditing.splitting import count_scenes
 from coteach.auditing.teacher import Features, doubted_trusted
+from coteach.auditing.views import view_weights
 from coteach.auditing.workspace import Workspace
 from coteach.core.files import write_atomically
 from coteach.core.settings import flatten, unflatten
@@ -118,6 +119,7 @@ def _conclude(work: Workspace, audit: TeacherAudit, started: float) -> AuditSumm
         noise_range=audit.noise_range,
         noise_range_level=LEVEL,
         scenes=count_scenes(work.table),
+        views=view_weights(work),
         flagged=sum(evidence.flagged),
         outliers=images.outliers if images else 0,
         copies=images.copies if images else 0,

@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 
 from coteach.auditing import locations
+from coteach.auditing.encoders import encoders_for
 from coteach.auditing.examining import read_dataset
 from coteach.auditing.mirroring import MIRRORING_HARMS, MIRRORS, trains_on_mirror_images
 from coteach.core.errors import InputError
@@ -23,7 +24,7 @@ from coteach.data.prepare import estimate_room
 from coteach.data.scan import Scan
 from coteach.data.sizes import Sizes
 from coteach.networks.backbones import Preprocessing
-from coteach.networks.choosing import choose_encoders, frame
+from coteach.networks.choosing import frame
 from coteach.quality.copies import SKETCH_SIDE
 from coteach.quality.mirroring import IMAGES_TO_TELL_BY, mirroring_harms
 from coteach.report.contact_sheet import contact_sheet, seen_by_the_network
@@ -41,13 +42,10 @@ def check_data(config: Config, terminal: Terminal, sheet: str | None = None) -> 
     given, dataset = config, read_dataset(config, terminal)
     announce_default_encoder(given, config := with_default_encoder(given, dataset), terminal)
     if config is not given:  # A check fetches nothing unasked.
-        sizes, framing = frame(
-            config.data, dataset.sides, config.data.image_size or DEFAULT_ENCODERS_SIDE, Preprocessing()
-        )
+        side = config.data.image_size or DEFAULT_ENCODERS_SIDE
+        sizes, framing = frame(config.data, dataset.sides, side, Preprocessing(), not config.chooses_views)
     else:
-        encoder = choose_encoders(searched_encoders(config), config.data, dataset.sides, None, terminal.say)[
-            0
-        ]
+        encoder, *_ = encoders_for(config, dataset.sides, None, terminal.say, searched_encoders(config))
         sizes, framing = encoder.sizes, encoder.framing
     terminal.say(f"Each picture becomes a square of {sizes.input} pixels, by data.fit={framing.fit}.")
     if file:  # First, as it may show why the scan refuses the data.

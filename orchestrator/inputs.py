@@ -6,6 +6,7 @@ from typing import Any
 
 from cluster.address import has_cluster
 from coteach.auditing import locations
+from coteach.auditing.encoders import encoders_for
 from coteach.core.mlflow_uris import store_uri, without_credentials
 from coteach.core.terminal import Terminal
 from coteach.core.user_code import source_digest
@@ -13,7 +14,7 @@ from coteach.data.dataset import Dataset
 from coteach.data.parallel import ClusterPool
 from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import ChosenEncoder, choose_encoders
+from coteach.networks.choosing import ChosenEncoder
 from orchestrator.config.schema import Config
 from orchestrator.config.trials import searched_encoders, searched_losses
 from orchestrator.pre_cleaning import ExternalPredictions, open_external_predictions
@@ -58,8 +59,10 @@ def prepare_inputs(
         from coteach.networks.losses import try_out_loss
 
         try_out_loss(loss)
-    cache, wanted = locations.cache_folder(config), searched_encoders(config.changed(preprocessing))
-    main = (encoders := choose_encoders(wanted, config.data, dataset.sides, cache, terminal.say))[0]
+    cache, feeding = locations.cache_folder(config), config.changed(preprocessing)
+    main, *_ = encoders = encoders_for(
+        feeding, dataset.sides, cache, terminal.say, searched_encoders(feeding)
+    )
     data = prepare(
         dataset,
         main.sizes.stored,
@@ -74,17 +77,16 @@ def prepare_inputs(
 
 
 def with_default_encoder(config: Config, dataset: Dataset) -> Config:
-    """A command that names no backbone and no preset gets a pretrained encoder, if these are photographs."""
+    """A command that names no backbone and no preset gets a pretrained encoder, if that suits the images."""
     wanted = config.command.for_photographs
-    return wanted if wanted and dataset.sides.are_photographs else config
+    return wanted if wanted and dataset.sides.suit_an_encoder(len(dataset.sources["train"])) else config
 
 
 def announce_default_encoder(given: Config, chosen: Config, terminal: Terminal) -> None:
     if chosen is not given:
         how = "frozen" if chosen.backbone.frozen else "to be fine-tuned"
         terminal.say(
-            f"These are photographs, so they get the pretrained {chosen.backbone.name}, {how}. "
-            "--backbone chooses another."
+            f"These images get the pretrained {chosen.backbone.name}, {how}. --backbone chooses another."
         )
 
 

@@ -31,7 +31,7 @@ def find_run(config: Config, terminal: Terminal) -> tuple[Inputs, Location]:
     dataset, stored = read_dataset(config, terminal), list(_stored_runs(config))
     today = with_default_encoder(config, dataset)
     for path, record in stored:
-        earlier = _as_it_began(config, today, record)
+        earlier = _as_it_began(config, today, record, dataset.sides.are_photographs)
         if (
             earlier
             and _is_wanted(path, record, earlier, today)
@@ -70,7 +70,7 @@ def _given_keys(config: Config) -> list[str] | None:
     return None if given is None else sorted(given & {"preset", *shaping(config.by_key())})
 
 
-def _as_it_began(config: Config, today: Config, record: RunRecord) -> Config | None:
+def _as_it_began(config: Config, today: Config, record: RunRecord, are_photographs: bool) -> Config | None:
     """The run's config, if this very command began it under other defaults, hardware or readers."""
     stored = shaping(record.settings)
     if record.given is None:
@@ -83,7 +83,9 @@ def _as_it_began(config: Config, today: Config, record: RunRecord) -> Config | N
     else:
         return None
     kept = {key: value for key, value in kept.items() if key not in (config.command.given_keys or ())}
-    may_lack_encoder = migrations.may_lack_default_encoder(record.config_format, record.notes)
+    may_lack_encoder = migrations.may_lack_default_encoder(
+        record.config_format, record.notes, are_photographs
+    )
     for base in (today, config) if may_lack_encoder and not config.command.wants_teacher else (today,):
         with suppress(InputError):
             is_another = stored != shaping(today.by_key()) or record.has_first_readers

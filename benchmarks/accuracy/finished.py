@@ -57,7 +57,8 @@ class FinishedRun:
             entries[MAIN_ENCODER] = next(
                 x for x in cache.glob("features-*/") if PreparedData(x).manifest == manifest
             )
-        return RunData(entries=entries, table=self._files.image_table)
+        widths = {MAIN_ENCODER: self.plain_member.encoder.widths[0]} if MAIN_ENCODER in entries else {}
+        return RunData(entries=entries, widths=widths, table=self._files.image_table)
 
     def split(self, name: str) -> Split:
         return self.data.open(self.table.of(name), MAIN_ENCODER if self.config.backbone.frozen else PIXELS)

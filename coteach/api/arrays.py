@@ -1,5 +1,6 @@
 """Checking what a caller hands to `coteach.audit`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,24 @@ ROWS_PER_CHECK = 2**14
 MAX_CLASSES = 5000
 # The sum of a row's squares must fit in float32.
 LARGEST_FEATURE = 1e15
+
+
+def as_views(features: Any) -> dict[str, NDArray[Any]]:
+    """Several views by their names, or one array under an empty name."""
+    if not isinstance(features, Mapping):
+        return {"": as_features(features)}
+    if not features or not all(isinstance(name, str) and name for name in features):
+        raise InputError("Give several views of the features as a dict, with a name for each array.")
+    views = {}
+    for name, view in features.items():
+        try:
+            views[name] = as_features(view)
+        except InputError as error:
+            raise InputError(f"In the view {name!r}: {error}") from None
+    if len(set(map(len, views.values()))) > 1:
+        lengths = ", ".join(f"{name!r} has {len(view_ND):,}" for name, view_ND in views.items())
+        raise InputError(f"Every view needs the same number of rows, but {lengths}.")
+    return views
 
 
 def as_features(features: Any) -> NDArray[Any]:

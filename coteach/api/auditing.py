@@ -1,6 +1,7 @@
 """`coteach.audit` and its result."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -8,13 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coteach.api.arrays import as_features, as_labels, as_reviewed, as_trusted, number_classes
+from coteach.api.arrays import as_labels, as_reviewed, as_trusted, as_views, number_classes
 from coteach.api.vote_tables import as_long_table, as_votes, with_majorities
-from coteach.auditing.teacher import audit_labels
+from coteach.auditing.teacher import audit_labels, choose_views_of
 from coteach.core.errors import InputError
 from coteach.data.image_table import ImageTable
+from coteach.quality.blending import Blend, View
 from coteach.quality.inspection import inspect
-from coteach.quality.kernel import CPU, Device
+from coteach.quality.kernel import CPU, Device, Embeddings
 from coteach.quality.metrics import Metric
 from coteach.quality.statements import audit_warnings
 from coteach.quality.teacher import Classifier
@@ -41,6 +43,10 @@ class Audit:
     """The trusted rows whose label looks wrong, the most doubtful first."""
     annotators: pd.DataFrame = field(repr=False)
     """Each one's number of `labels` and `error_rate`, with its 95% interval. Empty without votes."""
+    views: dict[str, float]
+    """If several were given: those that the teacher used, with their weights."""
+    _blend: Blend | None = field(repr=False)
+    _widths: dict[str, int] = field(repr=False)
     _classes: pd.Series = field(repr=False)
     _classifier: Classifier = field(repr=False)
 
@@ -57,11 +63,17 @@ class Audit:
         """[N, C], with the columns in the order of `classes`."""
         return self._classifier.probabilities(self._checked(features))
 
-    def _checked(self, features: Any) -> NDArray[Any]:
-        features_ND, width = as_features(features), len(self._classifier.kernel.mean_D)
-        if features_ND.shape[1] != width:
-            raise InputError(f"These rows have {features_ND.shape[1]} features, and the audited had {width}.")
-        return features_ND
+    def _checked(self, features: Any) -> Embeddings:
+        views = as_views(features)
+        for name in self._blend.widths if self._blend else list(self._widths)[:1]:
+            if name not in views:
+                given = f"a dict that holds the view {name!r}" if name else "one array"
+                raise InputError(f"The features must be {given}, as those of the audit were.")
+            if (width := views[name].shape[1]) != self._widths[name]:
+                raise InputError(
+                    f"These rows have {width} features, and the audited had {self._widths[name]}."
+                )
+        return self._blend.of(views) if self._blend else views[next(iter(self._widths))]
 
 
 def audit_arrays(
@@ -75,7 +87,8 @@ def audit_arrays(
 ) -> Audit:
     if metric not in get_args(Metric):
         raise InputError(f"There is no metric {metric!r}. Choose from: {', '.join(get_args(Metric))}.")
-    features_ND = as_features(features)
+    arrays = as_views(features)
+    features_ND, *_ = arrays.values()
     given = as_labels(
         [None] * len(features_ND) if labels is None and votes is not None else labels, len(features_ND)
     )
@@ -90,8 +103,13 @@ def audit_arrays(
         images = replace(images, previous_labels_N=as_reviewed(previous_labels, classes, len(labels_N)))
 
     chosen = _choose_device(device, len(labels_N))
-    images = images.with_inspection(inspect(features_ND, labels_N, images.is_trusted_N))
-    audit = audit_labels(images, features_ND, metric, chosen)
+    widths = {name: array_ND.shape[1] for name, array_ND in arrays.items()}
+    views = {name: View(array_ND, [widths[name]]) for name, array_ND in arrays.items()}
+    others = dict(list(views.items())[1:])
+    images = images.with_inspection(inspect(features_ND, labels_N, images.is_trusted_N, other_views=others))
+    choice = choose_views_of(images, views)
+    weights, blend = choice.weights if isinstance(features, Mapping) else {}, choice.blend
+    audit = audit_labels(images, blend.of(arrays) if blend else features_ND, metric, chosen)
     doubted, bounds, votes = audit.doubted_trusted.tolist(), audit.noise_range, images.votes
     assert bounds
     for warning in audit_warnings(bounds, [f"row {row}" for row in doubted]):
@@ -117,7 +135,9 @@ def audit_arrays(
         columns=["annotator", "labels", "error_rate", "lowest", "highest"],
     )
     figures = audit.rate, (bounds.low, bounds.high), not bounds.cannot_judge, len(np.unique(images.scenes_N))
-    return Audit(pd.DataFrame(table), *figures, doubted, annotators, classes, audit.classifier)
+    return Audit(
+        pd.DataFrame(table), *figures, doubted, annotators, weights, blend, widths, classes, audit.classifier
+    )
 
 
 def _choose_device(name: str | None, rows: int) -> Device:

@@ -15,7 +15,7 @@ EXACT = "float32"
 
 def store_kind(encoder: ChosenEncoder, manifest: Manifest, precision: str) -> str:
     """Of the packs: a digest of all that an image's features depend on, beside its file."""
-    spec = encoder.spec(manifest, frozen=True).model_dump_json(exclude={"id"}, exclude_defaults=True)
+    spec = encoder.embedding_spec(manifest).model_dump_json(exclude={"id"}, exclude_defaults=True)
     key = repr((encoder.fingerprint, encoder.code, manifest.stored_size, spec))
     if manifest.framing != CENTRE_CROP:
         key += "Framing(fit={!r}, resampling={!r}, grey_range={!r})".format(*manifest.framing)
@@ -24,7 +24,7 @@ def store_kind(encoder: ChosenEncoder, manifest: Manifest, precision: str) -> st
 
 def entry_folder(encoder: ChosenEncoder, data: PreparedData) -> Path:
     """Of the entry that points at the features of one prepared dataset."""
-    fields = encoder.spec(data.manifest, frozen=True).model_dump(
+    fields = encoder.embedding_spec(data.manifest).model_dump(
         exclude={"id", "blueprint"}, exclude_defaults=True
     )
     fields = {"backbone": fields["backbone"], "classes": len(data.manifest.classes)} | fields

@@ -8,10 +8,12 @@ from typing import Any
 import yaml
 
 from coteach.auditing import locations
+from coteach.auditing.encoders import encoders_for
 from coteach.auditing.features import compute_features
 from coteach.auditing.inspection import inspect_images
 from coteach.auditing.labels import with_injected_noise, with_reviews_and_votes, with_stored_pre_cleaning
 from coteach.auditing.settings import AuditSettings
+from coteach.auditing.views import choose_teachers_views
 from coteach.auditing.workspace import Workspace
 from coteach.core.files import write_atomically
 from coteach.core.terminal import Terminal
@@ -20,7 +22,7 @@ from coteach.data.findings import FINDINGS_FILE, Findings, write_skipped
 from coteach.data.parallel import ClusterPool
 from coteach.data.prepare import prepare
 from coteach.data.prepared import PreparedData
-from coteach.networks.choosing import ChosenEncoder, choose_encoder
+from coteach.networks.choosing import ChosenEncoder
 from coteach.runs.folder import AuditFolder, RunFolder
 
 
@@ -30,10 +32,11 @@ def read_dataset(config: AuditSettings, terminal: Terminal) -> Dataset:
 
 
 def examine(work: Workspace) -> None:
-    """Compute the features, inspect the images, and store the table that all later steps read."""
+    """Compute the features, inspect the images, store the table that later steps read, and choose the views."""
     compute_features(work)
     table = inspect_images(work, with_reviews_and_votes(work, work.table))
     work.store_table(with_stored_pre_cleaning(work.folder, with_injected_noise(work, table)))
+    choose_teachers_views(work)
 
 
 def write_inputs(
@@ -65,9 +68,7 @@ def audit_workspace(
 ) -> Iterator[Workspace]:
     """With the images prepared, and with this machine to do the work. Other output goes to the log."""
     cache = locations.cache_folder(config)
-    encoder = choose_encoder(
-        config.main_encoder, config.data, dataset.sides, cache, terminal.say, must_export=False
-    )
+    encoder, *_ = encoders = encoders_for(config, dataset.sides, cache, terminal.say)
     data = prepare(
         dataset,
         encoder.sizes.stored,
@@ -80,11 +81,12 @@ def audit_workspace(
     )
     folder.begin_afresh(config.data.corrections)
     write_inputs(
-        folder, config.model_dump(mode="json", exclude={"out", "tracking_uri"}), [encoder], data, terminal
+        folder, config.model_dump(mode="json", exclude={"out", "tracking_uri"}), encoders, data, terminal
     )
     bulk = config.local_executor
     try:
         with folder.log_on_disk() as log, terminal.other_output_to(log):
-            yield Workspace(config, dataset, data, [encoder], folder, terminal, bulk.on_cpus(), bulk)
+            yield Workspace(config, dataset, data, encoders, folder, terminal, bulk.on_cpus(), bulk)
     finally:
-        folder.weights().unlink(missing_ok=True)
+        for encoder in encoders:
+            folder.weights(encoder.id).unlink(missing_ok=True)

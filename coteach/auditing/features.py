@@ -30,6 +30,7 @@ from coteach.runs.steps import FEATURES
 MIN_IMAGES_PER_TASK, MAX_TASKS, MIN_IMAGES_PER_GPU_TASK, MAX_IMAGES_PER_GPU_TASK = 64, 4000, 2000, 25_000
 # Each pack holds a file descriptor.
 SECONDS_PER_PACK, MAX_PACKS = 15, 200
+LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def compute_features(work: Workspace) -> None:
@@ -60,7 +61,10 @@ def encode_rows(
     else:
         extract = FeatureExtractor(Encoder(spec, data.weights[spec.id]), device, is_fast)
     parts = extract(in_batches(pixels, extract.chunk_size, device, rows), int(allocation["CPU"]))
-    return np.concatenate(list(parts)), extract.precision
+    features_ND = np.concatenate(list(parts))
+    if spec.layers and is_fast:
+        features_ND = features_ND.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16)
+    return features_ND, extract.precision
 
 
 def _make_entry(work: Workspace, encoder: ChosenEncoder) -> None:
@@ -93,7 +97,11 @@ def _complete_store(work: Workspace, encoder: ChosenEncoder, draft: Path) -> Pac
         del lacking[UNRECORDED_PRECISION]
     wanted, is_first_pass = min(lacking, key=lacking.__getitem__), True
     while images := len(missing := missing_in(wanted)):
-        check_room(cache, images * encoder.features * 4, f"The features of {images:,} images")
+        check_room(
+            cache,
+            images * sum(encoder.embedding_spec(work.manifest).widths) * 4,
+            f"The features of {images:,} images",
+        )
         work.terminal.say(f"Features: {images:,} images through {encoder.settings.name}, once", style="bold")
         given = _encode(work, encoder, missing, writers, is_fast and (is_first_pass or wanted != EXACT))
         if given != {wanted}:
@@ -110,7 +118,7 @@ def _encode(
     of_splits = filter(len, (rows[work.table.came_in(name)[rows]] for name in work.manifest.all_counts))
     parts = [part for own in of_splits for part in np.array_split(own, math.ceil(len(own) / size))]
     encode = partial(
-        encode_rows, encoder.spec(work.manifest, frozen=True), work.data, encoder.fingerprint, is_fast
+        encode_rows, encoder.embedding_spec(work.manifest), work.data, encoder.fingerprint, is_fast
     )
     results = work.as_done((partial(encode, part) for part in parts), len(parts), "computing features")
     unsaved, saved_at, precisions = 0, time.monotonic(), set[str]()

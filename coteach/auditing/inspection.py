@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from coteach.auditing import splitting
+from coteach.auditing.embeddings import open_view
 from coteach.auditing.mirroring import left_and_right_matter
 from coteach.auditing.teacher import Features, computing
 from coteach.auditing.workspace import Workspace
@@ -15,6 +16,8 @@ from coteach.data.image_table import ImageTable
 from coteach.data.run_data import PIXELS, RunData
 from coteach.data.source import is_among
 from coteach.data.thumbnails import sketch_rows, thumbnails
+from coteach.networks.specs import EncoderSpec
+from coteach.quality.blending import View
 from coteach.quality.copies import SKETCH_SIDE, group_pictures
 from coteach.quality.inspection import Inspection, inspect
 from coteach.quality.sampling import grouping_by, grouping_of
@@ -65,7 +68,8 @@ def _inspect(work: Workspace, table: ImageTable) -> Inspection:
     finds = work.config.inspection.copies and not work.config.noise.kind, _looks_for_outliers(work)
     if any(finds):
         rows = np.flatnonzero(~(table.came_in("test") | is_leak_N | is_junk_N))
-        job = partial(_inspect_features, Features.at_hand(work), table.take(rows), *finds)
+        encoder = work.encoder.embedding_spec(work.manifest)
+        job = partial(_inspect_features, Features.at_hand(work), encoder, table.take(rows), *finds)
         judged = work.do(job, "looking for scenes and images of no class")
         pairs_P2 = np.r_[np.c_[rows, rows[judged.scenes_N]], np.c_[np.arange(len(table)), found.scenes_N]]
         found = replace(
@@ -77,11 +81,21 @@ def _inspect(work: Workspace, table: ImageTable) -> Inspection:
 
 
 def _inspect_features(
-    features: Features, images: ImageTable, finds_scenes: bool, finds_outliers: bool, allocation: Allocation
+    features: Features,
+    encoder: EncoderSpec,
+    images: ImageTable,
+    finds_scenes: bool,
+    finds_outliers: bool,
+    allocation: Allocation,
 ) -> Inspection:
     arrays = features.of(images), images.labels_N, images.is_trusted_N, grouping_by(images.clusters_N)
+    layers = (
+        {encoder.input: View(open_view(features.data, images, encoder.input), encoder.widths)}
+        if encoder.layers
+        else {}
+    )
     with computing({"CPU": allocation["CPU"]}):
-        return inspect(*arrays, finds_scenes, finds_outliers)
+        return inspect(*arrays, finds_scenes, finds_outliers, layers)
 
 
 def _cluster_copies(work: Workspace) -> Labels:

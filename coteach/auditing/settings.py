@@ -7,10 +7,11 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from coteach.core.executor import LocalExecutor
-from coteach.core.settings import Spec
+from coteach.core.settings import Spec, validated
 from coteach.core.storage import Location
 from coteach.core.values import disk_or_s3
 from coteach.data.settings import Augmentation, Data, Noise
+from coteach.networks.hub import DEFAULT_SECOND_ENCODER, REVISIONS
 from coteach.networks.specs import Backbone, EncoderSettings
 from coteach.quality.metrics import Metric
 from coteach.runs.record import CONFIG_FORMAT
@@ -29,6 +30,22 @@ class InspectionSettings(Spec):
     outliers: bool = Field(
         default=True, description="With a pretrained backbone, keep images of no class out of training."
     )
+
+
+class ViewSettings(Spec):
+    """A view is a set of features that the teacher may use. The given labels choose among them."""
+
+    enabled: bool = Field(
+        default=True,
+        description="With a pretrained backbone, the teacher may also use its hidden layers and the pixels, "
+        "and no border is cut from a picture. False gives it only the last layer.",
+    )
+    encoder: str | None = Field(
+        default=None,
+        description="A second pretrained backbone, as one more view. The default backbone comes with "
+        f"`{DEFAULT_SECOND_ENCODER}`.",
+    )
+    image_size: int = Field(default=112, ge=4, le=1024, description="The side that the second one sees.")
 
 
 class AuditSettings(Spec):
@@ -61,6 +78,7 @@ class AuditSettings(Spec):
     backbone: Backbone = Backbone()
     augmentation: Augmentation = Augmentation()
     inspection: InspectionSettings = InspectionSettings()
+    views: ViewSettings = ViewSettings()
 
     @property
     def main_encoder(self) -> EncoderSettings:
@@ -69,6 +87,19 @@ class AuditSettings(Spec):
     @property
     def has_teacher(self) -> bool:
         return self.backbone.is_pretrained
+
+    @property
+    def chooses_views(self) -> bool:
+        return self.views.enabled and self.has_teacher
+
+    @property
+    def second_encoder(self) -> EncoderSettings | None:
+        if not (self.chooses_views and (name := self.views.encoder)):
+            return None
+        own = {"name": name, "revision": REVISIONS.get(name), "image_size": self.views.image_size}
+        return validated(
+            EncoderSettings, [own, {"frozen": True, "fast_features": self.backbone.fast_features}]
+        )
 
     @property
     def uses_unlabelled(self) -> bool:

@@ -1,27 +1,26 @@
 """The one audit of labels by the teacher. The API, the command, the pipeline and the review call it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from coteach.auditing.embeddings import SplitEmbeddings, open_view
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
 from coteach.data.image_table import AUDITED, ImageTable
-from coteach.data.prepared import Split
 from coteach.data.run_data import PIXELS, RunData
-from coteach.data.thumbnails import thumbnails
 from coteach.networks.specs import MAIN_ENCODER
+from coteach.quality.blending import Blend, View
 from coteach.quality.kernel import CPU, Device, Embeddings
 from coteach.quality.metrics import Metric
 from coteach.quality.sampling import grouping_by
 from coteach.quality.teacher import Classifier, TeacherAudit, teach
 from coteach.quality.types import UNLABELLED, Labels
-
-PIXEL_FEATURES_SIDE = 16
+from coteach.quality.views import ViewChoice, choose_views
 
 
 def audit_labels(
@@ -43,20 +42,11 @@ def audit_labels(
     )
 
 
-@dataclass(frozen=True)
-class SplitEmbeddings:
-    """A split's features. Where it holds pixels, thumbnails stand in for them."""
-
-    split: Split
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        if len(self.split.item_shape) == 1:
-            return self.split.gather(rows)
-        small = thumbnails(self.split, rows, min(self.split.item_shape[0], PIXEL_FEATURES_SIDE))
-        return small.reshape(len(small), -1)
+def choose_views_of(table: ImageTable, views: Mapping[str, View]) -> ViewChoice:
+    """Outliers take no part, and of a group of copies only one image does."""
+    clusters_N = grouping_by(table.clusters_N)
+    counts_N = (clusters_N == np.arange(len(table))) & ~table.is_outlier_N
+    return choose_views(views, np.where(counts_N, table.labels_N, UNLABELLED), grouping_by(table.scenes_N))
 
 
 @dataclass(frozen=True)
@@ -66,26 +56,34 @@ class Features:
     data: RunData
     input: str
     metric: Metric
+    blend: Blend | None = None
 
     @classmethod
     def at_hand(cls, work: Workspace) -> Self:
-        return cls(work.data, MAIN_ENCODER if work.has_features else PIXELS, work.config.metric)
+        blend = work.views.blend if work.views else None
+        return cls(work.data, MAIN_ENCODER if work.has_features else PIXELS, work.config.metric, blend)
 
     def of(self, images: ImageTable) -> SplitEmbeddings:
+        """The main encoder's usual features."""
         return SplitEmbeddings(self.data.open(images, self.input))
+
+    def for_teacher(self, images: ImageTable) -> Embeddings:
+        if self.blend is None:
+            return self.of(images)
+        return self.blend.of({input: open_view(self.data, images, input) for input in self.blend.widths})
 
     def audit(self, images: ImageTable, allocation: Allocation) -> TeacherAudit:
         with computing(allocation) as device:
-            return audit_labels(images, self.of(images), self.metric, device)
+            return audit_labels(images, self.for_teacher(images), self.metric, device)
 
     def predict_unseen(self, images: ImageTable, rows: Labels, allocation: Allocation) -> np.ndarray:
         """The probabilities of these rows, by a teacher that learns all labels but theirs."""
         labels_N = np.where(np.isin(np.arange(len(images)), rows), UNLABELLED, images.labels_N)
         classifier = self.audit(replace(images, labels_N=labels_N), allocation).classifier
-        return classifier.probabilities(self.of(images.take(rows)))
+        return classifier.probabilities(self.for_teacher(images.take(rows)))
 
     def score(self, classifier: Classifier, images: ImageTable, allocation: Allocation) -> float:
-        return float((classifier.predict(self.of(images)) == images.labels_N).mean())
+        return float((classifier.predict(self.for_teacher(images)) == images.labels_N).mean())
 
 
 def doubted_trusted(work: Workspace, audit: TeacherAudit) -> list[str]:

@@ -20,6 +20,7 @@ from coteach.data.prepared import PreparedData, Split
 from coteach.data.run_data import PIXELS, RunData
 from coteach.networks.choosing import ChosenEncoder
 from coteach.quality.outlier_detector import OutlierDetector
+from coteach.quality.views import ViewChoice
 from coteach.runs.folder import RunFolder
 
 
@@ -42,6 +43,7 @@ class Workspace:
         self.table, self.manifest = ImageTable.of_prepared(self.prepared), self.prepared.manifest
         self.findings = Findings.read(self.prepared.folder / FINDINGS_FILE)
         self.outlier_detector: OutlierDetector | None = None
+        self.views: ViewChoice | None = None
         self._table_file: Location | None = None
 
     def store_table(self, table: ImageTable) -> None:
@@ -72,6 +74,7 @@ class Workspace:
                 name: locations.for_workers(folder, self.folder.path) for name, folder in folders.items()
             },
             weights={x.id: self.folder.weights(x.id) for x in self.encoders if x.weights},
+            widths={x.id: x.features for x in self.embedding_encoders},
             table=self._table_file,
             cache=self.config.data.cache,
         )

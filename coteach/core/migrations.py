@@ -13,7 +13,8 @@ import numpy as np
 Document = dict[str, Any]
 
 # Configs. For each format, the keys that it lacks, with the values that turn their parts off.
-_LACKED_BY_2: Document = {
+_LACKED_BY_3: Document = {"views.enabled": False}
+_LACKED_BY_2: Document = _LACKED_BY_3 | {
     "teacher.enabled": False,
     "baseline.trials": 1,
     "baseline.linear": False,
@@ -52,15 +53,21 @@ def earlier_defaults(config_format: object, preset: str) -> Document:
     """By dotted key, wherever a format's defaults differ from today's."""
     of_2 = _LACKED_BY_2 | {"relabel.distortion.cutout": 0.4}
     of_1 = of_2 | _LACKED_BY_1 | {"stage_two.space.forget_rate.high": 0.7}
-    return {"1": of_1 | (_QUICK_IN_1 if preset == "quick" else {}), "2": of_2}.get(str(config_format), {})
+    by_format = {"1": of_1 | (_QUICK_IN_1 if preset == "quick" else {}), "2": of_2, "3": _LACKED_BY_3}
+    return by_format.get(str(config_format), {})
 
 
-def may_lack_default_encoder(config_format: int, notes: Mapping[str, str]) -> bool:
-    """Whether a run of photographs can have begun from scratch, though its command named no backbone.
+def lacks_default_encoder(config_format: object) -> bool:
+    return str(config_format) in ("1", "2")
 
-    Formats 1 and 2 had no default encoder. 7905b7a left a note if it could not reach the hub.
+
+def may_lack_default_encoder(config_format: int, notes: Mapping[str, str], are_photographs: bool) -> bool:
+    """Whether a run can have begun from scratch, though its command named no backbone.
+
+    Format 3 gave the default encoder only to photographs, and left a note if it could not reach the hub.
     """
-    return config_format < 3 or "backbone" in notes
+    is_passed_over = config_format == 3 and ("backbone" in notes or not are_photographs)
+    return lacks_default_encoder(config_format) or is_passed_over
 
 
 def first_readers_preprocessing(settings: Mapping[str, Any]) -> Document:

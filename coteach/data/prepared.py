@@ -92,7 +92,11 @@ class Split:
 
     @property
     def nbytes(self) -> int:
-        return len(self) * self.shards[0][0].nbytes
+        return len(self) * self.shards[0][0].size * self._dtype.itemsize
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if len(self.item_shape) == 1 else np.uint8)
 
     @property
     def keys(self) -> pa.ChunkedArray:
@@ -114,13 +118,19 @@ class Split:
         split._owners_N, split._offsets_N = self._owners_N[rows], self._offsets_N[rows]
         return split
 
+    def first_columns(self, count: int) -> Self:
+        """Of features."""
+        split = copy.copy(self)
+        split.shards = [shard[:, :count] for shard in self.shards]
+        return split
+
     def gather(self, rows: NDArray[np.int64] | slice = slice(None)) -> NDArray[Any]:
-        """A copy of these images, in this order. By default, of all."""
+        """A copy of these images, in this order. By default, of all. Features come as float32."""
         owners, offsets = self._owners_N[rows], self._offsets_N[rows]
-        images = np.empty((len(owners), *self.item_shape), self.shards[0].dtype)
+        images = np.empty((len(owners), *self.item_shape), self._dtype)
         for shard in np.unique(owners):
             inside = owners == shard
-            images[inside] = self.shards[shard].take(offsets[inside], axis=0)
+            images[inside] = self.shards[shard][offsets[inside]]
         return images
 
 

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from coteach.core.executor import Allocation
@@ -20,6 +21,12 @@ def thumbnails(images: Split, rows: np.ndarray | slice, side: int) -> Pixels:
     blocks = (images.gather(rows[block]) for block in blocks_of(len(rows), IMAGES_PER_READ))
     small = [_scaled(Image.fromarray(pixels), side) for block in blocks for pixels in block]
     return np.array(small, np.uint8).reshape(-1, side, side, 3)
+
+
+def averaging_matrix(side: int, smaller: int) -> NDArray[np.float32]:
+    """[smaller, side]. From both sides, it shrinks a square by the means of blocks of its pixels."""
+    blocks = np.arange(side) * smaller // side == np.arange(smaller)[:, None]
+    return (blocks / blocks.sum(1, keepdims=True)).astype(np.float32)
 
 
 def sketch_rows(data: RunData, rows: range, allocation: Allocation) -> tuple[Pixels, np.ndarray]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from coteach.core.errors import InputError, root_cause
 from coteach.core.files import digest
@@ -26,7 +26,7 @@ from coteach.networks.backbones import (
 )
 from coteach.networks.encoder_cache import try_encoder
 from coteach.networks.hub import encoder_folder
-from coteach.networks.specs import MAIN_ENCODER, EncoderSettings, EncoderSpec
+from coteach.networks.specs import MAIN_ENCODER, EncoderSettings, EncoderSpec, PooledLayer
 
 # These fit any size, and need no trying out. That saves the driver from loading torch.
 ALWAYS_FIT = ("small_cnn", "preact_resnet18")
@@ -51,7 +51,11 @@ class ChosenEncoder:
     blueprint: str | None = None
     revision: str | None = None
     """The commit of a model from the Hugging Face hub."""
+    layers: tuple[PooledLayer, ...] = ()
+    """The hidden layers that it can give, or once it `is_view`, those that it does."""
     id: str = MAIN_ENCODER
+    is_view: bool = False
+    """Whether the teacher may use its features."""
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -80,6 +84,19 @@ class ChosenEncoder:
             blueprint=self.blueprint,
         )
 
+    def embedding_spec(self, manifest: Manifest) -> EncoderSpec:
+        """The frozen encoder that fills the cache of features."""
+        return self.spec(manifest, frozen=True).model_copy(update={"layers": self.layers * self.is_view})
+
+    def as_view(self, most_features: int) -> Self:
+        """With those of its hidden layers that fit beside its usual features."""
+        room, layers = most_features - self.features, []
+        for layer in self.layers:
+            if layer.width <= room:
+                room -= layer.width
+                layers.append(layer)
+        return replace(self, layers=tuple(layers), is_view=True)
+
     def describe(self) -> str:
         state = "frozen" if self.settings.frozen else "pretrained" if self.weights else "from scratch"
         whole = {"pad": " Whole pictures are padded.", "squash": " Whole pictures are squashed."}
@@ -94,21 +111,26 @@ def choose_encoder(
     cache: Path | None = None,
     say: Callable[[str], None] = print,
     must_export: bool = True,
+    cuts_border: bool = True,
 ) -> ChosenEncoder:
+    """Unless it `cuts_border`, the backbone sees all of the square, whatever it is usually given."""
     name, size = settings.name, settings.image_size
 
     def chosen(size: int, usual: Preprocessing, *found: Any) -> ChosenEncoder:
-        return ChosenEncoder(settings, *frame(data, sides, size, usual), usual, *found)
+        return ChosenEncoder(settings, *frame(data, sides, size, usual, cuts_border), usual, *found)
 
     if name in ALWAYS_FIT and not settings.is_pretrained:
         return chosen(size or min(sides.typical, data.max_image_size), Preprocessing(), WIDTHS[name])
-    if is_hugging_face(name):
+    is_pinned = name.startswith("timm/") and settings.revision and settings.is_pretrained
+    if is_hugging_face(name) or (is_pinned and not settings.weights):
         folder = encoder_folder(name, settings.revision, settings.is_pretrained and not settings.weights, say)
         with _refusing(name, size):
             tried, weights = try_encoder(folder, settings, size, must_export, cache)
-        found = tried.features, weights, digest(tried.blueprint), tried.blueprint
+        found = tried.features, weights, tried.blueprint and digest(tried.blueprint), tried.blueprint
         revision = None if is_encoder_folder(name) else folder.name
-        return chosen(size or tried.preprocessing.size or 0, tried.preprocessing, *found, revision)
+        return chosen(
+            size or tried.preprocessing.size or 0, tried.preprocessing, *found, revision, tried.layers
+        )
 
     from coteach.networks.backbones.libraries import preprocessing_of
     from coteach.networks.trying_out import inspect_backbone
@@ -117,10 +139,11 @@ def choose_encoder(
         usual = preprocessing_of(name)
         size = size or _default_size(settings, min(sides.typical, usual.size or data.max_image_size), usual)
     with _refusing(name, size):
-        features, weights, _ = inspect_backbone(
+        features, weights, _, layers = inspect_backbone(
             name, size, settings.is_pretrained, settings.weights, must_export
         )
-        return chosen(size, usual, features, weights, source_digest(name) if is_factory(name) else None)
+        code = source_digest(name) if is_factory(name) else None
+        return replace(chosen(size, usual, features, weights, code), layers=layers)
 
 
 def choose_encoders(
@@ -129,30 +152,33 @@ def choose_encoders(
     sides: ImageStatistics,
     cache: Path | None,
     say: Callable[[str], None],
+    must_export: bool = True,
+    cuts_border: bool = True,
 ) -> list[ChosenEncoder]:
-    """The first is the main one. All resize one stored square, which is as large as the largest needs."""
-    main = choose_encoder(wanted[0], data, sides, cache, say)
+    """The first is the main one. All resize one stored square: its own, unless another sees more pixels."""
+    main = choose_encoder(wanted[0], data, sides, cache, say, must_export, cuts_border)
     data = data.model_copy(update={"fit": main.framing.fit})
     others = [
         replace(
-            choose_encoder(x, data, sides, cache, say),
+            choose_encoder(x, data, sides, cache, say, must_export, cuts_border),
             id=f"{MAIN_ENCODER}_{digest(x.model_dump_json(exclude_defaults=True), 10)}",
         )
         for x in wanted[1:]
     ]
-    square = max((encoder.sizes for encoder in (main, *others)), key=lambda sizes: sizes.crop)
+    larger = [x.sizes for x in others if x.sizes.input > main.sizes.input]
+    square = max([main.sizes, *larger], key=lambda sizes: sizes.crop)
     return [
         replace(x, sizes=replace(square, input=x.sizes.input), framing=main.framing) for x in (main, *others)
     ]
 
 
 def frame(
-    data: Data, sides: ImageStatistics, size: int, preprocessing: Preprocessing
+    data: Data, sides: ImageStatistics, size: int, preprocessing: Preprocessing, cuts_border: bool = True
 ) -> tuple[Sizes, Framing]:
     fit: str = data.fit
     if fit == "auto":
         fit = "squash" if sides.lose_much_by_cropping else preprocessing.fit
-    return Sizes.for_input(size, sides, preprocessing.margin, fit != "crop"), Framing(
+    return Sizes.for_input(size, sides, preprocessing.margin if cuts_border else 1, fit != "crop"), Framing(
         fit, preprocessing.resampling, data.grey_range or sides.grey_range
     )
 

@@ -1,4 +1,4 @@
-"""Trying a Hugging Face encoder out, once. That takes ten seconds of imports, so the outcome is cached.
+"""Trying an encoder from the hub or a folder out, once. That takes ten seconds of imports, so the outcome is cached.
 
 backbones/KEY.json              a `TriedEncoder`
 backbones/DIGEST.safetensors    its weights, under the names that workers load
@@ -11,8 +11,9 @@ from pathlib import Path
 from pydantic import Field
 
 from coteach.core.files import FormatError, Stored, digest, write_atomically
-from coteach.networks.backbones import Preprocessing
-from coteach.networks.specs import Backbone
+from coteach.networks.backbones import Preprocessing, is_hugging_face
+from coteach.networks.hub import WEIGHTS
+from coteach.networks.specs import Backbone, PooledLayer
 
 FORMAT = 1
 
@@ -21,10 +22,12 @@ class TriedEncoder(Stored, serialize_by_alias=True):
     format: int = FORMAT
     preprocessing: Preprocessing = Field(alias="habits")
     features: int
-    blueprint: str
+    blueprint: str | None
     weights_digest: str | None
     exports: bool
     """Whether its export was tried too."""
+    layers: tuple[PooledLayer, ...] | None = None
+    """None if they were not looked for."""
 
 
 def try_encoder(
@@ -33,22 +36,36 @@ def try_encoder(
     """With its weights, if it is pretrained."""
     files = [*sorted(filter(Path.is_file, folder.iterdir())), *filter(None, [backbone.weights])]
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in files]
-    key = digest(ascii((stamps, size, backbone.is_pretrained, metadata.version("transformers"))))
+    library = "transformers" if is_hugging_face(backbone.name) else "timm"
+    key = digest(ascii((stamps, size, backbone.is_pretrained, metadata.version(library))))
     if cache:
         with suppress(FileNotFoundError, FormatError):
             tried = TriedEncoder.read(cache / f"backbones/{key}.json")
             stored = tried.weights_digest
             weights = (cache / f"backbones/{stored}.safetensors").read_bytes() if stored else None
-            if (weights and digest(weights)) == stored and tried.exports >= must_export:
+            if (
+                (weights and digest(weights)) == stored
+                and tried.exports >= must_export
+                and tried.layers is not None
+            ):
                 return tried, weights
 
-    from coteach.networks.backbones.hugging_face import preprocessing_in
+    from coteach.networks.backbones.libraries import preprocessing_of
     from coteach.networks.trying_out import inspect_backbone
 
-    preprocessing = preprocessing_in(folder)
+    if library == "timm":
+        preprocessing, name = preprocessing_of(backbone.name), backbone.name
+    else:
+        from coteach.networks.backbones.hugging_face import preprocessing_in
+
+        preprocessing, name = preprocessing_in(folder), str(folder)
     assert preprocessing.size
-    features, weights, blueprint = inspect_backbone(
-        str(folder), size or preprocessing.size, backbone.is_pretrained, backbone.weights, must_export
+    features, weights, blueprint, layers = inspect_backbone(
+        name,
+        size or preprocessing.size,
+        backbone.is_pretrained,
+        folder / WEIGHTS if library == "timm" else backbone.weights,
+        must_export,
     )
     stored = digest(weights) if weights else None
     tried = TriedEncoder(
@@ -57,6 +74,7 @@ def try_encoder(
         blueprint=blueprint,
         weights_digest=stored,
         exports=must_export,
+        layers=layers,
     )
     if cache:
         if weights:

@@ -6,12 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from coteach.core.errors import InputError, root_cause
-from coteach.networks.backbones import is_encoder_folder
+from coteach.networks.backbones import is_encoder_folder, is_hugging_face
 
-DEFAULT_ENCODER = "facebook/dinov2-small"
+DEFAULT_ENCODER, DEFAULT_SECOND_ENCODER = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
 WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
 SECONDS_TO_ANSWER = 20
-REVISIONS = {DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+REVISIONS = {
+    DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    DEFAULT_SECOND_ENCODER: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Callable[[str], None]) -> Path:
@@ -23,15 +26,21 @@ def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Cal
 
     try:
         folder = _fetch(name, "config.json", revision or REVISIONS.get(name), say).parent
-        _fetch(name, "preprocessor_config.json", folder.name, say)
+        if is_hugging_face(name):
+            _fetch(name, "preprocessor_config.json", folder.name, say)
         if with_weights:
             _fetch_weights(name, folder, say)
     except Exception as error:  # The client passes on whatever its network library raises.
+        remedy = (
+            f"With no access to the hub, copy the model's config.json, preprocessor_config.json and {WEIGHTS} "
+            "into a folder, and give that as --backbone. --no-pretrained needs no download, and is far "
+            "weaker on photographs."
+            if is_hugging_face(name)
+            else "--set views.encoder=null does without a second encoder."
+        )
         raise InputError(
             f"Cannot fetch {name} from the Hugging Face hub ({type(error).__name__}: {root_cause(error)}). "
-            "Try the same command again later. With no access to the hub, copy the model's config.json, "
-            f"preprocessor_config.json and {WEIGHTS} into a folder, and give that as --backbone. "
-            "--no-pretrained needs no download, and is far weaker on photographs."
+            f"Try the same command again later. {remedy}"
         ) from None
     return folder
 

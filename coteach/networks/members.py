@@ -15,7 +15,9 @@ from coteach.core.storage import Location
 from coteach.data.run_data import PIXELS
 from coteach.networks.backbones.built_in import VGG19, FeatureHead
 from coteach.networks.backbones.libraries import build_backbone, count_features
+from coteach.networks.blended_features import BlendedFeatures
 from coteach.networks.compression import NestedDropout, build_mask
+from coteach.networks.hidden_layers import features_with_layers
 from coteach.networks.kernel_features import KernelFeatures
 from coteach.networks.losses import losses_by, recover_probabilities
 from coteach.networks.specs import EncoderSpec, MemberSpec
@@ -59,6 +61,8 @@ class Encoder(nn.Module):
         return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bicubic")
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
+        if self.spec.layers:
+            return features_with_layers(self.backbone, self.preprocess(images_BHWC), self.spec.layers)
         return self.backbone(self.preprocess(images_BHWC))
 
 
@@ -77,6 +81,8 @@ class Member(nn.Module):
         self.spec, encoder = spec, spec.encoder
         if fitted := spec.fitted:
             layers: list[nn.Module] = [] if encoder.frozen_features else [Encoder(encoder, weights)]
+            if fitted.views:
+                layers.append(BlendedFeatures(fitted.views, fitted.features))
             if fitted.landmarks:
                 layers.append(KernelFeatures(fitted.features, fitted.landmarks, spec.classes))
             self.encoder = nn.Sequential(*layers)
@@ -90,6 +96,11 @@ class Member(nn.Module):
         self.head = nn.Linear(features, spec.classes)
         if encoder.blueprint and not encoder.frozen_features:
             nn.init.zeros_(self.head.weight)  # A random head's first gradients would damage the encoder.
+
+    @property
+    def views(self) -> Sequence[EncoderSpec]:
+        """Those of a teacher that blends several. Any other member takes only its encoder's input."""
+        return self.spec.fitted.views if self.spec.fitted else ()
 
     @property
     def kept_features(self) -> int:
@@ -155,20 +166,23 @@ class Ensemble(nn.Module):
     @property
     def encoders(self) -> list[EncoderSpec]:
         """Those of its members, without repeats."""
-        return list(dict.fromkeys(part.spec.encoder for part in self.modules() if isinstance(part, Member)))
+        members = (part for part in self.modules() if isinstance(part, Member))
+        return list(
+            dict.fromkeys(spec for member in members for spec in member.views or [member.spec.encoder])
+        )
 
     def forward(self, inputs: Tensor | Mapping[str, Tensor]) -> Tensor:
         """`inputs` are one batch of each input that a member needs, by its name, or of the only one."""
-        views = [
+        batches = [
             dict.fromkeys((x.input for x in self.encoders), inputs) if isinstance(inputs, Tensor) else inputs
         ]
         if self.flip:
-            views.append({name: x.flip(2) if name == PIXELS else x for name, x in views[0].items()})
+            batches.append({name: x.flip(2) if name == PIXELS else x for name, x in batches[0].items()})
         probabilities = [
-            part.probabilities(part.encoder(view[part.spec.encoder.input]))
+            part.probabilities(part.encoder(batch if part.views else batch[part.spec.encoder.input]))
             if isinstance(part, Member)
-            else part(view)
-            for view in views
+            else part(batch)
+            for batch in batches
             for part in self.parts
         ]
         return self.corrector(torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1))

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from coteach.core.settings import Share, Spec
 from coteach.core.storage import Location
 from coteach.core.values import LocalPath, absolute
-from coteach.data.run_data import PIXELS
+from coteach.data.run_data import PIXELS, WITH_LAYERS
 from coteach.networks.backbones import BUILT_IN, Channels, is_encoder_folder
 from coteach.quality.types import Correction
 
@@ -85,6 +85,14 @@ class EncoderSettings(Backbone):
     )
 
 
+class PooledLayer(Spec):
+    """Features from one hidden layer of a backbone: its class token, or a statistic over its positions."""
+
+    layer: int = Field(description="Counted from 1.")
+    pooling: Literal["class token", "mean", "deviation"]
+    width: int
+
+
 class EncoderSpec(Spec):
     """An encoder as it is built: a backbone, and what turns a stored image into its input."""
 
@@ -98,11 +106,19 @@ class EncoderSpec(Spec):
         default=None, description="Set if it is frozen: members are then heads on this many features."
     )
     blueprint: str | None = Field(default=None, repr=False, description="Builds a Hugging Face encoder.")
+    layers: tuple[PooledLayer, ...] = Field(
+        default=(), description="A frozen encoder gives these too, after its usual features."
+    )
 
     @property
     def input(self) -> str:
         """The name of what its members are given: pixels, or its cached features."""
-        return self.id if self.frozen_features else PIXELS
+        return self.id + WITH_LAYERS * bool(self.layers) if self.frozen_features else PIXELS
+
+    @property
+    def widths(self) -> list[int]:
+        """Of each part of a frozen encoder's output. Any other's input is one part: its pixels."""
+        return [self.frozen_features or 3 * self.input_size**2, *(layer.width for layer in self.layers)]
 
     @property
     def images_a_batch(self) -> int:
@@ -128,6 +144,9 @@ class Fitted(Spec):
 
     features: int = Field(ge=1)
     landmarks: int = Field(default=0, ge=0, description="Of a teacher's kernel. A linear model has none.")
+    views: tuple[EncoderSpec, ...] = Field(
+        default=(), description="If it takes a blend of views, the encoder of each, or the pixels' size."
+    )
 
 
 class MemberSpec(Spec):

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from coteach.networks.backbones import BackboneError, is_hugging_face
 from coteach.networks.backbones.libraries import ExternalBackbone, build_backbone, count_features
 from coteach.networks.checkpoints import to_stored
+from coteach.networks.hidden_layers import offered_layers
+from coteach.networks.specs import PooledLayer
 
 
 def takes_size(name: str, size: int) -> bool:
@@ -29,7 +31,8 @@ class TriedBackbone(NamedTuple):
     features: int
     weights: bytes | None
     """If it is pretrained."""
-    blueprint: str | None = None
+    blueprint: str | None
+    layers: tuple[PooledLayer, ...]
 
 
 def inspect_backbone(
@@ -54,7 +57,7 @@ def inspect_backbone(
         example = torch.zeros(2, 3, size, size)
         torch.export.export(backbone.eval(), (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     weights = safetensors.torch.save(to_stored(backbone.state_dict())) if pretrained else None
-    return TriedBackbone(features, weights, blueprint)
+    return TriedBackbone(features, weights, blueprint, offered_layers(backbone, size) if pretrained else ())
 
 
 def _load(backbone: nn.Module, file: Path) -> None:

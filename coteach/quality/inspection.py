@@ -1,18 +1,21 @@
 """What embeddings tell about the images themselves: copies, scenes, and images of no class."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from coteach.quality.blending import View
 from coteach.quality.copies import group_embeddings, representatives
 from coteach.quality.kernel import Array, Embeddings
 from coteach.quality.neighbours import NEIGHBOURS, Neighbours, Projection, nearest_neighbours
 from coteach.quality.outlier_detector import OutlierDetector
 from coteach.quality.outliers import can_find_outliers, find_outliers
-from coteach.quality.sampling import grouping_by
+from coteach.quality.sampling import grouping_by, joined_groupings
 from coteach.quality.scenes import find_scenes
 from coteach.quality.types import UNLABELLED, Labels, Mask
+from coteach.quality.views import evenly_blended
 
 # A few copies hardly change a neighbourhood, and searching again would double the time.
 SHARE_TO_SEARCH_AGAIN = 0.02
@@ -42,8 +45,13 @@ def inspect(
     clusters_N: Labels | None = None,
     finds_scenes: bool = True,
     finds_outliers: bool = True,
+    other_views: Mapping[str, View] = {},
 ) -> Inspection:
-    """`clusters_N` are the groups of copies, if pixels have told them. Otherwise the embeddings do."""
+    """`clusters_N` are the groups of copies, if pixels have told them. Otherwise the embeddings do.
+
+    Scenes are also looked for in the `other_views`. Frames that only those show to be alike would otherwise
+    confirm each other's labels, once the teacher is given them.
+    """
     projection = Projection.fit(embeddings)
     images = _Images(projection(embeddings), labels_N, trusted_N, rows_N := np.arange(len(labels_N)), rows_N)
     if clusters_N is None:
@@ -51,6 +59,10 @@ def inspect(
     images, found = images.one_of_each(clusters_N), Inspection.of_copies(clusters_N)
     if finds_scenes:
         scenes_G = find_scenes(images.directions_GE, images.neighbours, images.labels_G)
+        if other_views and (blended := evenly_blended(other_views)):
+            others_GE = Projection.fit(blended)(blended, images.rows_G)
+            more_G = find_scenes(others_GE, nearest_neighbours(others_GE, NEIGHBOURS), images.labels_G)
+            scenes_G = joined_groupings(scenes_G, more_G)
         found = replace(found, scenes_N=grouping_by(scenes_G[images.positions_N]))
         images = images.one_of_each(scenes_G)
     if not (finds_outliers and can_find_outliers(images.directions_GE, images.labels_G)):

@@ -49,6 +49,12 @@ def grouping_of(pairs_P2: NDArray[np.int64], rows: int) -> NDArray[np.int64]:
     return grouping_by(connected_components(links, directed=False)[1])
 
 
+def joined_groupings(first_N: NDArray[np.int64], second_N: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Rows that are together in either grouping are together in the result."""
+    rows_N = np.arange(len(first_N))
+    return grouping_of(np.r_[np.c_[rows_N, first_N], np.c_[rows_N, second_N]], len(rows_N))
+
+
 def ranks_within(groups_N: NDArray[np.int64], keys_N: np.ndarray) -> NDArray[np.int64]:
     """Each row's place in its group, from 0 for the smallest key."""
     order_N, ranks_N = np.lexsort((keys_N, groups_N)), np.empty(len(groups_N), np.int64)

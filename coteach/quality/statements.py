@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from coteach.quality.noise_range import LEVEL, NoiseRange
+from coteach.quality.views import ViewChoice
 
 MAX_NAMED = 10
 
@@ -16,6 +17,18 @@ def noise_statement(rate: float, ends: tuple[float, float] | None, level: float 
 
 def _percent(share: float) -> str:
     return f"{share:.1%}" if 0.0005 <= share < 0.0295 else f"{share:.0%}"
+
+
+def views_statement(choice: ViewChoice, first: str) -> str:
+    """The views' names must be fit to show. `first` is that of the usual one."""
+    if choice.blend is None:
+        return f"The labels were judged by {first}. No other features predicted them clearly better."
+    *others, last = (f"{name} ({x:.0%})" if x < 1 else name for name, x in choice.weights.items())
+    return (
+        f"The labels were judged by {' and '.join(filter(None, [', '.join(others), last]))}. Those features "
+        f"predict {choice.agreement:.1%} of the given labels without having seen them, where {first} "
+        f"predicts {choice.first_agreement:.1%}."
+    )
 
 
 def audit_warnings(noise_range: NoiseRange | None, doubted_trusted: Sequence[str] = ()) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from coteach.auditing.examining import audit_workspace, examine, read_dataset
 from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import InputError
+from coteach.core.files import write_atomically
 from coteach.core.storage import location_of
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import Dataset
@@ -53,6 +54,8 @@ def open_review(
     dataset = read_dataset(config, terminal)
     with tempfile.TemporaryDirectory() as scratch:
         with audit_workspace(config, dataset, AuditFolder(Path(scratch, "work")), terminal) as work:
+            if folder.views.exists():  # The same features as judged the labels, and no wait for a choice.
+                write_atomically(work.folder.views, folder.views.read_bytes())
             examine(work)
         decisions = DecisionFile(folder.decisions, dataset.sources["train"], terminal.warn)
         session = Session(work, decisions, folder.label_issues, random_share)

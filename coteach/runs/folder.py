@@ -40,6 +40,7 @@ class RunFolder:
         self.image_table = self.targets / "images.arrow"
         self.label_history = self.targets / "label-table.parquet"
         self.inspection = self.targets / "inspection.safetensors"
+        self.views = self.targets / "views.safetensors"
         self.teacher_audit = self.targets / "teacher-audit.safetensors"
         self._open(record)
 
@@ -113,7 +114,7 @@ class AuditFolder(RunFolder):
         """The id names the report's decisions in the browser, so it stays until they have been applied."""
         self.record.id = digest(ascii((str(self.path), corrections)), 32)
         self.save_record()
-        for file in self.summary, self.image_table, self.inspection, self.annotators:
+        for file in self.summary, self.image_table, self.inspection, self.views, self.annotators:
             file.unlink(missing_ok=True)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from coteach.core.files import Stored
 
-FORMAT, CONFIG_FORMAT = 2, 3
+FORMAT, CONFIG_FORMAT = 2, 4
 
 
 class RunRecord(Stored):

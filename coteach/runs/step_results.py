@@ -1,9 +1,13 @@
 """The arrays that steps leave in a run's `targets` folder, each kind as one safetensors file."""
 
+import json
+from dataclasses import fields
+
 import numpy as np
 
 from coteach.core.files import load_arrays, save_arrays
 from coteach.core.storage import Location
+from coteach.quality.blending import Blend
 from coteach.quality.inspection import Inspection
 from coteach.quality.label_audit import LabelAudit
 from coteach.quality.neighbours import Projection
@@ -11,8 +15,9 @@ from coteach.quality.noise import Beliefs
 from coteach.quality.noise_range import NoiseRange
 from coteach.quality.outlier_detector import OutlierDetector, Subspace
 from coteach.quality.types import Labels
+from coteach.quality.views import ViewChoice
 
-BELIEFS_FORMAT, INSPECTION_FORMAT, AUDIT_FORMAT = 1, 2, 2
+BELIEFS_FORMAT, INSPECTION_FORMAT, AUDIT_FORMAT, VIEWS_FORMAT = 1, 2, 2, 1
 
 
 def save_beliefs(beliefs: Beliefs, path: Location) -> None:
@@ -50,6 +55,22 @@ def load_inspection(path: Location) -> Inspection:
             projection, arrays["prototypes"], float(arrays["least_cosine"][0]), subspace
         )
     return Inspection(arrays["firsts"], arrays["scenes"], arrays["is_outlier"], arrays["scores"], detector)
+
+
+def save_views(choice: ViewChoice, path: Location) -> None:
+    figures, arrays = vars(choice) | {"blend": None}, {}
+    if choice.blend:
+        arrays = dict(vars(choice.blend))
+        figures["blend"] = arrays.pop("widths")
+    save_arrays(path, VIEWS_FORMAT, arrays | {"json": np.frombuffer(json.dumps(figures).encode(), np.uint8)})
+
+
+def load_views(path: Location) -> ViewChoice:
+    arrays = load_arrays(path, VIEWS_FORMAT)
+    figures = json.loads(arrays["json"].tobytes())
+    if widths := figures["blend"]:
+        figures["blend"] = Blend(widths, *(arrays[field.name] for field in fields(Blend)[1:]))
+    return ViewChoice(**figures)
 
 
 def save_audit(audit: LabelAudit, path: Location) -> None:

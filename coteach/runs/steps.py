@@ -1,6 +1,7 @@
 """The names of a run's steps. They are stored: in trials' ids, `run.json`, `summary.json` and MLflow."""
 
-FEATURES, INSPECT, BASELINE, LINEAR, TEACHER = "features", "inspect", "baseline", "linear", "teacher"
+FEATURES, INSPECT, VIEWS = "features", "inspect", "views"
+BASELINE, LINEAR, TEACHER = "baseline", "linear", "teacher"
 STAGE_ONE, REFIT, STAGE_TWO, RELABEL = "stage_one", "refit", "stage_two", "relabel"
 FINAL, FINAL_REFIT, AUDIT, ENSEMBLE, REGISTER = "final", "final_refit", "audit", "ensemble", "register"
 

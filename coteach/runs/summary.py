@@ -75,6 +75,7 @@ class Summary(Stored):
         default=None, description="How often such intervals hold the rate."
     )
     scenes: int | None = Field(default=None, description="Independent scenes among the training images.")
+    views: dict[str, float] = Field(default={}, description="The features that the teacher used, by weight.")
     out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
 
     @property
@@ -103,6 +104,7 @@ class AuditSummary(Stored):
     noise_range: tuple[float, float] | None
     noise_range_level: float | None = None
     scenes: int | None = None
+    views: dict[str, float] = {}
     flagged: int
     outliers: int
     copies: int

@@ -30,14 +30,17 @@ class FromPixels(nn.Module):
         detector: tuple[EncoderSpec, OutlierDetector] | None = None,
     ) -> None:
         super().__init__()
-        specs = {
-            x.id: x for x in [*ensemble.encoders, *([detector[0]] if detector else [])] if x.frozen_features
-        }
-        self.encoders = nn.ModuleDict({id: Encoder(spec, weights[id]) for id, spec in specs.items()})
+        needed = [*ensemble.encoders, *([detector[0]] if detector else [])]
+        # An encoder that gives hidden layers gives its usual features too.
+        self.specs = {x.id: x for x in sorted(needed, key=lambda x: len(x.layers)) if x.frozen_features}
+        self.encoders = nn.ModuleDict({id: Encoder(spec, weights[id]) for id, spec in self.specs.items()})
         self.ensemble, self.outlier_score = ensemble, OutlierScore(detector[1]) if detector else None
 
     def forward(self, images_BHWC: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        inputs = {PIXELS: images_BHWC} | {id: encoder(images_BHWC) for id, encoder in self.encoders.items()}
+        inputs = {PIXELS: images_BHWC}
+        for id, spec in self.specs.items():
+            inputs[spec.input] = self.encoders[id](images_BHWC)
+            inputs[id] = inputs[spec.input][:, : spec.frozen_features]
         if self.outlier_score is None:
             return self.ensemble(inputs)
         return self.ensemble(inputs), self.outlier_score(images_BHWC, inputs[MAIN_ENCODER])

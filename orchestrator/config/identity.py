@@ -15,7 +15,7 @@ FREE_KEYS = {
 }
 EFFORT_KEYS = ("stage_one.trials", "stage_two.trials", "time_budget")
 # Where one of these is off, the rest of its section has no effect.
-SWITCHES = ("relabel.rounds", "audit.folds", "noise.kind", "teacher.enabled")
+SWITCHES = ("relabel.rounds", "audit.folds", "noise.kind", "teacher.enabled", "views.enabled")
 
 
 def shaping(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from coteach.core.mlflow_uris import is_model_uri
 from coteach.core.settings import Tree, flatten, merge, nest, unflatten, validated, with_parents
 from coteach.core.values import absolute
 from coteach.networks.backbones import is_encoder_folder, is_hugging_face
-from coteach.networks.hub import DEFAULT_ENCODER
+from coteach.networks.hub import DEFAULT_ENCODER, DEFAULT_SECOND_ENCODER
 from orchestrator.config.schema import Command, Config
 from orchestrator.config.yaml_text import MAX_BYTES, parse_yaml
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
@@ -51,9 +51,10 @@ def load_config(
     is_saved = bool(file and _sets_every_key(layers[0]))
     wants_teacher = "teacher.enabled" in dict(flatten(reduce(merge, layers[is_saved:], {})))
     command = Command(None, frozenset(name for key in given for name in with_parents(key)), wants_teacher)
-    if is_named or migrations.earlier_defaults(given.get("format"), "") or given.get("data.train") is None:
+    if is_named or migrations.lacks_default_encoder(given.get("format")) or given.get("data.train") is None:
         return resolve(layers).with_command(command)
-    with_encoder = [*layers, nest("backbone.name", DEFAULT_ENCODER)]
+    second = given.get("views.encoder", DEFAULT_SECOND_ENCODER)
+    with_encoder = [*layers, {"backbone": {"name": DEFAULT_ENCODER}, "views": {"encoder": second}}]
     if given.get("backbone.frozen") or given.get("backbone.pretrained"):
         return resolve(with_encoder).with_command(command)
     if given.get("backbone.pretrained") is not False:

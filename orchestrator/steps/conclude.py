@@ -9,6 +9,7 @@ import numpy as np
 
 from coteach.auditing.label_issues import of_training_images
 from coteach.auditing.splitting import count_scenes
+from coteach.auditing.views import view_weights
 from coteach.data.readers import demo
 from coteach.quality.label_audit import LabelAudit
 from coteach.quality.metrics import score
@@ -87,6 +88,7 @@ def conclude(
         noise_range=audit.noise_range,
         noise_range_level=audit.noise_range and LEVEL,
         scenes=count_scenes(run.table),
+        views=view_weights(run),
     )
     metrics = {
         f"{step}.{name}": value

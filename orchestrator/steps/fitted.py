@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from coteach.auditing.teacher import Features
+from coteach.auditing.views import view_encoders
 from coteach.core.files import write_array
 from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import score
@@ -38,9 +40,8 @@ def record_fitted(
     id, labels_N, metric = trial_id(step, 0), run.val_labels_N, run.config.metric
     files = [name(run.folder.trials / id, 1) for name in (checkpoint_file, val_probabilities_file)]
     run.folder.check_claim()
-    features = run.do(
-        partial(save_fitted, model, run.encoder.spec(run.manifest), run.data, files[0]), "saving"
-    )
+    blend = Features.at_hand(run).blend if isinstance(model, Classifier) else None
+    features = run.do(partial(save_fitted, model, [*view_encoders(run).values()], blend, files[0]), "saving")
     write_array(files[1], val_probabilities_NC.astype(np.float32))
 
     predicted_N = val_probabilities_NC.argmax(1)

@@ -73,7 +73,7 @@ def _unseen_predictions(run: Run, choice: FinalModel) -> UnseenPredictions:
 def _expected(run: Run, choice: FinalModel, rows: np.ndarray) -> np.ndarray:
     """The final model's own probabilities of these validation images, in float32 throughout."""
     val = run.table.of("val").take(rows)
-    is_rounded = any(x.settings.frozen and x.settings.fast_features for x in run.encoders)
+    is_rounded = any(x.settings.fast_features for x in run.embedding_encoders)
     # On a GPU, trials validate in TF32.
     if not (is_rounded or choice.has_learnt_val or run.executor.has_gpu):
         return choice.val_probabilities[rows]

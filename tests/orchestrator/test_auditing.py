@@ -16,6 +16,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
+import timm
 
 from coteach.auditing import features
 from coteach.core.errors import InputError
@@ -164,15 +166,19 @@ def test_without_the_weights_it_stops_and_names_the_ways_out(audit, tmp_path, mo
 
 @pytest.fixture
 def hub(tmp_path):
-    """Refuses once, then serves a tiny model under any name. Gives its address, and what was fetched."""
-    save_encoder(tmp_path / "published")
+    """Refuses once, then serves models with random weights. Gives its address, and what was fetched."""
+    save_encoder(tmp_path / "facebook")
+    write_files(tmp_path / "timm", {"config.json": "{}"})
+    safetensors.torch.save_file(
+        timm.create_model("resnet18").state_dict(), tmp_path / "timm/model.safetensors"
+    )
     fetched, refusals = [], [503]
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             if refusals:
                 return self.send_error(refusals.pop())
-            content = (tmp_path / "published" / self.path.rpartition("/")[2]).read_bytes()
+            content = (tmp_path / self.path.split("/")[1] / self.path.rpartition("/")[2]).read_bytes()
             self.send_response(200)
             headers = {"X-Repo-Commit": self.path.split("/")[-2], "ETag": hashlib.sha256(content).hexdigest()}
             for header in (headers | {"Content-Length": len(content)}).items():
@@ -203,6 +209,7 @@ def test_photographs_get_the_default_encoder_which_is_fetched_once(hub, photos, 
         outputs.append(subprocess.check_output(command, env=env, text=True, cwd=REPOSITORY))
     assert "get the pretrained facebook/dinov2-small, frozen" in outputs[0]
     assert f"Downloading facebook/dinov2-small (0 MB) from {address}" in outputs[0]
+    assert "Features: 138 images through timm/resnet18.a1_in1k" in outputs[0]
     assert outputs[0].endswith("loaded ['torch']\n") and outputs[1].endswith("loaded []\n") and not fetched
     (config,) = tmp_path.glob("coteach/audits/insects-*/config.yaml")
     assert load_config(config).backbone.revision == REVISIONS["facebook/dinov2-small"]
@@ -255,8 +262,14 @@ def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_
     assert inputs.prepared.manifest.fit == ("crop" if is_earlier else "squash")
 
 
-def test_small_grey_images_are_no_photographs(tmp_path):
-    for mode, side, expected in ("L", 48, False), ("L", 64, True), ("RGB", 28, False), ("RGB", 32, True):
+def test_small_or_grey_images_get_an_encoder_only_if_they_are_few(tmp_path):
+    for mode, side, expected in (
+        ("L", 48, False),
+        ("RGB", 12, False),
+        ("L", 64, True),
+        ("RGB", 28, False),
+        ("RGB", 32, True),
+    ):
         files = {
             f"{n % 2}/{n}.png": encode(np.asarray(photograph(0, n, (side, side)).convert(mode)))
             for n in range(6)
@@ -264,7 +277,8 @@ def test_small_grey_images_are_no_photographs(tmp_path):
         data = load_config(
             None, [("data.train", write_files(tmp_path / f"{mode}{side}", files))], "quick"
         ).data
-        assert open_dataset(data, Terminal()).sides.are_photographs == expected
+        sides = open_dataset(data, Terminal()).sides
+        assert (sides.suit_an_encoder(2000), sides.suit_an_encoder(60_000)) == (side > 12, expected)
 
 
 def test_a_command_that_names_a_newer_setting_does_not_mean_an_earlier_releases_run(photos, tmp_path):

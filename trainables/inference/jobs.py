@@ -3,6 +3,8 @@
 Each job imports torch when it is called: that takes seconds, and a cluster's driver needs none.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from coteach.core.executor import Allocation
@@ -10,6 +12,7 @@ from coteach.core.storage import Location
 from coteach.data.image_table import ImageTable
 from coteach.data.run_data import RunData
 from coteach.networks.specs import EncoderSpec, EnsembleSpec
+from coteach.quality.blending import Blend
 from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import Metric
 from coteach.quality.noise import Beliefs
@@ -92,15 +95,15 @@ def measure_kept_shares(
 
 def save_fitted(
     model: Classifier | LinearModel,
-    encoder: EncoderSpec,
-    data: RunData,
+    encoders: Sequence[EncoderSpec],
+    blend: Blend | None,
     file: Location,
     allocation: Allocation,
 ) -> int:
     """As a checkpoint. Returns the number of features below its head."""
     from coteach.networks.fitted_members import as_member, save_member
 
-    save_member(member := as_member(model, encoder, data.weights.get(encoder.id)), file)
+    save_member(member := as_member(model, encoders, blend), file)
     return member.kept_features
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -75,7 +75,17 @@ class ImageEncoder(nn.Module):
         return cls(model, not missing, takes_bgr)
 
     def forward(self, images_BCHW: Tensor) -> Tensor:
-        output = self.model(images_BCHW.flip(1) if self.takes_bgr else images_BCHW, **self.options)
+        return self.forward_head(self._run(images_BCHW))
+
+    def forward_intermediates(self, images_BCHW: Tensor) -> tuple[Any, Sequence[Tensor]]:
+        """As timm's models have it: what `forward_head` takes, and the output of each block or stage."""
+        output = self._run(images_BCHW, output_hidden_states=True)
+        return output, (output.hidden_states or ())[1:]
+
+    def _run(self, images_BCHW: Tensor, **options: bool) -> Any:
+        return self.model(images_BCHW.flip(1) if self.takes_bgr else images_BCHW, **self.options, **options)
+
+    def forward_head(self, output: Any) -> Tensor:
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         hidden = output.last_hidden_state

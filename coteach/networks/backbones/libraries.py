@@ -9,6 +9,7 @@ OWNER/MODEL, or a folder                from Hugging Face, by way of its bluepri
 
 import difflib
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -100,6 +101,17 @@ class ExternalBackbone(nn.Module):
             found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise BackboneError(f"it must return a tensor [images, features] or maps, but returns {found}")
         return output.mean((2, 3)) if output.dim() == 4 else output
+
+    @property
+    def gives_hidden_layers(self) -> bool:
+        return hasattr(self.network, "forward_intermediates") and hasattr(self.network, "forward_head")
+
+    def with_hidden_layers(self, images_BCHW: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        """Its features, and the output of each block or stage, by timm's interface."""
+        network: Any = self.network
+        last, hidden = network.forward_intermediates(images_BCHW)
+        output = network.forward_head(last)
+        return output.mean((2, 3)) if output.dim() == 4 else output, hidden
 
 
 def _from_timm(name: str, size: int, download: bool) -> tuple[nn.Module, Sequence[str]]:

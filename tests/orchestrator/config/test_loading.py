@@ -97,7 +97,7 @@ def test_only_the_demo_turns_flips_off():
         ("resources={workers_per_trial: 2, runner: actor}", "need the runner train"),
         ("data.val=b", "need --train"),
         ("data.train=gs://a/b", "must be a path, or start with s3://"),
-        ("format=4", "reads formats 1 to 3"),
+        ("format=5", "reads formats 1 to 4"),
         ("seed", "--set needs dotted.key=value"),
         ("seed=[1", "not valid YAML"),
     ],

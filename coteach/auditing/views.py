@@ -1,0 +1,64 @@
+"""The views step: the given labels choose which features the teacher gets."""
+
+from functools import partial
+
+from coteach.auditing.embeddings import PIXEL_FEATURES_SIDE, open_view
+from coteach.auditing.teacher import choose_views_of, computing
+from coteach.auditing.workspace import Workspace
+from coteach.core.executor import Allocation
+from coteach.data.image_table import ImageTable
+from coteach.data.run_data import PIXELS, RunData
+from coteach.networks.specs import MAIN_ENCODER, EncoderSpec
+from coteach.quality.blending import View
+from coteach.quality.statements import views_statement
+from coteach.quality.views import ViewChoice
+from coteach.runs.step_results import load_views, save_views
+from coteach.runs.steps import VIEWS
+
+
+def choose_teachers_views(work: Workspace) -> None:
+    """Only the train split's labels choose, so that the trusted ones can still score the teacher."""
+    if not work.config.chooses_views:
+        return
+    with work.step(VIEWS):
+        if not work.folder.views.exists():
+            widths = {input: spec.widths for input, spec in view_encoders(work).items()}
+            job = partial(_choose, work.data, widths, work.table.of("train"))
+            save_views(work.do(job, "choosing the teacher's features", on_cpus=True), work.folder.views)
+        work.views = load_views(work.folder.views)
+        titles = _titles(work)
+        work.folder.record.notes[VIEWS] = views_statement(work.views.renamed(titles), titles[MAIN_ENCODER])
+
+
+def view_encoders(work: Workspace) -> dict[str, EncoderSpec]:
+    """By the name of each view's input. The first is the main encoder's usual features."""
+    usual, side = work.encoder.spec(work.manifest, frozen=True), work.manifest.stored_size
+    pixels = EncoderSpec(
+        backbone=PIXELS,
+        crop_size=side,
+        input_size=min(side, PIXEL_FEATURES_SIDE),
+        mean=(0, 0, 0),
+        std=(1, 1, 1),
+    )
+    specs = usual, *(x.embedding_spec(work.manifest) for x in work.encoders if x.is_view), pixels
+    return {spec.input: spec for spec in specs}
+
+
+def _titles(work: Workspace) -> dict[str, str]:
+    def title(spec: EncoderSpec) -> str:
+        return f"{'several layers' if spec.layers else 'the last layer'} of {spec.backbone}"
+
+    return {input: title(spec) for input, spec in view_encoders(work).items()} | {PIXELS: "the pixels"}
+
+
+def view_weights(work: Workspace) -> dict[str, float]:
+    """For a summary."""
+    return work.views.renamed(_titles(work)).weights if work.views else {}
+
+
+def _choose(
+    data: RunData, widths: dict[str, list[int]], images: ImageTable, allocation: Allocation
+) -> ViewChoice:
+    views = {input: View(open_view(data, images, input), parts) for input, parts in widths.items()}
+    with computing(allocation):
+        return choose_views_of(images, views)

@@ -1,0 +1,144 @@
+"""Choosing the teacher's features among several views, by the given labels alone.
+
+A candidate is a weighting of the views. Kernel ridge regression on it predicts each label with the image's
+whole scene left out, and the candidate is scored by the likelihood of the labels. Wrong labels lower every
+candidate's score, but hardly change their order. The likelihood tells them apart far more surely than the
+share of labels that each predicts.
+
+Suffixes give shapes: N images, S of a sample, C classes, K components.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from coteach.quality.blending import Blend, View, ViewComponents, blend_of
+from coteach.quality.kernel import Array, Embeddings, Kernel
+from coteach.quality.ridge import Ridge
+from coteach.quality.sampling import group_sizes, grouping_by
+from coteach.quality.types import UNLABELLED, Labels
+
+MAX_IMAGES, MIN_SCENES = 2000, 40
+# With many classes, the sample has only some of them, so that it has this many images of each on average.
+IMAGES_PER_CLASS = 15
+# The search adds one share of weight at a time, at the first of these degrees of whitening.
+MAX_SHARES, WHITENINGS = 4, (0.25, 0.0, 0.5)
+# In standard errors: by how much a blend must beat the first view as it is.
+LEAST_LEAD = 1
+
+Shares = tuple[str, ...]
+"""A view's name, once for each share of the weight that it has."""
+
+
+@dataclass(frozen=True)
+class ViewChoice:
+    weights: dict[str, float]
+    """Of the views that are used, by name. Their sum is 1."""
+    blend: Blend | None = None
+    """None if the first view is used as it is."""
+    agreement: float = 0
+    """The share of the given labels that the choice predicts without having seen them."""
+    first_agreement: float = 0
+    """The same for the first view."""
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        return replace(self, weights={names[name]: weight for name, weight in self.weights.items()})
+
+
+class _Score(NamedTuple):
+    log_likelihood: float
+    of_images_S: np.ndarray
+    agreement: float
+
+
+def choose_views(views: Mapping[str, View], labels_N: Labels, scenes_N: Labels) -> ViewChoice:
+    """The first view stays as it is, unless a blend is clearly better. Unlabelled images take no part."""
+    first, (fitting, scored) = next(iter(views)), _samples(labels_N)
+    labels_S, scenes_S = np.unique(labels_N[scored], return_inverse=True)[1], grouping_by(scenes_N[scored])
+    if len(views) < 2 or len(np.unique(scenes_S)) < MIN_SCENES or not labels_S.any():
+        return ViewChoice({first: 1})
+    components = _components(views, fitting)
+    coordinates = {name: view.coordinates(scored) for name, view in components.items()}
+
+    @cache
+    def score(shares: Shares, whitening: float = WHITENINGS[0]) -> _Score:
+        weights = _weights(shares).items()
+        parts = [coordinates[name] * components[name].factors(x, whitening) for name, x in weights]
+        return _left_out_score(np.concatenate(parts, 1), labels_S, scenes_S)
+
+    plain, shares = _left_out_score(views[first].features[scored], labels_S, scenes_S), Shares()
+    while components and len(shares) < MAX_SHARES:
+        longer = [tuple(sorted([*shares, name])) for name in components if {*shares} != {name}]
+        best = max(longer, key=lambda option: score(option).log_likelihood, default=shares)
+        if shares and score(best).log_likelihood <= score(shares).log_likelihood:
+            break
+        shares = best
+    whitening = max(WHITENINGS, key=lambda x: score(shares, x).log_likelihood if shares else 0)
+    if not shares or _lead(score(shares, whitening), plain, scenes_S) < LEAST_LEAD:
+        return ViewChoice({first: 1}, None, plain.agreement, plain.agreement)
+    blend = blend_of(components, _weights(shares), whitening, fitting)
+    return ViewChoice(_weights(shares), blend, score(shares, whitening).agreement, plain.agreement)
+
+
+def evenly_blended(views: Mapping[str, View]) -> Embeddings | None:
+    """For work that comes before the choice. None if all rows are equal in them."""
+    images = len(next(iter(views.values())).features)
+    rows = np.sort(np.random.RandomState(0).permutation(images)[:MAX_IMAGES])
+    if not (components := _components(views, rows)):
+        return None
+    blend = blend_of(components, _weights(tuple(components)), 0, rows)
+    return blend.of({name: view.features for name, view in views.items()})
+
+
+def _components(views: Mapping[str, View], rows: Labels) -> dict[str, ViewComponents]:
+    """Of those views in which the rows differ."""
+    found = {name: ViewComponents(view, rows) for name, view in views.items()}
+    return {name: view for name, view in found.items() if view.axes_DK.size}
+
+
+def _samples(labels_N: Labels) -> tuple[Labels, Labels]:
+    """The rows in which to find principal components, and those on which to score. Usually they are one."""
+    random = np.random.RandomState(0)
+    shuffled = random.permutation(np.flatnonzero(labels_N != UNLABELLED))
+    classes = random.permutation(np.unique(labels_N[shuffled]))
+    of_some = shuffled[np.isin(labels_N[shuffled], classes[: MAX_IMAGES // IMAGES_PER_CLASS])]
+    scored = shuffled if len(shuffled) <= MAX_IMAGES else of_some
+    return np.sort(shuffled[:MAX_IMAGES]), np.sort(scored[:MAX_IMAGES])
+
+
+def _weights(shares: Shares) -> dict[str, float]:
+    return {name: count / len(shares) for name, count in Counter(shares).most_common()}
+
+
+def _left_out_score(features_SK: Array, labels_S: Labels, scenes_S: Labels) -> _Score:
+    classes, weights_S = labels_S.max() + 1, (1 / group_sizes(scenes_S)).astype(np.float32)
+    ridge = Ridge(Kernel.fit(features_SK, classes), features_SK, weights_S, scenes_S)
+    (block,) = ridge.blocks()
+    targets_SC = (labels_S[block.rows, None] == np.arange(classes)).astype(np.float32)
+    moments_MC = block.moments(targets_SC)
+    inverse_M = ridge.inverse(ridge.best_penalty(moments_MC, block, targets_SC))
+    scores_SC = block.left_out_scores(
+        inverse_M[:, None] * moments_MC, block.influences(inverse_M), targets_SC
+    )
+    scores_SC = scores_SC[block.rows.argsort()].astype(np.float64) / (np.abs(scores_SC).max(1).mean() + 1e-12)
+
+    def log_likelihoods(slope: float, noise: float) -> np.ndarray:
+        of_label_S = softmax(slope * scores_SC, axis=1)[np.arange(len(labels_S)), labels_S]
+        return np.log((1 - noise) * of_label_S + noise / classes)
+
+    weights_S /= weights_S.sum()
+    fit = minimize(lambda x: -weights_S @ log_likelihoods(*x), (5, 0.2), bounds=[(0, 50), (0.01, 0.9)])
+    return _Score(-fit.fun, log_likelihoods(*fit.x), float(weights_S @ (scores_SC.argmax(1) == labels_S)))
+
+
+def _lead(new: _Score, old: _Score, scenes_S: Labels) -> float:
+    """In standard errors of the mean over scenes."""
+    gains_S = (new.of_images_S - old.of_images_S) / group_sizes(scenes_S)
+    gains = np.bincount(scenes_S, gains_S)[np.unique(scenes_S)]
+    return float(gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-6))
