@@ -34,11 +34,14 @@ class Schedule(Spec):
 class Training(Spec):
     """The optimiser and the batches."""
 
+    optimiser: Literal["sgd", "adamw"] = Field(
+        default="sgd", description="AdamW suits pretrained networks, at about a hundredth of SGD's rates."
+    )
     batch_size: int = Field(
         default=128, ge=2, description="The images in one step, over all workers of a trial."
     )
-    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum.")
-    weight_decay: float = Field(default=5e-4, ge=0, description="SGD's weight decay.")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum, or AdamW's β₁.")
+    weight_decay: float = Field(default=5e-4, ge=0, description="The optimiser's weight decay.")
     backbone_rate: float = Field(
         default=1, gt=0, le=1, description="The backbone's learning rate, as a share of the head's."
     )
@@ -144,6 +147,7 @@ class TrialSpec(Spec):
     folder: Location = Field(description="Where the trial writes.")
     method: Relabelling | Supervised | CoTeaching  # A subclass comes first, or JSON would lose its fields.
     uses_pre_cleaned: bool = Field(default=False, description="Train on the table's training labels.")
+    withholds: bool = Field(default=False, description="Leave out the table's withheld images.")
     metric: Metric = "accuracy"
     seed: int
     epochs: int = Field(ge=1)

@@ -13,7 +13,7 @@ import numpy as np
 Document = dict[str, Any]
 
 # Configs. For each format, the keys that it lacks, with the values that turn their parts off.
-_LACKED_BY_3: Document = {"views.enabled": False}
+_LACKED_BY_3: Document = {"views.enabled": False, "training.optimiser": "sgd"}
 _LACKED_BY_2: Document = _LACKED_BY_3 | {
     "teacher.enabled": False,
     "baseline.trials": 1,

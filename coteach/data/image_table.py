@@ -55,6 +55,8 @@ class ImageTable:
     """The same for the images of one scene. They never vouch for each other, or straddle two folds."""
     is_outlier_N: Mask
     outlier_scores_N: NDArray[np.float32]
+    is_withheld_N: Mask
+    """Training images that the sweeps leave out, so that their given labels can compare the models."""
     votes_N: pa.Array | None = None
     """For each image, a list of the `label` and the `annotator` of each vote."""
     annotators: Sequence[Any] = ()
@@ -72,6 +74,7 @@ class ImageTable:
             clusters_N=rows_N,
             scenes_N=rows_N,
             is_outlier_N=none_N,
+            is_withheld_N=none_N,
             outlier_scores_N=np.full(count, np.nan, np.float32),
         )  # fmt: skip
 

@@ -123,3 +123,10 @@ class Noise(Spec):
 class Augmentation(Spec):
     shift: float = Field(default=0.125, ge=0, le=0.5, description="Largest shift, as a share of the side.")
     flip: bool = Field(default=True, description="Mirror half of the images left to right.")
+    zoom: float = Field(default=0, ge=0, le=0.5, description="Largest change of scale, as a share.")
+    turn: float = Field(default=0, ge=0, le=180, description="Largest rotation, in degrees.")
+    follow_data: bool = Field(
+        default=False,
+        description="Mirror, and turn by any angle, only where that keeps the class. It takes a pretrained "
+        "backbone to tell, and never overrules a `flip` or `turn` that you set.",
+    )

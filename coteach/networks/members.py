@@ -31,6 +31,8 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
     shrinking: Tensor
+    augment: Callable[[Tensor], Tensor] | None = None
+    """In training, for images at the backbone's size, where there are often far fewer pixels to move."""
 
     def __init__(self, spec: EncoderSpec, weights: Location | bytes | None = None) -> None:
         """`weights` are a safetensors file, or its content."""
@@ -57,8 +59,10 @@ class Encoder(nn.Module):
         centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
         images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
         if size < crop:
-            return self.shrinking @ images_BCHW @ self.shrinking.T
-        return images_BCHW if size == crop else functional.interpolate(images_BCHW, size, mode="bicubic")
+            images_BCHW = self.shrinking @ images_BCHW @ self.shrinking.T
+        elif size > crop:
+            images_BCHW = functional.interpolate(images_BCHW, size, mode="bicubic")
+        return self.augment(images_BCHW) if self.training and self.augment else images_BCHW
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
         if self.spec.layers:

@@ -50,6 +50,20 @@ def log_losses(probabilities_NC: Probabilities, labels_N: Labels) -> NDArray[np.
     return _losses(_log(probabilities_NC), labels_N)
 
 
+def noisy_log_likelihoods(
+    logits_NC: NDArray[np.floating], labels_N: Labels, weights_N: NDArray[np.floating], slope: float = 1
+) -> NDArray[np.float64]:
+    """Of each label, at the likeliest slope of the logits and the likeliest share of random labels."""
+    logits_NC, shares_N = logits_NC.astype(np.float64), weights_N / weights_N.sum(dtype=np.float64)
+
+    def of_labels(values: np.ndarray) -> NDArray[np.float64]:
+        of_label_N = softmax(values[0] * logits_NC, axis=1)[np.arange(len(labels_N)), labels_N]
+        return np.log((1 - values[1]) * of_label_N + values[1] / logits_NC.shape[1])
+
+    bounds = [(0, 10 * slope), (0.01, 0.9)]
+    return of_labels(minimize(lambda values: -shares_N @ of_labels(values), (slope, 0.2), bounds=bounds).x)
+
+
 def fit_temperature(probabilities_NC: Probabilities, labels_N: Labels) -> float:
     """The temperature that best explains the trusted labels.
 

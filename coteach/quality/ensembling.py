@@ -87,7 +87,11 @@ def select(
     def options() -> Iterator[list[int]]:
         return ([*chosen, row] for row in allowed if fits(row))
 
-    if guard.average_ties and is_too_small(floor, labels_N, metric):
+    if guard.withheld and guard.incumbent is not None:
+        limits = members_T, max_members, metric
+        chosen = guard.withheld.choose(guard.incumbent, calibrated_TNC, labels_N, temperatures, *limits)
+        allowed = []
+    elif guard.average_ties and is_too_small(floor, labels_N, metric):
         for row in near_ties(calibrated_TNC, chosen[0], labels_N, metric):
             chosen += [row] * fits(row)
     fewest = len(chosen)
@@ -114,8 +118,12 @@ def select(
 
     counts = range(len(chosen), fewest - 1, -1)
     selection = next(filter(None, (calibrated(chosen[:n], n == fewest) for n in counts)))
-    if (incumbent := guard.incumbent) is None or is_clearly_more_accurate(
-        selection.held_out_NC.argmax(1), predicted_TN[incumbent], labels_N, metric
+    if (incumbent := guard.incumbent) is None or (
+        len(chosen) > 1
+        if guard.withheld
+        else is_clearly_more_accurate(
+            selection.held_out_NC.argmax(1), predicted_TN[incumbent], labels_N, metric
+        )
     ):
         return selection
     return Selection({incumbent: temperatures[incumbent]}, 1, None, calibrated_TNC[incumbent])

@@ -12,10 +12,13 @@ IMAGES_TO_TELL_BY = 1000
 MIN_LOSS, STANDARD_ERRORS = 0.05, 3.5
 
 
+def names_left_and_right(classes: Sequence[str]) -> bool:
+    return {word for name in classes for word in re.findall("[a-z]+", name.lower())} >= {"left", "right"}
+
+
 def mirroring_harms(thumbnails_NHWC: np.ndarray, labels_N: Labels, classes: Sequence[str]) -> bool:
     """By the classes' names, or if nearest neighbours clearly get worse once they include mirror images."""
-    words = {word for name in classes for word in re.findall("[a-z]+", name.lower())}
-    if words >= {"left", "right"}:
+    if names_left_and_right(classes):
         return True
     centred_NHWC = thumbnails_NHWC - thumbnails_NHWC.mean((1, 2, 3), keepdims=True, dtype=np.float32)
     plain_ND, mirrored_ND = (

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from coteach.quality.calibration import Probabilities, log_losses
 from coteach.quality.metrics import Metric, image_weights, score, selection_allowance
 from coteach.quality.types import Labels
+from coteach.quality.withheld import WithheldLabels
 
 # In standard errors.
 CLEAR_LEAD = 2
@@ -28,6 +29,8 @@ class SelectionGuard:
     """It is the final model, alone, unless the selection is clearly more accurate."""
     doubted: frozenset[int] = frozenset()
     """Other evidence speaks against these. They take part only with a clear lead over all others."""
+    withheld: WithheldLabels | None = None
+    """If there are any, they and the trusted labels decide which candidates join the incumbent."""
 
 
 def is_too_small(best_score: float, labels_N: Labels, metric: Metric) -> bool:

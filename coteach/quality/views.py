@@ -15,10 +15,9 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from coteach.quality.blending import Blend, View, ViewComponents, blend_of
+from coteach.quality.calibration import noisy_log_likelihoods
 from coteach.quality.kernel import Array, Embeddings, Kernel
 from coteach.quality.ridge import Ridge
 from coteach.quality.sampling import group_sizes, grouping_by
@@ -31,6 +30,9 @@ IMAGES_PER_CLASS = 15
 MAX_SHARES, WHITENINGS = 4, (0.25, 0.0, 0.5)
 # In standard errors: by how much a blend must beat the first view as it is.
 LEAST_LEAD = 1
+USUAL_SLOPE = 5
+# A change harms if it costs this share of what the features tell about the labels, by so many standard errors.
+HARMLESS_LOSS, CLEAR_LOSS = 0.05, 2
 
 Shares = tuple[str, ...]
 """A view's name, once for each share of the weight that it has."""
@@ -116,9 +118,30 @@ def _weights(shares: Shares) -> dict[str, float]:
     return {name: count / len(shares) for name, count in Counter(shares).most_common()}
 
 
+def keeps_the_class(originals_SK: Array, changed_SK: Array, labels_S: Labels, scenes_S: Labels) -> bool:
+    """Whether a change to the images, such as mirroring, leaves their labels as predictable as they were.
+
+    The regression learns only the originals, and predicts both kinds with the image's scene left out.
+    """
+    labels_S, weights_S = np.unique(labels_S, return_inverse=True)[1], 1 / group_sizes(scenes_S)
+    both = np.r_[originals_SK, changed_SK], np.tile(labels_S, 2), np.tile(scenes_S, 2)
+    scores_2SC = np.split(_left_out_scores(*both, np.r_[weights_S, 0 * weights_S]), 2)
+    before, after = (_score(scores_SC, labels_S, weights_S) for scores_SC in scores_2SC)
+    information = before.log_likelihood + np.log(labels_S.max() + 1)
+    is_large = before.log_likelihood - after.log_likelihood > HARMLESS_LOSS * information
+    return not (is_large and _lead(before, after, scenes_S) > CLEAR_LOSS)
+
+
 def _left_out_score(features_SK: Array, labels_S: Labels, scenes_S: Labels) -> _Score:
-    classes, weights_S = labels_S.max() + 1, (1 / group_sizes(scenes_S)).astype(np.float32)
-    ridge = Ridge(Kernel.fit(features_SK, classes), features_SK, weights_S, scenes_S)
+    weights_S = 1 / group_sizes(scenes_S)
+    return _score(_left_out_scores(features_SK, labels_S, scenes_S, weights_S), labels_S, weights_S)
+
+
+def _left_out_scores(features_SK: Array, labels_S: Labels, scenes_S: Labels, weights_S: np.ndarray) -> Array:
+    """[S, C], with the largest of a row near one on average."""
+    classes = labels_S.max() + 1
+    kernel = Kernel.fit(features_SK, classes, np.flatnonzero(weights_S))
+    ridge = Ridge(kernel, features_SK, weights_S.astype(np.float32), scenes_S)
     (block,) = ridge.blocks()
     targets_SC = (labels_S[block.rows, None] == np.arange(classes)).astype(np.float32)
     moments_MC = block.moments(targets_SC)
@@ -126,15 +149,13 @@ def _left_out_score(features_SK: Array, labels_S: Labels, scenes_S: Labels) -> _
     scores_SC = block.left_out_scores(
         inverse_M[:, None] * moments_MC, block.influences(inverse_M), targets_SC
     )
-    scores_SC = scores_SC[block.rows.argsort()].astype(np.float64) / (np.abs(scores_SC).max(1).mean() + 1e-12)
+    return scores_SC[block.rows.argsort()] / (np.abs(scores_SC).max(1).mean() + 1e-12)
 
-    def log_likelihoods(slope: float, noise: float) -> np.ndarray:
-        of_label_S = softmax(slope * scores_SC, axis=1)[np.arange(len(labels_S)), labels_S]
-        return np.log((1 - noise) * of_label_S + noise / classes)
 
-    weights_S /= weights_S.sum()
-    fit = minimize(lambda x: -weights_S @ log_likelihoods(*x), (5, 0.2), bounds=[(0, 50), (0.01, 0.9)])
-    return _Score(-fit.fun, log_likelihoods(*fit.x), float(weights_S @ (scores_SC.argmax(1) == labels_S)))
+def _score(scores_SC: Array, labels_S: Labels, weights_S: np.ndarray) -> _Score:
+    of_images_S = noisy_log_likelihoods(scores_SC, labels_S, weights_S, USUAL_SLOPE)
+    means = np.average([of_images_S, scores_SC.argmax(1) == labels_S], axis=1, weights=weights_S)
+    return _Score(float(means[0]), of_images_S, float(means[1]))
 
 
 def _lead(new: _Score, old: _Score, scenes_S: Labels) -> float:

@@ -1,6 +1,6 @@
 """Layers a config: defaults, the preset and its adjustments, the user's file, the command line."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial, reduce
 from pathlib import Path
@@ -50,7 +50,8 @@ def load_config(
     is_named = any(given.get(key) for key in ("preset", "backbone.name", "backbone.weights"))
     is_saved = bool(file and _sets_every_key(layers[0]))
     wants_teacher = "teacher.enabled" in dict(flatten(reduce(merge, layers[is_saved:], {})))
-    command = Command(None, frozenset(name for key in given for name in with_parents(key)), wants_teacher)
+    given_keys = frozenset(name for key in given for name in with_parents(key))
+    command = Command(given_keys=given_keys, wants_teacher=wants_teacher)
     if is_named or migrations.lacks_default_encoder(given.get("format")) or given.get("data.train") is None:
         return resolve(layers).with_command(command)
     second = given.get("views.encoder", DEFAULT_SECOND_ENCODER)
@@ -58,12 +59,26 @@ def load_config(
     if given.get("backbone.frozen") or given.get("backbone.pretrained"):
         return resolve(with_encoder).with_command(command)
     if given.get("backbone.pretrained") is not False:
-        command = replace(command, for_photographs=resolve(with_encoder).with_command(command))
+        wanted = resolve(with_encoder).with_command(command)
+        if wanted.backbone.frozen and wanted.chooses_views and not _sets_own_training(given):
+            trained = resolve(with_encoder, trains_second_encoder=True)
+            wanted = trained.with_command(replace(command, with_heads_only=wanted))
+        command = replace(command, for_photographs=wanted)
     return resolve(layers).with_command(command)
 
 
+def _sets_own_training(given: Mapping[str, Any]) -> bool:
+    """Whether the user has done without the second encoder, or has chosen the trials' encoders."""
+    is_searched = any(key.startswith("stage_one.space.encoder") for key in given)
+    return is_searched or given.get("views.encoder", DEFAULT_SECOND_ENCODER) != DEFAULT_SECOND_ENCODER
+
+
 def _resolve(
-    file: Path | None, default_preset: str | None, has_gpu: Callable[[], bool], layers: list[Tree]
+    file: Path | None,
+    default_preset: str | None,
+    has_gpu: Callable[[], bool],
+    layers: list[Tree],
+    trains_second_encoder: bool = False,
 ) -> Config:
     given = dict(flatten(reduce(merge, layers, {})))
     is_demo = given.get("data.train") is None
@@ -86,6 +101,7 @@ def _resolve(
         "encoder": backbone.is_fine_tuned and is_encoder,
         "short-fine-tuning": backbone.is_fine_tuned and is_encoder and not given.get("preset"),
         "frozen": backbone.frozen,
+        "second-encoder": trains_second_encoder,
     }
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])

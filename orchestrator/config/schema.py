@@ -66,6 +66,13 @@ class TeacherSettings(Spec):
 
     enabled: bool = Field(default=True, description="False leaves the teacher out.")
     folds: int = Field(default=5, ge=2, description="Parts of the validation split, to score the teacher on.")
+    withheld_share: float = Field(
+        default=0,
+        ge=0,
+        le=0.5,
+        description="The sweeps leave out this share of the training images, up to about 2,000. Their labels "
+        "help to decide which networks join the teacher, and the run ends after stage one if none does.",
+    )
 
 
 class EarlyStopping(Spec):
@@ -195,6 +202,8 @@ class Command:
 
     for_photographs: "Config | None" = field(default=None, compare=False)
     """If it named no backbone and no preset: its config if the images are photographs."""
+    with_heads_only: "Config | None" = field(default=None, compare=False)
+    """If its sweeps train an encoder by default: its config without that, which an older run may have."""
     given_keys: frozenset[str] | None = field(default=None, compare=False)
     """The dotted keys that the user set."""
     wants_teacher: bool = field(default=False, compare=False)
@@ -238,9 +247,14 @@ class Config(AuditSettings):
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """As if the command had set these too."""
-        other, given = self.command.for_photographs, self.command.given_keys
+        other, heads, given = (
+            self.command.for_photographs,
+            self.command.with_heads_only,
+            self.command.given_keys,
+        )
         keys = None if given is None else given.union(values)
-        command = replace(self.command, for_photographs=other and other.changed(values), given_keys=keys)
+        other, heads = other and other.changed(values), heads and heads.changed(values)
+        command = replace(self.command, for_photographs=other, with_heads_only=heads, given_keys=keys)
         return super().changed(values).with_command(command)
 
     @property
@@ -256,6 +270,10 @@ class Config(AuditSettings):
     @property
     def has_teacher(self) -> bool:
         return self.teacher.enabled and self.backbone.is_pretrained
+
+    @property
+    def withholds_labels(self) -> bool:
+        return self.has_teacher and bool(self.teacher.withheld_share)
 
     @property
     def spends_budget(self) -> bool:

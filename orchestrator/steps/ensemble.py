@@ -67,9 +67,13 @@ class FinalModel:
 
     def explain(self) -> list[str]:
         best, steps = self.trials[0], list(self.best_of_step)
-        notes = []
+        notes, evidence = [], "validation"
+        if self.guard.withheld:
+            evidence += f" and on {len(self.guard.withheld.labels_W):,} withheld training labels"
         if self.guard.incumbent is not None and self.has_teacher and len(self.trials) == 1:
-            notes.append("The final model is the teacher alone: nothing beat it clearly on validation.")
+            notes.append(f"The final model is the teacher alone: nothing beat it clearly on {evidence}.")
+        elif self.guard.withheld:
+            notes.append(f"{self._describe()} They were chosen on {evidence}.")
         else:
             if later := [step.replace("_", " ") for step in steps[steps.index(self.best_step) + 1 :]]:
                 losers = " and ".join(filter(None, [", ".join(later[:-1]), later[-1]])).capitalize()
@@ -83,7 +87,7 @@ class FinalModel:
             notes.append(
                 "The teacher learnt the validation labels too, so its score on them is cross-fitted."
             )
-        if self.is_val_too_small:
+        if self.is_val_too_small and not self.guard.withheld:
             notes.append(
                 f"{len(self.val_predictions):,} validation images are too few to choose between models "
                 "that are within about five points of each other. More trusted labels would help."

@@ -5,7 +5,7 @@ from dataclasses import replace
 from optuna import Trial
 
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import RELABEL, round_name
+from coteach.runs.steps import BASELINE, RELABEL, round_name
 from orchestrator.config.trials import OF_A_NETWORK, inherited
 from orchestrator.execution.run import Run
 from orchestrator.plan import LAST_RELABEL
@@ -25,6 +25,8 @@ def relabel_rounds(run: Run, earlier: Candidates) -> list[TrialRecord]:
     records: list[TrialRecord] = []
     # The teacher has learnt the validation labels, so nothing that they score may learn from it.
     earlier = {step: [r for r in trials if not r.is_fitted] for step, trials in earlier.items()}
+    if run.table.is_withheld_N.any():  # The baseline has learnt those labels.
+        del earlier[BASELINE]
     to_beat = -1.0
     for number in range(1, run.config.relabel.rounds + 1):
         steps = {**earlier, RELABEL: records}
@@ -81,6 +83,7 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
         method=method,
         parents=lambda params: [by_id[params["start"]]],
         keep=settings.trials,
+        withholds=True,
         prefers_late_epochs=True,
         may_diverge=True,
         time_share=run.time_share(LAST_RELABEL if is_last else RELABEL),

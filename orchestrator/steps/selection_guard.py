@@ -5,13 +5,16 @@ from functools import partial
 
 import numpy as np
 
+from coteach.auditing.teacher import Features
+from coteach.data.image_table import AUDITED
 from coteach.quality.near_ties import CLEAR_LEAD, SelectionGuard
 from coteach.quality.sampling import stratified_rows
+from coteach.quality.withheld import WithheldLabels
 from coteach.runs.ledger import TrialRecord
-from coteach.runs.steps import TEACHER
+from coteach.runs.steps import BASELINE, TEACHER
 from orchestrator.execution.run import Run
 from orchestrator.steps.teacher import stored_audit
-from trainables.inference.jobs import classify_images
+from trainables.inference.jobs import classify_images, predict_images
 
 IMAGES_TO_DOUBT_BY = 2000
 
@@ -27,6 +30,8 @@ def selection_guard(run: Run, candidates: Sequence[TrialRecord]) -> SelectionGua
     teacher = next((row for row, record in enumerate(candidates) if record.step == TEACHER), None)
     if teacher is None:
         return SelectionGuard(average_ties)
+    if run.table.is_withheld_N.any():
+        return SelectionGuard(average_ties, teacher, withheld=_on_withheld(run, candidates, teacher))
     others = [row for row in range(len(candidates)) if row != teacher]
     train = run.table.of("train")
     sample = train.take(rows := stratified_rows(train.labels_N, IMAGES_TO_DOUBT_BY))
@@ -38,3 +43,15 @@ def selection_guard(run: Run, candidates: Sequence[TrialRecord]) -> SelectionGua
     least = expected - CLEAR_LEAD * np.sqrt(expected * (1 - expected) / len(rows))
     doubted = frozenset(row for row, share in zip(others, shares, strict=True) if share < least)
     return SelectionGuard(average_ties, teacher if run.encoder.settings.frozen else None, doubted)
+
+
+def _on_withheld(run: Run, candidates: Sequence[TrialRecord], teacher: int) -> WithheldLabels:
+    """The baseline has learnt those labels. A teacher that lacks them stands in for the one that has."""
+    images = run.table.of(*AUDITED)
+    withheld = images.take(rows := np.flatnonzero(images.is_withheld_N))
+    jobs = {teacher: partial(Features.at_hand(run).predict_unseen, images, rows)}
+    for row, record in enumerate(candidates):
+        if not record.is_fitted and record.step != BASELINE:
+            jobs[row] = partial(predict_images, run.alone(record), run.data, withheld)
+    found = run.do_all(list(jobs.values()), "scoring on the withheld labels")
+    return WithheldLabels(withheld.labels_N, dict(zip(jobs, found, strict=True)))

@@ -20,7 +20,9 @@ from orchestrator.steps.relabel import relabel_rounds
 from orchestrator.steps.scoring import score_and_export
 from orchestrator.steps.stage_one import sweep_stage_one
 from orchestrator.steps.stage_two import sweep_stage_two
+from orchestrator.steps.symmetries import find_symmetries
 from orchestrator.steps.teacher import fit_teacher
+from orchestrator.steps.withholding import training_pays, withhold_labels
 from orchestrator.sweep.damage import mend_run
 
 
@@ -31,13 +33,16 @@ def run_steps(run: Run, external: ExternalPredictions | None, started: float) ->
         require_ready_nodes(run, searched_losses(run.config))
     check_mirroring(run)
     examine(run)
+    withhold_labels(run)
+    find_symmetries(run)
     if external:
         pre_clean_with(run, external)
 
     candidates = {BASELINE: train_baseline(run), TEACHER: fit_teacher(run)}
     candidates[STAGE_ONE] = sweep_stage_one(run, candidates[BASELINE])
-    candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
-    candidates[RELABEL] = relabel_rounds(run, candidates)
+    if training_pays(run, candidates):
+        candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
+        candidates[RELABEL] = relabel_rounds(run, candidates)
 
     chosen = choose_final(run, candidates)
     final = refit_with_trusted(run, chosen)

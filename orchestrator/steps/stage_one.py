@@ -45,12 +45,14 @@ def stage_one_plan(run: Run, baseline: Sequence[TrialRecord] = ()) -> SweepPlan:
         epochs=max((r.shortened_to or epochs for r in baseline if not r.is_fitted), default=epochs),
         schedule=schedule,
         early_stopping=stage.early_stopping,
-        suggest=space.suggest,
+        suggest=lambda trial: run.folder.record.symmetries | space.suggest(trial),
         starting_points=space.starting_points(problem),
         method=lambda params: supervised_method(run, params),
         keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
         uses_pre_cleaned=True,
+        withholds=True,
+        prefers_late_epochs=run.config.withholds_labels,
         time_share=run.time_share(SUBSET if subset else STAGE_ONE),
     )
 

@@ -69,6 +69,7 @@ def sweep_stage_two(
         parents=lambda params: pairs[params["pair"]],
         may_diverge=True,
         uses_pre_cleaned=True,
+        withholds=True,
         time_share=run.time_share(STAGE_TWO),
         may_be_skipped=True,
     )

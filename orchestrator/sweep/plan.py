@@ -26,6 +26,8 @@ class SweepPlan:
     parents: Callable[[Params], Sequence[TrialRecord]] = lambda params: ()
     """The trials whose checkpoints these parameters start from."""
     uses_pre_cleaned: bool = False
+    withholds: bool = False
+    """Its trials leave out the images whose labels are withheld, if there are any."""
     prefers_late_epochs: bool = False
     """With cleaned targets, a last epoch that is within a standard error of the best one is the safer bet."""
     needs_every_trial: bool = False

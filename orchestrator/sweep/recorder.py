@@ -27,7 +27,7 @@ from orchestrator.execution.run import Run
 from orchestrator.sweep.damage import needed_files
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
-from search_spaces.space import Params
+from search_spaces.space import Params, as_settings
 from trainables.specs import LIMIT_FILE, Reporting, TrialSpec
 
 REPORTS_PER_BUDGET = 200
@@ -103,6 +103,7 @@ class Recorder:
             folder=self._folder(record),
             method=plan.method(record.params),
             uses_pre_cleaned=plan.uses_pre_cleaned,
+            withholds=plan.withholds,
             metric=config.metric,
             seed=record.seed,
             epochs=self.length(record),
@@ -190,9 +191,10 @@ class Recorder:
 def describe(record: TrialRecord, epochs: int) -> str:
     """One line about a trial that has ended."""
     short = {"compression": "", "learning_rate": "lr=", "mixup_alpha": "mixup=", "forget_rate": "forget="}
+    short |= {"augmentation.flip": "flip=", "augmentation.turn": "turn="}
     params = " ".join(
         short.get(key, f"{key}=") + (f"{value:.3g}" if isinstance(value, float) else str(value))
-        for key, value in record.params.items()
+        for key, value in (record.params | _short_encoder(record.params)).items()
     )
     if record.error:
         return f"  {record.id}  {record.state}: {record.error}  ({params})"
@@ -200,3 +202,11 @@ def describe(record: TrialRecord, epochs: int) -> str:
     early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
     score = "" if record.has_learnt_val else f"val {record.best.score:6.1%}  "
     return f"  {record.id}  {score}{params}{early}"
+
+
+def _short_encoder(params: Params) -> Params:
+    """A whole encoder is a mapping, which would fill the line."""
+    if "encoder" not in params:
+        return {}
+    encoder = as_settings(params)["encoder"]
+    return {"encoder": "@".join(str(encoder[key]) for key in ("name", "image_size") if key in encoder)}

@@ -26,11 +26,13 @@ from coteach.data.classes import join_classes
 from coteach.data.dataset import open_dataset
 from coteach.data.image_table import ImageTable
 from coteach.data.packs import packs_of
-from coteach.networks.hub import REVISIONS
+from coteach.networks.hub import DEFAULT_SECOND_ENCODER, REVISIONS
 from coteach.runs.folder import RECORD_FILE
-from orchestrator.config.identity import identity
+from coteach.runs.record import RunRecord
+from orchestrator.config.identity import identity, shaping
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import Command
+from orchestrator.config.trials import searched_encoders
 from orchestrator.run_lookup import find_run, record_of
 from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
@@ -369,3 +371,31 @@ def test_a_name_that_only_val_has_is_a_class_unless_it_looks_misspelt(name, is_c
     known = ["cat", "dog", "type 1"]
     with nullcontext() if is_class else pytest.raises(InputError, match="Spell them alike"):
         assert name in join_classes({"train": known, "val": [*known, name]}, ())
+
+
+@pytest.mark.parametrize(
+    ("settings", "trains"),
+    [
+        ({}, True),
+        ({"views.encoder": None}, False),
+        ({"teacher.enabled": False}, False),
+        ({"stage_one.space.encoder.image_size": [112]}, False),
+        ({"resources.gpus_per_worker": 1}, False),
+    ],
+)
+def test_on_a_cpu_the_default_sweeps_fine_tune_the_pinned_second_encoder(settings, trains):
+    config = load_config(None, ({"data.train": "images", "resources.gpus_per_worker": 0} | settings).items())
+    wanted = config.command.for_photographs
+    trained = [(x.name, x.revision) for x in searched_encoders(wanted)[1:] if x.is_fine_tuned]
+    assert trained == [(DEFAULT_SECOND_ENCODER, REVISIONS[DEFAULT_SECOND_ENCODER])] * trains
+    assert wanted.withholds_labels == trains
+
+
+def test_a_run_that_began_with_heads_on_the_last_layer_goes_on_with_those():
+    settings = {"data.train": "images", "resources.gpus_per_worker": 0}
+    began = load_config(None, (settings | {"format": 3, "backbone": "facebook/dinov2-small"}).items())
+    record = RunRecord(settings=began.by_key(), config_format=3)
+    config = load_config(None, settings.items())
+    continued = _as_it_began(config, config.command.for_photographs, record, are_photographs=True)
+    assert shaping(continued.by_key()) == shaping(began.by_key())
+    assert not (continued.chooses_views or continued.withholds_labels or continued.stage_one.space.further)

@@ -2,7 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from coteach.data.settings import Augmentation
-from trainables.methods.augmentation import crop_and_flip, distort, mixup
+from trainables.methods.augmentation import crop_and_flip, distort, mixup, zoom_and_turn
 from trainables.specs import Distortion
 
 
@@ -75,3 +75,22 @@ def test_jitter_gives_each_image_its_own_brightness_within_its_bounds():
     brightness = distort(torch.full((500, 2, 2, 3), 200, dtype=torch.uint8), Distortion(jitter=0.5))
     assert 100 <= brightness.min() < 105 and brightness.max() == 255
     assert_close(brightness.std((1, 2, 3)), torch.zeros(500))
+
+
+def test_each_image_is_zoomed_and_turned_about_its_centre_within_the_bounds():
+    torch.manual_seed(0)
+    offsets = torch.arange(33.0) - 16
+    positions = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy")).expand(200, 2, 33, 33)
+    assert_close(zoom_and_turn(positions, Augmentation()), positions, atol=1e-4, rtol=0)
+    moved = zoom_and_turn(positions, Augmentation(zoom=0.2, turn=30))
+    assert_close(moved[:, :, 16, 16], torch.zeros(200, 2), atol=1e-4, rtol=0)
+    x, y = moved[:, :, 16, 21].T / 5
+    for values, low, high in (x.hypot(y), 0.8, 1.2), (y.atan2(x).rad2deg(), -30, 30):
+        assert (
+            low - 1e-3
+            < values.min()
+            < low + (high - low) / 10
+            < high - (high - low) / 10
+            < values.max()
+            < high + 1e-3
+        )

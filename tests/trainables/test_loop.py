@@ -4,6 +4,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from benchmarks.integrity import TIMES
+from coteach.data.settings import Augmentation
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.prediction import all_probabilities, load_ensemble
 from coteach.networks.specs import EnsembleSpec
@@ -12,7 +13,7 @@ from coteach.runs.ledger import checkpoint_file, val_probabilities_file
 from coteach.runs.step_results import save_beliefs
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import DivergedError, TrainingLoop
-from trainables.specs import CoTeaching, Distortion, Relabelling, Supervised, TrialSpec
+from trainables.specs import CoTeaching, Distortion, Relabelling, Supervised, Training, TrialSpec
 
 CPU = torch.device("cpu")
 DEVICES = [
@@ -65,6 +66,21 @@ def test_it_learns_and_each_checkpoint_gives_the_reported_predictions(spec, prep
         assert tuple(member.kept_features for member in ensemble.parts[0].parts) == result.kept_features
         assert (probabilities.argmax(1) == val.labels_N).mean() == result.val_accuracy
         assert probabilities == pytest.approx(stored, abs=1e-4)
+
+
+def test_adamw_with_zoom_and_turns_learns_and_continues_exactly(prepared, tmp_path):
+    settings = {
+        "training": Training(optimiser="adamw", batch_size=32),
+        "augmentation": Augmentation(zoom=0.1, turn=20),
+        "learning_rate": 0.003,
+    }
+    whole = list(TrainingLoop(spec := trial_spec(prepared, tmp_path, **settings), CPU))
+    rest = list(TrainingLoop(spec.model_copy(update={"epochs_done": 1}), CPU))
+    assert [x.train_loss for x in rest] == [x.train_loss for x in whole[1:]]
+    assert whole[-1].best_val_accuracy > 0.9
+    loop = TrainingLoop(spec, CPU)
+    with FakeTensorMode(allow_non_fake_inputs=True):  # So a GPU can capture it.
+        assert loop.train_batch(torch.empty(32, 12, 12, 3, dtype=torch.uint8), torch.empty(32, 3)).shape == ()
 
 
 def test_a_spec_reaches_its_worker_whole(spec):

@@ -63,3 +63,20 @@ def test_an_overflow_skips_the_step_and_halves_the_scale_which_then_grows_back()
         optimiser.backward(weight.sum())
         optimiser.step()
     assert optimiser.loss_scale.item() == pytest.approx(first, rel=1e-3)
+
+
+def test_matches_pytorchs_adamw_and_skips_a_step_that_is_not_finite():
+    torch.manual_seed(0)
+    ours = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+    theirs = copy.deepcopy(ours)
+    optimiser = Optimiser(ours.parameters(), Training(optimiser="adamw", weight_decay=0.05))
+    optimiser.learning_rate.fill_(0.01)
+    reference = torch.optim.AdamW(theirs.parameters(), lr=0.01, weight_decay=0.05)
+    for images in torch.randn(4, 2, 3, 5, 5):
+        ours(images / 0).square().mean().backward()
+        optimiser.step()
+        reference.zero_grad()
+        for network, descent in (ours, optimiser), (theirs, reference):
+            network(images).square().mean().backward()
+            descent.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

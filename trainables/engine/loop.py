@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from trainables.engine.optimiser import Optimiser, rate_share
 from trainables.engine.process_group import ProcessGroup
 from trainables.engine.soft_targets import SoftTargets
 from trainables.engine.validation import validate
-from trainables.methods.augmentation import crop_and_flip
+from trainables.methods.augmentation import crop_and_flip, zoom_and_turn
 from trainables.methods.coteaching import CoTeachingStep, relative_sizes
 from trainables.methods.steps import Step, SupervisedStep
 from trainables.specs import CoTeaching, Relabelling, Supervised, TrialSpec
@@ -105,7 +106,7 @@ class TrainingLoop:
             workers=self.group.size,
             left_out=images.fold_rows(*relabelling.left_out)
             if relabelling and relabelling.left_out
-            else None,
+            else np.flatnonzero(images.is_withheld_N & spec.withholds),
         )
         self.soft_targets = (
             SoftTargets(relabelling, images, val, self.batches, self.group) if relabelling else None
@@ -123,6 +124,8 @@ class TrainingLoop:
         self.half = half_type(device) if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
         encoders = [member.encoder for member in self.step.members if isinstance(member.encoder, Encoder)]
+        for encoder in encoders if spec.augmentation.zoom or spec.augmentation.turn else ():
+            encoder.augment = partial(zoom_and_turn, augmentation=spec.augmentation)
         of_backbones = (parameter for encoder in encoders for parameter in encoder.parameters())
         self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, of_backbones)
         self.fast_step = FastStep(

@@ -1,16 +1,19 @@
-"""SGD with momentum, and its learning-rate schedule."""
+"""SGD with momentum or AdamW, and the learning rate's schedule."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from trainables.specs import Schedule, Training
 
 # float16's loss scale halves at each overflow, and doubles in this many steps without one.
 FIRST_SCALE, LARGEST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 2.0**24, 1000
+BETA_2, EPSILON = 0.999, 1e-8
 
 
 def rate_share(schedule: Schedule, step: int, steps: int) -> float:
@@ -25,9 +28,9 @@ def rate_share(schedule: Schedule, step: int, steps: int) -> float:
 
 
 class Optimiser:
-    """PyTorch's fused SGD with all of its state in tensors that exist from the start.
+    """PyTorch's fused SGD or AdamW, with all of its state in tensors that exist from the start.
 
-    `torch.optim.SGD` makes its buffers during the first step, and imports the compiler, which costs
+    A `torch.optim.Optimizer` makes its buffers during the first step, and imports the compiler, which costs
     every new worker about three seconds.
     """
 
@@ -46,14 +49,18 @@ class Optimiser:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.learning_rate = torch.zeros((), device=self.parameters[0].device)
+        of_adam = self.parameters if training.optimiser == "adamw" else []
+        self.squares = [torch.zeros_like(parameter) for parameter in of_adam]
+        self.steps = [torch.zeros_like(self.learning_rate) for _ in of_adam]
         self.loss_scale = torch.full_like(self.learning_rate, FIRST_SCALE) if scales else None
         self.training = training
 
     @property
     def state(self) -> dict[str, Tensor]:
         """What a step changes, besides the parameters."""
-        velocities = {f"velocity.{number}": velocity for number, velocity in enumerate(self.velocities)}
-        return velocities | ({} if self.loss_scale is None else {"loss_scale": self.loss_scale})
+        kinds = {"velocity": self.velocities, "square": self.squares, "steps": self.steps}
+        state = {f"{kind}.{n}": tensor for kind, tensors in kinds.items() for n, tensor in enumerate(tensors)}
+        return state | ({} if self.loss_scale is None else {"loss_scale": self.loss_scale})
 
     def backward(self, loss: Tensor) -> None:
         (loss if self.loss_scale is None else loss * self.loss_scale).backward()
@@ -65,31 +72,41 @@ class Optimiser:
         A group's gradients are averaged by now, so all of its workers skip the same steps.
         """
         # A library's network can have parameters that its features do not use.
-        used = [
-            (p, p.grad, v)
-            for p, v in zip(self.parameters, self.velocities, strict=True)
-            if p.grad is not None
-        ]
-        is_finite = nn.utils.get_total_norm([gradient for _, gradient, _ in used], foreach=True).isfinite()
+        gradients = {n: x.grad for n, x in enumerate(self.parameters) if x.grad is not None}
+        is_finite = nn.utils.get_total_norm(list(gradients.values()), foreach=True).isfinite()
         for is_slower in False, True:
-            if group := [tensors for tensors in used if (id(tensors[0]) in self._slower) == is_slower]:
-                parameters, gradients, velocities = map(list, zip(*group, strict=True))
-                sgd(
-                    parameters,
-                    gradients,
-                    velocities if self.training.momentum else [],
-                    fused=True,
-                    found_inf=1 - is_finite.float(),
-                    grad_scale=self.loss_scale,
-                    lr=self.learning_rate * self.training.backbone_rate if is_slower else self.learning_rate,
-                    momentum=self.training.momentum,
-                    weight_decay=self.training.weight_decay,
-                    dampening=0,
-                    nesterov=False,
-                    maximize=False,
-                )
+            group = {
+                n: x for n, x in gradients.items() if (id(self.parameters[n]) in self._slower) == is_slower
+            }
+            if group:
+                rate = self.learning_rate * self.training.backbone_rate if is_slower else self.learning_rate
+                self._descend(group, rate, found_inf=1 - is_finite.float())
         if self.loss_scale is not None:
             factor = 0.5 + is_finite * (2 ** (1 / STEPS_TO_DOUBLE) - 0.5)
             self.loss_scale.mul_(factor).clamp_(1, LARGEST_SCALE)
         for parameter in self.parameters:
             parameter.grad = None
+
+    def _descend(self, gradients: Mapping[int, Tensor], rate: Tensor, found_inf: Tensor) -> None:
+        """`gradients` are by the number of each parameter."""
+
+        def own(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [tensors[number] for number in gradients]
+
+        training, tensors = self.training, (own(self.parameters), list(gradients.values()))
+        shared: dict[str, Any] = {"fused": True, "found_inf": found_inf, "grad_scale": self.loss_scale}
+        shared |= {"lr": rate, "weight_decay": training.weight_decay, "maximize": False}
+        if training.optimiser == "adamw":
+            moments = own(self.velocities), own(self.squares), list[Tensor](), own(self.steps)
+            adamw(
+                *tensors,
+                *moments,
+                amsgrad=False,
+                beta1=training.momentum,
+                beta2=BETA_2,
+                eps=EPSILON,
+                **shared,
+            )
+        else:
+            velocities: list[Any] = own(self.velocities) if training.momentum else []
+            sgd(*tensors, velocities, momentum=training.momentum, dampening=0, nesterov=False, **shared)

@@ -7,18 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from coteach.auditing.teacher import computing
 from coteach.core.executor import Allocation
 from coteach.core.storage import Location
 from coteach.data.image_table import ImageTable
 from coteach.data.run_data import RunData
 from coteach.networks.specs import EncoderSpec, EnsembleSpec
-from coteach.quality.blending import Blend
+from coteach.quality.blending import Blend, View
 from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import Metric
 from coteach.quality.noise import Beliefs
 from coteach.quality.outlier_detector import OutlierDetector
+from coteach.quality.sampling import grouping_by
 from coteach.quality.teacher import Classifier
 from coteach.quality.types import Labels
+from coteach.quality.views import evenly_blended, keeps_the_class
 from trainables.specs import SelectionRule
 
 
@@ -54,6 +57,31 @@ def predict_from_pixels(
     network = place(FromPixels(members, data.weights).eval().requires_grad_(False), device)
     batches = in_batches(data.open(images), min(x.images_a_batch for x in members.encoders), device)
     return np.concatenate([network(images_BHWC).cpu().numpy() for images_BHWC in batches])
+
+
+def try_symmetries(
+    encoder: EncoderSpec, data: RunData, images: ImageTable, allocation: Allocation
+) -> tuple[bool, bool]:
+    """Whether mirroring keeps these images' classes, and whether a quarter turn does, by a frozen encoder."""
+    from coteach.networks.devices import claim
+    from coteach.networks.features import FeatureExtractor
+    from coteach.networks.members import Encoder
+    from coteach.networks.prediction import in_batches
+
+    device, found = claim(allocation), list[np.ndarray]()
+    extract = FeatureExtractor(Encoder(encoder, data.weights[encoder.id]), device, is_fast=True)
+    for change in lambda x: x, lambda x: x.flip(2), lambda x: x.rot90(1, (1, 2)):
+        batches = map(change, in_batches(data.open(images), extract.chunk_size, device))
+        found += extract(batches, int(allocation["CPU"]))
+    with computing({"CPU": allocation["CPU"]}):
+        blended = evenly_blended({encoder.id: View(np.concatenate(found), encoder.widths)})
+        if blended is None:
+            return True, True
+        originals, *changed = np.split(blended[:], 3)
+        mirrors, turns = (
+            keeps_the_class(originals, x, images.labels_N, grouping_by(images.scenes_N)) for x in changed
+        )
+    return mirrors, turns
 
 
 def form_beliefs(

@@ -1,7 +1,10 @@
 """Augmentation of whole batches. Every random draw is made on the images' device."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from coteach.data.settings import Augmentation
 from trainables.specs import Distortion
@@ -25,6 +28,19 @@ def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) ->
     pixels_BSS = side * rows_BS[:, :, None] + columns_BS[:, None, :]
     windows = images_BHWC.reshape(-1, channels).index_select(0, pixels_BSS.flatten())
     return windows.view(count, size, size, channels)
+
+
+def zoom_and_turn(images_BCHW: Tensor, augmentation: Augmentation) -> Tensor:
+    """Each image about its centre, by its own amounts. The edge pixels are repeated."""
+    draws_2B = 2 * torch.rand(2, len(images_BCHW), device=images_BCHW.device) - 1
+    angles_B, scales_B = math.radians(augmentation.turn) * draws_2B[0], 1 + augmentation.zoom * draws_2B[1]
+    cos_B, sin_B, zeros_B = scales_B * angles_B.cos(), scales_B * angles_B.sin(), torch.zeros_like(angles_B)
+    matrices_B23 = torch.stack([cos_B, -sin_B, zeros_B, sin_B, cos_B, zeros_B], 1).view(-1, 2, 3)
+    with torch.autocast(images_BCHW.device.type, enabled=False):  # 16 bits cannot tell the pixels apart.
+        grid_BHW2 = functional.affine_grid(matrices_B23, list(images_BCHW.shape), align_corners=False)
+        return functional.grid_sample(
+            images_BCHW.float(), grid_BHW2, padding_mode="border", align_corners=False
+        )
 
 
 def distort(images_BHWC: Tensor, distortion: Distortion) -> Tensor:

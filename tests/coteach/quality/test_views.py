@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import coteach
 from coteach.quality.blending import View, ViewComponents, blend_of
-from coteach.quality.views import choose_views
+from coteach.quality.views import choose_views, keeps_the_class
 from coteach.runs.step_results import load_views, save_views
 
 ROWS = np.arange(600)
@@ -107,3 +107,13 @@ def test_frames_that_only_a_second_view_shows_alike_are_one_scene():
 def test_a_faulty_view_is_named(views, message):
     with pytest.raises(coteach.InputError, match=message):
         coteach.audit(views, TRUTH)
+
+
+def test_a_change_keeps_the_class_unless_it_hides_or_swaps_some():
+    def keeps(changed):
+        return keeps_the_class(seen(TRUTH, 0, 0.6), changed, noisy(TRUTH), ROWS)
+
+    looks = np.r_[TRUTH, TRUTH]
+    assert keeps(seen(looks, 0, 0.6)[600:])
+    assert not keeps(seen(np.where(looks < 2, 1 - looks, looks), 0, 0.6)[600:])
+    assert not keeps(seen(looks, 0, 0.2)[600:])

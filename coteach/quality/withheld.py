@@ -1,0 +1,62 @@
+"""Choosing which networks join the teacher, by trusted labels and withheld given ones together.
+
+A few dozen trusted images cannot tell a good network from a poor one. Given labels that no candidate has
+learnt are many more. Wrong ones among them lower every candidate's likelihood, but hardly change the order.
+
+Suffixes give shapes: T candidates, N trusted images, W withheld ones, C classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from coteach.quality.calibration import SMALLEST_PROBABILITY, Probabilities, calibrate, noisy_log_likelihoods
+from coteach.quality.metrics import Metric, image_weights
+from coteach.quality.types import Labels
+
+# In standard errors. The ensemble is the best of several, so one would often be reached by chance.
+LEAST_LEAD = 1.5
+
+
+@dataclass(frozen=True)
+class WithheldLabels:
+    labels_W: Labels
+    probabilities: dict[int, Probabilities]
+    """[W, C], by the position of each candidate that has learnt none of them."""
+
+    def choose(
+        self,
+        incumbent: int,
+        trusted_TNC: Probabilities,
+        labels_N: Labels,
+        temperatures_T: Sequence[float],
+        members_T: Sequence[int],
+        max_members: int,
+        metric: Metric,
+    ) -> list[int]:
+        """The incumbent and those that clearly add to it, the best alone first. `trusted_TNC` is calibrated."""
+        withheld = {row: calibrate(x, temperatures_T[row]) for row, x in self.probabilities.items()}
+
+        @cache
+        def likelihoods(*rows: int) -> np.ndarray:
+            means = trusted_TNC[list(rows)].mean(0), np.mean([withheld[row] for row in rows], 0)
+            parts = []
+            for mean, labels in zip(means, (labels_N, self.labels_W), strict=True):
+                logits, weights = np.log(mean + SMALLEST_PROBABILITY), image_weights(labels, metric)
+                parts.append(weights * noisy_log_likelihoods(logits, labels, weights))
+            return np.concatenate(parts)
+
+        chosen = [incumbent]
+        while True:
+            room = max_members - sum(members_T[row] for row in chosen)
+            options = [[*chosen, row] for row in withheld if row not in chosen and members_T[row] <= room]
+            best = max([chosen, *options], key=lambda rows: likelihoods(*rows).sum())
+            if best is chosen:
+                break
+            chosen = best
+        gains = likelihoods(*chosen) - likelihoods(incumbent)
+        if gains.mean() <= LEAST_LEAD * gains.std() / np.sqrt(len(gains)):
+            return [incumbent]
+        return sorted(chosen, key=lambda row: -likelihoods(row).sum())

@@ -1,0 +1,36 @@
+"""Withheld given labels settle what a few trusted ones cannot."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from coteach.quality.ensembling import select
+from coteach.quality.near_ties import SelectionGuard
+from coteach.quality.withheld import WithheldLabels
+
+TRUSTED = 25
+
+
+def chosen(strengths, seed, unheard=()):
+    """The first candidate is the incumbent. Each errs by itself, and a third of the given labels are random."""
+    random, truth = np.random.default_rng(seed), np.arange(TRUSTED + 300) % 5
+    found = [softmax(x * np.eye(5)[truth] + random.normal(size=(len(truth), 5)), axis=1) for x in strengths]
+    given = np.where(random.random(len(truth)) < 1 / 3, random.integers(0, 5, len(truth)), truth)[TRUSTED:]
+    on_withheld = {row: x[TRUSTED:] for row, x in enumerate(found) if row not in unheard}
+    guard = SelectionGuard(True, 0, withheld=WithheldLabels(given, on_withheld))
+    selection = select(np.array(found)[:, :TRUSTED], truth[:TRUSTED], [1] * len(found), 3, guard=guard)
+    return list(selection.temperatures)
+
+
+def test_weak_networks_almost_never_join_though_some_look_good_on_the_trusted_images():
+    assert sum(chosen([4, 0.7, 0.7, 0.7, 0.7], seed) == [0] for seed in range(20)) >= 19
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_strong_networks_join_up_to_the_limit_and_the_best_leads(seed):
+    rows = chosen([1.2, 0.1, 3.5, 2, 2, 2], seed)
+    assert rows[0] == 2 and 0 in rows and 1 not in rows and len(rows) <= 3
+
+
+def test_a_candidate_that_has_learnt_the_withheld_labels_takes_no_part():
+    assert chosen([1.2, 5], 0, unheard=[1]) == [0]

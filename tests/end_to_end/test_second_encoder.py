@@ -1,0 +1,78 @@
+"""The sweeps fine-tune an encoder beside a frozen one, and withheld labels decide whether it joins."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+
+from coteach.data.image_table import ImageTable
+from coteach.runs.ledger import Ledger
+from search_spaces.presets import ADJUSTMENTS
+from tests.photographs import PATCHES, write_photographs
+from tests.support import encode, write_files
+
+
+def stripes(kind, seed):
+    """Across, down or none. Their mean colours are all alike, and a quarter turn changes the class."""
+    random = np.random.default_rng(seed)
+    wave = 60 * np.sin(np.arange(48) * np.pi / 3 + random.uniform(0, 7))
+    pattern = [wave[:, None], wave[None, :], 0][kind] + np.zeros((48, 48))
+    return encode((pattern[:, :, None] + random.normal(128, 15, (48, 48, 3))).clip(0, 255))
+
+
+@pytest.fixture
+def run(coteach, cluster, tmp_path):
+    config = yaml.safe_load(ADJUSTMENTS["second-encoder"].read_text())
+    config["stage_one"] |= {"trials": 2, "epochs": 4}
+    config["stage_one"]["space"]["encoder"] = [{"name": "small_cnn", "image_size": 24}]
+    config["relabel"] |= {"trials": 1, "epochs": 2}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"views": {"enabled": False}}))
+
+    def run(*data):
+        options = (
+            "--frozen",
+            "--preset",
+            "smoke",
+            f"--set=data.cache={tmp_path}/cache",
+            "--out",
+            tmp_path / "run",
+        )
+        store = "--tracking-uri", f"sqlite:///{tmp_path}/mlflow.db"
+        coteach("run", tmp_path / "config.yaml", *data, *PATCHES, *options, *store)
+        summary = json.loads((tmp_path / "run/summary.json").read_bytes())
+        assert not any("failed" in note or "lacks" in note for note in summary["notes"])
+        return summary
+
+    return run
+
+
+def test_networks_that_see_more_than_the_teacher_join_it(run, tmp_path):
+    counts = {"train": 240, "val": 15, "test": 60}
+    files = {
+        f"{x}/{n % 3}/{n}.png": stripes(n % 3, [n, count])
+        for x, count in counts.items()
+        for n in range(count)
+    }
+    summary = run("--train", write_files(tmp_path / "stripes", files))
+    results = summary["results"]
+    assert results["final"]["test_accuracy"] > max(0.9, results["teacher"]["test_accuracy"] + 0.1)
+    assert "teacher-000" in results["final"]["trials"] and results["stage_two"]["trials"]
+    assert any("withheld training labels" in note for note in summary["notes"])
+    table = ImageTable.read(tmp_path / "run/targets/images.arrow")
+    assert table.is_withheld_N.sum() == table.of("train").is_withheld_N.sum() == 240 // 7
+    trials = Ledger(tmp_path / "run/ledger").trials
+    flips = {
+        x.params["augmentation.flip"]
+        for step in ("stage_one", "stage_two", "relabel_1")
+        for x in trials(step)
+    }
+    assert len(flips) == 1
+
+
+@pytest.mark.slow
+def test_the_run_ends_after_stage_one_if_the_teacher_needs_no_help(run, tmp_path):
+    photos = write_photographs(tmp_path / "insects")
+    summary = run("--train", photos / "train.csv", "--val", photos / "val")
+    assert summary["results"]["final"]["trials"] == ["teacher-000"] and summary["trials"]["stage_two"] == 0
+    assert any("later sweeps were left out" in note for note in summary["notes"])
