@@ -33,7 +33,7 @@ from orchestrator.config.identity import identity, shaping
 from orchestrator.config.loading import load_config
 from orchestrator.config.schema import Command
 from orchestrator.config.trials import searched_encoders
-from orchestrator.run_lookup import find_run, record_of
+from orchestrator.run_lookup import _as_it_began, find_run, record_of
 from tests.photographs import CLASSES, PATCHES, photograph, save_encoder, write_photographs
 from tests.support import REPOSITORY, encode, prepare_paths, write_files
 
