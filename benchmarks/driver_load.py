@@ -45,7 +45,7 @@ class SleptEpoch:
 class SleepingLoop:
     def __init__(self, spec: TrialSpec) -> None:
         self.spec, self.epochs, self.best_val_accuracy = spec, spec.epochs, 0.0
-        self.team = SimpleNamespace(leads=True, size=1)
+        self.group = SimpleNamespace(leads=True, size=1)
 
     def unsaved_epochs(self) -> Iterator[SleptEpoch]:
         random, epoch = np.random.default_rng(self.spec.seed), self.spec.epochs_done

@@ -9,7 +9,7 @@ from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import BASELINE, LINEAR
 from orchestrator.execution.run import Run
 from orchestrator.steps.fitted import fitted_earlier, record_fitted
-from orchestrator.steps.stage_one import stage_one_schedule, supervised_method
+from orchestrator.steps.stage_one import seconds_to_score, stage_one_schedule, supervised_method
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from trainables.inference.linear_jobs import tune_linear
@@ -34,7 +34,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
     )
     networks = [record for record in run_sweep(run, plan) if record.checkpoint]
     if networks:
-        run.budget.reserve(_seconds_to_score(run, networks[0]))
+        run.budget.reserve(seconds_to_score(run, networks[0]))
     if not (config.baseline.linear and run.encoder.settings.frozen):
         return networks
     with run.step(LINEAR):
@@ -61,15 +61,3 @@ def fit_linear(run: Run) -> TrialRecord:
     started, job = time.perf_counter(), partial(tune_linear, Features.at_hand(run))
     model, penalty, probabilities_NC = run.do(job, "tuning a linear model")
     return record_fitted(run, LINEAR, model, {"penalty": penalty}, probabilities_NC, started)
-
-
-def _seconds_to_score(run: Run, baseline: TrialRecord) -> float:
-    """For the largest ensemble on every image, if a forward pass is a third of a training step."""
-    training, manifest = run.config.training, run.manifest
-    an_epoch = training.steps_an_epoch(manifest.counts["train"]) * training.batch_size
-    an_image = (
-        min(result.seconds for result in baseline.epochs) * run.sizer.resources.workers_per_trial / an_epoch
-    )
-    return (
-        an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
-    )

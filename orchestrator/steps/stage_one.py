@@ -83,6 +83,8 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     After a search on a subset, its best settings are trained again on all images, and those are returned.
     """
     best_first = run_sweep(run, plan := stage_one_plan(run, baseline))
+    if best_first and run.config.withholds_labels:  # These networks cost far more than the baseline's heads.
+        run.budget.reserve(seconds_to_score(run, best_first[0]))
     if not plan.subset:
         return best_first
     settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]
@@ -102,3 +104,15 @@ def supervised_method(run: Run, params: Params) -> Supervised:
     member = run.member_spec(params)
     warmup = t1_warmup(member.classes) if run.config.stage_one.warm_up_t1 and member.loss.t1 < 1 else 0
     return Supervised(member=member, mixup_alpha=params.get("mixup_alpha", 0), t1_warmup=warmup)
+
+
+def seconds_to_score(run: Run, trial: TrialRecord) -> float:
+    """For the largest ensemble on every image, if a forward pass is a third of a training step."""
+    training, manifest = run.config.training, run.manifest
+    an_epoch = training.steps_an_epoch(manifest.counts["train"]) * training.batch_size
+    an_image = (
+        min(result.seconds for result in trial.epochs) * run.sizer.resources.workers_per_trial / an_epoch
+    )
+    return (
+        an_image / 3 * (sum(manifest.counts.values()) + manifest.unlabelled) * run.config.ensemble.max_members
+    )

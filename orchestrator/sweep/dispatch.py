@@ -16,7 +16,7 @@ from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
 from coteach.core.errors import RunError, storage_advice
 from coteach.runs.ledger import EpochResult, TrialRecord, ranked
-from coteach.runs.steps import BASELINE
+from coteach.runs.steps import BASELINE, STAGE_ONE
 from orchestrator.execution.budget import epochs_that_fit
 from orchestrator.execution.waiting import WaitMonitor
 from orchestrator.sweep.damage import restart_if_damaged
@@ -186,7 +186,9 @@ class Dispatcher:
 
 
 def _expected_epoch(recorder: Recorder) -> float:
-    """Seconds, by the step's own earlier epochs or else the baseline's. 0 if there is nothing to go by."""
-    baseline = [] if recorder.plan.subset else recorder.run.ledger.trials(BASELINE)
-    seconds = [result.seconds for record in recorder.records or baseline for result in record.epochs]
+    """Seconds, by the step's own earlier epochs or else an earlier step's. 0 if there is nothing to go by."""
+    # Where stage one trains an encoder and the baseline only heads, the baseline says nothing.
+    step = STAGE_ONE if recorder.run.config.withholds_labels else BASELINE
+    earlier = [] if recorder.plan.subset else recorder.run.ledger.trials(step)
+    seconds = [result.seconds for record in recorder.records or earlier for result in record.epochs]
     return statistics.median_low(seconds or [0])
