@@ -32,7 +32,7 @@ def read_dataset(config: AuditSettings, terminal: Terminal) -> Dataset:
 
 
 def examine(work: Workspace) -> None:
-    """Compute the features, inspect the images, store the table that later steps read, and choose the views."""
+    """Compute the features, inspect the images, store the image table, and choose the teacher's views."""
     compute_features(work)
     table = inspect_images(work, with_reviews_and_votes(work, work.table))
     work.store_table(with_stored_pre_cleaning(work.folder, with_injected_noise(work, table)))

@@ -1,4 +1,4 @@
-"""`coteach.quality.views.Blend` as a part of a network, so that a teacher of several views can be exported."""
+"""A `Blend` of views as a part of a network, so that a teacher of several views can be exported."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,8 @@
 """A trial's state after an epoch, as one safetensors file: loading it unpickles nothing.
 
 Tensors are `member.I.NAME`, `velocity.I`, `random.DEVICE` and, after training in float16, `loss_scale`.
-AdamW adds `square.I` and `steps.I`. A trial that refreshes its targets adds `beliefs.classes` and `beliefs.probabilities`.
+AdamW adds `square.I` and `steps.I`.
+A trial that refreshes its targets adds `beliefs.classes` and `beliefs.probabilities`.
 The metadata key `coteach` holds a `Header`.
 """
 

@@ -1,4 +1,4 @@
-"""Trying an encoder from the hub or a folder out, once. That takes ten seconds of imports, so the outcome is cached.
+"""Trying out an encoder from the hub or a folder. That takes ten seconds of imports, so it is cached.
 
 backbones/KEY.json              a `TriedEncoder`
 backbones/DIGEST.safetensors    its weights, under the names that workers load

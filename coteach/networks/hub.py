@@ -32,9 +32,9 @@ def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Cal
             _fetch_weights(name, folder, say)
     except Exception as error:  # The client passes on whatever its network library raises.
         remedy = (
-            f"With no access to the hub, copy the model's config.json, preprocessor_config.json and {WEIGHTS} "
-            "into a folder, and give that as --backbone. --no-pretrained needs no download, and is far "
-            "weaker on photographs."
+            f"With no access to the hub, copy the model's config.json, preprocessor_config.json and "
+            f"{WEIGHTS} into a folder, and give that as --backbone. --no-pretrained needs no download, "
+            "and is far weaker on photographs."
             if is_hugging_face(name)
             else "--set views.encoder=null does without a second encoder."
         )

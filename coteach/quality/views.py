@@ -31,7 +31,7 @@ MAX_SHARES, WHITENINGS = 4, (0.25, 0.0, 0.5)
 # In standard errors: by how much a blend must beat the first view as it is.
 LEAST_LEAD = 1
 USUAL_SLOPE = 5
-# A change harms if it costs this share of what the features tell about the labels, by so many standard errors.
+# A change harms if it costs this share of what the features tell, by so many standard errors.
 HARMLESS_LOSS, CLEAR_LOSS = 0.05, 2
 
 Shares = tuple[str, ...]

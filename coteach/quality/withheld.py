@@ -36,7 +36,7 @@ class WithheldLabels:
         max_members: int,
         metric: Metric,
     ) -> list[int]:
-        """The incumbent and those that clearly add to it, the best alone first. `trusted_TNC` is calibrated."""
+        """The incumbent and those that clearly add to it, the best first. `trusted_TNC` is calibrated."""
         withheld = {row: calibrate(x, temperatures_T[row]) for row, x in self.probabilities.items()}
 
         @cache

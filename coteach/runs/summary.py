@@ -104,7 +104,7 @@ class AuditSummary(Stored):
     noise_range: tuple[float, float] | None
     noise_range_level: float | None = None
     scenes: int | None = None
-    views: dict[str, float] = {}
+    views: dict[str, float] = Field(default={}, description="As in a run's summary.")
     flagged: int
     outliers: int
     copies: int

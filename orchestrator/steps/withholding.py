@@ -1,4 +1,4 @@
-"""Keeping some given labels from the sweeps, and ending a run early if those show that training cannot pay."""
+"""Keeping some given labels from the sweeps, and ending a run early if they show no gain from training."""
 
 import math
 from dataclasses import replace

@@ -12,7 +12,7 @@ TRUSTED = 25
 
 
 def chosen(strengths, seed, unheard=()):
-    """The first candidate is the incumbent. Each errs by itself, and a third of the given labels are random."""
+    """The first candidate is the incumbent. Each errs by itself, and a third of the labels are random."""
     random, truth = np.random.default_rng(seed), np.arange(TRUSTED + 300) % 5
     found = [softmax(x * np.eye(5)[truth] + random.normal(size=(len(truth), 5)), axis=1) for x in strengths]
     given = np.where(random.random(len(truth)) < 1 / 3, random.integers(0, 5, len(truth)), truth)[TRUSTED:]
