@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 
 Node = Mapping[str, float]
 
-# Two small trials share a GPU, so that one starts while the other trains.
+# One small network cannot keep a GPU busy, so two trials share it.
 DEFAULT_GPU_SHARE = 0.5
 # Small networks get no faster with more threads.
 MAX_CPUS_PER_WORKER = 8
@@ -40,7 +40,7 @@ class Resources(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         default=None,
         ge=0,
         le=1,
-        description="By default 0.5, so that one trial starts while another trains, or 1 if there are "
+        description="By default 0.5, so that two trials share a GPU, or 1 if there are "
         "enough for all at once. 0 trains on CPUs.",
     )
     accelerator_type: str | None = Field(default=None, description="Ray's name, such as A100.")

@@ -35,6 +35,8 @@ TIME_SHARES: dict[str, tuple[float, float, float]] = {
     FINAL_REFIT: (0.25, 0, 0),
 }
 LAST_RELABEL_BEFORE_A_REFIT = 0.85
+JUDGING_SHARE = 0.55
+"""That of the folds that judge beside a teacher, which come before the relabel rounds."""
 
 
 class Part(NamedTuple):
@@ -56,6 +58,7 @@ def planned_parts(config: Config) -> list[Part]:
         Part(STAGE_ONE, one.trials, one.epochs),
         *[Part(REFIT, two.pair_from_top, one.epochs)] * bool(one.subset),
         Part(STAGE_TWO, two.trials, two.epochs),
+        *[Part(AUDIT, config.audit.folds, config.audit.epochs)] * config.folds_beside_teacher,
         *(Part(round_name(number + 1), relabel.trials, relabel.epochs) for number in range(relabel.rounds)),
         *[Part(FINAL_REFIT, relabel.trials, refit_epochs)] * bool(relabel.rounds and refit_epochs),
         *[Part(AUDIT, config.audit_folds, config.audit.epochs)] * bool(config.audit_folds),

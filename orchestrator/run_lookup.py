@@ -87,7 +87,7 @@ def _as_it_began(config: Config, today: Config, record: RunRecord, are_photograp
         record.config_format, record.notes, are_photographs
     )
     without_encoder = config if may_lack_encoder and not config.command.wants_teacher else None
-    for base in filter(None, (today, today.command.with_heads_only, without_encoder)):
+    for base in filter(None, (today, today.command.without_encoder_search, without_encoder)):
         with suppress(InputError):
             is_another = stored != shaping(today.by_key()) or record.has_first_readers
             if is_another and shaping((earlier := base.changed(kept)).by_key()) == stored:

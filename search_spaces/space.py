@@ -57,6 +57,15 @@ class SearchSpace(BaseModel, extra="allow", frozen=True, allow_inf_nan=False):
     def _suggest(self, trial: Trial, *names: str) -> Params:
         return {name: suggest(trial, name, getattr(self, name)) for name in names}
 
+    def _with_choices_in_turn(self, points: Sequence[Params]) -> list[Params]:
+        """The first trial takes the first choice of each further dimension, and so on."""
+        listed = {key: self.choices(key) for key, x in self.further.items() if not isinstance(x, dict)}
+        count = max([len(points), *map(len, listed.values())])
+        return [
+            points[n % len(points)] | {key: choices[n % len(choices)] for key, choices in listed.items()}
+            for n in range(count if points else 0)
+        ]
+
     def _move_inside(self, points: Sequence[Params]) -> list[Params]:
         """The nearest allowed points, without repeats."""
         inside: list[Params] = []

@@ -102,7 +102,8 @@ class StageOneSpace(SearchSpace):
 
     def starting_points(self, problem: Problem | None = None) -> list[Params]:
         points = STAGE_ONE_STARTS if problem is None else _starts_for(problem)
-        return self._move_inside([p for p in points if p["compression"] in self.compression])
+        inside = self._move_inside([p for p in points if p["compression"] in self.compression])
+        return self._with_choices_in_turn(inside)
 
 
 def _starts_for(problem: Problem) -> list[Params]:

@@ -1,7 +1,7 @@
 """Plain descriptions of what to train and of what came out."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,12 +9,14 @@ from coteach.core.settings import Share, Spec
 from coteach.core.storage import Location
 from coteach.data.run_data import RunData
 from coteach.data.settings import Augmentation
-from coteach.networks.specs import Compression, EncoderSettings, LossSpec, MemberSpec
+from coteach.networks.specs import Compression, EncoderSettings, LossSpec, MemberSpec, Trainable
 from coteach.quality.metrics import Metric
 
 LIMIT_FILE = "limit"
 
 SelectionRule = Literal["overall", "by_class"]
+LabelSource = Literal["cleaned", "agreed"]
+"""After pre-cleaning, a trial learns every cleaned label, or only those that were not changed."""
 
 
 class Schedule(Spec):
@@ -42,8 +44,10 @@ class Training(Spec):
     )
     momentum: float = Field(default=0.9, ge=0, lt=1, description="SGD's momentum, or AdamW's β₁.")
     weight_decay: float = Field(default=5e-4, ge=0, description="The optimiser's weight decay.")
-    backbone_rate: float = Field(
-        default=1, gt=0, le=1, description="The backbone's learning rate, as a share of the head's."
+    backbone_rate: Annotated[float, Field(gt=0, le=1)] | Literal["auto"] = Field(
+        default=1.0,
+        description="The backbone's learning rate, as a share of that of the head and of any adapters. "
+        "auto: 1 with batch normalisation, and else 0.02, which transformers need.",
     )
     min_steps_per_epoch: int = Field(default=10, ge=1, description="A small dataset repeats to fill these.")
     max_steps_per_epoch: int | None = Field(
@@ -74,12 +78,15 @@ class Reporting(Spec):
     seconds: float = Field(default=0, description="Epochs gather for so long.")
     at_once: tuple[int, ...] = Field(default=(), description="The driver decides after these epochs.")
     tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
+    best_so_far: float | None = Field(default=None, description="The best objective of earlier attempts.")
 
 
 class TrialSettings(Spec):
     """All that a search can choose for a trial. A dimension of a search space names one by its dotted key."""
 
     encoder: EncoderSettings = EncoderSettings()
+    trainable: Trainable = "all"
+    labels: LabelSource = "cleaned"
     loss: LossSpec = LossSpec()
     compression: Compression = "none"
     sigma: float = 50
@@ -147,6 +154,7 @@ class TrialSpec(Spec):
     folder: Location = Field(description="Where the trial writes.")
     method: Relabelling | Supervised | CoTeaching  # A subclass comes first, or JSON would lose its fields.
     uses_pre_cleaned: bool = Field(default=False, description="Train on the table's training labels.")
+    labels: LabelSource = "cleaned"
     withholds: bool = Field(default=False, description="Leave out the table's withheld images.")
     metric: Metric = "accuracy"
     seed: int

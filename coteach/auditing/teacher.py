@@ -11,20 +11,28 @@ from threadpoolctl import threadpool_limits
 from coteach.auditing.embeddings import SplitEmbeddings, open_view
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
+from coteach.core.storage import Location
 from coteach.data.image_table import AUDITED, ImageTable
 from coteach.data.run_data import PIXELS, RunData
 from coteach.networks.specs import MAIN_ENCODER
 from coteach.quality.blending import Blend, View
 from coteach.quality.kernel import CPU, Device, Embeddings
 from coteach.quality.metrics import Metric
+from coteach.quality.noise import Beliefs
 from coteach.quality.sampling import grouping_by
 from coteach.quality.teacher import Classifier, TeacherAudit, teach
 from coteach.quality.types import UNLABELLED, Labels
 from coteach.quality.views import ViewChoice, choose_views
+from coteach.runs.folder import RunFolder
+from coteach.runs.step_results import load_network_beliefs
 
 
 def audit_labels(
-    table: ImageTable, features: Embeddings, metric: Metric = "accuracy", device: Device = CPU
+    table: ImageTable,
+    features: Embeddings,
+    metric: Metric = "accuracy",
+    device: Device = CPU,
+    of_networks: Beliefs | None = None,
 ) -> TeacherAudit:
     """`features` has one row for each of the table's."""
     return teach(
@@ -39,6 +47,7 @@ def audit_labels(
         is_outlier_N=table.is_outlier_N,
         votes=table.votes,
         metric=metric,
+        of_networks=of_networks,
     )
 
 
@@ -57,11 +66,16 @@ class Features:
     input: str
     metric: Metric
     blend: Blend | None = None
+    network_beliefs: Location | None = None
 
     @classmethod
     def at_hand(cls, work: Workspace) -> Self:
         blend = work.views.blend if work.views else None
         return cls(work.data, MAIN_ENCODER if work.has_features else PIXELS, work.config.metric, blend)
+
+    def with_networks(self, folder: RunFolder) -> Self:
+        """Its audits then heed the run's networks too, if those have judged the labels."""
+        return replace(self, network_beliefs=file) if (file := folder.network_beliefs).exists() else self
 
     def of(self, images: ImageTable) -> SplitEmbeddings:
         """The main encoder's usual features."""
@@ -73,8 +87,9 @@ class Features:
         return self.blend.of({input: open_view(self.data, images, input) for input in self.blend.widths})
 
     def audit(self, images: ImageTable, allocation: Allocation) -> TeacherAudit:
+        of_networks = load_network_beliefs(self.network_beliefs, images) if self.network_beliefs else None
         with computing(allocation) as device:
-            return audit_labels(images, self.for_teacher(images), self.metric, device)
+            return audit_labels(images, self.for_teacher(images), self.metric, device, of_networks)
 
     def predict_unseen(self, images: ImageTable, rows: Labels, allocation: Allocation) -> np.ndarray:
         """The probabilities of these rows, by a teacher that learns all labels but theirs."""

@@ -36,7 +36,7 @@ def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Cal
             f"{WEIGHTS} into a folder, and give that as --backbone. --no-pretrained needs no download, "
             "and is far weaker on photographs."
             if is_hugging_face(name)
-            else "--set views.encoder=null does without a second encoder."
+            else "--set views.encoder=null does without any second encoder."
         )
         raise InputError(
             f"Cannot fetch {name} from the Hugging Face hub ({type(error).__name__}: {root_cause(error)}). "

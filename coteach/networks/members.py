@@ -21,6 +21,7 @@ from coteach.networks.hidden_layers import features_with_layers
 from coteach.networks.kernel_features import KernelFeatures
 from coteach.networks.losses import losses_by, recover_probabilities
 from coteach.networks.specs import EncoderSpec, MemberSpec
+from coteach.networks.trainable import set_trainable
 from coteach.quality.calibration import LOG_FLOOR, SMALLEST_PROBABILITY
 from coteach.quality.types import Correction
 
@@ -57,7 +58,12 @@ class Encoder(nn.Module):
         crop, size = self.spec.crop_size, self.spec.input_size
         start = (images_BHWC.shape[1] - crop) // 2
         centre_BHWC = images_BHWC[:, start : start + crop, start : start + crop]
-        images_BCHW = ((centre_BHWC - self.mean) / self.std).permute(0, 3, 1, 2)
+        if self.training and self.augment and size < crop and centre_BHWC.is_cpu:  # Far quicker, as bytes.
+            small_BCHW = functional.interpolate(
+                centre_BHWC.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
+            )
+            centre_BHWC, crop = small_BCHW.permute(0, 2, 3, 1), size
+        images_BCHW = ((centre_BHWC - self.mean[:crop]) / self.std[:crop]).permute(0, 3, 1, 2)
         if size < crop:
             images_BCHW = self.shrinking @ images_BCHW @ self.shrinking.T
         elif size > crop:
@@ -96,6 +102,7 @@ class Member(nn.Module):
         else:
             self.encoder = Encoder(encoder, weights)
             features = count_features(self.encoder.backbone, encoder.input_size)
+            set_trainable(self.encoder.backbone, spec.trainable)
         self.mask = build_mask(spec, features)
         self.head = nn.Linear(features, spec.classes)
         if encoder.blueprint and not encoder.frozen_features:

@@ -16,6 +16,8 @@ Scale = Annotated[float, Field(gt=0, le=1)]
 Precision = Literal["float32", "16 bits", "8 bits"]
 """In which an encoder computed its features."""
 Compression = Literal["nested", "dropout", "none"]
+Trainable = Literal["all", "last_blocks", "adapters", "head"]
+"""What learns, if the encoder is not frozen. With `head`, the encoder still sees augmented images."""
 
 MAIN_ENCODER = "backbone"
 """The id of the encoder that `--backbone` names. The audit uses it, and so do trials that choose no other."""
@@ -154,6 +156,7 @@ class MemberSpec(Spec):
 
     encoder: EncoderSpec
     classes: int = Field(ge=2)
+    trainable: Trainable = "all"
     compression: Compression = "none"
     sigma: float = Field(default=50, gt=0, description="Width of Nested Dropout's distribution of k.")
     p: float = Field(default=0.5, ge=0, lt=1, description="Dropout's rate.")

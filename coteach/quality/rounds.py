@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coteach.quality.calibration import VALUES_TO_FIT
+from coteach.quality.calibration import VALUES_TO_FIT, noisy_log_likelihoods
 from coteach.quality.kernel import Array
 from coteach.quality.noise import Beliefs, NoiseModel, fit_noise, settled
 from coteach.quality.noise_range import NoiseEvidence
 from coteach.quality.ridge import Block, Ridge
 from coteach.quality.sampling import stratified_rows
-from coteach.quality.score_calibration import ScoreCalibration
+from coteach.quality.score_calibration import ScoreCalibration, soft_log
 from coteach.quality.transition_model import LOOK_ALIKE_POWERS
 from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.quality.untrusted_calibration import (
@@ -35,6 +35,7 @@ SECOND_PENALTY_SHARE = 0.4
 # Of γ, which a search would raise by about this much on people's labels, and from 0 even on random flips.
 SECOND_POWER_FACTOR = 1.2
 STANDARD_ERRORS_OF_NOISE = (2, 4)
+SHARES_OF_NETWORKS = (0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8)
 
 Scorer = Callable[[Block], Array]
 
@@ -83,10 +84,25 @@ class Rounds:
         self.guess = guess_doubt(self.ends, self.dimensions, self._scores_on_own_predictions())
         self.noisiness = max(self.guess.noisiness, self._noisiness_by_trusted())
 
-    def run(self) -> Round:
-        """Both rounds. Returns the second."""
+    def run(self, of_networks: Beliefs | None = None) -> Round:
+        """Both rounds. Returns the second, whose beliefs also heed networks that never saw each label."""
         first, without_FMC = self._first_round()
-        return self._second_round(first, *self._cross_fitted_targets(first, without_FMC))
+        weights_MC, scores = self._second_round(*self._cross_fitted_targets(first, without_FMC))
+        calibration = of_ridge = self._second_calibration(scores)
+        if of_networks and (mixed := self._mixed(scores, of_networks)):
+            calibration, scores = self._second_calibration(mixed), mixed
+            # How far the labels can be judged no longer depends on the features alone.
+            self.ends, self.first_agreement = (
+                self._ends(*(given := self._of_given(mixed))),
+                _agreement(*given),
+            )
+        parts = [
+            Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
+            for block in self._ridge.blocks()
+        ]
+        power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
+        noise = self._fit_noise(beliefs := self._joined(parts), (power, power))
+        return Round(weights_MC, of_ridge, beliefs, noise)
 
     def signs(self, last: Round) -> NoiseEvidence:
         is_given_N = (self._labels_N != UNLABELLED) & ~self._trusted_N
@@ -125,7 +141,7 @@ class Rounds:
                 own_NK[block.rows[inside_B]] = targets.probabilities_NK[inside_B]
         return moments_FMC, Beliefs(first.noise.posterior.classes_NK, own_NK)
 
-    def _second_round(self, first: Round, moments_FMC: Array, targets: Beliefs) -> Round:
+    def _second_round(self, moments_FMC: Array, targets: Beliefs) -> tuple[Array, Scorer]:
         inverse_M = self._ridge.inverse(SECOND_PENALTY_SHARE * self._penalty)
         weights_FMC = inverse_M[:, None] * moments_FMC
 
@@ -137,20 +153,30 @@ class Rounds:
                 scores_BC[inside_B] = block.part(inside_B).left_out_scores(weights_FMC[fold], *own)
             return scores_BC
 
+        return weights_FMC.mean(0), scores
+
+    def _mixed(self, scores: Scorer, of_networks: Beliefs) -> Scorer | None:
+        """With the share of the networks' beliefs that makes the given labels likeliest, if it is not 0."""
+
+        def with_share(share: float, block: Block, own_BC: Array) -> Array:
+            return (1 - share) * own_BC + share * of_networks.take(block.rows).dense(self._classes)
+
+        own_SC, labels_S = scores(self._sample), self._labels_N[self._sample.rows[self._is_given_S]]
+
+        def log_likelihood(share: float) -> float:
+            logits_SC = soft_log(with_share(share, self._sample, own_SC)[self._is_given_S])
+            return float(noisy_log_likelihoods(logits_SC, labels_S, np.ones(len(labels_S))).sum())
+
+        best = max(SHARES_OF_NETWORKS, key=log_likelihood)
+        return (lambda block: with_share(best, block, scores(block))) if best else None
+
+    def _second_calibration(self, scores: Scorer) -> ScoreCalibration:
         scores_SC, labels_S = self._of_given(scores)
         gain = max(0, _agreement(scores_SC, labels_S) - self.first_agreement) / max(
             self.first_agreement, 1e-3
         )
         doubt = max(1 - (1 - self.guess.doubt) * (1 + gain), self.guess.doubt / 2)
-        untrusting = self._ends(scores_SC, labels_S).with_doubt(doubt)
-        calibration = self._fitted_to_trusted(untrusting, scores)
-        parts = [
-            Beliefs.likeliest(calibration.beliefs(scores(block)), self._labels_N[block.rows])
-            for block in self._ridge.blocks()
-        ]
-        power = min(SECOND_POWER_FACTOR * first.noise.look_alike_power, LOOK_ALIKE_POWERS[-1])
-        noise = self._fit_noise(beliefs := self._joined(parts), (power, power))
-        return Round(weights_FMC.mean(0), calibration, beliefs, noise)
+        return self._fitted_to_trusted(self._ends(scores_SC, labels_S).with_doubt(doubt), scores)
 
     def _scores_on_own_predictions(self) -> Array:
         """Those of the sample, had the regression learnt what it predicts in place of the labels."""

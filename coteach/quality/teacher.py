@@ -68,6 +68,8 @@ class TeacherAudit(LabelAudit):
     """An audit with the teacher that made it."""
 
     classifier: Classifier
+    beliefs: Beliefs
+    """Before each image's own label is heard."""
     posterior: Beliefs
     doubted_trusted: Labels
     """The rows whose trusted label looks wrong, the most doubtful first. They are trusted all the same."""
@@ -88,6 +90,7 @@ def teach(
     is_outlier_N: Mask | None = None,
     votes: Votes | None = None,
     metric: Metric = "accuracy",
+    of_networks: Beliefs | None = None,
 ) -> TeacherAudit:
     """An unlabelled image gets a suggestion, and teaches nothing. A trusted label is never flagged.
 
@@ -95,6 +98,7 @@ def teach(
     `clusters_N` groups copies, of which only one teaches, or they would vouch for each other's label.
     An image is judged without the others that share its number in `scenes_N`, and they weigh as one.
     An outlier's label is judged, and teaches nothing. A row with `votes` has their majority as its label.
+    `of_networks` are the beliefs of networks that never saw each image's label.
     """
     given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
     representatives_N = rows_N if clusters_N is None else representatives(clusters_N, given_N, is_certain_N)
@@ -111,7 +115,7 @@ def teach(
     ridge = Ridge(kernel, embeddings, weights_N, scenes_N, device)
     previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
-    last, is_open_N = rounds.run(), is_labelled_N & ~trusted_N
+    last, is_open_N = rounds.run(of_networks), is_labelled_N & ~trusted_N
     noise, signs = last.noise, rounds.signs(last)
     guesses = min(MOST_GUESSES, GUESSES_PER_DOUBT * signs.doubt_taken_for_noise * rounds.noisiness)
     if votes and len((heard := votes.take(is_labelled_N[votes.rows_V])).rows_V):
@@ -131,6 +135,7 @@ def teach(
         classifier=_classifier(ridge, last, targets, SHARE_OF_PRIOR[metric]),
         expected_errors=float(audit.priorities_N[is_labelled_N].mean()),
         doubted_trusted=_doubted(last.beliefs, labels_N, trusted_N & (previous_N == UNLABELLED), classes),
+        beliefs=last.beliefs,
         posterior=noise.posterior,
     )
 

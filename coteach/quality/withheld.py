@@ -1,4 +1,4 @@
-"""Choosing which networks join the teacher, by trusted labels and withheld given ones together.
+"""Comparing networks, and choosing which join the teacher, by trusted and withheld labels together.
 
 A few dozen trusted images cannot tell a good network from a poor one. Given labels that no candidate has
 learnt are many more. Wrong ones among them lower every candidate's likelihood, but hardly change the order.
@@ -6,7 +6,7 @@ learnt are many more. Wrong ones among them lower every candidate's likelihood, 
 Suffixes give shapes: T candidates, N trusted images, W withheld ones, C classes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -18,6 +18,18 @@ from coteach.quality.types import Labels
 
 # In standard errors. The ensemble is the best of several, so one would often be reached by chance.
 LEAST_LEAD = 1.5
+
+
+def log_likelihoods(splits: Iterable[tuple[Probabilities, Labels]], metric: Metric) -> np.ndarray:
+    """Of every label. Each split has its own calibration, and its own share of labels that tell nothing."""
+    parts = []
+    for probabilities_NC, labels_N in splits:
+        logits_NC, weights_N = (
+            np.log(probabilities_NC + SMALLEST_PROBABILITY),
+            image_weights(labels_N, metric),
+        )
+        parts.append(weights_N * noisy_log_likelihoods(logits_NC, labels_N, weights_N))
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -42,11 +54,7 @@ class WithheldLabels:
         @cache
         def likelihoods(*rows: int) -> np.ndarray:
             means = trusted_TNC[list(rows)].mean(0), np.mean([withheld[row] for row in rows], 0)
-            parts = []
-            for mean, labels in zip(means, (labels_N, self.labels_W), strict=True):
-                logits, weights = np.log(mean + SMALLEST_PROBABILITY), image_weights(labels, metric)
-                parts.append(weights * noisy_log_likelihoods(logits, labels, weights))
-            return np.concatenate(parts)
+            return log_likelihoods(zip(means, (labels_N, self.labels_W), strict=True), metric)
 
         chosen = [incumbent]
         while True:

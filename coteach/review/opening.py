@@ -54,8 +54,10 @@ def open_review(
     dataset = read_dataset(config, terminal)
     with tempfile.TemporaryDirectory() as scratch:
         with audit_workspace(config, dataset, AuditFolder(Path(scratch, "work")), terminal) as work:
-            if folder.views.exists():  # The same features as judged the labels, and no wait for a choice.
-                write_atomically(work.folder.views, folder.views.read_bytes())
+            # The same features and networks as judged the labels, and no wait for a choice.
+            for file in folder.views, folder.network_beliefs:
+                if file.exists():
+                    write_atomically(work.folder.targets / file.name, file.read_bytes())
             examine(work)
         decisions = DecisionFile(folder.decisions, dataset.sources["train"], terminal.warn)
         session = Session(work, decisions, folder.label_issues, random_share)

@@ -160,7 +160,7 @@ class Session:
                 previous_N[row] = UNLABELLED if choice.chosen_by == RANDOM else self.given_N[row]
         table = replace(self.table, labels_N=labels_N, previous_labels_N=previous_N)
         return partial(
-            Features.at_hand(self.work).audit,
+            Features.at_hand(self.work).with_networks(self.work.folder).audit,
             replace(table, is_reviewed_N=is_reviewed_N, is_outlier_N=is_outlier_N),
         )
 

@@ -42,6 +42,7 @@ class RunFolder:
         self.inspection = self.targets / "inspection.safetensors"
         self.views = self.targets / "views.safetensors"
         self.teacher_audit = self.targets / "teacher-audit.safetensors"
+        self.network_beliefs = self.targets / "network-beliefs.safetensors"
         self._open(record)
 
     def weights(self, encoder: str = MAIN_ENCODER) -> Location:

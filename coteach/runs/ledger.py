@@ -23,6 +23,9 @@ class EpochResult(Spec):
     val_accuracy: float
     val_balanced_accuracy: float | None = Field(default=None, description="If that is the run's metric.")
     best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
+    log_likelihood: float | None = Field(
+        default=None, description="The mean over the validation labels and the withheld ones, if any are."
+    )
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
     seconds: float = Field(description="The time of training and validation.")
@@ -33,6 +36,16 @@ class EpochResult(Spec):
     def score(self) -> float:
         """In the run's metric."""
         return self.val_accuracy if self.val_balanced_accuracy is None else self.val_balanced_accuracy
+
+    @property
+    def objective(self) -> float:
+        """What a search maximises. A few dozen trusted images alone cannot rank trials."""
+        return self.score if self.log_likelihood is None else self.log_likelihood
+
+    @property
+    def standing(self) -> float:
+        """What early stopping compares."""
+        return self.best_val_accuracy if self.log_likelihood is None else self.log_likelihood
 
 
 class Start(BaseModel):
@@ -60,6 +73,7 @@ class TrialRecord(Stored):
     epochs: list[EpochResult] = Field(default=[])
     stop_after: int | None = Field(default=None, description="The epoch at which early stopping ended it.")
     shortened_to: int | None = Field(default=None, description="The epochs that the time budget left it.")
+    batch_size: int | None = Field(default=None, description="If it was halved to fit the GPU's memory.")
     checkpoint: str | None = Field(
         default=None, description="The file of the best epoch's weights, while it is kept."
     )
@@ -70,9 +84,9 @@ class TrialRecord(Stored):
 
     @property
     def best(self) -> EpochResult:
-        """The first epoch with the best validation score, or the last one within `tolerance` of it."""
-        top = max(self.epochs, key=lambda result: result.score)
-        return next((r for r in reversed(self.epochs) if r.score > top.score - self.tolerance), top)
+        """The first epoch with the best objective, or the last one within `tolerance` of it."""
+        top = max(self.epochs, key=lambda result: result.objective)
+        return next((r for r in reversed(self.epochs) if r.objective > top.objective - self.tolerance), top)
 
     @property
     def is_fitted(self) -> bool:
@@ -104,7 +118,9 @@ def val_probabilities_file(folder: Location, epoch: int) -> Location:
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Usable trials, best first. One that diverged or failed never ranks, however well it began."""
     usable = [record for record in records if record.state in ("finished", "stopped")]
-    return sorted(usable, key=lambda record: (-record.best.score, record.number))
+    if any(record.best.log_likelihood is None for record in usable):
+        return sorted(usable, key=lambda record: (-record.best.score, record.number))
+    return sorted(usable, key=lambda record: (-record.best.objective, record.number))
 
 
 class Ledger:

@@ -4,9 +4,12 @@ import json
 from dataclasses import fields
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from coteach.core.files import load_arrays, save_arrays
 from coteach.core.storage import Location
+from coteach.data.image_table import ImageTable
 from coteach.quality.blending import Blend
 from coteach.quality.inspection import Inspection
 from coteach.quality.label_audit import LabelAudit
@@ -29,6 +32,26 @@ def save_beliefs(beliefs: Beliefs, path: Location) -> None:
 def load_beliefs(path: Location) -> Beliefs:
     arrays = load_arrays(path, BELIEFS_FORMAT)
     return Beliefs(arrays["classes"], arrays["probabilities"])
+
+
+def save_network_beliefs(beliefs: Beliefs, images: ImageTable, path: Location) -> None:
+    """With the images' keys and the classes, since a review reads the data again."""
+    arrays: dict[str, np.ndarray] = {"classes": beliefs.classes_NK, "probabilities": beliefs.probabilities_NK}
+    arrays["keys"] = np.frombuffer(b"".join(images.keys_N.to_pylist()), np.uint8).reshape(len(images), -1)
+    save_arrays(path, BELIEFS_FORMAT, arrays | {"names": _names_of_classes(images)})
+
+
+def load_network_beliefs(path: Location, images: ImageTable) -> Beliefs | None:
+    """Of these images. None if some are new, or the classes have changed."""
+    arrays = load_arrays(path, BELIEFS_FORMAT)
+    rows = pc.index_in(images.keys_N, pa.array(map(bytes, arrays["keys"]), images.keys_N.type))
+    if rows.null_count or not np.array_equal(arrays["names"], _names_of_classes(images)):
+        return None
+    return Beliefs(arrays["classes"], arrays["probabilities"]).take(rows.to_numpy())
+
+
+def _names_of_classes(images: ImageTable) -> np.ndarray:
+    return np.frombuffer(json.dumps(images.classes).encode(), np.uint8)
 
 
 def save_inspection(found: Inspection, path: Location) -> None:

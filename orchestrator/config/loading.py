@@ -60,16 +60,16 @@ def load_config(
         return resolve(with_encoder).with_command(command)
     if given.get("backbone.pretrained") is not False:
         wanted = resolve(with_encoder).with_command(command)
-        if wanted.backbone.frozen and wanted.chooses_views and not _sets_own_training(given):
-            trained = resolve(with_encoder, trains_second_encoder=True)
-            wanted = trained.with_command(replace(command, with_heads_only=wanted))
+        if wanted.chooses_views and not _sets_own_training(given):
+            trained = resolve([*with_encoder, {"backbone": {"frozen": True}}], searches_encoders=True)
+            wanted = trained.with_command(replace(command, without_encoder_search=wanted))
         command = replace(command, for_photographs=wanted)
     return resolve(layers).with_command(command)
 
 
 def _sets_own_training(given: Mapping[str, Any]) -> bool:
-    """Whether the user has done without the second encoder, or has chosen the trials' encoders."""
-    is_searched = any(key.startswith("stage_one.space.encoder") for key in given)
+    """Whether the user has done without the second encoder, or has chosen what the trials train."""
+    is_searched = any(key.startswith(("stage_one.space.encoder", "backbone.frozen")) for key in given)
     return is_searched or given.get("views.encoder", DEFAULT_SECOND_ENCODER) != DEFAULT_SECOND_ENCODER
 
 
@@ -78,7 +78,7 @@ def _resolve(
     default_preset: str | None,
     has_gpu: Callable[[], bool],
     layers: list[Tree],
-    trains_second_encoder: bool = False,
+    searches_encoders: bool = False,
 ) -> Config:
     given = dict(flatten(reduce(merge, layers, {})))
     is_demo = given.get("data.train") is None
@@ -101,7 +101,8 @@ def _resolve(
         "encoder": backbone.is_fine_tuned and is_encoder,
         "short-fine-tuning": backbone.is_fine_tuned and is_encoder and not given.get("preset"),
         "frozen": backbone.frozen,
-        "second-encoder": trains_second_encoder,
+        "encoder-search": searches_encoders,
+        "encoder-search-on-gpus": searches_encoders and has_gpu(),
     }
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])

@@ -150,7 +150,7 @@ class Relabel(Spec):
 
 
 class AuditFolds(Spec):
-    """With no teacher. Its networks have stage one's schedule, and the compression of its best trial."""
+    """Networks like stage one's best judge the labels: with no teacher, or if withheld labels favour them."""
 
     folds: int = Field(default=4, ge=0, description="0 asks the final model, which trained on the labels.")
     epochs: int = Field(default=10, ge=1, description="The epochs of each fold's network.")
@@ -202,8 +202,8 @@ class Command:
 
     for_photographs: "Config | None" = field(default=None, compare=False)
     """If it named no backbone and no preset: its config if the images are photographs."""
-    with_heads_only: "Config | None" = field(default=None, compare=False)
-    """If its sweeps train an encoder by default: its config without that, which an older run may have."""
+    without_encoder_search: "Config | None" = field(default=None, compare=False)
+    """If its sweeps search encoders by default: its config without that, which an older run may have."""
     given_keys: frozenset[str] | None = field(default=None, compare=False)
     """The dotted keys that the user set."""
     wants_teacher: bool = field(default=False, compare=False)
@@ -249,12 +249,12 @@ class Config(AuditSettings):
         """As if the command had set these too."""
         other, heads, given = (
             self.command.for_photographs,
-            self.command.with_heads_only,
+            self.command.without_encoder_search,
             self.command.given_keys,
         )
         keys = None if given is None else given.union(values)
         other, heads = other and other.changed(values), heads and heads.changed(values)
-        command = replace(self.command, for_photographs=other, with_heads_only=heads, given_keys=keys)
+        command = replace(self.command, for_photographs=other, without_encoder_search=heads, given_keys=keys)
         return super().changed(values).with_command(command)
 
     @property
@@ -281,5 +281,10 @@ class Config(AuditSettings):
 
     @property
     def audit_folds(self) -> int:
-        """The networks that the audit trains. A teacher needs none."""
+        """The networks that the audit trains at the end. A teacher needs none."""
         return 0 if self.has_teacher else self.audit.folds
+
+    @property
+    def folds_beside_teacher(self) -> bool:
+        """Whether networks judge the labels too, once withheld labels have shown that they add to it."""
+        return self.withholds_labels and bool(self.audit.folds)

@@ -13,7 +13,7 @@ from trainables.specs import Schedule, TrialSettings
 
 TEMPERATURES = {"t1": "loss.t1", "t2": "loss.t2"}
 """These dimensions have shorter names than the fields that they set."""
-OF_A_NETWORK = ("encoder", "compression", "sigma", "p")
+OF_A_NETWORK = ("encoder", "trainable", "compression", "sigma", "p")
 """The sections that say how a network is built."""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from coteach.auditing.teacher import Features
 from coteach.core.executor import Allocation
 from coteach.core.storage import Location
 from coteach.data.image_table import ImageTable
@@ -12,6 +13,7 @@ from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs
 from coteach.quality.sampling import grouping_by
 from coteach.runs.step_results import save_beliefs
+from coteach.runs.steps import round_name
 from orchestrator.execution.run import Run
 from trainables.inference.jobs import form_beliefs
 
@@ -29,7 +31,14 @@ def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str) -> Locati
     """The file from which a step's trials take their first targets. It is left out if none will start."""
     file = run.folder.targets / f"{step}.safetensors"
     if step not in run.folder.record.finished_steps and not run.budget.is_spent and not file.exists():
-        save_beliefs(predict_beliefs(run, [(ensemble, run.table.of("train", "unlabelled"))])[0], file)
+        images, features = (
+            run.table.of("train", "unlabelled"),
+            Features.at_hand(run).with_networks(run.folder),
+        )
+        if step == round_name(1) and features.network_beliefs:  # The ensemble would repeat what it learnt.
+            save_beliefs(run.do(partial(features.audit, images), "judging the labels").beliefs, file)
+        else:
+            save_beliefs(predict_beliefs(run, [(ensemble, images)])[0], file)
     return file
 
 

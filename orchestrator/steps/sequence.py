@@ -15,6 +15,8 @@ from orchestrator.steps.conclude import conclude
 from orchestrator.steps.ensemble import choose_final
 from orchestrator.steps.evidence import gather_evidence
 from orchestrator.steps.final_refit import refit_with_trusted
+from orchestrator.steps.folds import judge_beside_teacher
+from orchestrator.steps.forecast import announce_duration
 from orchestrator.steps.register import register
 from orchestrator.steps.relabel import relabel_rounds
 from orchestrator.steps.scoring import score_and_export
@@ -31,6 +33,7 @@ def run_steps(run: Run, external: ExternalPredictions | None, started: float) ->
     run.upload(run.prepared.folder, PIXELS)
     if run.is_joined:
         require_ready_nodes(run, searched_losses(run.config))
+    announce_duration(run)
     check_mirroring(run)
     examine(run)
     withhold_labels(run)
@@ -42,6 +45,7 @@ def run_steps(run: Run, external: ExternalPredictions | None, started: float) ->
     candidates[STAGE_ONE] = sweep_stage_one(run, candidates[BASELINE])
     if training_pays(run, candidates):
         candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
+        judge_beside_teacher(run, candidates)
         candidates[RELABEL] = relabel_rounds(run, candidates)
 
     chosen = choose_final(run, candidates)

@@ -1,11 +1,14 @@
 """Stage two: Co-teaching, from pairs of the best stage-one checkpoints."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 
+import numpy as np
 from optuna import Trial
 
 from coteach.quality.metrics import score
+from coteach.quality.withheld import log_likelihoods
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import inherited
@@ -15,7 +18,10 @@ from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.ranges import Range
 from search_spaces.space import Params
+from trainables.inference.jobs import predict_images
 from trainables.specs import CoTeaching
+
+Pair = tuple[TrialRecord, TrialRecord]
 
 
 def sweep_stage_two(
@@ -76,9 +82,30 @@ def sweep_stage_two(
     return run_sweep(run, plan)
 
 
-def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, tuple[TrialRecord, TrialRecord]]:
+def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, Pair]:
     inputs = {record.id: run.member_spec(record.params).encoder.input for record in records}
-    return {f"{a.id}+{b.id}": (a, b) for a, b in combinations(records, 2) if inputs[a.id] == inputs[b.id]}
+    pairs = [(a, b) for a, b in combinations(records, 2) if inputs[a.id] == inputs[b.id]]
+    if len(pairs) > 1 and all(record.best.log_likelihood is not None for record in records):
+        pairs = _best_together_first(run, records, pairs)
+    return {f"{a.id}+{b.id}": (a, b) for a, b in pairs}
+
+
+def _best_together_first(run: Run, records: Sequence[TrialRecord], pairs: list[Pair]) -> list[Pair]:
+    """By the likelihood under a pair's mean, which is high if both are good and they err differently."""
+    train = run.table.of("train")
+    withheld = train.take(np.flatnonzero(train.is_withheld_N))
+    jobs = [partial(predict_images, run.alone(record), run.data, withheld) for record in records]
+    found = dict(zip((x.id for x in records), run.do_all(jobs, "comparing the networks"), strict=True))
+
+    def together(pair: Pair) -> float:
+        of_val_NC, of_withheld_WC = (
+            np.add(*map(run.val_probabilities, pair)),
+            np.add(*(found[x.id] for x in pair)),
+        )
+        splits = (of_val_NC / 2, run.val_labels_N), (of_withheld_WC / 2, withheld.labels_N)
+        return float(log_likelihoods(splits, run.config.metric).mean())
+
+    return sorted(pairs, key=together, reverse=True)
 
 
 def _score_together(run: Run, pair: Sequence[TrialRecord]) -> float:

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cluster.nodes import free_marked, new_mark
 from cluster.sizing import TrialSize
 from coteach.core.errors import RunError, storage_advice
 from coteach.runs.ledger import EpochResult, TrialRecord, ranked
@@ -21,6 +20,7 @@ from orchestrator.execution.budget import epochs_that_fit
 from orchestrator.execution.waiting import WaitMonitor
 from orchestrator.sweep.damage import restart_if_damaged
 from orchestrator.sweep.recorder import Recorder
+from orchestrator.sweep.worker_groups import WorkerGroups
 from search_spaces.space import Params
 from trainables.ray_adapter import DIVERGED, FAILED, OUT_OF_MEMORY, STARTED, STORAGE_FAULT, epochs_in
 
@@ -36,7 +36,7 @@ MIN_USEFUL_SHARE, USEFUL_EPOCHS = 0.5, 10
 @dataclass
 class Attempt:
     record: TrialRecord
-    mark: dict[str, float] = field(default_factory=new_mark)
+    shares_a_gpu: bool
     asked_at: float = field(default_factory=time.monotonic)
     has_started: bool = False
     reasons: dict[str, str] = field(default_factory=dict)
@@ -49,6 +49,7 @@ class Dispatcher:
     def __init__(self, recorder: Recorder, size: TrialSize, deadline: Callable[[], float]) -> None:
         self.recorder, self.size = recorder, size
         self.attempts: dict[str, Attempt] = {}
+        self.groups = WorkerGroups(are_needed=size.runner == "train")
         self._new_deadline, self._deadline = deadline, deadline()
         self._watch = WaitMonitor(recorder.run.sizer.resources, size, recorder.run.terminal.say)
         self._unfinished = deque(record for record in recorder.records if record.state == "running")
@@ -72,13 +73,14 @@ class Dispatcher:
     def next_attempt(self, tune_id: str, draw: Callable[[], Params]) -> dict[str, Any] | None:
         """A runner's config, or None if nothing can start now."""
         if len(self.attempts) >= self.size.at_once or not (self._unfinished or self._wants_another()):
+            self.groups.end_idle()
             return None
         record = self._unfinished.popleft() if self._unfinished else self.recorder.begin(draw())
-        attempt = self.attempts[tune_id] = Attempt(record)
+        self.attempts[tune_id] = Attempt(record, self.size.worker.get("GPU", 1) < 1)
         return {
             "trial": self.recorder.spec(record).model_dump_json(),
-            "resources": self.size.worker | attempt.mark,
-            "workers": self.size.workers,
+            "resources": self.size.worker,
+            "group": self.groups.lend(tune_id, self.size),
         }
 
     def on_message(self, tune_id: str, message: dict[str, Any]) -> None:
@@ -103,16 +105,17 @@ class Dispatcher:
     def on_end(self, tune_id: str, crash: str | None = None) -> None:
         attempt = self.attempts.pop(tune_id)
         record, recorder = attempt.record, self.recorder
-        if crash:
-            free_marked(attempt.mark)
+        self.groups.take_back(tune_id, is_sound=not crash)
         if record.epochs:
             self._false_starts = 0
         if not recorder.has_epochs_left(record):
             recorder.end(record)
         elif DIVERGED in attempt.reasons:
             recorder.end(record, "diverged", attempt.reasons[DIVERGED])
-        elif OUT_OF_MEMORY in attempt.reasons and self.size.runner == "train":
+        elif OUT_OF_MEMORY in attempt.reasons and attempt.shares_a_gpu and self.size.runner == "train":
             self._stop_sharing(record)
+        elif OUT_OF_MEMORY in attempt.reasons and recorder.halve_batch(record):
+            self._unfinished.append(record)
         elif FAILED in attempt.reasons:
             self._fail(record, attempt.reasons[FAILED])
         else:

@@ -80,9 +80,9 @@ class Searcher(_Unsaved, search.Searcher):
     def _tell(self, record: TrialRecord) -> None:
         trial = self._untold.pop(record.number)
         if record.state == "finished":
-            self._study.tell(trial, record.best.score)
+            self._study.tell(trial, record.best.objective)
         elif record.state == "stopped":
-            trial.report(record.best.score, len(record.epochs))
+            trial.report(record.best.objective, len(record.epochs))
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
             self._study.tell(trial, state=TrialState.FAIL)
@@ -114,7 +114,7 @@ class Scheduler(_Unsaved, ASHAScheduler):
         self._added: set[str] = set()
         for record in self._recorder.records:
             for result in record.epochs:
-                self._stops(record, result.epoch, result.best_val_accuracy)
+                self._stops(record, result.epoch, result.standing)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         record = self._dispatcher.attempts[trial.trial_id].record

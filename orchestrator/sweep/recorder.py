@@ -31,6 +31,7 @@ from search_spaces.space import Params, as_settings
 from trainables.specs import LIMIT_FILE, Reporting, TrialSpec
 
 REPORTS_PER_BUDGET = 200
+MIN_BATCH_SIZE = 8
 
 
 class Recorder:
@@ -103,6 +104,7 @@ class Recorder:
             folder=self._folder(record),
             method=plan.method(record.params),
             uses_pre_cleaned=plan.uses_pre_cleaned,
+            labels=settings.labels,
             withholds=plan.withholds,
             metric=config.metric,
             seed=record.seed,
@@ -110,7 +112,9 @@ class Recorder:
             epochs_done=len(record.epochs),
             learning_rate=settings.learning_rate,
             schedule=settings.schedule,
-            training=settings.training,
+            training=settings.training.model_copy(
+                update={"batch_size": record.batch_size or settings.training.batch_size}
+            ),
             augmentation=settings.augmentation,
             subset=plan.subset,
             speed=config.speed,
@@ -118,12 +122,23 @@ class Recorder:
             trials=plan.trials,
         )
 
+    def halve_batch(self, record: TrialRecord) -> bool:
+        """For a trial that does not fit its GPU. False if the size is the user's own, or is small already."""
+        half, given = self.spec(record).training.batch_size // 2, self.run.config.command.given_keys or ()
+        if half < MIN_BATCH_SIZE or "training.batch_size" in given:
+            return False
+        record.batch_size = half
+        self._save(record)
+        self.run.terminal.say(f"  {record.id}  ran out of memory, and goes on with batches of {half}")
+        return True
+
     def _reporting(self, record: TrialRecord) -> Reporting:
         """Under a time budget, the first epochs show how many more will fit."""
         config, rungs = self.run.config, self.plan.early_stopping.rungs(self.plan.epochs)
         seconds = min(config.speed.report_seconds, (config.time_budget or math.inf) / REPORTS_PER_BUDGET)
         at_once = (1, 2, *rungs) if config.time_budget else rungs
-        return Reporting(seconds=seconds, at_once=at_once, tolerance=record.tolerance)
+        best = max((result.objective for result in record.epochs), default=None)
+        return Reporting(seconds=seconds, at_once=at_once, tolerance=record.tolerance, best_so_far=best)
 
     def length(self, record: TrialRecord) -> int:
         return record.stop_after or record.shortened_to or self.plan.epochs
@@ -201,6 +216,8 @@ def describe(record: TrialRecord, epochs: int) -> str:
     cut = "stopped at" if record.stop_after else "time budget: ended at"
     early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
     score = "" if record.has_learnt_val else f"val {record.best.score:6.1%}  "
+    if (log_likelihood := record.best.log_likelihood) is not None:
+        score += f"log likelihood {log_likelihood:.3f}  "
     return f"  {record.id}  {score}{params}{early}"
 
 

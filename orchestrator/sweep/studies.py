@@ -37,7 +37,9 @@ def save_studies(run: StoredRun, metric: str) -> None:
         storage = optuna.storages.RDBStorage(f"sqlite:///{scratch}/studies.db")
         for step in (step for step in SEARCHES if step in run.trials):
             study = optuna.create_study(storage=storage, study_name=step, direction="maximize")
-            study.set_user_attr("objective", f"best validation {metric}")
+            is_pooled = any(x.epochs and x.best.log_likelihood is not None for x in run.trials[step])
+            pooled = "log likelihood of the validation and withheld labels"
+            study.set_user_attr("objective", pooled if is_pooled else f"best validation {metric}")
             study.add_trials(optuna_trials(run, step, run.trials[step]))
         storage.remove_session()
         storage.engine.dispose()
@@ -47,7 +49,7 @@ def save_studies(run: StoredRun, metric: str) -> None:
 def importances(run: StoredRun, step: str) -> dict[str, float]:
     """Empty if the trials cannot tell. Those that were stopped early count too, as they show what fails."""
     records = ranked(run.trials[step])
-    if len(records) < MIN_TRIALS_FOR_IMPORTANCES or records[0].best.score == records[-1].best.score:
+    if len(records) < MIN_TRIALS_FOR_IMPORTANCES or records[0].best.objective == records[-1].best.objective:
         return {}
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(direction="maximize")
@@ -68,10 +70,10 @@ def _frozen(record: TrialRecord, suggest: Callable[[Any], object]) -> FrozenTria
     points = record.epochs[::-1][:: 1 + len(record.epochs) // (MAX_POINTS_PER_TRIAL + 1)]
     trial = create_trial(
         state=STATES.get(record.state, TrialState.FAIL),
-        value=record.best.score if record.state in STATES else None,
+        value=record.best.objective if record.state in STATES else None,
         params=drawn.params,
         distributions=drawn.distributions,
-        intermediate_values={result.epoch: result.score for result in points},
+        intermediate_values={result.epoch: result.objective for result in points},
         user_attrs={"trial": record.id} | ({"error": record.error} if record.error else {}),
     )
     if record.epochs:

@@ -4,7 +4,7 @@ import gc
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from unittest import mock
 
 from ray import tune
@@ -17,11 +17,10 @@ from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
-from trainables.ray_adapter import run_in_actor, run_on_train_worker
+from orchestrator.sweep.worker_groups import MEMORY_TO_WAIT
+from trainables.ray_adapter import run_in_actor, run_on_train_workers
 
-# The actor that starts Ray Train workers only waits. Were it to reserve any CPU, even a fraction, it
-# would keep a worker out, and enough of them would keep every worker out for ever.
-TRAIN_DRIVER = {"CPU": 0, "memory": 256 << 20}
+TRAIN_DRIVER = {"CPU": 0, "memory": MEMORY_TO_WAIT}
 TUNE_SETTINGS = {
     # Tune's own handler would make Ctrl-C look like a finished sweep.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -101,12 +100,13 @@ def _conclude(recorder: Recorder) -> list[TrialRecord]:
 def _tune(dispatcher: Dispatcher) -> None:
     plan, size = dispatcher.recorder.plan, dispatcher.size
     runner, reserved = (
-        (run_in_actor, size.worker) if size.runner == "actor" else (run_on_train_worker, TRAIN_DRIVER)
+        (run_in_actor, size.worker) if size.runner == "actor" else (run_on_train_workers, TRAIN_DRIVER)
     )
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(size.at_once)),
         _short_collections(),
+        closing(dispatcher.groups),
     ):
         tune.Tuner(
             tune.with_resources(runner, tune.PlacementGroupFactory([dict(reserved)])),

@@ -26,7 +26,7 @@ from coteach.data.classes import join_classes
 from coteach.data.dataset import open_dataset
 from coteach.data.image_table import ImageTable
 from coteach.data.packs import packs_of
-from coteach.networks.hub import DEFAULT_SECOND_ENCODER, REVISIONS
+from coteach.networks.hub import REVISIONS
 from coteach.runs.folder import RECORD_FILE
 from coteach.runs.record import RunRecord
 from orchestrator.config.identity import identity, shaping
@@ -222,7 +222,7 @@ def test_photographs_get_the_default_encoder_which_is_fetched_once(hub, photos, 
     ("settings", "frozen"),
     [
         ({}, True),
-        ({"resources.gpus_per_worker": 1}, False),
+        ({"resources.gpus_per_worker": 1}, True),
         ({"backbone.frozen": False}, False),
         *(
             ({key: value}, None)
@@ -237,7 +237,7 @@ def test_only_a_command_that_names_nothing_has_a_config_for_photographs(settings
     wanted = config.changed({"seed": 3}).command.for_photographs
     assert (wanted and wanted.backbone.frozen) is frozen
     if wanted:
-        assert wanted.has_teacher and wanted.seed == 3 and (wanted.training.backbone_rate == 1) == frozen
+        assert wanted.has_teacher and wanted.seed == 3 and (wanted.training.optimiser == "adamw") == frozen
 
 
 @pytest.mark.parametrize("beginning", ["an earlier release", "no weights", "a named preset"])
@@ -380,19 +380,25 @@ def test_a_name_that_only_val_has_is_a_class_unless_it_looks_misspelt(name, is_c
         ({"views.encoder": None}, False),
         ({"teacher.enabled": False}, False),
         ({"stage_one.space.encoder.image_size": [112]}, False),
-        ({"resources.gpus_per_worker": 1}, False),
+        ({"backbone.frozen": False}, False),
     ],
 )
-def test_on_a_cpu_the_default_sweeps_fine_tune_the_pinned_second_encoder(settings, trains):
-    config = load_config(None, ({"data.train": "images", "resources.gpus_per_worker": 0} | settings).items())
+@pytest.mark.parametrize(("gpus", "largest"), [(0, 128), (1, 224)])
+def test_the_default_sweeps_fine_tune_pinned_encoders_beside_the_frozen_one(settings, trains, gpus, largest):
+    config = load_config(
+        None, ({"data.train": "images", "resources.gpus_per_worker": gpus} | settings).items()
+    )
     wanted = config.command.for_photographs
-    trained = [(x.name, x.revision) for x in searched_encoders(wanted)[1:] if x.is_fine_tuned]
-    assert trained == [(DEFAULT_SECOND_ENCODER, REVISIONS[DEFAULT_SECOND_ENCODER])] * trains
     assert wanted.withholds_labels == trains
+    if trains:
+        main, *trained = searched_encoders(wanted)
+        assert main.frozen and all(x.is_fine_tuned and x.revision for x in trained)
+        assert len({x.name for x in trained}) > 1 and max(x.image_size for x in trained) == largest
 
 
-def test_a_run_that_began_with_heads_on_the_last_layer_goes_on_with_those():
-    settings = {"data.train": "images", "resources.gpus_per_worker": 0}
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_run_that_began_before_encoders_were_searched_goes_on_as_it_began(gpus):
+    settings = {"data.train": "images", "resources.gpus_per_worker": gpus}
     began = load_config(None, (settings | {"format": 3, "backbone": "facebook/dinov2-small"}).items())
     record = RunRecord(settings=began.by_key(), config_format=3)
     config = load_config(None, settings.items())

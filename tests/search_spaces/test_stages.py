@@ -138,3 +138,14 @@ def test_the_search_follows_the_noise_and_the_classes_but_leaves_a_users_range_a
     assert t1_warmup(100) > t1_warmup(10) > 0
     space = StageOneSpace(t1={"low": 0.7, "high": 0.9}).around(noisy)
     assert bounds(space.t1) == (0.7, 0.9) and bounds(space.t2) == (1, 1.5)
+
+
+def test_the_first_trials_take_the_further_choices_in_turn():
+    space = StageOneSpace(
+        compression=["none"], trainable=["all", "adapters", "head"], labels=["cleaned", "agreed"]
+    )
+    assert [(point["trainable"], point["labels"]) for point in space.starting_points()] == [
+        ("all", "cleaned"),
+        ("adapters", "agreed"),
+        ("head", "cleaned"),
+    ]

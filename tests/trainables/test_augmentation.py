@@ -2,7 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from coteach.data.settings import Augmentation
-from trainables.methods.augmentation import crop_and_flip, distort, mixup, zoom_and_turn
+from trainables.methods.augmentation import crop_and_flip, distort, mixup, warp
 from trainables.specs import Distortion
 
 
@@ -81,8 +81,8 @@ def test_each_image_is_zoomed_and_turned_about_its_centre_within_the_bounds():
     torch.manual_seed(0)
     offsets = torch.arange(33.0) - 16
     positions = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy")).expand(200, 2, 33, 33)
-    assert_close(zoom_and_turn(positions, Augmentation()), positions, atol=1e-4, rtol=0)
-    moved = zoom_and_turn(positions, Augmentation(zoom=0.2, turn=30))
+    assert_close(warp(positions, Augmentation(shift=0, flip=False)), positions, atol=1e-4, rtol=0)
+    moved = warp(positions, Augmentation(shift=0, flip=False, zoom=0.2, turn=30))
     assert_close(moved[:, :, 16, 16], torch.zeros(200, 2), atol=1e-4, rtol=0)
     x, y = moved[:, :, 16, 21].T / 5
     for values, low, high in (x.hypot(y), 0.8, 1.2), (y.atan2(x).rad2deg(), -30, 30):
@@ -94,3 +94,15 @@ def test_each_image_is_zoomed_and_turned_about_its_centre_within_the_bounds():
             < values.max()
             < high + 1e-3
         )
+
+
+def test_warping_also_shifts_and_mirrors():
+    torch.manual_seed(0)
+    offsets = torch.arange(40.0)
+    positions = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy")).expand(400, 2, 40, 40)
+    moved = warp(positions, Augmentation(shift=0.1))
+    shifts = moved[:, :, 19:21, 19:21].mean((2, 3)) - 19.5
+    assert 3.8 < shifts.abs().max() <= 4.001
+    steps_right = moved[:, 0, 20, 21] - moved[:, 0, 20, 20]
+    assert_close(steps_right.abs(), torch.ones(400), atol=1e-3, rtol=0)
+    assert 0.4 < (steps_right < 0).float().mean() < 0.6

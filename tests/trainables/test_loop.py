@@ -1,15 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
+from benchmarks.entries import pixels_in
 from benchmarks.integrity import TIMES
 from coteach.data.settings import Augmentation
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.prediction import all_probabilities, load_ensemble
 from coteach.networks.specs import EnsembleSpec
 from coteach.quality.noise import Beliefs
-from coteach.runs.ledger import checkpoint_file, val_probabilities_file
+from coteach.runs.ledger import TrialRecord, checkpoint_file, ranked, val_probabilities_file
 from coteach.runs.step_results import save_beliefs
 from tests.support import member_spec, picture, prepare_paths, trial_spec, write_files
 from trainables.engine.loop import DivergedError, TrainingLoop
@@ -164,3 +167,50 @@ def test_t1_falls_from_one_to_its_value_and_a_continued_trial_takes_it_up_there(
     assert 1 > t1s[0] > t1s[1] > t1s[2] and t1s[3] == pytest.approx(0.2)
     continued = TrainingLoop(spec.model_copy(update={"epochs_done": 1}), CPU)
     assert [result.train_loss for result in continued] == [loss for _, loss in seen[1:]]
+
+
+@pytest.mark.parametrize("trainable", ["last_blocks", "adapters", "head"])
+def test_only_the_chosen_part_learns_and_its_checkpoint_holds_all(prepared, tmp_path, trainable):
+    spec = trial_spec(
+        prepared, tmp_path, method=Supervised(member=member_spec(trainable=trainable)), epochs=2
+    )
+    loop = TrainingLoop(spec, CPU)
+    (member,) = loop.step.members
+    before = {name: x.clone() for name, x in member.named_parameters()}
+    last = list(loop)[-1]
+    changed = {name for name, x in member.named_parameters() if not torch.equal(x, before[name])}
+    assert changed == {name for name, x in member.named_parameters() if x.requires_grad} != set(before)
+    assert (changed == {"head.weight", "head.bias"}) == (trainable == "head")
+    (again,) = TrainingLoop(spec.model_copy(update={"epochs_done": 1}), CPU)
+    assert again.train_loss == last.train_loss
+
+
+def with_table(prepared, folder, **columns):
+    table = pixels_in(prepared.folder).images()
+    replace(table, **{name: make(table) for name, make in columns.items()}).save(folder / "table")
+    return pixels_in(prepared.folder, folder / "table")
+
+
+def test_agreed_labels_leave_out_the_changed_ones_in_epochs_of_the_same_length(prepared, tmp_path):
+    data = with_table(
+        prepared, tmp_path, training_labels_N=lambda x: (x.labels_N + (np.arange(len(x)) % 2)) % 3
+    )
+    seen = {
+        labels: torch.cat([rows for rows, _ in TrainingLoop(spec, CPU).batches])
+        for labels in ("cleaned", "agreed")
+        for spec in [trial_spec(prepared, tmp_path, data=data, uses_pre_cleaned=True, labels=labels)]
+    }
+    assert len(seen["agreed"]) == len(seen["cleaned"])
+    assert set(seen["agreed"].tolist()) == {row for row in seen["cleaned"].tolist() if row % 2 == 0}
+
+
+def test_withheld_labels_rank_trials_that_the_trusted_ones_cannot(prepared, tmp_path):
+    data = with_table(prepared, tmp_path, is_withheld_N=lambda x: np.arange(len(x)) % 3 == 0)
+    records = []
+    for number, rate in enumerate([1e-9, 0.05]):
+        spec = trial_spec(prepared, tmp_path, data=data, withholds=True, learning_rate=rate)
+        epochs = [x.model_copy(update={"val_accuracy": 0.9}) for x in TrainingLoop(spec, CPU)]
+        shared = {"id": str(number), "step": "stage_one", "params": {}, "seed": 0, "state": "finished"}
+        records.append(TrialRecord(number=number, epochs=epochs, **shared))
+    assert [record.number for record in ranked(records)] == [1, 0]
+    assert records[1].best.log_likelihood == max(x.log_likelihood for x in records[1].epochs) > -np.log(3)

@@ -1,7 +1,3 @@
-import threading
-import time
-import uuid
-
 import pytest
 
 from benchmarks.integrity import TIMES
@@ -10,7 +6,7 @@ from coteach.runs.ledger import TrialRecord, checkpoint_file
 from tests.support import trial_spec
 from tests.trainables.test_loop import CPU
 from trainables.engine.loop import TrainingLoop
-from trainables.engine.trial import head_start, run_trial
+from trainables.engine.trial import run_trial
 from trainables.specs import Reporting
 
 
@@ -63,21 +59,6 @@ def test_an_error_in_saving_ends_the_trial(prepared, tmp_path, epoch):
             TrainingLoop(trial_spec(prepared, tmp_path), CPU), lambda result: epochs.append(result.epoch)
         )
     assert epochs == list(range(1, epoch))
-
-
-def test_a_second_trial_on_a_device_waits_for_the_first_ones_head_start():
-    device, entered = uuid.uuid4().hex, threading.Event()
-
-    def second():
-        with head_start(device, 600):
-            entered.set()
-
-    started = time.monotonic()
-    with head_start(device, 0.3), head_start(f"{device}-other", 600):
-        threading.Thread(target=second).start()
-        assert entered.wait(60) and time.monotonic() - started >= 0.3
-    with head_start(device, 600):  # The second ended early, and gave its turn back.
-        pass
 
 
 @pytest.mark.parametrize("tolerance", [0, 0.1])

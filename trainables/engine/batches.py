@@ -60,14 +60,17 @@ class Batches:
         rank: int = 0,
         workers: int = 1,
         left_out: np.ndarray | None = None,
+        passed_over: np.ndarray | None = None,
     ) -> None:
+        """Rows that are `passed_over` do not shorten an epoch: the others take their turns."""
         self.split, self.device = split, device
         rows = stratified_rows(split.labels, subset) if subset else np.arange(len(split))
-        self._rows = torch.from_numpy(rows if left_out is None else np.setdiff1d(rows, left_out))
+        rows = rows if left_out is None else np.setdiff1d(rows, left_out)
+        self._rows = torch.from_numpy(rows if passed_over is None else np.setdiff1d(rows, passed_over))
         self._part = slice(rank, None, workers)
         # A worker's part is even, so that Co-teaching can halve it, and two or more for batch normalisation.
         self.batch_size = max(1, min(training.batch_size, len(self._rows)) // (2 * workers)) * 2 * workers
-        self.steps = training.steps_an_epoch(len(self._rows), self.batch_size)
+        self.steps = training.steps_an_epoch(len(rows), self.batch_size)
         self._labels_N = torch.tensor(split.labels, device=device)
         self._classes_C = torch.arange(classes, device=device)
         self._targets_NC: Tensor | None = None

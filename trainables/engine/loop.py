@@ -17,14 +17,16 @@ from coteach.networks.compression import NestedDropout
 from coteach.networks.devices import half_type, mixed_precision, place
 from coteach.networks.members import Encoder, Member
 from coteach.quality.metrics import score
+from coteach.quality.withheld import log_likelihoods
 from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file
 from trainables.engine.batches import Batches, fits_on
+from trainables.engine.convolutions import use_fast_convolutions
 from trainables.engine.fast_step import FastStep
 from trainables.engine.optimiser import Optimiser, rate_share
 from trainables.engine.process_group import ProcessGroup
 from trainables.engine.soft_targets import SoftTargets
-from trainables.engine.validation import validate
-from trainables.methods.augmentation import crop_and_flip, zoom_and_turn
+from trainables.engine.validation import predict, validate
+from trainables.methods.augmentation import crop_and_flip, warp
 from trainables.methods.coteaching import CoTeachingStep, relative_sizes
 from trainables.methods.steps import Step, SupervisedStep
 from trainables.specs import CoTeaching, Relabelling, Supervised, TrialSpec
@@ -89,12 +91,14 @@ class TrainingLoop:
         self.group = ProcessGroup.of_this_process(device)
         table, relabelling = spec.data.images(), spec.method if isinstance(spec.method, Relabelling) else None
         splits = ["train", "unlabelled", *["val"] * relabelling.learns_val] if relabelling else ["train"]
-        images = (table.as_pre_cleaned() if spec.uses_pre_cleaned else table).of(*splits)
-        val = table.of("val")
+        given, val = table.of(*splits), table.of("val")
+        images = given.as_pre_cleaned() if spec.uses_pre_cleaned else given
+        withheld = np.flatnonzero(images.is_withheld_N & spec.withholds)
         sizes_C = relative_sizes(images.labels_N, len(table.classes), device)
         self.step = build_step(spec.method, device, sizes_C, spec.data.weights)
         self.encoder = self.step.members[0].spec.encoder
         train, self.val = (spec.data.open(rows, self.encoder.input) for rows in (images, val))
+        self.withheld = spec.data.open(given.take(withheld), self.encoder.input) if len(withheld) else None
         self.batches = Batches(
             train,
             len(table.classes),
@@ -106,7 +110,10 @@ class TrainingLoop:
             workers=self.group.size,
             left_out=images.fold_rows(*relabelling.left_out)
             if relabelling and relabelling.left_out
-            else np.flatnonzero(images.is_withheld_N & spec.withholds),
+            else withheld,
+            passed_over=np.flatnonzero(images.labels_N != given.labels_N)
+            if spec.labels == "agreed"
+            else None,
         )
         self.soft_targets = (
             SoftTargets(relabelling, images, val, self.batches, self.group) if relabelling else None
@@ -124,10 +131,12 @@ class TrainingLoop:
         self.half = half_type(device) if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
         encoders = [member.encoder for member in self.step.members if isinstance(member.encoder, Encoder)]
-        for encoder in encoders if spec.augmentation.zoom or spec.augmentation.turn else ():
-            encoder.augment = partial(zoom_and_turn, augmentation=spec.augmentation)
-        of_backbones = (parameter for encoder in encoders for parameter in encoder.parameters())
-        self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, of_backbones)
+        self._warps = bool(spec.augmentation.zoom or spec.augmentation.turn)
+        for encoder in encoders:
+            encoder.augment = partial(warp, augmentation=spec.augmentation) if self._warps else None
+            if device.type == "cpu" and not self.half and spec.speed.compile is not True:
+                use_fast_convolutions(encoder)
+        self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, encoders)
         self.fast_step = FastStep(
             self.train_batch, self.batches, self.step.members, self.optimiser, spec, self.group
         )
@@ -181,6 +190,7 @@ class TrainingLoop:
                 val_accuracy=score(predicted_N, self.val.labels),
                 val_balanced_accuracy=None if self.spec.metric == "accuracy" else in_metric,
                 best_val_accuracy=self.best_val_accuracy,
+                log_likelihood=self._log_likelihood(probabilities_NC),
                 learning_rate=float(self.optimiser.learning_rate),
                 kept_features=tuple(member.kept_features for member in self.step.members),
                 seconds=time.perf_counter() - started,
@@ -188,9 +198,16 @@ class TrainingLoop:
             )
             yield Unsaved(result, checkpoint, probabilities_NC, self.spec.folder)
 
+    def _log_likelihood(self, of_val_NC: np.ndarray) -> float | None:
+        if self.withheld is None:
+            return None
+        of_withheld_WC = predict(self.step.members, self.withheld, self.group).nan_to_num().cpu().numpy()
+        splits = (of_val_NC, self.val.labels), (of_withheld_WC, self.withheld.labels)
+        return float(log_likelihoods(splits, self.spec.metric).mean())
+
     def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""
-        if not self.encoder.frozen_features:
+        if not (self.encoder.frozen_features or self._warps):
             images_BHWC = crop_and_flip(images_BHWC, self.encoder.crop_size, self.spec.augmentation)
         with mixed_precision(self.device, self.half):
             loss = self._distributed_step(images_BHWC, targets_BC)

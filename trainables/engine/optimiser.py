@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
+from coteach.networks.private_torch import is_batch_norm
+from coteach.networks.trainable import own_parameters
 from trainables.specs import Schedule, Training
 
 # float16's loss scale halves at each overflow, and doubles in this many steps without one.
 FIRST_SCALE, LARGEST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 2.0**24, 1000
 BETA_2, EPSILON = 0.999, 1e-8
+RATE_WITHOUT_BATCH_NORM = 0.02
 
 
 def rate_share(schedule: Schedule, step: int, steps: int) -> float:
@@ -25,6 +28,13 @@ def rate_share(schedule: Schedule, step: int, steps: int) -> float:
         return schedule.factor ** sum(step >= milestone * steps for milestone in schedule.milestones)
     progress = (step - warmup_steps) / (steps - warmup_steps)
     return schedule.final + (1 - schedule.final) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def backbone_rate(training: Training, backbone: nn.Module) -> float:
+    """Batch normalisation absorbs large steps. Without it, a pretrained network soon forgets all it knew."""
+    if training.backbone_rate != "auto":
+        return training.backbone_rate
+    return 1 if any(map(is_batch_norm, backbone.modules())) else RATE_WITHOUT_BATCH_NORM
 
 
 class Optimiser:
@@ -39,13 +49,13 @@ class Optimiser:
         parameters: Iterable[nn.Parameter],
         training: Training,
         scales: bool = False,
-        backbone: Iterable[nn.Parameter] = (),
+        backbones: Iterable[nn.Module] = (),
     ) -> None:
         """`scales` the loss, so that small gradients survive in float16.
 
-        Those of the parameters that are the `backbone`'s learn at `training.backbone_rate`.
+        The own parameters of the `backbones` learn at `training.backbone_rate`.
         """
-        self._slower = set(map(id, backbone)) if training.backbone_rate < 1 else set()
+        self._shares = {id(x): backbone_rate(training, net) for net in backbones for x in own_parameters(net)}
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.learning_rate = torch.zeros((), device=self.parameters[0].device)
@@ -74,13 +84,11 @@ class Optimiser:
         # A library's network can have parameters that its features do not use.
         gradients = {n: x.grad for n, x in enumerate(self.parameters) if x.grad is not None}
         is_finite = nn.utils.get_total_norm(list(gradients.values()), foreach=True).isfinite()
-        for is_slower in False, True:
-            group = {
-                n: x for n, x in gradients.items() if (id(self.parameters[n]) in self._slower) == is_slower
-            }
-            if group:
-                rate = self.learning_rate * self.training.backbone_rate if is_slower else self.learning_rate
-                self._descend(group, rate, found_inf=1 - is_finite.float())
+        groups: dict[float, dict[int, Tensor]] = {}
+        for number, gradient in gradients.items():
+            groups.setdefault(self._shares.get(id(self.parameters[number]), 1), {})[number] = gradient
+        for share, group in groups.items():
+            self._descend(group, self.learning_rate * share, found_inf=1 - is_finite.float())
         if self.loss_scale is not None:
             factor = 0.5 + is_finite * (2 ** (1 / STEPS_TO_DOUBLE) - 0.5)
             self.loss_scale.mul_(factor).clamp_(1, LARGEST_SCALE)

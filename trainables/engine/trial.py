@@ -1,16 +1,10 @@
-"""Running a trial so that its device does not wait for the disk, the driver or another trial's start."""
+"""Running a trial so that its device does not wait for the disk or the driver."""
 
-import os
-import tempfile
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
-from threading import Timer
 from typing import TYPE_CHECKING
-
-from filelock import FileLock
 
 from coteach.runs.ledger import EpochResult
 from trainables.specs import Reporting
@@ -18,15 +12,13 @@ from trainables.specs import Reporting
 if TYPE_CHECKING:
     from trainables.engine.loop import TrainingLoop, Unsaved
 
-# About what Ray Train takes to end one trial and start the next.
-HEAD_START_SECONDS = 20
-
 
 class _Unreported:
     """Epochs that wait for the next report. Only the last of them and the trial's best keep their weights."""
 
-    def __init__(self, reporting: Reporting, best_score: float) -> None:
-        self._reporting, self._best_score = reporting, best_score
+    def __init__(self, reporting: Reporting) -> None:
+        self._reporting = reporting
+        self._best = -math.inf if reporting.best_so_far is None else reporting.best_so_far
         self._results: list[EpochResult] = []
         self._kept: dict[str, Unsaved] = {}
         self._reported_at = time.monotonic()
@@ -34,9 +26,9 @@ class _Unreported:
     def add(self, epoch: "Unsaved") -> None:
         result = epoch.result
         # As `TrialRecord.best` will choose.
-        if result.epoch == 1 or result.score > self._best_score - self._reporting.tolerance:
+        if result.objective > self._best - self._reporting.tolerance:
             self._kept["best"] = epoch
-        self._kept["last"], self._best_score = epoch, result.best_val_accuracy
+        self._kept["last"], self._best = epoch, max(self._best, result.objective)
         self._results.append(result)
 
     @property
@@ -59,7 +51,7 @@ def run_trial(loop: "TrainingLoop", report: Callable[..., None]) -> None:
     `report` gets one `EpochResult`, or several in order.
     """
     limit_file, group = loop.spec.limit_file, loop.group
-    unreported = _Unreported(loop.spec.reporting, loop.best_val_accuracy)
+    unreported = _Unreported(loop.spec.reporting)
 
     def deliver(epoch: "Unsaved") -> None:
         if group.leads:
@@ -85,21 +77,3 @@ def run_trial(loop: "TrainingLoop", report: Callable[..., None]) -> None:
             if delivery:
                 delivery.result()
             unreported.deliver(report)
-
-
-@contextmanager
-def head_start(device_id: str, seconds: float = HEAD_START_SECONDS) -> Iterator[None]:
-    """No other trial on this device enters until this one has trained for so long, or has ended.
-
-    Equal trials that began together would also end together, and leave the device idle while both of their
-    successors start.
-    """
-    name = f"coteach-{os.getuid()}-{device_id}.lock"
-    with FileLock(Path(tempfile.gettempdir(), name), thread_local=False) as lock:
-        timer = Timer(seconds, lock.release)
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()

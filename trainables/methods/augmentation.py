@@ -30,12 +30,15 @@ def crop_and_flip(images_BHWC: Tensor, size: int, augmentation: Augmentation) ->
     return windows.view(count, size, size, channels)
 
 
-def zoom_and_turn(images_BCHW: Tensor, augmentation: Augmentation) -> Tensor:
-    """Each image about its centre, by its own amounts. The edge pixels are repeated."""
-    draws_2B = 2 * torch.rand(2, len(images_BCHW), device=images_BCHW.device) - 1
-    angles_B, scales_B = math.radians(augmentation.turn) * draws_2B[0], 1 + augmentation.zoom * draws_2B[1]
-    cos_B, sin_B, zeros_B = scales_B * angles_B.cos(), scales_B * angles_B.sin(), torch.zeros_like(angles_B)
-    matrices_B23 = torch.stack([cos_B, -sin_B, zeros_B, sin_B, cos_B, zeros_B], 1).view(-1, 2, 3)
+def warp(images_BCHW: Tensor, augmentation: Augmentation) -> Tensor:
+    """Zoom, turn, shift and mirror each image by its own amounts. The edge pixels are repeated."""
+    draws_5B = 2 * torch.rand(5, len(images_BCHW), device=images_BCHW.device) - 1
+    angles_B, scales_B = math.radians(augmentation.turn) * draws_5B[0], 1 + augmentation.zoom * draws_5B[1]
+    cos_B, sin_B = scales_B * angles_B.cos(), scales_B * angles_B.sin()
+    right_B, down_B = 2 * augmentation.shift * draws_5B[2:4]  # The grid's side is two.
+    signs_B = 1 - 2 * (draws_5B[4] < 0) if augmentation.flip else 1
+    rows = [signs_B * cos_B, -sin_B, right_B, signs_B * sin_B, cos_B, down_B]
+    matrices_B23 = torch.stack(rows, 1).view(-1, 2, 3)
     with torch.autocast(images_BCHW.device.type, enabled=False):  # 16 bits cannot tell the pixels apart.
         grid_BHW2 = functional.affine_grid(matrices_B23, list(images_BCHW.shape), align_corners=False)
         return functional.grid_sample(

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
 
 from coteach.networks.devices import arrays_on
 from coteach.quality import kernel, noise, ridge
@@ -155,3 +156,17 @@ def test_many_images_are_fitted_in_groups_with_the_same_outcome(monkeypatch):
     whole = noise.fit_noise(beliefs := noise.Beliefs.likeliest(exact, labels), labels, 5)
     monkeypatch.setattr(noise, "MAX_IMAGES_PER_FIT", 2500)
     assert noise.fit_noise(beliefs, labels, 5).counts_CC == pytest.approx(whole.counts_CC, abs=20)
+
+
+@pytest.mark.parametrize(("skill", "least_gain"), [(3, 0.08), (0, -0.01)])
+def test_networks_are_heeded_as_far_as_they_predict_the_labels(skill, least_gain):
+    embeddings, truth, exact = clusters(1200, spread=3.5)
+    labels, trusted = spoiled(truth, exact, "flips"), np.arange(1200) < 50
+    labels[trusted] = truth[trusted]
+    logits = skill * np.eye(5)[truth] + np.random.default_rng(2).normal(size=(1200, 5))
+    of_networks = noise.Beliefs.likeliest(softmax(2 * logits, axis=1), labels)
+    alone, together = (
+        f1_score(labels != truth, teach(embeddings, labels, trusted, 5, of_networks=x).is_flagged_N)
+        for x in (None, of_networks)
+    )
+    assert together > alone + least_gain

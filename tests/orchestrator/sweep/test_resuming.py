@@ -303,6 +303,17 @@ def test_a_trial_that_outgrows_its_part_of_a_gpu_goes_on_with_a_whole_one(driver
         assert [record.state for record in dispatcher.recorder.records] == ["failed"]
 
 
+def test_a_batch_that_outgrows_a_whole_gpu_is_halved_until_it_is_too_small(driver, tmp_path):
+    with driver(tmp_path) as dispatcher:
+        searcher, sizes = Searcher(dispatcher), []
+        while not dispatcher.recorder.records or dispatcher.recorder.records[0].state == "running":
+            sizes.append(TrialSpec.model_validate_json(searcher.suggest("a")["trial"]).training.batch_size)
+            dispatcher.on_message("a", {FAILED: "out of memory", OUT_OF_MEMORY: "out of memory"})
+            dispatcher.on_end("a")
+        assert sizes == [128, 64, 32, 16, 8]
+        assert [record.error for record in dispatcher.recorder.records] == ["out of memory"]
+
+
 def test_with_many_trials_at_once_mlflow_still_gets_every_epoch(driver, tmp_path):
     def message(epoch):
         scores = {"val_accuracy": 0.5, "best_val_accuracy": 0.5, "train_loss": 1 / epoch}

@@ -117,6 +117,11 @@ def test_stage_two_starts_from_two_different_trials(swept):
     assert len(pair.epochs) == len(Checkpoint.load(swept.run.checkpoint(pair)).members()) == 2
 
 
+def test_later_trials_run_in_the_processes_of_earlier_ones(swept):
+    """Two run at once, and the broken trial takes its process with it."""
+    assert len({start.process for record in swept.records for start in record.attempts}) <= 3
+
+
 def test_a_finished_step_is_read_back_from_the_ledger(swept):
     assert run_sweep(swept.run, swept.plan) == swept.ranking
 

@@ -1,5 +1,6 @@
 """The sweeps fine-tune an encoder beside a frozen one, and withheld labels decide whether it joins."""
 
+import csv
 import json
 
 import numpy as np
@@ -23,9 +24,10 @@ def stripes(kind, seed):
 
 @pytest.fixture
 def run(coteach, cluster, tmp_path):
-    config = yaml.safe_load(ADJUSTMENTS["second-encoder"].read_text())
+    config = yaml.safe_load(ADJUSTMENTS["encoder-search"].read_text())
     config["stage_one"] |= {"trials": 2, "epochs": 4}
-    config["stage_one"]["space"]["encoder"] = [{"name": "small_cnn", "image_size": 24}]
+    config["stage_one"]["space"]["encoder"] = [{"name": "small_cnn", "image_size": x} for x in (24, 32)]
+    config["audit"] = {"folds": 2, "epochs": 4}
     config["relabel"] |= {"trials": 1, "epochs": 2}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"views": {"enabled": False}}))
 
@@ -39,7 +41,8 @@ def run(coteach, cluster, tmp_path):
             tmp_path / "run",
         )
         store = "--tracking-uri", f"sqlite:///{tmp_path}/mlflow.db"
-        coteach("run", tmp_path / "config.yaml", *data, *PATCHES, *options, *store)
+        said = coteach("run", tmp_path / "config.yaml", *data, *PATCHES, *options, *store)
+        assert "This should take about" in said.stdout
         summary = json.loads((tmp_path / "run/summary.json").read_bytes())
         assert not any("failed" in note or "lacks" in note for note in summary["notes"])
         return summary
@@ -54,6 +57,8 @@ def test_networks_that_see_more_than_the_teacher_join_it(run, tmp_path):
         for x, count in counts.items()
         for n in range(count)
     }
+    for n in range(0, 240, 10):
+        files[f"train/{(n + 1) % 3}/wrong-{n}.png"] = files.pop(f"train/{n % 3}/{n}.png")
     summary = run("--train", write_files(tmp_path / "stripes", files))
     results = summary["results"]
     assert results["final"]["test_accuracy"] > max(0.9, results["teacher"]["test_accuracy"] + 0.1)
@@ -68,6 +73,13 @@ def test_networks_that_see_more_than_the_teacher_join_it(run, tmp_path):
         for x in trials(step)
     }
     assert len(flips) == 1
+    (pair, *_), sizes = trials("stage_two"), {x.id: x.params["encoder"] for x in trials("stage_one")}
+    assert len({sizes[parent] for parent in pair.parents}) == 2
+    assert any("by the teacher and by networks" in note for note in summary["notes"])
+    with (tmp_path / "run/label_issues.csv").open(encoding="utf-8-sig") as file:
+        flagged = {row["id"] for row in csv.DictReader(file) if row["flagged"] == "true"}
+    wrong = {name.removeprefix("train/") for name in files if name.startswith("train") and "wrong" in name}
+    assert len(flagged & wrong) > 0.8 * len(flagged | wrong)
 
 
 @pytest.mark.slow
