@@ -8,9 +8,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+
+import yaml
 
 from benchmarks.accuracy.datasets import write_cifar_subset
 from benchmarks.gpu.figures import Figure, Figures
@@ -18,9 +21,13 @@ from benchmarks.gpu.photos import measure_photos, untrained_encoder
 from benchmarks.gpu.setting import REPOSITORY, MissingError, Setting
 from benchmarks.relabel_gap import measure_gap
 from benchmarks.speed import GPU_PLAN, Bench, Plan
+from coteach.core.settings import merge
 from coteach.data.readers.demo import demo_sources
 from coteach.data.source import read_content
+from coteach.runs.ledger import Ledger
+from coteach.runs.steps import STAGE_ONE
 from coteach.runs.summary import AuditSummary, Summary
+from search_spaces.presets import ADJUSTMENTS
 
 GPU_TESTS = (
     "tests/trainables/test_fast_step.py",
@@ -159,7 +166,7 @@ def relabel_gap(setting: Setting) -> Figures:
 
 
 def pretrained(setting: Setting) -> Figures:
-    """The default path for photographs: an audit, and a run that fine-tunes from its teacher's targets."""
+    """An audit of photographs, and a run that fine-tunes its backbone from its teacher's targets."""
     from coteach.serving.mlflow_store import existing_store
     from orchestrator.tracking.registry import is_reproduced
 
@@ -190,6 +197,35 @@ def pretrained(setting: Setting) -> Figures:
     }
 
 
+def encoder_search(setting: Setting) -> Figures:
+    """The default sweeps for a GPU, with one transformer and one convolutional network as the encoders."""
+    if not (setting.photos and importlib.util.find_spec("transformers")):
+        raise MissingError("It needs --photos, and transformers.")
+    encoder = str(setting.encoder or untrained_encoder(setting.folder / "encoder", is_tiny=setting.rehearses))
+    files = (ADJUSTMENTS[name].read_text() for name in ("encoder-search", "encoder-search-on-gpus"))
+    config = reduce(merge, map(yaml.safe_load, files))
+    config["stage_one"]["space"]["encoder"] = [
+        {"name": encoder, "frozen": False},
+        {
+            "name": "timm/resnet50",
+            "pretrained": False,
+            "frozen": False,
+            "image_size": 32 if setting.rehearses else 128,
+        },
+    ]
+    (file := setting.folder / "encoder-search.yaml").write_text(yaml.safe_dump(config))
+    options = [file, f"--train={setting.photos}", f"--backbone={encoder}", "--frozen", "--preset=balanced"]
+    options += [*SHORTENED, "--set=stage_one.trials=2", "--set=data.images_per_class=12"] * setting.rehearses
+    out = setting.run("encoder-search", *options, "--set=baseline.trials=1")
+    summary, trials = Summary.read(out / "summary.json"), Ledger(out / "ledger").trials(STAGE_ONE)
+    return {
+        "failed_trials": Figure(value=sum(record.state == "failed" for record in trials), target=("==", 0)),
+        "halved_batches": Figure(value=sum(bool(record.batch_size) for record in trials)),
+        "run_seconds": Figure(value=summary.seconds),
+        **{f"{step}.val_accuracy": Figure(value=x.val_accuracy or 0) for step, x in summary.results.items()},
+    }
+
+
 PARTS: dict[str, Callable[[Setting], Figures]] = {
     part.__name__: part
     for part in (
@@ -202,7 +238,8 @@ PARTS: dict[str, Callable[[Setting], Figures]] = {
         balanced,
         photos,
         pretrained,
+        encoder_search,
     )
 }
-CONTINUED = ("demo", "balanced", "pretrained")
+CONTINUED = ("demo", "balanced", "pretrained", "encoder_search")
 """Out of time, these are stopped, and go on in another turn."""

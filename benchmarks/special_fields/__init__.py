@@ -1,0 +1,1 @@
+"""Whole runs, their search and their rivals, on images from special fields."""

@@ -1,0 +1,135 @@
+"""python -m benchmarks.special_fields COMMAND SET... [--seeds 3] [--folder FOLDER]
+
+Each SET is a folder as `sets.py` describes it. Every figure is printed for each seed, and then as a mean.
+With the same --folder, features are computed once, and a stopped command goes on.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from sklearn.metrics import f1_score
+
+from benchmarks.open_run import open_run
+from benchmarks.special_fields import searching
+from benchmarks.special_fields.cleanlab_rival import run_cleanlab
+from benchmarks.special_fields.sets import data_settings, f1_of_flags, write_files, wrong_labels
+from coteach.runs.summary import Summary
+
+app = typer.Typer()
+Sets = Annotated[list[Path], typer.Argument()]
+Seconds = Annotated[int, typer.Option(help="What coteach run took, with nothing cached.")]
+FOLDER, NETWORK = Path("special-fields"), "mobilenetv3_large_100.ra_in1k"
+
+
+def _for_each(sets: list[Path], seeds: int, measure: Callable[[Path, int], dict[str, float]]) -> None:
+    for data in sets:
+        rows = []
+        for seed in range(seeds):
+            rows.append(measure(data, seed))
+            print(
+                f"{data.name}, seed {seed}:", *(f" {key} {x:.4g}" for key, x in rows[-1].items()), flush=True
+            )
+        means = {key: np.mean([row[key] for row in rows if key in row]) for key in rows[0]}
+        print(f"{data.name}, mean:", *(f" {key} {x:.4g}" for key, x in means.items()), flush=True)
+
+
+def _settings(data: Path, seed: int, folder: Path) -> dict[str, object]:
+    return {**data_settings(data), "seed": seed, "data.cache": str(folder.absolute() / "cache")}
+
+
+@app.command()
+def run(sets: Sets, seeds: int = 3, folder: Path = FOLDER) -> None:
+    """coteach run with no options: each step's test accuracy, the F1 of its flags, and its time."""
+
+    def measure(data: Path, seed: int) -> dict[str, float]:
+        out = folder.absolute() / f"{data.name}-{seed}"
+        options = [f"--set={key}={value}" for key, value in _settings(data, seed, folder).items()]
+        options += [f"--out={out}", f"--tracking-uri=sqlite:///{out.parent}/mlflow.db", f"--name={out.name}"]
+        subprocess.run(
+            [sys.executable, "-m", "orchestrator.pipeline", *options], check=True, stdout=sys.stderr
+        )
+        summary = Summary.read(out / "summary.json")
+        scores = {step: 100 * x.test_accuracy for step, x in summary.results.items() if x.test_accuracy}
+        return scores | {"F1": f1_of_flags(data, out / "label_issues.csv"), "minutes": summary.seconds / 60}
+
+    _for_each(sets, seeds, measure)
+
+
+@app.command()
+def search(sets: Sets, seeds: int = 3, folder: Path = FOLDER) -> None:
+    """Stage one's search, beside its first guess and random search."""
+
+    def measure(data: Path, seed: int) -> dict[str, float]:
+        with open_run(folder.absolute() / f"{data.name}-search-{seed}", _settings(data, seed, folder)) as run:
+            return searching.compare_searches(run)
+
+    _for_each(sets, seeds, measure)
+
+
+@app.command()
+def ablate(
+    sets: Sets,
+    seeds: int = 3,
+    folder: Path = FOLDER,
+    trial: Annotated[int, typer.Option(help="The first trial, from 0, whose encoder it trains.")] = 0,
+    pre_cleaned: Annotated[bool, typer.Option(help="Otherwise it trains on the given labels.")] = True,
+) -> None:
+    """What compression, the two temperatures and Co-teaching each add."""
+
+    def measure(data: Path, seed: int) -> dict[str, float]:
+        out = folder.absolute() / f"{data.name}-ablation-{trial}-{pre_cleaned}-{seed}"
+        with open_run(out, _settings(data, seed, folder)) as run:
+            return searching.ablate(run, trial, pre_cleaned)
+
+    _for_each(sets, seeds, measure)
+
+
+@app.command()
+def cleanlab(
+    sets: Sets,
+    seconds: Seconds,
+    seeds: int = 3,
+    turn: Annotated[float, typer.Option(help="In degrees. 180 where images have no upright.")] = 10,
+) -> None:
+    """cleanlab over a fine-tuned timm network."""
+
+    def measure(data: Path, seed: int) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_files(data, Path(scratch))
+            started = time.monotonic()
+            accuracy, is_flagged_N = run_cleanlab(Path(scratch), seconds, seed, NETWORK, turn)
+        f1 = f1_score(list(wrong_labels(data).values()), is_flagged_N)
+        return {"accuracy": 100 * accuracy, "F1": f1, "minutes": (time.monotonic() - started) / 60}
+
+    _for_each(sets, seeds, measure)
+
+
+@app.command()
+def autogluon(
+    sets: Sets,
+    seconds: Seconds,
+    python: Annotated[Path, typer.Option(help="Of an environment that has autogluon.multimodal.")],
+    seeds: int = 3,
+) -> None:
+    """AutoGluon's multimodal predictor."""
+
+    def measure(data: Path, seed: int) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_files(data, Path(scratch))
+            started, script = time.monotonic(), Path(__file__).with_name("autogluon_rival.py")
+            command = [str(x) for x in (python, script, scratch, seconds, seed, NETWORK)]
+            output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return {"accuracy": 100 * float(output.split()[-1]), "minutes": (time.monotonic() - started) / 60}
+
+    _for_each(sets, seeds, measure)
+
+
+if __name__ == "__main__":
+    app()
