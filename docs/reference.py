@@ -67,7 +67,7 @@ def _settings(model: BaseModel, prefix: str = "") -> Iterator[tuple[str, str, st
         yield (
             f"`{prefix}{name}`",
             _shown(value),
-            field.description + (f" Choices: {choices}." if choices else ""),
+            field.description + (f" Choices: {choices}." if choices and choices != "`auto`" else ""),
         )
 
 

@@ -1,5 +1,6 @@
 """The interface through which work between sweeps is done, and doing that work in this process."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -70,4 +71,6 @@ def _release_device() -> None:
     """The next sweep's trials need the GPU's memory, and the driver's own arithmetic its denormal numbers."""
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(False)
+        if torch.cuda.is_initialized():
+            gc.collect()  # A training loop refers to itself.
         torch.cuda.empty_cache()

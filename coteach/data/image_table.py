@@ -125,6 +125,10 @@ class ImageTable:
         """With the training labels in place of the given ones."""
         return replace(self, labels_N=self.training_labels_N)
 
+    def without_withheld_labels(self) -> Self:
+        """For a teacher whose judgements the sweeps learn."""
+        return replace(self, labels_N=np.where(self.is_withheld_N, UNLABELLED, self.labels_N))
+
     def with_inspection(self, found: Inspection) -> Self:
         return replace(
             self,

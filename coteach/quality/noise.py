@@ -68,6 +68,15 @@ class Beliefs:
         np.put_along_axis(probabilities_NC, self.classes_NK, self.probabilities_NK, 1)
         return probabilities_NC
 
+    def holding(self, labels_N: Labels, classes: int) -> Self:
+        """With these labels among the classes that are held. One that is not takes the least likely's place."""
+        rows = np.flatnonzero((labels_N != UNLABELLED) & (self.classes_NK != labels_N[:, None]).all(1))
+        classes_NK, probabilities_NK = self.classes_NK.copy(), self.probabilities_NK.copy()
+        places = rows, probabilities_NK[rows].argmin(1)
+        share_N = self.unheld_N1[:, 0] / max(1, classes - classes_NK.shape[1])
+        classes_NK[places], probabilities_NK[places] = labels_N[rows], share_N[rows].clip(min=1e-9)
+        return type(self)(classes_NK, probabilities_NK)
+
     def with_shares(self, shares_C: NDArray[np.floating]) -> Self:
         """From beliefs that favour no class, the probabilities among classes of these sizes."""
         joint_NK = (self.probabilities_NK + 1e-12) * shares_C[self.classes_NK]

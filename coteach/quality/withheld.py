@@ -9,6 +9,7 @@ Suffixes give shapes: T candidates, N trusted images, W withheld ones, C classes
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import filterfalse
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from coteach.quality.types import Labels
 
 # In standard errors. The ensemble is the best of several, so one would often be reached by chance.
 LEAST_LEAD = 1.5
+# Where wrong labels follow the look of an image, a network can learn to predict them. So the trusted labels
+# veto a network that makes them less likely by so many standard errors.
+VETO = 1
 
 
 def log_likelihoods(splits: Iterable[tuple[Probabilities, Labels]], metric: Metric) -> np.ndarray:
@@ -56,11 +60,17 @@ class WithheldLabels:
             means = trusted_TNC[list(rows)].mean(0), np.mean([withheld[row] for row in rows], 0)
             return log_likelihoods(zip(means, (labels_N, self.labels_W), strict=True), metric)
 
+        def harms_trusted(rows: list[int]) -> bool:
+            losses_N = (likelihoods(*rows[:-1]) - likelihoods(*rows))[: len(labels_N)]
+            return bool(losses_N.mean() > VETO * losses_N.std() / np.sqrt(len(losses_N)))
+
         chosen = [incumbent]
         while True:
             room = max_members - sum(members_T[row] for row in chosen)
             options = [[*chosen, row] for row in withheld if row not in chosen and members_T[row] <= room]
-            best = max([chosen, *options], key=lambda rows: likelihoods(*rows).sum())
+            best = max(
+                [chosen, *filterfalse(harms_trusted, options)], key=lambda rows: likelihoods(*rows).sum()
+            )
             if best is chosen:
                 break
             chosen = best

@@ -68,8 +68,8 @@ def load_config(
 
 
 def _sets_own_training(given: Mapping[str, Any]) -> bool:
-    """Whether the user has done without the second encoder, or has chosen what the trials train."""
-    is_searched = any(key.startswith(("stage_one.space.encoder", "backbone.frozen")) for key in given)
+    """Whether the user has done without the second encoder, or has the trials train the backbone."""
+    is_searched = any(key.startswith(("stage_one.space.encoder.", "backbone.frozen")) for key in given)
     return is_searched or given.get("views.encoder", DEFAULT_SECOND_ENCODER) != DEFAULT_SECOND_ENCODER
 
 
@@ -106,9 +106,14 @@ def _resolve(
     }
     if file and "format" in layers[0]:
         _refuse_what_has_no_effect(file, layers[0], preset, cases["fine-tuning"])
-    return validated(
-        Config, under + [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies] + over
-    )
+    adjustments = [_read(ADJUSTMENTS[case]) for case, applies in cases.items() if applies]
+    return validated(Config, under + [_yielding_to(given, layer) for layer in adjustments] + over)
+
+
+def _yielding_to(given: Mapping[str, Any], adjustment: Tree) -> Tree:
+    """Without the dimensions of a search that would override what the user has set for the whole run."""
+    overridden = {f"stage_one.space.{key}" for key in given}
+    return unflatten({key: value for key, value in flatten(adjustment) if key not in overridden})
 
 
 def preset_layers(file: Path) -> list[Tree]:

@@ -77,7 +77,9 @@ class Run(Workspace):
 
     def time_share(self, sweep: str) -> float:
         refits = self.config.ensemble.refit_epochs and self.table.trusted_val
-        return time_share(sweep, *map(bool, (self.config.relabel.rounds, self.config.audit_folds, refits)))
+        config = self.config
+        audits = config.audit_folds or (config.folds_beside_teacher and not config.relabel.rounds)
+        return time_share(sweep, *map(bool, (config.relabel.rounds, audits, refits)))
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:

@@ -36,7 +36,8 @@ def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str) -> Locati
             Features.at_hand(run).with_networks(run.folder),
         )
         if step == round_name(1) and features.network_beliefs:  # The ensemble would repeat what it learnt.
-            save_beliefs(run.do(partial(features.audit, images), "judging the labels").beliefs, file)
+            audit = run.do(partial(features.audit, images.without_withheld_labels()), "judging the labels")
+            save_beliefs(audit.beliefs.holding(images.labels_N, len(images.classes)), file)
         else:
             save_beliefs(predict_beliefs(run, [(ensemble, images)])[0], file)
     return file

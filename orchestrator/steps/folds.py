@@ -48,6 +48,7 @@ def train_folds(
         suggest=lambda trial: {"fold": trial.number} | shared,
         method=method,
         keep=folds,
+        withholds=True,
         prefers_late_epochs=True,
         may_diverge=True,
         time_share=time_share,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from coteach.runs.ledger import TrialRecord
-from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE
+from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, TEACHER
 from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.execution.run import Run
 from orchestrator.plan import SUBSET
@@ -83,8 +83,11 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
     After a search on a subset, its best settings are trained again on all images, and those are returned.
     """
     best_first = run_sweep(run, plan := stage_one_plan(run, baseline))
-    if best_first and run.config.withholds_labels:  # These networks cost far more than the baseline's heads.
-        run.budget.reserve(seconds_to_score(run, best_first[0]))
+    if best_first and run.config.withholds_labels:
+        # These networks cost far more than the baseline's heads, and the teacher is fitted again with them.
+        run.budget.reserve(
+            seconds_to_score(run, best_first[0]) + run.folder.record.finished_steps.get(TEACHER, 0) / 2
+        )
     if not plan.subset:
         return best_first
     settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]

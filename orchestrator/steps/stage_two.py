@@ -85,7 +85,11 @@ def sweep_stage_two(
 def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, Pair]:
     inputs = {record.id: run.member_spec(record.params).encoder.input for record in records}
     pairs = [(a, b) for a, b in combinations(records, 2) if inputs[a.id] == inputs[b.id]]
-    if len(pairs) > 1 and all(record.best.log_likelihood is not None for record in records):
+    if (
+        len(pairs) > 1
+        and not run.budget.is_spent
+        and all(record.best.log_likelihood is not None for record in records)
+    ):
         pairs = _best_together_first(run, records, pairs)
     return {f"{a.id}+{b.id}": (a, b) for a, b in pairs}
 

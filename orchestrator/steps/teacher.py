@@ -47,15 +47,15 @@ def teach_and_pre_clean(run: Run) -> TrialRecord:
 
 
 def _pre_clean(run: Run) -> None:
-    job = partial(Features.at_hand(run).audit, run.table.of("train"))
+    train = run.table.of("train")
+    job = partial(Features.at_hand(run).audit, train.without_withheld_labels())
     (audit,), record = run.do_all([job], "fitting the teacher", run.bulk_executor), run.folder.record
-    cleaned_N = np.where(
-        last_of_their_class(audit.given_N, audit.of_given_N), audit.given_N, audit.likeliest_N
-    )
+    stays_N = last_of_their_class(audit.given_N, audit.of_given_N) | train.is_withheld_N
+    cleaned_N = np.where(stays_N, train.labels_N, audit.likeliest_N)
     record.noise_before_stage_one = record.noise_after_stage_one = round(audit.expected_errors, 3)
     note = (
-        f"For stages one and two, the teacher changed {(cleaned_N != audit.given_N).sum():,} of the "
-        f"{len(cleaned_N):,} training labels. About {audit.expected_errors:.0%} are probably still wrong."
+        f"For stages one and two, the teacher changed {(cleaned_N != train.labels_N).sum():,} of the "
+        f"{(~train.is_withheld_N).sum():,} training labels. About {audit.expected_errors:.0%} are probably still wrong."
     )
     pre_clean(run, cleaned_N, note)
 

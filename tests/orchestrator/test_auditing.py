@@ -378,6 +378,7 @@ def test_a_name_that_only_val_has_is_a_class_unless_it_looks_misspelt(name, is_c
     [
         ({}, True),
         ({"views.encoder": None}, False),
+        ({"augmentation.zoom": 0}, True),
         ({"teacher.enabled": False}, False),
         ({"stage_one.space.encoder.image_size": [112]}, False),
         ({"backbone.frozen": False}, False),
@@ -391,6 +392,7 @@ def test_the_default_sweeps_fine_tune_pinned_encoders_beside_the_frozen_one(sett
     wanted = config.command.for_photographs
     assert wanted.withholds_labels == trains
     if trains:
+        assert ("augmentation.zoom" in wanted.stage_one.space.further) != ("augmentation.zoom" in settings)
         main, *trained = searched_encoders(wanted)
         assert main.frozen and all(x.is_fine_tuned and x.revision for x in trained)
         assert len({x.name for x in trained}) > 1 and max(x.image_size for x in trained) == largest

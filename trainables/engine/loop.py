@@ -108,7 +108,7 @@ class TrainingLoop:
             subset=spec.subset,
             rank=self.group.rank,
             workers=self.group.size,
-            left_out=images.fold_rows(*relabelling.left_out)
+            left_out=np.union1d(withheld, images.fold_rows(*relabelling.left_out))
             if relabelling and relabelling.left_out
             else withheld,
             passed_over=np.flatnonzero(images.labels_N != given.labels_N)

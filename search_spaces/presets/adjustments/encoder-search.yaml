@@ -19,7 +19,7 @@ stage_one:
       - {<<: *mobilenet, image_size: 64}
     trainable: [all, all, last_blocks, adapters]
     labels: [cleaned, agreed]
-    augmentation.zoom: [0.15, 0.15, 0.3]
+    augmentation: {zoom: [0.15, 0.15, 0.3]}
     learning_rate: {low: 0.001, high: 0.003, log: true}
     # The labels are cleaned already, and the trials are short. A tightly bounded loss, a strong mask or
     # Mixup would only slow their learning.

@@ -101,3 +101,12 @@ def test_beliefs_are_stored_whole_and_a_later_format_is_refused(anywhere):
     (anywhere / "beliefs").write_bytes(safetensors.numpy.save({"format": np.array([2])}))
     with pytest.raises(FormatError, match="Upgrade"):
         load_beliefs(anywhere / "beliefs")
+
+
+def test_beliefs_can_be_made_to_hold_other_labels():
+    random = np.random.default_rng(0)
+    beliefs = Beliefs.likeliest(random.dirichlet(np.full(100, 0.1), 50), np.full(50, -1))
+    labels = random.integers(100, size=50)
+    held = beliefs.holding(labels, 100)
+    assert not beliefs.of_labels(labels).all() and held.of_labels(labels).all()
+    assert np.array_equal(held.best_classes, beliefs.best_classes)

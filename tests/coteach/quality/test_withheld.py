@@ -34,3 +34,11 @@ def test_strong_networks_join_up_to_the_limit_and_the_best_leads(seed):
 
 def test_a_candidate_that_has_learnt_the_withheld_labels_takes_no_part():
     assert chosen([1.2, 5], 0, unheard=[1]) == [0]
+
+
+def test_a_network_that_has_learnt_to_predict_the_wrong_labels_is_vetoed():
+    random, truth = np.random.default_rng(0), np.arange(1100) % 5
+    given = np.where(random.random(1100) < 0.4, (truth + 1) % 5, truth)
+    found = [softmax(3 * np.eye(5)[x] + random.normal(size=(1100, 5)), axis=1) for x in (truth, given)]
+    withheld = WithheldLabels(given[100:], {row: x[100:] for row, x in enumerate(found)})
+    assert withheld.choose(0, np.array(found)[:, :100], truth[:100], [1, 1], [1, 1], 3, "accuracy") == [0]
