@@ -69,7 +69,7 @@ class Beliefs:
         return probabilities_NC
 
     def holding(self, labels_N: Labels, classes: int) -> Self:
-        """With these labels among the classes that are held. One that is not takes the least likely's place."""
+        """With these labels among the held classes. One that is not takes the least likely's place."""
         rows = np.flatnonzero((labels_N != UNLABELLED) & (self.classes_NK != labels_N[:, None]).all(1))
         classes_NK, probabilities_NK = self.classes_NK.copy(), self.probabilities_NK.copy()
         places = rows, probabilities_NK[rows].argmin(1)

@@ -55,7 +55,8 @@ def _pre_clean(run: Run) -> None:
     record.noise_before_stage_one = record.noise_after_stage_one = round(audit.expected_errors, 3)
     note = (
         f"For stages one and two, the teacher changed {(cleaned_N != train.labels_N).sum():,} of the "
-        f"{(~train.is_withheld_N).sum():,} training labels. About {audit.expected_errors:.0%} are probably still wrong."
+        f"{(~train.is_withheld_N).sum():,} training labels. "
+        f"About {audit.expected_errors:.0%} are probably still wrong."
     )
     pre_clean(run, cleaned_N, note)
 

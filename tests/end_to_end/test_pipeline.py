@@ -80,7 +80,7 @@ def test_the_terminal_shows_results_and_none_of_rays_noise(run):
     shown = run.result.stdout
     assert run.result.stderr == ""
     assert "Stage two (Co-teaching)" in shown and "models:/colours@champion" in shown
-    assert len(shown.splitlines()) < 50
+    assert len(shown.splitlines()) < 55 and "This should take about" in shown
     assert "trains on the CPU" in shown and "Apple's GPU" in shown
     assert "A new study created" in (run.out / "run.log").read_text()
 

@@ -449,7 +449,8 @@ def test_the_contact_sheet_shows_each_class_as_it_is_framed(check, tmp_path, vis
     first = Image.open(
         io.BytesIO(base64.b64decode(page.locator("img").first.get_attribute("src").split(",")[1]))
     )
-    assert (first.getpixel((0, 0)), first.getpixel((first.width // 2,) * 2)) == ((128,) * 3, (0,) * 3)
+    bar, centre = first.getpixel((0, 0)), first.getpixel((first.width // 2,) * 2)
+    assert [*bar, *centre] == pytest.approx([128] * 3 + [0] * 3, abs=3)  # It may be a JPEG.
 
 
 IMAGES = st.lists(

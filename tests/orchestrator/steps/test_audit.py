@@ -64,8 +64,8 @@ def test_the_folds_beliefs_return_to_their_rows_when_there_are_unlabelled_images
         SimpleNamespace(number=n, epochs=[None] * 3, checkpoint=checkpoint_file(tmp_path, 3))
         for n in (2, 0, 1)
     ]
-    monkeypatch.setattr(steps_audit, "_train_folds", lambda *_: records)
-    found = audit_given_labels(run, SimpleNamespace(ensemble=ensemble))
+    monkeypatch.setattr(steps_audit, "train_folds", lambda *_: records)
+    found = audit_given_labels(run, SimpleNamespace(ensemble=ensemble, best_of_step={"stage_one": None}))
     train = run.table.of("train")
     expected = judge_labels(run, predict_beliefs(run, [(ensemble, train)])[0], train)
     assert len(run.table.rows_of("unlabelled")) == 15 and found.is_out_of_fold and found.is_flagged_N.any()
