@@ -12,7 +12,7 @@ from coteach.data.run_data import PIXELS
 from coteach.runs.folder import claim_run_folder
 from orchestrator.config.loading import load_config
 from orchestrator.execution.run import Run, start_run
-from orchestrator.inputs import prepare_inputs
+from orchestrator.inputs import prepare_inputs, with_default_encoder
 from orchestrator.run_lookup import record_of
 
 
@@ -26,7 +26,8 @@ def open_run(folder: Path, settings: Mapping[str, Any]) -> Iterator[Run]:
     }
     config = load_config(overrides=[*((key, str(x)) for key, x in places.items()), *settings.items()])
     terminal = Terminal(quiet=True)
-    inputs = prepare_inputs(config, read_dataset(config, terminal), terminal)
+    dataset = read_dataset(config, terminal)
+    inputs = prepare_inputs(with_default_encoder(config, dataset), dataset, terminal)
     assert config.out
     with (
         claim_run_folder(config.out, record_of(inputs)) as claimed,

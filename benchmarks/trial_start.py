@@ -21,7 +21,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, open_run(Path(scratch), SETTINGS) as run:
         free_at = time.time()
         train_baseline(run)
-        for record in run.ledger.trials(BASELINE):
-            (epoch,) = record.epochs
-            print(f"{record.id} began to train after {epoch.ended_at - epoch.seconds - free_at:.1f} s")
-            free_at = epoch.ended_at
+        records = run.ledger.trials(BASELINE)
+    for record in records:
+        (epoch,) = record.epochs
+        print(f"{record.id} began to train after {epoch.ended_at - epoch.seconds - free_at:.1f} s")
+        free_at = epoch.ended_at
