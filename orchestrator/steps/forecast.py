@@ -12,8 +12,8 @@ from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
 from orchestrator.plan import Part, planned_parts
 from search_spaces.space import Params
-from trainables.inference.timing import seconds_a_step, seconds_an_image
 from trainables.specs import Supervised, TrialSpec
+from trainables.timing import seconds_a_step, seconds_an_image
 
 MAX_TRIALS_TO_TIME = 3
 SECONDS_A_STEP_OF_A_HEAD = 0.003
