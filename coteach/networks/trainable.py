@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from coteach.networks.specs import Trainable
 
 ADAPTER, ADAPTER_RANK = "adapter", 16
-# Scaled so, adapters learn best near the rate that suits a whole convolutional network.
+# Adapters need a lower rate than a whole convolutional network, and one search has one range for both.
 ADAPTER_SCALE = 0.4
 SHARE_OF_LAST_BLOCKS = 1 / 3
 

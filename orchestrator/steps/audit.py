@@ -9,10 +9,9 @@ from coteach.auditing.label_issues import write_label_issues
 from coteach.auditing.teacher import Features
 from coteach.data.image_table import AUDITED
 from coteach.quality.label_audit import LabelAudit
-from coteach.quality.noise import Beliefs
 from coteach.runs.steps import STAGE_ONE
 from orchestrator.execution.run import Run
-from orchestrator.steps.beliefs import judge_labels, predict_beliefs
+from orchestrator.steps.beliefs import judge_labels, predict_in_parts
 from orchestrator.steps.ensemble import FinalModel
 from orchestrator.steps.folds import train_folds
 from orchestrator.steps.teacher import stored_audit
@@ -48,6 +47,5 @@ def _audit_by_networks(run: Run, choice: FinalModel) -> LabelAudit:
     audited = train if train.trusted_val else run.table.of("train", "val")
     if not train.trusted_val:
         judges.append((choice.ensemble, np.arange(len(train), len(audited))))
-    answers = predict_beliefs(run, [(ensemble, audited.take(rows)) for ensemble, rows in judges])
-    beliefs = Beliefs.join(*answers).take(np.concatenate([rows for _, rows in judges]).argsort())
+    beliefs = predict_in_parts(run, audited, judges)
     return replace(judge_labels(run, beliefs, audited), is_out_of_fold=bool(records))

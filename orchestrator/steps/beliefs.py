@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from coteach.auditing.teacher import Features
 from coteach.core.executor import Allocation
 from coteach.core.storage import Location
@@ -12,6 +14,7 @@ from coteach.quality.label_audit import LabelAudit
 from coteach.quality.network_audit import judge
 from coteach.quality.noise import Beliefs
 from coteach.quality.sampling import grouping_by
+from coteach.quality.types import Labels
 from coteach.runs.step_results import save_beliefs
 from coteach.runs.steps import round_name
 from orchestrator.execution.run import Run
@@ -21,6 +24,12 @@ from trainables.inference.jobs import form_beliefs
 def predict_beliefs(run: Run, questions: Sequence[tuple[EnsembleSpec, ImageTable]]) -> list[Beliefs]:
     jobs = [partial(form_beliefs, ensemble, run.data, images) for ensemble, images in questions]
     return run.do_all(jobs, "predicting the training images")
+
+
+def predict_in_parts(run: Run, images: ImageTable, judges: Sequence[tuple[EnsembleSpec, Labels]]) -> Beliefs:
+    """In the images' order. Each ensemble judges its own rows, and together those are all of them."""
+    answers = predict_beliefs(run, [(ensemble, images.take(rows)) for ensemble, rows in judges])
+    return Beliefs.join(*answers).take(np.concatenate([rows for _, rows in judges]).argsort())
 
 
 def judge_labels(run: Run, beliefs: Beliefs, images: ImageTable) -> LabelAudit:

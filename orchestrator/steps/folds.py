@@ -4,14 +4,13 @@ import numpy as np
 
 from coteach.data.image_table import AUDITED
 from coteach.networks.specs import EnsembleSpec
-from coteach.quality.noise import Beliefs
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.step_results import save_network_beliefs
 from coteach.runs.steps import AUDIT, SEARCHES, STAGE_ONE
 from orchestrator.config.trials import OF_A_NETWORK, inherited
 from orchestrator.execution.run import Run
 from orchestrator.plan import JUDGING_SHARE
-from orchestrator.steps.beliefs import predict_beliefs, save_ensemble_beliefs
+from orchestrator.steps.beliefs import predict_in_parts, save_ensemble_beliefs
 from orchestrator.steps.ensemble import Candidates, best_ensemble
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
@@ -78,7 +77,5 @@ def judge_beside_teacher(run: Run, candidates: Candidates) -> None:
     folds_N = np.arange(len(images)) % len(records)  # Any network may judge what has no label in training.
     for fold in range(len(records)):
         folds_N[trained_on.fold_rows(fold, len(records))] = fold
-    parts = [np.flatnonzero(folds_N == record.number) for record in records]
-    questions = [(run.alone(x), images.take(rows)) for x, rows in zip(records, parts, strict=True)]
-    beliefs = Beliefs.join(*predict_beliefs(run, questions)).take(np.concatenate(parts).argsort())
-    save_network_beliefs(beliefs, images, run.folder.network_beliefs)
+    judges = [(run.alone(record), np.flatnonzero(folds_N == record.number)) for record in records]
+    save_network_beliefs(predict_in_parts(run, images, judges), images, run.folder.network_beliefs)

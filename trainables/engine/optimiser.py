@@ -55,7 +55,9 @@ class Optimiser:
 
         The own parameters of the `backbones` learn at `training.backbone_rate`.
         """
-        self._shares = {id(x): backbone_rate(training, net) for net in backbones for x in own_parameters(net)}
+        self._shares: dict[int, float] = {}
+        for net in backbones:
+            self._shares |= dict.fromkeys(map(id, own_parameters(net)), backbone_rate(training, net))
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.learning_rate = torch.zeros((), device=self.parameters[0].device)
