@@ -167,11 +167,13 @@ class Ensemble(nn.Module):
         temperature: float = 1,
         correction: Correction | None = None,
         flip: bool = False,
+        weights: Sequence[float] | None = None,
     ) -> None:
-        """With `flip`, the mean is also over each image's mirror image."""
+        """With `flip`, the mean is also over each image's mirror image. `weights` sum to 1."""
         super().__init__()
         self.parts = nn.ModuleList(parts)
         self.temperature, self.flip = temperature, flip
+        self.factors = [len(parts) * weight for weight in weights] if weights else [1] * len(parts)
         self.corrector = Corrector(correction) if correction else nn.Identity()
 
     @property
@@ -190,10 +192,14 @@ class Ensemble(nn.Module):
         if self.flip:
             batches.append({name: x.flip(2) if name == PIXELS else x for name, x in batches[0].items()})
         probabilities = [
-            part.probabilities(part.encoder(batch if part.views else batch[part.spec.encoder.input]))
-            if isinstance(part, Member)
-            else part(batch)
+            factor * _probabilities(part, batch)
             for batch in batches
-            for part in self.parts
+            for part, factor in zip(self.parts, self.factors, strict=True)
         ]
         return self.corrector(torch.softmax(torch.stack(probabilities).mean(0).log() / self.temperature, -1))
+
+
+def _probabilities(part: nn.Module, inputs: Mapping[str, Tensor]) -> Tensor:
+    if not isinstance(part, Member):
+        return part(inputs)
+    return part.probabilities(part.encoder(inputs if part.views else inputs[part.spec.encoder.input]))

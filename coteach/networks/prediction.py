@@ -49,7 +49,7 @@ def load_ensemble(spec: EnsembleSpec) -> Ensemble:
         Ensemble(Checkpoint.load(path).members(), temperature, flip=spec.flip)
         for path, temperature in spec.checkpoints.items()
     ]
-    return Ensemble(parts, spec.temperature, spec.correction).eval()
+    return Ensemble(parts, spec.temperature, spec.correction, weights=spec.weights).eval()
 
 
 @torch.no_grad()

@@ -168,6 +168,7 @@ class EnsembleSpec(Spec):
     """The calibrated mean of checkpoints, each of which is the calibrated mean of its members."""
 
     checkpoints: dict[Location, float] = Field(description="With the calibration temperature of each.")
+    weights: tuple[float, ...] | None = Field(default=None, description="Theirs in the mean. They sum to 1.")
     temperature: float = Field(default=1, gt=0)
     correction: Correction | None = None
     flip: bool = Field(default=False, description="Each checkpoint also sees the mirror image.")

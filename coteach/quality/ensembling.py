@@ -46,10 +46,12 @@ class Selection:
     correction: Correction | None = None
     held_out_NC: Probabilities = field(default_factory=lambda: np.empty((0, 0)), compare=False)
     """Its probabilities of the trusted images, each under a correction that was fitted without that image."""
+    weights: tuple[float, ...] | None = None
+    """Those of the chosen candidates in their mean, unless they are equal."""
 
     def predict(self, probabilities_TNC: Probabilities) -> Probabilities:
         calibrated = [calibrate(probabilities_TNC[row], value) for row, value in self.temperatures.items()]
-        return correct(calibrate(np.mean(calibrated, 0), self.temperature), self.correction)
+        return correct(calibrate(np.average(calibrated, 0, self.weights), self.temperature), self.correction)
 
 
 def select(
@@ -87,17 +89,18 @@ def select(
     def options() -> Iterator[list[int]]:
         return ([*chosen, row] for row in allowed if fits(row))
 
+    weights = None
     if guard.withheld and guard.incumbent is not None:
         limits = members_T, max_members, metric
-        chosen = guard.withheld.choose(guard.incumbent, calibrated_TNC, labels_N, temperatures, *limits)
-        allowed = []
+        weighed = guard.withheld.choose(guard.incumbent, calibrated_TNC, labels_N, temperatures, *limits)
+        chosen, weights, allowed = list(weighed), tuple(weighed.values()), []
     elif guard.average_ties and is_too_small(floor, labels_N, metric):
         for row in near_ties(calibrated_TNC, chosen[0], labels_N, metric):
             chosen += [row] * fits(row)
     fewest = len(chosen)
 
     def mean(rows: list[int]) -> Probabilities:
-        return calibrated_TNC[rows].mean(0)
+        return np.average(calibrated_TNC[rows], 0, weights)
 
     while best := min(options(), key=lambda rows: log_losses(mean(rows), labels_N) @ weights_N, default=None):
         if not is_clearly_better(mean(best), mean(chosen), labels_N, metric):
@@ -113,7 +116,8 @@ def select(
                 held_out_NC.argmax(1), labels_N, metric
             ) >= floor:
                 correction = fit_correction(mean_NC, labels_N, used, weights_N)
-                return Selection({row: temperatures[row] for row in rows}, of_mean, correction, held_out_NC)
+                of_rows = {row: temperatures[row] for row in rows}
+                return Selection(of_rows, of_mean, correction, held_out_NC, weights)
         return None
 
     counts = range(len(chosen), fewest - 1, -1)

@@ -9,7 +9,7 @@ Suffixes give shapes: T candidates, N trusted images, W withheld ones, C classes
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import filterfalse
+from itertools import product
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from coteach.quality.types import Labels
 # In standard errors. The ensemble is the best of several, so one would often be reached by chance.
 LEAST_LEAD = 1.5
 # Where wrong labels follow the look of an image, a network can learn to predict them. So the trusted labels
-# veto a network that makes them less likely by so many standard errors.
+# veto an ensemble that makes them less likely by so many standard errors.
 VETO = 1
+# The incumbent's weight is one of these, and the others share the rest equally.
+INCUMBENT_SHARES = (0.7, 0.5, 0.3, 0.15)
 
 
 def log_likelihoods(splits: Iterable[tuple[Probabilities, Labels]], metric: Metric) -> np.ndarray:
@@ -51,30 +53,36 @@ class WithheldLabels:
         members_T: Sequence[int],
         max_members: int,
         metric: Metric,
-    ) -> list[int]:
-        """The incumbent and those that clearly add to it, the best first. `trusted_TNC` is calibrated."""
+    ) -> dict[int, float]:
+        """The weights of the incumbent and of those that clearly add to it, the heaviest first.
+
+        `trusted_TNC` is calibrated.
+        """
         withheld = {row: calibrate(x, temperatures_T[row]) for row, x in self.probabilities.items()}
 
+        def weights(others: tuple[int, ...], share: float) -> dict[int, float]:
+            return {incumbent: share} | {row: (1 - share) / len(others) for row in others}
+
         @cache
-        def likelihoods(*rows: int) -> np.ndarray:
-            means = trusted_TNC[list(rows)].mean(0), np.mean([withheld[row] for row in rows], 0)
+        def likelihoods(others: tuple[int, ...], share: float) -> np.ndarray:
+            rows, of_rows = zip(*weights(others, share).items(), strict=True)
+            means = (np.average([x[row] for row in rows], 0, of_rows) for x in (trusted_TNC, withheld))
             return log_likelihoods(zip(means, (labels_N, self.labels_W), strict=True), metric)
 
-        def harms_trusted(rows: list[int]) -> bool:
-            losses_N = (likelihoods(*rows[:-1]) - likelihoods(*rows))[: len(labels_N)]
-            return bool(losses_N.mean() > VETO * losses_N.std() / np.sqrt(len(losses_N)))
+        def spares_trusted(mixture: tuple[tuple[int, ...], float]) -> bool:
+            losses_N = (likelihoods((), 1) - likelihoods(*mixture))[: len(labels_N)]
+            return bool(losses_N.mean() <= VETO * losses_N.std() / np.sqrt(len(losses_N)))
 
-        chosen = [incumbent]
+        chosen: tuple[tuple[int, ...], float] = (), 1
         while True:
-            room = max_members - sum(members_T[row] for row in chosen)
-            options = [[*chosen, row] for row in withheld if row not in chosen and members_T[row] <= room]
-            best = max(
-                [chosen, *filterfalse(harms_trusted, options)], key=lambda rows: likelihoods(*rows).sum()
-            )
-            if best is chosen:
+            taken = incumbent, *chosen[0]
+            room = max_members - sum(members_T[row] for row in taken)
+            longer = [(*chosen[0], row) for row in withheld if row not in taken and members_T[row] <= room]
+            options = filter(spares_trusted, product(longer, INCUMBENT_SHARES))
+            if (best := max([chosen, *options], key=lambda x: likelihoods(*x).sum())) is chosen:
                 break
             chosen = best
-        gains = likelihoods(*chosen) - likelihoods(incumbent)
+        gains = likelihoods(*chosen) - likelihoods((), 1)
         if gains.mean() <= LEAST_LEAD * gains.std() / np.sqrt(len(gains)):
-            return [incumbent]
-        return sorted(chosen, key=lambda row: -likelihoods(row).sum())
+            return {incumbent: 1}
+        return dict(sorted(weights(*chosen).items(), key=lambda item: -item[1]))

@@ -97,6 +97,9 @@ class FinalModel:
     def _describe(self) -> str:
         extras = ["mirror images"] * self.ensemble.flip + ["class biases"] * bool(self.ensemble.correction)
         uses = f" It uses {' and '.join(extras)}." if extras else ""
+        if len(self.trials) > 1 and (weights := self.ensemble.weights):
+            *first, last = (f"{x.id} ({weight:.0%})" for x, weight in zip(self.trials, weights, strict=True))
+            return f"The final model is the weighted mean of {', '.join(first)} and {last}.{uses}"
         if others := ", ".join(record.id for record in self.trials[1:]):
             return f"The final model is {self.trials[0].id}, averaged with {others}.{uses}"
         return (
@@ -186,6 +189,7 @@ def _calibration_kind(run: Run) -> CalibrationKind:
 def _spec(run: Run, candidates: Sequence[TrialRecord], selection: Selection, flip: bool) -> EnsembleSpec:
     return EnsembleSpec(
         checkpoints={run.checkpoint(candidates[row]): value for row, value in selection.temperatures.items()},
+        weights=selection.weights,
         temperature=selection.temperature,
         correction=selection.correction,
         flip=flip,

@@ -19,26 +19,36 @@ def chosen(strengths, seed, unheard=()):
     on_withheld = {row: x[TRUSTED:] for row, x in enumerate(found) if row not in unheard}
     guard = SelectionGuard(True, 0, withheld=WithheldLabels(given, on_withheld))
     selection = select(np.array(found)[:, :TRUSTED], truth[:TRUSTED], [1] * len(found), 3, guard=guard)
-    return list(selection.temperatures)
+    return dict(zip(selection.temperatures, selection.weights or [1], strict=True))
 
 
-def test_weak_networks_almost_never_join_though_some_look_good_on_the_trusted_images():
-    assert sum(chosen([4, 0.7, 0.7, 0.7, 0.7], seed) == [0] for seed in range(20)) >= 19
+def test_weak_networks_seldom_join_and_never_outweigh_though_some_look_good_on_the_trusted_images():
+    weights = [chosen([4, 0.7, 0.7, 0.7, 0.7], seed)[0] for seed in range(12)]
+    assert weights.count(1) >= 9 and min(weights) >= 0.5
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_strong_networks_join_up_to_the_limit_and_the_best_leads(seed):
-    rows = chosen([1.2, 0.1, 3.5, 2, 2, 2], seed)
+    rows = list(chosen([1.2, 0.1, 3.5, 2, 2, 2], seed))
     assert rows[0] == 2 and 0 in rows and 1 not in rows and len(rows) <= 3
 
 
 def test_a_candidate_that_has_learnt_the_withheld_labels_takes_no_part():
-    assert chosen([1.2, 5], 0, unheard=[1]) == [0]
+    assert chosen([1.2, 5], 0, unheard=[1]) == {0: 1}
 
 
-def test_a_network_that_has_learnt_to_predict_the_wrong_labels_is_vetoed():
+def test_a_network_that_has_learnt_to_predict_the_wrong_labels_cannot_outvote_the_teacher():
     random, truth = np.random.default_rng(0), np.arange(1100) % 5
     given = np.where(random.random(1100) < 0.4, (truth + 1) % 5, truth)
     found = [softmax(3 * np.eye(5)[x] + random.normal(size=(1100, 5)), axis=1) for x in (truth, given)]
     withheld = WithheldLabels(given[100:], {row: x[100:] for row, x in enumerate(found)})
-    assert withheld.choose(0, np.array(found)[:, :100], truth[:100], [1, 1], [1, 1], 3, "accuracy") == [0]
+    assert withheld.choose(0, np.array(found)[:, :100], truth[:100], [1, 1], [1, 1], 3, "accuracy")[0] >= 0.7
+
+
+@pytest.mark.parametrize(("strengths", "least", "most"), [((2.0, 1.4), 0.5, 0.7), ((1.0, 2.5), 0.15, 0.3)])
+def test_the_stronger_of_teacher_and_network_weighs_more(strengths, least, most):
+    random, truth = np.random.default_rng(0), np.arange(4000) % 5
+    found = [softmax(x * (x * np.eye(5)[truth] + random.normal(size=(4000, 5))), axis=1) for x in strengths]
+    withheld = WithheldLabels(truth[100:], {row: x[100:] for row, x in enumerate(found)})
+    weights = withheld.choose(0, np.array(found)[:, :100], truth[:100], [1, 1], [1, 1], 3, "accuracy")
+    assert least <= weights[0] <= most and sum(weights.values()) == pytest.approx(1) and len(weights) == 2
