@@ -4,10 +4,10 @@ Each SET is a folder as `sets.py` describes it. Every figure is printed for each
 With the same --folder, features are computed once, and a stopped command goes on.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -24,7 +24,7 @@ from coteach.runs.summary import Summary
 
 app = typer.Typer()
 Sets = Annotated[list[Path], typer.Argument()]
-Seconds = Annotated[int, typer.Option(help="What coteach run took, with nothing cached.")]
+Epochs = Annotated[int, typer.Option(help="Of the final network.")]
 FOLDER, NETWORK = Path("special-fields"), "mobilenetv3_large_100.ra_in1k"
 
 
@@ -38,6 +38,11 @@ def _for_each(sets: list[Path], seeds: int, measure: Callable[[Path, int], dict[
             )
         means = {key: np.mean([row[key] for row in rows if key in row]) for key in rows[0]}
         print(f"{data.name}, mean:", *(f" {key} {x:.4g}" for key, x in means.items()), flush=True)
+
+
+def _core_minutes() -> float:
+    """The processor time of this process and its children."""
+    return sum(os.times()[:4]) / 60
 
 
 def _settings(data: Path, seed: int, folder: Path) -> dict[str, object]:
@@ -94,8 +99,8 @@ def ablate(
 @app.command()
 def cleanlab(
     sets: Sets,
-    seconds: Seconds,
     seeds: int = 3,
+    epochs: Epochs = 20,
     turn: Annotated[float, typer.Option(help="In degrees. 180 where images have no upright.")] = 10,
 ) -> None:
     """cleanlab over a fine-tuned timm network."""
@@ -103,10 +108,10 @@ def cleanlab(
     def measure(data: Path, seed: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as scratch:
             write_files(data, Path(scratch))
-            started = time.monotonic()
-            accuracy, is_flagged_N = run_cleanlab(Path(scratch), seconds, seed, NETWORK, turn)
+            started = _core_minutes()
+            accuracy, is_flagged_N = run_cleanlab(Path(scratch), epochs, seed, NETWORK, turn)
         f1 = f1_score(list(wrong_labels(data).values()), is_flagged_N)
-        return {"accuracy": 100 * accuracy, "F1": f1, "minutes": (time.monotonic() - started) / 60}
+        return {"accuracy": 100 * accuracy, "F1": f1, "core minutes": _core_minutes() - started}
 
     _for_each(sets, seeds, measure)
 
@@ -114,19 +119,19 @@ def cleanlab(
 @app.command()
 def autogluon(
     sets: Sets,
-    seconds: Seconds,
     python: Annotated[Path, typer.Option(help="Of an environment that has autogluon.multimodal.")],
     seeds: int = 3,
+    epochs: Epochs = 20,
 ) -> None:
     """AutoGluon's multimodal predictor."""
 
     def measure(data: Path, seed: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as scratch:
             write_files(data, Path(scratch))
-            started, script = time.monotonic(), Path(__file__).with_name("autogluon_rival.py")
-            command = [str(x) for x in (python, script, scratch, seconds, seed, NETWORK)]
+            started, script = _core_minutes(), Path(__file__).with_name("autogluon_rival.py")
+            command = [str(x) for x in (python, script, scratch, epochs, seed, NETWORK)]
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return {"accuracy": 100 * float(output.split()[-1]), "minutes": (time.monotonic() - started) / 60}
+        return {"accuracy": 100 * float(output.split()[-1]), "core minutes": _core_minutes() - started}
 
     _for_each(sets, seeds, measure)
 

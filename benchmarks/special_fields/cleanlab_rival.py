@@ -1,9 +1,8 @@
 """cleanlab over a fine-tuned timm network: cross-validate, drop what its default filter flags, train again.
 
-Every network also learns the trusted images. A timed epoch shows how many fit the time.
+Every network also learns the trusted images.
 """
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,15 @@ from benchmarks.special_fields.plain_fine_tuning import Pictures, PlainFineTunin
 from benchmarks.special_fields.sets import SPLITS
 from coteach.quality.sampling import fold_rows
 
-FOLDS, SIDE, SHARE_OF_FOLDS = 4, 96, 0.7
+# With more epochs, the folds' networks learn the wrong labels by heart.
+FOLDS, FOLD_EPOCHS, SIDE = 4, 8, 96
 
 
-def run_cleanlab(folder: Path, seconds: float, seed: int, name: str, turn: float) -> tuple[float, np.ndarray]:
+def run_cleanlab(folder: Path, epochs: int, seed: int, name: str, turn: float) -> tuple[float, np.ndarray]:
     """The test accuracy, and which training images it flagged."""
     from cleanlab.filter import find_label_issues
 
     torch.manual_seed(seed)
-    ends = time.monotonic() + seconds
     train, val, test = (pd.read_csv(folder / f"{split}.csv", dtype=str) for split in SPLITS)
     classes, labels_N = np.unique(pd.concat([train, val])["label"], return_inverse=True)
     files_N, given_N = np.r_[train["image"], val["image"]], labels_N[: len(train)]
@@ -39,18 +38,10 @@ def run_cleanlab(folder: Path, seconds: float, seed: int, name: str, turn: float
     def predicted(loop: PlainFineTuning, files: np.ndarray) -> np.ndarray:
         return loop.probabilities(Pictures(files, np.zeros(len(files)), SIDE, None))
 
-    started = time.monotonic()
-    fitted(np.arange(len(labels_N) // 4, len(labels_N)), 1)
-    an_image = (time.monotonic() - started) / (len(labels_N) // 4)
-
-    def epochs_within(share: float, images: float) -> int:
-        return max(1, int(share * (ends - time.monotonic()) / (an_image * images)))
-
     folds = [fold_rows(given_N, fold, FOLDS) for fold in range(FOLDS)]
-    epochs = epochs_within(SHARE_OF_FOLDS, (FOLDS - 1) * len(labels_N))
-    of_folds = [predicted(fitted(rows, epochs), files_N[rows]) for rows in folds]
+    of_folds = [predicted(fitted(rows, FOLD_EPOCHS), files_N[rows]) for rows in folds]
     probabilities_NC = np.concatenate(of_folds)[np.concatenate(folds).argsort()].astype(np.float64)
     is_flagged_N = find_label_issues(given_N, probabilities_NC, n_jobs=1)
-    final = fitted(np.flatnonzero(is_flagged_N), epochs_within(1, len(labels_N) - is_flagged_N.sum()))
+    final = fitted(np.flatnonzero(is_flagged_N), epochs)
     answers_N = classes[predicted(final, test["image"].to_numpy()).argmax(1)]
     return float((answers_N == test["label"]).mean()), is_flagged_N
