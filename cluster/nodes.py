@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 
 
 SECONDS_TO_ANSWER = 120
+HEAD = "node:__internal_head__"
 
 _gpu_faults: dict[str, str | None] = {}
 """By node id, for each node whose GPUs have been tried: why PyTorch cannot use them."""
@@ -82,6 +83,15 @@ def on_each_node(
             except ray.exceptions.RayError as error:
                 answers[name] = error
     return answers
+
+
+def on_the_head(memory: float) -> dict[str, float]:
+    """Resources that keep an actor off nodes that may be preempted.
+
+    None unless the head has twice this memory.
+    """
+    has_room = any(HEAD in node and node.get("memory", 0) >= 2 * memory for node in node_resources())
+    return {HEAD: 0.001} if has_room else {}
 
 
 def new_mark() -> dict[str, float]:

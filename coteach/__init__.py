@@ -57,6 +57,7 @@ def audit(
     *,
     previous_labels: Any = None,
     votes: Any = None,
+    groups: Any = None,
     metric: "Metric" = "accuracy",
     device: str | None = None,
 ) -> "Audit":
@@ -75,13 +76,15 @@ def audit(
     N rows and a column for each annotator. A row whose label is None, or all if `labels` is, gets
     its majority's.
 
+    `groups` are N names or numbers, such as patients. No row is then judged by a label of its own group.
+
     With `metric="balanced_accuracy"`, the classifier takes every class to be equally common.
 
     From 50,000 rows on it uses a GPU, if there is one. `device` may be `cpu` or `cuda` instead.
     """
     from coteach.api.auditing import audit_arrays
 
-    return audit_arrays(features, labels, trusted, previous_labels, votes, metric, device)
+    return audit_arrays(features, labels, trusted, previous_labels, votes, groups, metric, device)
 
 
 def run(

@@ -141,7 +141,7 @@ def _configs(config: Config, cell: Cell, seeds: int, is_named: bool) -> Iterator
     digest = hashlib.sha256(repr(sorted(cell.settings.items())).encode()).hexdigest()[:10]
     for seed in range(config.seed, config.seed + seeds):
         out = config.out and config.out / f"{digest}-seed-{seed}"
-        yield config.changed({"name": name, "seed": seed, "out": out and str(out)})
+        yield config.changed({"name": name, "seed": seed, "out": out and str(out)}).without_extending()
 
 
 def _figures(summary: Summary, score: str) -> Iterator[tuple[str, float]]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cluster.address import has_cluster
 from coteach.auditing import locations
 from coteach.auditing.encoders import encoders_for
@@ -17,6 +19,7 @@ from coteach.data.prepared import PreparedData
 from coteach.networks.choosing import ChosenEncoder
 from orchestrator.config.schema import Config
 from orchestrator.config.trials import searched_encoders, searched_losses
+from orchestrator.earlier_run import EarlierRun, open_earlier_run
 from orchestrator.pre_cleaning import ExternalPredictions, open_external_predictions
 
 
@@ -27,6 +30,7 @@ class Inputs:
     encoders: list[ChosenEncoder]
     prepared: PreparedData
     external: ExternalPredictions | None
+    earlier: EarlierRun | None = None
 
     @property
     def digests(self) -> dict[str, str]:
@@ -39,6 +43,7 @@ class Inputs:
             "data.unlabelled": unlabelled,
             "data.corrections": self.dataset.labels_fingerprint,
             "pre_cleaning.source": self.external.identity if self.external else None,
+            "warm_start.source": self.earlier.identity if self.earlier else None,
             **{f"{encoder.id}.weights": encoder.fingerprint for encoder in self.encoders},
             **{f"{encoder.id}.code": encoder.code for encoder in self.encoders},
             **{f"{x.function}.code": source_digest(str(x.function)) for x in searched_losses(self.config)},
@@ -55,6 +60,8 @@ def prepare_inputs(
 ) -> Inputs:
     """All that can be checked is, before any image is decoded. `preprocessing` overrides some settings."""
     config.noise.numbered_map(dataset.classes)
+    config.ensemble.weights_of(dataset.classes, np.ones(len(dataset.classes)))
+    earlier = open_earlier_run(config)
     for loss in searched_losses(config):
         from coteach.networks.losses import try_out_loss
 
@@ -73,7 +80,8 @@ def prepare_inputs(
         main.framing,
         cluster=cluster_pool(),
     )
-    return Inputs(config, dataset, encoders, data, open_external_predictions(config, dataset, data, terminal))
+    external = open_external_predictions(config, dataset, data, terminal)
+    return Inputs(config, dataset, encoders, data, external, earlier)
 
 
 def with_default_encoder(config: Config, dataset: Dataset) -> Config:

@@ -16,8 +16,9 @@ from coteach.runs.summary_display import show_summary
 from orchestrator.config.identity import differences, effort, identity
 from orchestrator.config.schema import Config
 from orchestrator.execution.budget import Budget
-from orchestrator.run_lookup import find_run, record_of
+from orchestrator.run_lookup import check_services, find_run, record_of
 from orchestrator.sweep.borrowing import borrow_stage_one
+from orchestrator.sweep.extending import extend, searches_to_extend
 
 
 def run_pipeline(
@@ -27,7 +28,7 @@ def run_pipeline(
     *,
     earlier: Sequence[Location] = (),
 ) -> Summary:
-    """Train and register a model, or continue doing so. A finished run only shows its result.
+    """Train and register a model, or continue doing so. A finished run shows its result, or is extended.
 
     `earlier` are finished runs. One that has the same baseline and stage one lends them.
     """
@@ -40,6 +41,9 @@ def run_pipeline(
         if changes := differences(identity(folder.record), identity(wanted)):
             heading = f"{out} holds a run with other data or settings. Choose another --out."
             raise InputError("\n  ".join([heading, *changes]))
+        if steps := searches_to_extend(folder.record, inputs.config):
+            check_services(inputs.config)
+            extend(folder, steps, wanted.settings)
         if is_new := not folder.summary.exists():
             from orchestrator.execution.run import start_run  # Ray and MLflow take seconds to import.
             from orchestrator.steps.sequence import run_steps
@@ -48,10 +52,13 @@ def run_pipeline(
             folder.record.settings = wanted.settings
             borrow_stage_one(folder, earlier, terminal.say)
             with start_run(inputs, folder, terminal, budget) as run:
-                summary = run_steps(run, inputs.external, started)
+                summary = run_steps(run, inputs, started)
             summary.save(folder.summary)  # Last, because this file marks the run as finished.
         else:
-            finished = "This run has already finished. For a new one, change --seed or --out."
+            finished = (
+                "This run has already finished. More stage_one.trials extend it. For a new one, "
+                "change --seed or --out."
+            )
             terminal.say(
                 "\n  ".join([finished, *differences(effort(folder.record.settings), effort(wanted.settings))])
             )

@@ -69,7 +69,9 @@ def planned_parts(config: Config) -> list[Part]:
 
 def recorded_config(record: RunRecord) -> Config:
     """A stored run's settings of training. It reads none of the run's inputs, which may be gone."""
-    of_training = Config.model_fields.keys() - AuditSettings.model_fields.keys() - {"pre_cleaning"}
+    of_training = (
+        Config.model_fields.keys() - AuditSettings.model_fields.keys() - {"pre_cleaning", "warm_start"}
+    )
     sections = {name: section for name, section in unflatten(record.settings).items() if name in of_training}
     return validated(
         Config,

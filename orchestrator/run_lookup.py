@@ -24,12 +24,14 @@ from orchestrator.config.identity import effort, identity, shaping
 from orchestrator.config.schema import Config
 from orchestrator.inputs import Inputs, announce_default_encoder, prepare_inputs, with_default_encoder
 from orchestrator.pre_cleaning import open_external_predictions
+from orchestrator.sweep.extending import searches_to_extend
 
 
 def find_run(config: Config, terminal: Terminal) -> tuple[Inputs, Location]:
     """The run's inputs and its folder."""
     dataset, stored = read_dataset(config, terminal), list(_stored_runs(config))
     today = with_default_encoder(config, dataset)
+    stored.sort(key=lambda found: effort(found[1].settings) != effort(today.by_key()))
     for path, record in stored:
         earlier = _as_it_began(config, today, record, dataset.sides.are_photographs)
         if (
@@ -45,7 +47,7 @@ def find_run(config: Config, terminal: Terminal) -> tuple[Inputs, Location]:
             f"teacher.enabled=true needs pretrained weights, and {today.backbone.name} has none here. "
             "Name a pretrained --backbone, or leave the setting out."
         )
-    inputs = prepare_inputs(today, dataset, terminal, partial(_check_before_decoding, today))
+    inputs = prepare_inputs(today, dataset, terminal, partial(check_services, today))
     wanted = identity(record_of(inputs))
     for path, record in stored:
         if identity(record) == wanted and _is_wanted(path, record, today, today):
@@ -96,8 +98,11 @@ def _as_it_began(config: Config, today: Config, record: RunRecord, are_photograp
 
 
 def _is_wanted(path: Location, record: RunRecord, config: Config, today: Config) -> bool:
-    """A finished run in a default folder gives way to one with more effort, or with today's encoder."""
-    is_as_good = effort(record.settings) == effort(config.by_key()) and config.preset == today.preset
+    """A finished run in a default folder is extended by more trials. Other changes make a new one."""
+    is_as_good = effort(record.settings) == effort(config.by_key()) or bool(
+        searches_to_extend(record, config)
+    )
+    is_as_good &= config.preset == today.preset
     is_as_good &= (config.backbone.name, config.backbone.frozen) == (
         today.backbone.name,
         today.backbone.frozen,
@@ -114,7 +119,7 @@ def _inputs_of(path: Location, record: RunRecord, config: Config, terminal: Term
         config,
         read_dataset(config, Terminal(quiet=True)),
         terminal,
-        partial(_check_before_decoding, config),
+        partial(check_services, config),
         preprocessing,
     )
     if (
@@ -178,7 +183,7 @@ def _new_folder(name: str) -> Location:
     )
 
 
-def _check_before_decoding(config: Config) -> None:
+def check_services(config: Config) -> None:
     """Whether MLflow and the cluster answer, since decoding can take an hour."""
     from coteach.serving.mlflow_store import client_settings, connect
     from orchestrator.execution.node_checks import check_cluster

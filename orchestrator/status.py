@@ -52,7 +52,7 @@ def status_of(run: StoredRun) -> Status:
         unfinished: State = "waiting" if step != current else "running" if driver else "stopped"
         return StepStatus(
             name=step,
-            state="finished" if step in done else unfinished,
+            state="finished" if step in done or is_finished else unfinished,
             trials_planned=planned[step].trials,
             trials_ended=sum(record.state != "running" for record in records),
             under_way={record.id: len(record.epochs) for record in records if record.state == "running"},

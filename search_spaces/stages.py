@@ -1,10 +1,12 @@
 """The search spaces of stage one and stage two, and the points that each search starts from."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Annotated, Self
 
 from optuna import Trial
+from optuna.trial import FixedTrial
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from coteach.core.settings import as_choices
@@ -83,6 +85,15 @@ class StageOneSpace(SearchSpace):
         temperatures = [] if as_settings(further).get("loss", {}).get("function") else ["t1", "t2"]
         own = self._suggest(trial, *strength, *temperatures, "mixup_alpha", "learning_rate")
         return {"compression": compression} | own | further
+
+    def holds(self, params: Params) -> bool:
+        """Whether this space could have given a trial these values."""
+        try:
+            with warnings.catch_warnings(action="error"):  # Optuna only warns of a number outside its range.
+                self.suggest(FixedTrial(params))  # type: ignore[arg-type]
+        except (ValueError, UserWarning):
+            return False
+        return True
 
     def around(self, problem: Problem) -> Self:
         """With the default ranges narrowed to the part that suits the problem. Others stay as they are."""

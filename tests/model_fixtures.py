@@ -5,6 +5,7 @@ import torch
 
 from benchmarks.entries import pixels_in
 from coteach.networks.specs import EnsembleSpec
+from coteach.quality.abstention import Abstention
 from coteach.runs.folder import claim_run_folder
 from coteach.runs.ledger import checkpoint_file
 from coteach.runs.record import RunRecord
@@ -29,6 +30,7 @@ def trial(prepared, tmp_path_factory):
         *export_ensemble(ensemble, pixels_in(prepared.folder), 12, None, {"CPU": 1}),
         prepared.manifest,
         2,
+        abstention=Abstention(trusted_images=30, thresholds=[(0.6, 0.0), (0.9, 0.99)]),
     )
     return folder
 

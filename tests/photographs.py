@@ -77,3 +77,13 @@ def save_encoder(folder, kind="dinov2"):
     for part in parts:
         part.save_pretrained(folder)
     return parts[0].eval(), parts[1]
+
+
+def stripes(kind, seed):
+    """Across, down or none. Their mean colours are all alike, and a quarter turn changes the class."""
+    random = np.random.default_rng(seed)
+    wave = 60 * np.sin(np.arange(48) * np.pi / 3 + random.uniform(0, 7))
+    pattern = [wave[:, None], wave[None, :], 0][kind] + np.zeros((48, 48))
+    return encode((pattern[:, :, None] + random.normal(128, 15, (48, 48, 3))).clip(0, 255))
+
+

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from coteach.core.files import digest, write_atomically
-from coteach.core.storage import Location, S3Path
+from coteach.core.storage import CloudPath, Location
 from coteach.data.cache import default_cache
 from coteach.data.prepared import MANIFEST_FILE
 from coteach.data.run_data import PIXELS, RunData
@@ -80,7 +80,9 @@ def find_problems(needs: Needs) -> list[str]:
             return False
         return True
 
-    advice = "" if isinstance(needs.out, S3Path) else ". Put --out on S3, or on a disk that all nodes mount"
+    advice = (
+        "" if isinstance(needs.out, CloudPath) else ". Put --out on S3, or on a disk that all nodes mount"
+    )
     if attempt("read the run's folder", needs.witness.read_bytes, advice):
         attempt("write to the run's folder", lambda: _try_writing(needs.out))
         problems += [
@@ -88,7 +90,7 @@ def find_problems(needs: Needs) -> list[str]:
         ]
         advice = advice and ". Put data.cache on a disk that all nodes mount, or --out on S3"
         attempt("read the prepared data", (pixels / MANIFEST_FILE).read_bytes, advice)
-    if isinstance(pixels, S3Path):
+    if isinstance(pixels, CloudPath):
         attempt("keep a copy of the prepared data", lambda: _try_cache(needs))
     for module in needs.modules:
         attempt(

@@ -99,13 +99,14 @@ class TrialSettings(Spec):
 
 
 class Supervised(Spec):
-    """Train one new network: the baseline and stage one."""
+    """Train one network: the baseline and stage one."""
 
     member: MemberSpec
     mixup_alpha: float = Field(default=0, ge=0, description="0 turns Mixup off.")
     t1_warmup: Share = Field(
         default=0, description="Share of the steps in which t1 falls from 1 to its value."
     )
+    start: tuple[Location, int] | None = Field(default=None, description="A checkpoint, and a member of it.")
 
 
 class CoTeaching(Spec):
@@ -142,7 +143,6 @@ class Relabelling(Supervised):
     )
     refresh_from: Share = Field(default=0, description="Share of the epochs that come before any refresh.")
     distortion: Distortion = Distortion()
-    start: tuple[Location, int] | None = Field(default=None, description="A checkpoint, and a member of it.")
     left_out: tuple[int, int] | None = Field(default=None, description="Never see fold I of so many.")
     learns_val: bool = Field(
         default=False, description="Also train on the trusted split. Its score is then void."

@@ -43,7 +43,12 @@ services:
       start_interval: 3s
 
   mlflow:
-    build: {context: ../.., dockerfile: cluster/deploy/Dockerfile}
+    build:
+      dockerfile_inline: |
+        FROM python:3.12-slim
+        RUN pip install --no-cache-dir 'mlflow>=3.18,<4' boto3 psycopg2-binary
+        ENV MLFLOW_DISABLE_TELEMETRY=true
+        USER 1000
     restart: unless-stopped
     depends_on:
       postgres: {condition: service_healthy}

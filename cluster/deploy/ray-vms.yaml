@@ -22,6 +22,9 @@ docker:
     - --env RAY_AUTH_MODE=token
     - --env COTEACH_STORAGE=s3://my-bucket/coteach
     - --env MLFLOW_TRACKING_URI=http://mlflow.example.com:5000
+  # Ray only chooses NVIDIA's runtime, which shows a container no GPU unless this names some.
+  worker_run_options:
+    - --env NVIDIA_VISIBLE_DEVICES=all
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token

@@ -9,7 +9,7 @@ metadata:
   name: coteach
 spec:
   entrypoint: >-
-    python -m orchestrator.pipeline --train s3://my-bucket/data --preset balanced
+    python -m orchestrator.pipeline --train s3://my-bucket/data
     --set resources.gpus_per_worker=0.5 --set resources.max_gpus=8
   # A new cluster continues the run, should the head be lost.
   backoffLimit: 3

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from coteach.core.errors import InputError
+from coteach.data.groups import LEAST_GROUPS, first_of_each_group
 from coteach.quality.types import UNLABELLED
 
 ROWS_PER_CHECK = 2**14
@@ -63,15 +65,15 @@ def as_features(features: Any) -> NDArray[Any]:
     return features_ND
 
 
-def as_labels(labels: Any, rows: int) -> pd.Series:
+def as_labels(labels: Any, rows: int, what: str = "labels") -> pd.Series:
     """One for each row, and of the type given: a missing label turns no integer into a float."""
     labels = _without_tensor(labels)
     if isinstance(labels, str | bytes | dict | set) or not hasattr(labels, "__len__"):
-        raise InputError(f"The labels must be a list, an array or a Series, not {type(labels).__name__}.")
+        raise InputError(f"The {what} must be a list, an array or a Series, not {type(labels).__name__}.")
     if getattr(labels, "ndim", 1) != 1:
-        raise InputError(f"The labels must have the shape [{rows}], not {list(labels.shape)}.")
+        raise InputError(f"The {what} must have the shape [{rows}], not {list(labels.shape)}.")
     if len(labels) != rows:
-        raise InputError(f"There are {len(labels):,} labels for {rows:,} rows of features.")
+        raise InputError(f"There are {len(labels):,} {what} for {rows:,} rows of features.")
     if hasattr(labels, "dtype") and not isinstance(labels, pd.MultiIndex):
         return pd.Series(labels).reset_index(drop=True)
     given = pd.Series(list(labels), dtype=object)
@@ -96,6 +98,20 @@ def number_classes(labels: pd.Series) -> tuple[NDArray[np.int64], pd.Series]:
             f"Some class must have two rows, and there may be {MAX_CLASSES:,} classes."
         )
     return numbers_N, classes
+
+
+def as_groups(groups: Any, rows: int) -> NDArray[np.int64]:
+    """The first row of each row's group. A row with no group is alone."""
+    try:
+        numbers_N = pd.factorize(as_labels(groups, rows, "groups"))[0]
+    except TypeError as error:
+        raise InputError(f"Each group must be one value, such as a name or a number ({error}).") from None
+    groups_N = first_of_each_group(pa.array(numbers_N, mask=numbers_N < 0))
+    if (count := len(np.unique(groups_N))) < LEAST_GROUPS:
+        raise InputError(
+            f"There are only {count} groups. Each is judged by the others, which takes {LEAST_GROUPS}."
+        )
+    return groups_N
 
 
 def as_trusted(trusted: Any, labels_N: NDArray[np.int64]) -> NDArray[np.bool_]:

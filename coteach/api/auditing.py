@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coteach.api.arrays import as_labels, as_reviewed, as_trusted, as_views, number_classes
+from coteach.api.arrays import as_groups, as_labels, as_reviewed, as_trusted, as_views, number_classes
 from coteach.api.vote_tables import as_long_table, as_votes, with_majorities
 from coteach.auditing.teacher import audit_labels, choose_views_of
 from coteach.core.errors import InputError
@@ -82,6 +82,7 @@ def audit_arrays(
     trusted: Any,
     previous_labels: Any,
     votes: Any,
+    groups: Any,
     metric: Metric,
     device: str | None,
 ) -> Audit:
@@ -102,11 +103,13 @@ def audit_arrays(
     if previous_labels is not None:
         images = replace(images, previous_labels_N=as_reviewed(previous_labels, classes, len(labels_N)))
 
+    groups_N = None if groups is None else as_groups(groups, len(labels_N))
     chosen = _choose_device(device, len(labels_N))
     widths = {name: array_ND.shape[1] for name, array_ND in arrays.items()}
     views = {name: View(array_ND, [widths[name]]) for name, array_ND in arrays.items()}
     others = dict(list(views.items())[1:])
     images = images.with_inspection(inspect(features_ND, labels_N, images.is_trusted_N, other_views=others))
+    images = images if groups_N is None else images.with_groups(groups_N)
     choice = choose_views_of(images, views)
     weights, blend = choice.weights if isinstance(features, Mapping) else {}, choice.blend
     audit = audit_labels(images, blend.of(arrays) if blend else features_ND, metric, chosen)

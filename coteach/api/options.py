@@ -8,12 +8,13 @@ from coteach.core.errors import InputError
 CONFIG_KEYS = {
     **{
         name: f"data.{name}"
-        for name in ("train", "val", "test", "label_column", "image_column", "corrections")
+        for name in ("train", "val", "test", "label_column", "image_column", "group_column", "corrections")
     },
     **{name: f"backbone.{name}" for name in ("pretrained", "frozen")},
     **{name: name for name in ("preset", "backbone", "name", "out", "tracking_uri", "seed", "time_budget")},
     "pre_clean": "pre_cleaning.source",
     "metric": "metric",
+    "start_from": "warm_start.source",
 }
 SWITCHES = ("pretrained", "frozen")
 # As with any option, the last one given would win. But somebody who names two datasets means both.

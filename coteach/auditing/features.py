@@ -15,7 +15,7 @@ from coteach.auditing.cache_names import EXACT
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
 from coteach.core.migrations import UNRECORDED_PRECISION
-from coteach.core.storage import S3Path
+from coteach.core.storage import CloudPath
 from coteach.data.cache import drafting, is_complete, is_whole
 from coteach.data.packs import PackStore, PackWriter, pointing_into
 from coteach.data.prepared import MANIFEST_FILE, write_index
@@ -37,7 +37,7 @@ def compute_features(work: Workspace) -> None:
     if work.embedding_encoders:
         with work.step(FEATURES):
             for encoder in work.embedding_encoders:
-                if not (isinstance(entry := work.data.entries[encoder.id], S3Path) and is_complete(entry)):
+                if not (isinstance(entry := work.data.entries[encoder.id], CloudPath) and is_complete(entry)):
                     _make_entry(work, encoder)
 
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from coteach.auditing import splitting
 from coteach.auditing.embeddings import open_view
@@ -11,8 +13,11 @@ from coteach.auditing.mirroring import left_and_right_matter
 from coteach.auditing.teacher import Features, computing
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation, LocalExecutor
+from coteach.data.dataset import Dataset
 from coteach.data.findings import write_skipped
+from coteach.data.groups import first_of_each_group
 from coteach.data.image_table import ImageTable
+from coteach.data.prepared import PREPARED_SPLITS
 from coteach.data.run_data import PIXELS, RunData
 from coteach.data.source import is_among
 from coteach.data.thumbnails import sketch_rows, thumbnails
@@ -38,6 +43,8 @@ def inspect_images(work: Workspace, table: ImageTable) -> ImageTable:
                 save_inspection(_inspect(work, table), work.folder.inspection)
         found = load_inspection(work.folder.inspection)
         table, work.outlier_detector = table.with_inspection(found), found.outlier_detector
+    if work.dataset.groups:
+        table = table.with_groups(_groups_of(table, work.dataset))
     if not splitting.needs_new_splits(table):
         return table
     table = splitting.with_new_splits(table)
@@ -51,6 +58,17 @@ def inspect_images(work: Workspace, table: ImageTable) -> ImageTable:
         f"Independent scenes: about {splitting.count_scenes(table):,}."
     )
     return table
+
+
+def _groups_of(table: ImageTable, dataset: Dataset) -> Labels:
+    names = [
+        (source.groups or pa.nulls(len(source), pa.string())).take(
+            pc.index_in(table.ids_N.filter(table.came_in(split)), source.ids)
+        )
+        for split in PREPARED_SPLITS
+        if (source := dataset.sources.get(split))
+    ]
+    return first_of_each_group(pa.concat_arrays(names))
 
 
 def _looks_for_outliers(work: Workspace) -> bool:

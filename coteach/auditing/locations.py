@@ -8,8 +8,8 @@ from pathlib import Path
 from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import InputError
 from coteach.core.places import place_of
-from coteach.core.storage import Location, S3Path, location_of
-from coteach.core.values import coteach_home, disk_or_s3
+from coteach.core.storage import CloudPath, Location, location_of
+from coteach.core.values import coteach_home, disk_or_cloud
 from coteach.data.cache import default_cache
 
 DEMO_NAME = "digits-demo"
@@ -38,7 +38,7 @@ def for_workers(cached: Path, out: Location) -> Location:
     if isinstance(out, Path):
         return cached
     storage = _storage()
-    return (storage if isinstance(storage, S3Path) else out) / "prepared" / cached.name
+    return (storage if isinstance(storage, CloudPath) else out) / "prepared" / cached.name
 
 
 def runs_folder() -> Location:
@@ -57,6 +57,6 @@ def audit_folder(config: AuditSettings) -> Location:
 def _storage() -> Location | None:
     storage = os.environ.get("COTEACH_STORAGE")
     try:
-        return location_of(disk_or_s3(storage)) if storage else None
+        return location_of(disk_or_cloud(storage)) if storage else None
     except ValueError as error:
         raise InputError(f"COTEACH_STORAGE {error}.") from None

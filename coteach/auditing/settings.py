@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from coteach.core.executor import LocalExecutor
 from coteach.core.settings import Spec, validated
 from coteach.core.storage import Location
-from coteach.core.values import disk_or_s3
+from coteach.core.values import disk_or_cloud
 from coteach.data.settings import Augmentation, Data, Noise
 from coteach.networks.hub import DEFAULT_SECOND_ENCODER, REVISIONS
 from coteach.networks.specs import Backbone, EncoderSettings
@@ -56,7 +56,7 @@ class AuditSettings(Spec):
         description="Names the registered model and the MLflow experiment. By default, from the training "
         "data's path.",
     )
-    out: Annotated[Location, BeforeValidator(disk_or_s3)] | None = Field(
+    out: Annotated[Location, BeforeValidator(disk_or_cloud)] | None = Field(
         default=None,
         description="The run's folder, on a disk or on S3. By default, one for this name, data and config"
         " under `COTEACH_STORAGE`, else `~/coteach/runs`.",

@@ -8,9 +8,9 @@ from coteach.core.errors import InputError
 from coteach.core.files import digest
 from coteach.data.classes import some
 from coteach.data.findings import Findings, Skipped
-from coteach.data.image_table import AUDITED, SPLITS, ImageTable
+from coteach.data.image_table import AUDITED, LEARNT, NEW, SPLITS, VALIDATED, ImageTable
 from coteach.data.prepared import Manifest
-from coteach.quality.sampling import first_of_each_class, group_sizes
+from coteach.quality.sampling import as_whole_groups, first_of_each_class, group_sizes
 from coteach.quality.types import UNLABELLED, Labels, Mask
 
 
@@ -52,9 +52,8 @@ def count_scenes(table: ImageTable) -> int:
 
 
 def needs_new_splits(table: ImageTable) -> bool:
-    return bool(
-        (table.is_outlier_N | (table.scenes_N != np.arange(len(table))) | _lent_to_train(table)).any()
-    )
+    is_tied_N = (table.scenes_N != np.arange(len(table))) | (table.earlier_roles_N != NEW)
+    return bool((table.is_outlier_N | is_tied_N | _lent_to_train(table)).any())
 
 
 def with_new_splits(table: ImageTable) -> ImageTable:
@@ -130,19 +129,13 @@ def _lent_to_train(table: ImageTable) -> Mask:
 
 
 def _held_out(table: ImageTable, stays_N: Mask) -> Mask:
-    """A scene goes where a random one of its images was, so that the same share stays held out."""
-    scenes_N, labels_N = table.scenes_N, table.labels_N
+    """Whole scenes.
+
+    In a warm start, they are those that the earlier run held out, and some of the new ones.
+    """
+    is_wanted_N = (table.came_in("val") & (table.earlier_roles_N == NEW)) | (
+        table.earlier_roles_N == VALIDATED
+    )
     is_given_N = stays_N & (table.came_in("train") | table.came_in("val"))
-    shuffled = np.random.RandomState(0).permutation(np.flatnonzero(is_given_N))
-    deciding = shuffled[np.unique(scenes_N[shuffled], return_index=True)[1]]
-    is_held_out_N = is_given_N & np.isin(scenes_N, scenes_N[deciding[table.came_in("val")[deciding]]])
-    is_needed_N = is_given_N & ~np.isin(labels_N, labels_N[is_given_N & ~is_held_out_N])
-    is_held_out_N &= ~np.isin(scenes_N, scenes_N[is_needed_N])
-    if is_held_out_N.any():
-        return is_held_out_N
-    # Among few scenes, chance may have left none. The first that no class depends on will do.
-    for scene in scenes_N[deciding]:
-        is_held_out_N = is_given_N & (scenes_N == scene)
-        if np.isin(labels_N[is_held_out_N], labels_N[is_given_N & ~is_held_out_N]).all():
-            return is_held_out_N
-    return np.zeros_like(is_given_N)
+    is_wanted_N &= ~table.in_scenes_with(table.earlier_roles_N == LEARNT)
+    return as_whole_groups(is_wanted_N, table.scenes_N, np.where(is_given_N, table.labels_N, UNLABELLED))

@@ -10,7 +10,7 @@ from coteach.auditing import cache_names, locations
 from coteach.auditing.settings import AuditSettings
 from coteach.core.errors import RunError, root_cause
 from coteach.core.executor import Executor, Job, JobError, Result
-from coteach.core.storage import Location, S3Path
+from coteach.core.storage import CloudPath, Location
 from coteach.core.terminal import Terminal
 from coteach.data.cache import is_complete, publish
 from coteach.data.dataset import Dataset
@@ -85,7 +85,7 @@ class Workspace:
 
     def upload(self, folder: Path, input: str) -> None:
         """With a run on S3, copy an entry of this machine's cache there, once."""
-        if isinstance(entry := self.data.entries[input], S3Path) and not is_complete(entry):
+        if isinstance(entry := self.data.entries[input], CloudPath) and not is_complete(entry):
             self.terminal.say(f"Uploading the prepared data to {entry}")
             with self.terminal.progress("Uploading", None):
                 publish(folder, entry)

@@ -4,8 +4,11 @@ import hashlib
 import io
 import json
 import os
+import tempfile
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from coteach.core.migrations import MIGRATIONS, Document
-from coteach.core.storage import Location, S3Path
+from coteach.core.storage import CloudPath, Location
 
 
 class FormatError(ValueError):
@@ -79,22 +82,34 @@ def load_arrays(path: Location, format: int, kind: str = "") -> dict[str, np.nda
 
 def write_atomically(path: Location, content: bytes) -> None:
     """Readers see the old file or the whole new one, whenever the writer is killed."""
-    if isinstance(path, S3Path):
+    if isinstance(path, CloudPath):
         path.write_bytes(content)
         return
+    with drafted(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def drafted(path: Location) -> Iterator[Path]:
+    """A file on a disk to write, which then replaces `path` atomically."""
+    if isinstance(path, CloudPath):
+        with tempfile.TemporaryDirectory() as scratch:
+            yield (draft := Path(scratch, path.name))
+            path.upload(draft)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield draft
+        with draft.open("rb") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        draft.replace(path)
     except OSError as error:
-        error.filename = str(path)
+        if error.filename in (None, str(draft)):
+            error.filename = str(path)
         raise
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 class Stored(BaseModel):

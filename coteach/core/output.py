@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coteach.core.errors import InputError
 from coteach.core.storage import Location, location_of
-from coteach.core.values import disk_or_s3
+from coteach.core.values import disk_or_cloud
 
 
 def output_file(name: str, inputs: Iterable[str] = (), flag: str = "--output", *suffixes: str) -> Location:
@@ -14,7 +14,7 @@ def output_file(name: str, inputs: Iterable[str] = (), flag: str = "--output", *
     if suffixes and not name.partition("?")[0].lower().endswith(suffixes):
         raise InputError(f"{flag} must end in {' or '.join(suffixes)}.")
     try:
-        file = location_of(disk_or_s3(name))
+        file = location_of(disk_or_cloud(name))
     except ValueError as error:
         raise InputError(f"{flag} {error}.") from None
     if not isinstance(file, Path):

@@ -1,4 +1,4 @@
-"""Where users' data lies: a `LocalPlace` or an `S3Path`, which are read in the same way."""
+"""Where users' data lies: a `LocalPlace` or a `CloudPath`, which are read in the same way."""
 
 import heapq
 import os
@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from coteach.core.cloud_clients import AZURE_DATA_LAKE, SCHEMES
 from coteach.core.errors import InputError
-from coteach.core.s3_client import S3
-from coteach.core.storage import S3Path, is_visible, location_of
+from coteach.core.storage import CloudPath, is_visible, location_of
 
 
 @dataclass(frozen=True)
@@ -89,26 +89,30 @@ class LocalPlace:
             return file.read()
 
 
-Place = LocalPlace | S3Path
+Place = LocalPlace | CloudPath
 
 
 def place_of(location: str | Path) -> Place:
     """From a path, or from `s3://bucket/key`, which may end in options: `?region=eu-west-1`."""
     found = location_of(location)
-    return replace(found, is_input=True) if isinstance(found, S3Path) else LocalPlace(str(location))
+    return replace(found, is_input=True) if isinstance(found, CloudPath) else LocalPlace(str(location))
 
 
 def follow(folder: Place, written: str) -> Place:
     """Where a path in a user's table leads from this folder. It may be absolute, or from Windows."""
     path = written.replace("\\", "/")
-    if path.startswith(S3):
-        return S3Path(
-            path.removeprefix(S3), folder.options if isinstance(folder, S3Path) else "", is_input=True
-        )
+    if AZURE_DATA_LAKE.fullmatch(path):
+        return place_of(path)
+    for scheme in SCHEMES:
+        if path.startswith(scheme):
+            options = folder.options if isinstance(folder, CloudPath) and folder.scheme == scheme else ""
+            return CloudPath(path.removeprefix(scheme), options, is_input=True, scheme=scheme)
     if "\0" in path:
         raise InputError(f"The path {written!r} holds a NUL character.")
     if re.match(r"\w+://", path):
-        raise InputError(f"{written} is a URL. A table can name files on a disk or on S3.")
+        raise InputError(
+            f"{written} is a URL. A table can name files on a disk, or by s3://, gs:// or az://."
+        )
     return LocalPlace(path) if path.startswith("/") else folder / path
 
 

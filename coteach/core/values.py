@@ -1,4 +1,4 @@
-"""Paths, S3 URIs and times, as users write them in a config."""
+"""Paths, URIs and times, as users write them in a config."""
 
 import os
 import re
@@ -7,7 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from coteach.core.s3_client import S3
+from coteach.core.cloud_clients import AZURE, GCS, S3, SCHEMES, as_our_uri
+
+CREDENTIALS = {
+    S3: "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+    GCS: "GOOGLE_APPLICATION_CREDENTIALS",
+    AZURE: "AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN",
+}
 
 
 def coteach_home() -> Path:
@@ -30,19 +36,19 @@ def _is_local(value: Any) -> Any:
 LocalPath = Annotated[Path, BeforeValidator(_is_local), AfterValidator(lambda path: absolute(path))]
 
 
-def disk_or_s3(value: Any) -> Any:
+def disk_or_cloud(value: Any) -> Any:
     if not isinstance(value, str | Path):
         return value
-    if not str(value).startswith(S3):
-        if "://" in str(value):
-            raise ValueError("must be a path, or start with s3://")
+    if not (uri := as_our_uri(str(value))).startswith(SCHEMES):
+        if "://" in uri:
+            raise ValueError("must be a path, or start with s3://, gs:// or az://")
         return os.path.normpath(absolute(_is_local(value)))
-    if re.search(r"^s3://[^/?]*[@:]|[?&][^=]*(key|secret|token|password)[^=]*=", str(value), re.IGNORECASE):
-        raise ValueError("must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-    return value
+    if re.search(r"^\w+://[^/?]*[@:]|[?&]([^=]*(key|secret|token|password)[^=]*|sig)=", uri, re.IGNORECASE):
+        raise ValueError(f"must not hold credentials. Set {CREDENTIALS[uri[: len(S3)]]}")
+    return uri
 
 
-DataLocation = Annotated[str, BeforeValidator(disk_or_s3)]
+DataLocation = Annotated[str, BeforeValidator(disk_or_cloud)]
 
 
 def _seconds(value: Any) -> Any:

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from coteach.core.files import DamagedError
-from coteach.core.storage import Location, S3Path
+from coteach.core.storage import CloudPath, Location
 from coteach.core.values import coteach_home
 from coteach.data.packs import copy_rows, packs_of, trim_packs
 from coteach.data.prepared import (
@@ -78,29 +78,22 @@ def is_whole(folder: Path, say: Callable[[str], None] = print, also: Callable[[]
     return True
 
 
-def publish(folder: Path, entry: S3Path) -> None:
+def publish(folder: Path, entry: CloudPath) -> None:
     """Upload an entry and, beside it, packs of its own images alone. Packs that are there already stay."""
     indices = {file: map_table(file) for file in folder.glob(f"*/{INDEX_FILE}")}
     trimmed = trim_packs(folder.parent, indices)
     with drafting(folder.parent, f"upload-{folder.name}") as draft:
         for name, (pack, rows) in trimmed.sources.items():
             if not (entry.parent / name).exists():
-                _upload(
-                    pack if rows is None else copy_rows(pack, rows, draft / "pack.npy"), entry.parent / name
+                (entry.parent / name).upload(
+                    pack if rows is None else copy_rows(pack, rows, draft / "pack.npy")
                 )
     for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.name == MANIFEST_FILE):
         target = entry / file.relative_to(folder).as_posix()
         if file in trimmed.indices:
             write_table(target, trimmed.indices[file])
         elif not target.exists():
-            _upload(file, target)
-
-
-def _upload(file: Path, target: S3Path) -> None:
-    from pyarrow.fs import LocalFileSystem, copy_files
-
-    with target.connected() as s3:
-        copy_files(str(file), target.path, source_filesystem=LocalFileSystem(), destination_filesystem=s3)
+            target.upload(file)
 
 
 def fetch(entry: Location, cache: Path | None = None) -> Path:
@@ -118,7 +111,7 @@ def fetch(entry: Location, cache: Path | None = None) -> Path:
     return folder
 
 
-def _fetch_pack(remote_cache: S3Path, draft: Path, pack: str) -> None:
+def _fetch_pack(remote_cache: CloudPath, draft: Path, pack: str) -> None:
     file = draft.parent / pack
     try:
         map_array(file)
@@ -128,14 +121,14 @@ def _fetch_pack(remote_cache: S3Path, draft: Path, pack: str) -> None:
         (draft / file.name).replace(file)
 
 
-def _download(entry: S3Path, target: Path) -> None:
+def _download(entry: CloudPath, target: Path) -> None:
     from pyarrow.fs import LocalFileSystem, copy_files
 
-    with entry.connected() as s3:
+    with entry.connected() as cloud:
         copy_files(
             entry.path,
             str(target),
-            source_filesystem=s3,
+            source_filesystem=cloud,
             destination_filesystem=LocalFileSystem(),
             chunk_size=32 << 20,  # Each chunk is a request.
         )

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from coteach.core.storage import S3Path
+from coteach.core.storage import CloudPath
 from coteach.data.decoding import CENTRE_CROP, DecodeError, Framing, fit, open_picture
 from coteach.data.source import Content, read_content
 
 DIGEST_BYTES = 16  # As `coteach.data.prepared.KEY_BYTES`, which such a process need not import.
-S3_READS_AT_ONCE = 16
+CLOUD_READS_AT_ONCE = 16
 
 # `open_picture` has a limit of its own.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -92,12 +92,12 @@ def try_reading(content: Content | DecodeError) -> bytes | DecodeError:
 
 
 def _read_all(contents: Sequence[Content | DecodeError]) -> Iterator[bytes | DecodeError]:
-    if not any(isinstance(content, S3Path) for content in contents):
+    if not any(isinstance(content, CloudPath) for content in contents):
         yield from map(try_reading, contents)
         return
-    with ThreadPoolExecutor(S3_READS_AT_ONCE) as threads:
-        for start in range(0, len(contents), S3_READS_AT_ONCE):
-            yield from threads.map(try_reading, contents[start : start + S3_READS_AT_ONCE])
+    with ThreadPoolExecutor(CLOUD_READS_AT_ONCE) as threads:
+        for start in range(0, len(contents), CLOUD_READS_AT_ONCE):
+            yield from threads.map(try_reading, contents[start : start + CLOUD_READS_AT_ONCE])
 
 
 def file_digest(encoded: bytes | DecodeError) -> bytes:

@@ -21,6 +21,7 @@ from coteach.data.classes import (
 )
 from coteach.data.corrections import Review, apply_corrections, given_labels
 from coteach.data.findings import Skipped
+from coteach.data.groups import check_groups, first_of_each_group, without_shared_groups
 from coteach.data.label_history import LabelHistory
 from coteach.data.prepared import SplitName
 from coteach.data.readers.accounting import Account
@@ -30,7 +31,7 @@ from coteach.data.sizes import ImageStatistics
 from coteach.data.source import Source, is_among
 from coteach.data.votes import merge_votes
 from coteach.quality.review_queue import shuffled_by_id
-from coteach.quality.sampling import first_of_each_class
+from coteach.quality.sampling import as_whole_groups, first_of_each_class, group_sizes
 
 MAX_HELD_OUT = 10_000
 MIN_RANDOM_REVIEWS_TO_VALIDATE, MAX_SHARE_TO_VALIDATE = 50, 0.25
@@ -53,15 +54,24 @@ class Dataset:
     votes: pa.Table | None = None
     """About train: `id`, `label` and `annotator`."""
     account: Account = field(default_factory=Account)
+    leaks: list[Skipped] = field(default_factory=list)
+    """The images that were left out because a scored split has their group."""
     keeps_held_out_copies: bool = False
     """Whether a train image stays if its copy was held out. The inspection then reunites them."""
 
     @property
     def labels_fingerprint(self) -> str | None:
-        """Of what shapes a run beside the labels that stand: the reviews and the votes."""
-        if self.votes is None:
-            return self.review.fingerprint
-        return digest(ascii((self.review.fingerprint, self.votes.to_pydict())))
+        """Of what shapes a run beside the labels that stand: the reviews, the votes and the groups."""
+        others = [] if self.votes is None else [self.votes.to_pydict()]
+        others += [first_of_each_group(self.groups).tolist()] if self.groups else []
+        return digest(ascii((self.review.fingerprint, *others))) if others else self.review.fingerprint
+
+    @property
+    def groups(self) -> pa.Array | None:
+        """Of all splits' images, one split after another."""
+        if self.sources["train"].groups is None:
+            return None
+        return pa.concat_arrays([x.groups or pa.nulls(len(x), pa.string()) for x in self.sources.values()])
 
     @property
     def images(self) -> int:
@@ -97,6 +107,8 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
         labels += LabelHistory.of("val", val.ids, val.labels, val.origin, trusted=True)
     if data.corrections:
         terminal.say(review.note)
+    found, leaks = without_shared_groups(found, warn)
+    check_groups(found, data.group_column, warn)
     counts = {split: label_counts(source.labels) for split, source in found.items()}
     if len(counts["train"]) > data.max_classes:
         raise InputError(
@@ -150,7 +162,9 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
                 *levels
             )
         )
-    return Dataset(sources, classes, trusted_val, unlabelled, sides, warnings, review, labels, votes, account)
+    return Dataset(
+        sources, classes, trusted_val, unlabelled, sides, warnings, review, labels, votes, account, leaks
+    )
 
 
 def _as_statements(votes: pa.Table, train: Source) -> LabelHistory:
@@ -170,9 +184,11 @@ def _as_statements(votes: pa.Table, train: Source) -> LabelHistory:
 
 
 def _validate_on_reviews(train: Source, review: Review) -> tuple[Source, Source] | None:
-    """If enough were of random images. A class keeps them if it has no others."""
+    """If enough were of random images. A class keeps them if it has no others, and a group always does."""
     is_random_N, numbers_N = is_among(train.ids, review.random - review.no_class), _numbers(train.labels)
     is_random_N &= np.isin(numbers_N, numbers_N[~is_random_N & ~is_among(train.ids, review.no_class)])
+    if train.groups is not None:
+        is_random_N &= group_sizes(first_of_each_group(train.groups)) == 1
     if is_random_N.sum() < MIN_RANDOM_REVIEWS_TO_VALIDATE:
         return None
     rows = np.flatnonzero(is_random_N)
@@ -189,6 +205,10 @@ def _hold_out(train: Source, share: float, staying: frozenset[str]) -> tuple[Sou
     held_out = first_of_each_class(numbers, np.minimum(wanted, counts - 1))
     if (others := held_out & ~is_among(train.ids, staying)).any():
         held_out = others
+    if train.groups is not None:
+        held_out = as_whole_groups(held_out, first_of_each_group(train.groups), numbers)
+        if not held_out.any():
+            raise InputError("No group can be held out for validation without losing a class. Give --val.")
     if not held_out.any():
         raise InputError("With one image a class, none can be held out for validation. Give --val.")
     return train.select(~held_out), train.select(held_out)

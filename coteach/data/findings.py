@@ -23,6 +23,7 @@ HEADINGS = {
     "unreadable": "Skipped as unreadable",
     "unlabelled": "Skipped as unlabelled",
     "duplicate": "Removed as copies of validation or test images",
+    "shared_group": "Removed as leaks, since validation or test has their group too",
     "outlier": "Kept out of training, as they seem to belong to no class",
 }
 
@@ -31,7 +32,7 @@ class Skipped(NamedTuple):
     split: SplitName
     """As the user gave it: a held-out image is still train's."""
     id: str
-    kind: Literal["unreadable", "unlabelled", "duplicate", "outlier"]
+    kind: Literal["unreadable", "unlabelled", "duplicate", "shared_group", "outlier"]
     reason: str
 
 

@@ -17,7 +17,7 @@ from coteach.core.files import RUN_AGAIN, DamagedError, migrated
 from coteach.core.storage import Location
 from coteach.data.prepared import PREPARED_SPLITS, PreparedData, write_table
 from coteach.quality.inspection import Inspection
-from coteach.quality.sampling import fold_rows, grouping_by
+from coteach.quality.sampling import fold_rows, grouping_by, joined_groupings
 from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.quality.votes import Votes
 
@@ -26,6 +26,9 @@ SPLITS = (*PREPARED_SPLITS, "outliers", "left_out")
 """A split is stored as its place here. Outliers are audited, and not trained on. Leaks are left out."""
 AUDITED = ("train", "val", "outliers")
 """The splits whose labels an audit learns from or judges, in the order of its rows."""
+NEW, LEARNT, WITHHELD, VALIDATED = range(4)
+"""In a warm start, what an image was to the earlier run's networks."""
+NO_FOLD = -1
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,14 @@ class ImageTable:
     clusters_N: Labels
     """Near copies share a number: the prepared row of the first of them."""
     scenes_N: Labels
-    """The same for the images of one scene. They never vouch for each other, or straddle two folds."""
+    """The same for one scene or group. They never vouch for each other, or straddle two folds."""
     is_outlier_N: Mask
     outlier_scores_N: NDArray[np.float32]
     is_withheld_N: Mask
     """Training images that the sweeps leave out, so that their given labels can compare the models."""
+    earlier_roles_N: NDArray[np.int8]
+    audit_folds_N: Labels
+    """Which of the networks that judge the labels never learns each image, or `NO_FOLD`."""
     votes_N: pa.Array | None = None
     """For each image, a list of the `label` and the `annotator` of each vote."""
     annotators: Sequence[Any] = ()
@@ -75,6 +81,8 @@ class ImageTable:
             scenes_N=rows_N,
             is_outlier_N=none_N,
             is_withheld_N=none_N,
+            earlier_roles_N=np.full(count, NEW, np.int8),
+            audit_folds_N=np.full(count, NO_FOLD),
             outlier_scores_N=np.full(count, np.nan, np.float32),
         )  # fmt: skip
 
@@ -120,6 +128,22 @@ class ImageTable:
     def fold_rows(self, fold: int, folds: int) -> Labels:
         """One of so many parts of the labelled rows."""
         return fold_rows(self.labels_N, fold, folds, grouping_by(self.scenes_N))
+
+    def audit_fold_rows(self, fold: int, folds: int) -> Labels:
+        """The same, but a scene of which an image is in a fold already stays there."""
+        of_scenes = np.full(self.scenes_N.max() + 1, NO_FOLD)
+        np.maximum.at(of_scenes, self.scenes_N, self.audit_folds_N)
+        folds_N = np.where(self.audit_folds_N == NO_FOLD, of_scenes[self.scenes_N], self.audit_folds_N)
+        drawn = self.fold_rows(fold, folds)
+        is_staying_N = (folds_N == fold) & (self.labels_N != UNLABELLED)
+        return np.union1d(drawn[folds_N[drawn] == NO_FOLD], np.flatnonzero(is_staying_N))
+
+    def in_scenes_with(self, is_wanted_N: Mask) -> Mask:
+        return np.isin(self.scenes_N, self.scenes_N[is_wanted_N])
+
+    def with_groups(self, groups_N: Labels) -> Self:
+        """Groups are treated as scenes. `groups_N` holds the first row of each row's group."""
+        return replace(self, scenes_N=joined_groupings(self.scenes_N, groups_N))
 
     def as_pre_cleaned(self) -> Self:
         """With the training labels in place of the given ones."""
@@ -168,7 +192,8 @@ class ImageTable:
             name: column.to_numpy().copy() if pa.types.is_primitive(column.type) else column.combine_chunks()
             for name, column in zip(table.column_names, table.columns, strict=True)
         }
-        return cls(**columns, **json.loads(table.schema.metadata[b"fields"]))
+        fields = json.loads(table.schema.metadata[b"fields"])
+        return replace(cls.of_labels(columns["labels_N"], ()), **columns, **fields)
 
     def _columns(self) -> dict[str, Any]:
         return {

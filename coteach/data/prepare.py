@@ -50,6 +50,7 @@ class EntryNames:
         self.pixels = "-".join(map(str, ["pixels", size, *framed]))
         """The kind of their packs."""
         unusual = [self.pixels] * bool(framed) + ["held-out copies"] * dataset.keeps_held_out_copies
+        unusual += [_digest(dataset.leaks)] * bool(dataset.leaks)
         self.key = _digest(
             NAMING, self.listings, dataset.classes, dataset.trusted_val, dataset.unlabelled, size, *unusual
         )

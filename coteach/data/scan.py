@@ -89,7 +89,7 @@ class Scan:
             class_counts={split: [counts[split].get(name, 0) for name in classes] for split in splits},
             trusted_val=self._dataset.trusted_val,
             val_also_in_test=self._val_also_in_test,
-            skipped=skipped + self._unlabelled(),
+            skipped=skipped + self._dataset.leaks + self._unlabelled(),
             conflicts={split: pairs for split in splits if (pairs := self._conflicts(split))},
             unlabelled=int(self._usable["unlabelled"].sum()) if "unlabelled" in self._usable else 0,
         )

@@ -24,6 +24,9 @@ class Data(Spec):
     annotator_column: str | None = Field(
         default=None, description="The training table's column of annotators."
     )
+    group_column: str | None = Field(
+        default=None, description="The tables' column of images that belong together, such as a patient's."
+    )
     encoding: str | None = Field(
         default=None,
         description="Of the text tables. By default UTF-8, UTF-16 or Windows-1252, whichever fits.",

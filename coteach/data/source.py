@@ -1,6 +1,7 @@
 """The contract of a reader: it returns a `Source`."""
 
 import posixpath
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -64,6 +65,8 @@ class Source:
     """By their reason."""
     annotators: pa.Array | None = None
     """Who gave each label, if the table says."""
+    groups: pa.Array | None = None
+    """The patient, scene or video of each image, or null. These names are never stored."""
 
     @classmethod
     def of(
@@ -75,6 +78,7 @@ class Source:
         declared_classes: Sequence[str] = (),
         splits: Sequence[str | None] = (),
         annotators: Sequence[str | None] = (),
+        groups: Sequence[object] = (),
     ) -> Self:
         names = pa.array(map(class_name, labels), pa.string(), size=len(ids))
         declared = tuple(class_name(name) or name for name in declared_classes)
@@ -87,7 +91,8 @@ class Source:
                     f"{LONGEST_NAME:,} characters. Is that the right column?"
                 )
         who = pa.array(annotators, pa.string()) if any(annotators) else None
-        return cls(str(origin), paths, names, contents, declared, cells, annotators=who)
+        together = pa.array(map(_group_name, groups), pa.string()) if groups else None
+        return cls(str(origin), paths, names, contents, declared, cells, annotators=who, groups=together)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -103,6 +108,7 @@ class Source:
             labels=self.labels.filter(wanted),
             contents=lambda: compress(self.contents(), wanted),
             annotators=None if self.annotators is None else self.annotators.filter(wanted),
+            groups=None if self.groups is None else self.groups.filter(wanted),
             splits=None,
         )
 
@@ -115,6 +121,12 @@ def class_name(label: str | None) -> str | None:
     """One spelling for a name, whether macOS or Linux wrote it. None for what means "unlabelled"."""
     name = unicodedata.normalize("NFC", label or "").strip()
     return None if name in NO_LABEL else name
+
+
+def _group_name(cell: object) -> str | None:
+    """pandas writes 12 as 12.0 when the column has a blank."""
+    name = re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", str(cell)).strip())
+    return None if name in ("", "None", "nan") else name
 
 
 def plain_id(id: str) -> str:

@@ -21,7 +21,7 @@ from coteach.networks.members import Encoder
 from coteach.networks.random_pictures import random_pictures
 from coteach.networks.specs import EncoderSpec, Precision
 
-GPU_BATCH_FACTOR, GPU_BATCHES_PER_WAIT, PIXELS_PER_CPU_BATCH = 8, 32, 4 * 224**2
+GPU_BATCH_FACTOR, GPU_BATCHES_PER_WAIT, PIXELS_PER_CPU_BATCH = 8, 8, 4 * 224**2
 MIN_PARAMETERS_TO_ROUND = 1_000_000
 # If the first images' fast features are less like their exact ones, the backbone runs in float32.
 MIN_COSINE, IMAGES_TO_COMPARE = 0.97, 2
@@ -43,15 +43,19 @@ class FeatureExtractor:
     def __call__(self, chunks: Iterable[Tensor], threads: int = 1) -> Iterator[np.ndarray]:
         """The features of uint8 images [B, side, side, RGB], in order, and in parts of any size."""
         if self._device.type != "cpu":
-            on_device = map(self._encode, self._batches(chunks))
-            while several := list(islice(on_device, GPU_BATCHES_PER_WAIT)):
-                yield torch.cat(several).cpu().numpy()
+            batches = self._batches(chunks)
+            while several := [
+                (batch, self._encode(batch)) for batch in islice(batches, GPU_BATCHES_PER_WAIT)
+            ]:
+                yield torch.cat([self._without_overflow(*pair) for pair in several]).cpu().numpy()
             return
         before = torch.get_num_threads()
         try:
             with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
                 for features in in_order(
-                    lambda batch: pool.submit(self._encode, batch), self._batches(chunks), 2 * threads
+                    lambda batch: pool.submit(lambda: self._without_overflow(batch, self._encode(batch))),
+                    self._batches(chunks),
+                    2 * threads,
                 ):
                     yield features.numpy()
         finally:
@@ -85,6 +89,13 @@ class FeatureExtractor:
                 self._batch_size, self.precision = 1, "8 bits"
             else:
                 use_float32(layers)
+
+    @torch.no_grad()
+    def _without_overflow(self, images_BHWC: Tensor, features_BD: Tensor) -> Tensor:
+        """float16 ends at 65,504. The images that pass it are computed again, in float32."""
+        if self._half and (is_lost_B := ~features_BD.isfinite().all(1)).any():
+            features_BD[is_lost_B] = self._encoder(images_BHWC.to(self._device)[is_lost_B]).float()
+        return features_BD
 
     @torch.no_grad()
     def _encode(self, images_BHWC: Tensor) -> Tensor:

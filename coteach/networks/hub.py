@@ -9,11 +9,14 @@ from coteach.core.errors import InputError, root_cause
 from coteach.networks.backbones import is_encoder_folder, is_hugging_face
 
 DEFAULT_ENCODER, DEFAULT_SECOND_ENCODER = "facebook/dinov2-small", "timm/resnet18.a1_in1k"
+DEFAULT_STUDENT = "timm/mobilenetv3_large_100.ra_in1k"
 WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
+PROCESSOR = "processor_config.json"
 SECONDS_TO_ANSWER = 20
 REVISIONS = {
     DEFAULT_ENCODER: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     DEFAULT_SECOND_ENCODER: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    DEFAULT_STUDENT: "96f46a1c52932f27492dff66c72378eb99b443a7",
 }
 
 
@@ -27,7 +30,7 @@ def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Cal
     try:
         folder = _fetch(name, "config.json", revision or REVISIONS.get(name), say).parent
         if is_hugging_face(name):
-            _fetch(name, "preprocessor_config.json", folder.name, say)
+            _fetch_preprocessing(name, folder, say)
         if with_weights:
             _fetch_weights(name, folder, say)
     except Exception as error:  # The client passes on whatever its network library raises.
@@ -43,6 +46,17 @@ def encoder_folder(name: str, revision: str | None, with_weights: bool, say: Cal
             f"Try the same command again later. {remedy}"
         ) from None
     return folder
+
+
+def _fetch_preprocessing(name: str, folder: Path, say: Callable[[str], None]) -> None:
+    """A model that also takes text, such as CLIP, may keep it in the file of its whole processor."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if not (folder / PROCESSOR).exists():
+        with suppress(EntryNotFoundError):
+            _fetch(name, "preprocessor_config.json", folder.name, say)
+            return
+    _fetch(name, PROCESSOR, folder.name, say)
 
 
 def _fetch_weights(name: str, folder: Path, say: Callable[[str], None]) -> None:

@@ -5,6 +5,7 @@ a small head, and its inputs are features, [B, K], instead of images.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -43,6 +44,9 @@ class Encoder(nn.Module):
         if weights:
             content = weights if isinstance(weights, bytes) else weights.read_bytes()
             self.backbone.load_state_dict(safetensors.torch.load(content))
+        if spec.stages:
+            network: Any = self.backbone.network
+            network.prune_intermediate_layers([spec.stages - 1])
         # A whole row each: a CPU cannot vectorise a broadcast over three channels.
         for name, of_channels in ("mean", spec.mean), ("std", spec.std):
             row_WC = torch.tensor(of_channels).repeat(crop, 1)

@@ -108,6 +108,7 @@ class EncoderSpec(Spec):
         default=None, description="Set if it is frozen: members are then heads on this many features."
     )
     blueprint: str | None = Field(default=None, repr=False, description="Builds a Hugging Face encoder.")
+    stages: int | None = Field(default=None, description="Of a timm network, keep only so many, and no head.")
     layers: tuple[PooledLayer, ...] = Field(
         default=(), description="A frozen encoder gives these too, after its usual features."
     )

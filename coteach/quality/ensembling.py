@@ -8,7 +8,7 @@ Suffixes give shapes: T candidate trials, N trusted images, C classes.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import numpy as np
@@ -31,6 +31,7 @@ from coteach.quality.near_ties import (
     is_too_small,
     near_ties,
 )
+from coteach.quality.sampling import grouping_by
 from coteach.quality.types import CalibrationKind, Correction, Labels
 
 FOLDS = 5
@@ -52,6 +53,16 @@ class Selection:
     def predict(self, probabilities_TNC: Probabilities) -> Probabilities:
         calibrated = [calibrate(probabilities_TNC[row], value) for row, value in self.temperatures.items()]
         return correct(calibrate(np.average(calibrated, 0, self.weights), self.temperature), self.correction)
+
+    def with_class_weights(self, weights_C: NDArray[np.floating]) -> "Selection":
+        """It then answers as if each class were so many times as common."""
+        before = self.correction or Correction(scale=1, biases=[0] * len(weights_C))
+        after = before.model_copy(update={"biases": tuple((np.log(weights_C) + before.biases).tolist())})
+        return replace(self, correction=after, held_out_NC=reweighted(self.held_out_NC, weights_C))
+
+
+def reweighted(probabilities_NC: Probabilities, weights_C: NDArray[np.floating]) -> Probabilities:
+    return probabilities_NC * weights_C / (probabilities_NC @ weights_C)[:, None]
 
 
 def select(
@@ -111,7 +122,8 @@ def select(
         """With the freest calibration that reaches the floor."""
         of_mean = fit_temperature(mean(rows), labels_N)
         mean_NC = calibrate(mean(rows), of_mean)
-        for used, held_out_NC in reversed(_worthwhile_calibrations(mean_NC, labels_N, calibration, metric)):
+        worthwhile = _worthwhile_calibrations(mean_NC, labels_N, calibration, metric, guard.scenes_N)
+        for used, held_out_NC in reversed(worthwhile):
             if (is_accepted and used == "temperature") or score(
                 held_out_NC.argmax(1), labels_N, metric
             ) >= floor:
@@ -138,7 +150,7 @@ def is_clearly_better(new_NC: Probabilities, old_NC: Probabilities, labels_N: La
     return len(gains_N) > 1 and bool(gains_N.mean() > gains_N.std(ddof=1) / np.sqrt(len(gains_N)) + 1e-6)
 
 
-def cross_fitted_predictions(
+def cross_fitted_probabilities(
     probabilities_TNC: Probabilities,
     labels_N: Labels,
     members_T: Sequence[int],
@@ -147,10 +159,10 @@ def cross_fitted_predictions(
     metric: Metric = "accuracy",
     *,
     guard: SelectionGuard = NO_GUARD,
-) -> Labels:
-    """Those of `select`, when no image helps to select the ensemble that predicts it."""
-    predicted_N = np.empty_like(labels_N)
-    for seen, held_out in _folds(labels_N):
+) -> Probabilities:
+    """Those of `select`, when no image's scene helps to select the ensemble that predicts it."""
+    probabilities_NC = np.empty_like(probabilities_TNC[0])
+    for seen, held_out in _folds(labels_N, guard.scenes_N):
         selection = select(
             probabilities_TNC[:, seen],
             labels_N[seen],
@@ -158,14 +170,18 @@ def cross_fitted_predictions(
             max_members,
             calibration,
             metric,
-            guard=guard,
+            guard=guard if guard.scenes_N is None else replace(guard, scenes_N=guard.scenes_N[seen]),
         )
-        predicted_N[held_out] = selection.predict(probabilities_TNC[:, held_out]).argmax(1)
-    return predicted_N
+        probabilities_NC[held_out] = selection.predict(probabilities_TNC[:, held_out])
+    return probabilities_NC
 
 
 def _worthwhile_calibrations(
-    probabilities_NC: Probabilities, labels_N: Labels, most: CalibrationKind, metric: Metric
+    probabilities_NC: Probabilities,
+    labels_N: Labels,
+    most: CalibrationKind,
+    metric: Metric,
+    scenes_N: Labels | None,
 ) -> list[tuple[CalibrationKind, Probabilities]]:
     """The temperature, and each that beats all simpler ones. With their cross-fitted probabilities."""
     kinds, weights_N = get_args(CalibrationKind), image_weights(labels_N, metric)
@@ -174,7 +190,7 @@ def _worthwhile_calibrations(
         most = "biases"
     for calibration in kinds[1 : kinds.index(most) + 1]:
         held_out_NC = np.empty_like(probabilities_NC)
-        for seen, held_out in _folds(labels_N):
+        for seen, held_out in _folds(labels_N, scenes_N):
             correction = fit_correction(probabilities_NC[seen], labels_N[seen], calibration, weights_N[seen])
             held_out_NC[held_out] = correct(probabilities_NC[held_out], correction)
         if is_clearly_better(held_out_NC, worthwhile[-1][1], labels_N, metric):
@@ -182,9 +198,12 @@ def _worthwhile_calibrations(
     return worthwhile
 
 
-def _folds(labels_N: Labels) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+def _folds(
+    labels_N: Labels, scenes_N: Labels | None
+) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
     """The images to fit on, and those to predict."""
     folds_N = np.argsort(np.argsort(labels_N, kind="stable")) % FOLDS  # Spreads each class evenly.
+    folds_N = folds_N if scenes_N is None else folds_N[grouping_by(scenes_N)]
     for fold in np.unique(folds_N):
         held_out = folds_N == fold
-        yield ~held_out if len(labels_N) > 1 else held_out, held_out
+        yield ~held_out if not held_out.all() else held_out, held_out

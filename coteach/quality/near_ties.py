@@ -31,6 +31,8 @@ class SelectionGuard:
     """Other evidence speaks against these. They take part only with a clear lead over all others."""
     withheld: WithheldLabels | None = None
     """If there are any, they and the trusted labels decide which candidates join the incumbent."""
+    scenes_N: Labels | None = None
+    """Trusted images that share a number here are held out together."""
 
 
 def is_too_small(best_score: float, labels_N: Labels, metric: Metric) -> bool:

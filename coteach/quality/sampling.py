@@ -34,6 +34,29 @@ def fold_rows(
     return np.flatnonzero(np.isin(clusters_N, leaders) & (labels_N >= 0))
 
 
+def as_whole_groups(
+    is_held_out_N: NDArray[np.bool_], groups_N: NDArray[np.int64], labels_N: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """A group goes where a random one of its rows is, so that about the same share stays held out.
+
+    Every class keeps some rows. Rows with a label below 0 take no part.
+    """
+    is_given_N = labels_N >= 0
+    shuffled = np.random.RandomState(0).permutation(np.flatnonzero(is_given_N))
+    deciding = shuffled[np.unique(groups_N[shuffled], return_index=True)[1]]
+    is_held_out_N = is_given_N & np.isin(groups_N, groups_N[deciding[is_held_out_N[deciding]]])
+    is_needed_N = is_given_N & ~np.isin(labels_N, labels_N[is_given_N & ~is_held_out_N])
+    is_held_out_N &= ~np.isin(groups_N, groups_N[is_needed_N])
+    if is_held_out_N.any():
+        return is_held_out_N
+    # Among few groups, chance may have left none. The first that no class depends on will do.
+    for group in groups_N[deciding]:
+        is_held_out_N = is_given_N & (groups_N == group)
+        if np.isin(labels_N[is_held_out_N], labels_N[is_given_N & ~is_held_out_N]).all():
+            return is_held_out_N
+    return np.zeros_like(is_given_N)
+
+
 def grouping_by(keys_N: np.ndarray) -> NDArray[np.int64]:
     """For each row, the first row with the same key."""
     _, firsts, groups_N = np.unique(keys_N, return_index=True, return_inverse=True)

@@ -35,7 +35,7 @@ TRUSTED_WEIGHT = 3
 LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 384, 0.05, 6
 # Of the classes' log shares, how much the classifier adds to its logits. A class that is known by few images
 # is underrated already, so neither metric gets quite what theory says, which is 1 and 0.
-SHARE_OF_PRIOR: dict[Metric, float] = {"accuracy": 0.6, "balanced_accuracy": -0.1}
+SHARE_OF_PRIOR: dict[Metric, float] = {"accuracy": 0.6, "balanced_accuracy": -0.1, "macro_f1": 0.25}
 # The share of people's labels that is taken to tell nothing, for each point of doubt that is taken for noise.
 GUESSES_PER_DOUBT, MOST_GUESSES = 2, 0.3
 DOUBT_ABOUT_TRUSTED, SLIPS_TO_EXPECT, IMAGES_TO_KNOW_A_CLASS = 0.6, 0.02, 10

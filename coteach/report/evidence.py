@@ -14,7 +14,7 @@ Scored = Literal["val", "test"]
 class Agreement(BaseModel):
     """How often the models that were scored on one split agree."""
 
-    images: float = Field(description="For balanced accuracy, as many equal images as would be as exact.")
+    images: float = Field(description="As many equal, independent images as would be as exact.")
     disagreement: dict[str, dict[str, float]] = Field(
         default={}, description="For two models, the share of images that just one gets right."
     )

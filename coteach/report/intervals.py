@@ -27,10 +27,14 @@ def of_gain(new: float, old: float, images: float, disagreement: float | None = 
 
 
 def measure_agreement(
-    predictions: Mapping[str, NDArray[np.int64]], labels_N: NDArray[np.int64], metric: Metric
+    predictions: Mapping[str, NDArray[np.int64]],
+    labels_N: NDArray[np.int64],
+    metric: Metric,
+    scenes_N: NDArray[np.int64],
 ) -> Agreement:
-    """An image adds to a score's variance by the square of its weight."""
-    squares_N = image_weights(labels_N, metric) ** 2
+    """A scene or a group adds to a score's variance by the square of its images' weight together."""
+    weights_N = image_weights(labels_N, "accuracy" if metric == "accuracy" else "balanced_accuracy")
+    squares_N = weights_N * np.bincount(scenes_N, weights_N)[scenes_N]
     is_right = {name: predicted_N == labels_N for name, predicted_N in predictions.items()}
     return Agreement(
         images=len(labels_N) ** 2 / squares_N.sum(),

@@ -74,7 +74,9 @@ def _image_findings(work: Workspace, has_time: Callable[[], bool]) -> ImageFindi
     return ImageFindings(
         looked_for_outliers=bool(work.outlier_detector),
         outliers=len(outliers),
-        leaks=sum((item.split, item.kind) == ("train", "duplicate") for item in work.findings.skipped),
+        leaks=sum(
+            x.split == "train" and x.kind in ("duplicate", "shared_group") for x in work.findings.skipped
+        ),
         groups=len(groups),
         conflicting_groups=sum(splitting.has_conflict(labels_N[group]) for group in groups),
         copies=sum(len(group) - 1 for group in groups),

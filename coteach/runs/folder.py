@@ -8,7 +8,7 @@ from pathlib import Path
 from coteach.core.background import every
 from coteach.core.errors import InputError
 from coteach.core.files import digest
-from coteach.core.storage import Location, S3Path
+from coteach.core.storage import CloudPath, Location
 from coteach.networks.specs import MAIN_ENCODER
 from coteach.runs.lease import Claim, claiming
 from coteach.runs.record import RunRecord
@@ -36,6 +36,7 @@ class RunFolder:
         self.log = path / "run.log"
         self.ledger = path / "ledger"
         self.trials = path / "trials"
+        self.superseded = path / "superseded"
         self.targets = path / "targets"
         self.image_table = self.targets / "images.arrow"
         self.label_history = self.targets / "label-table.parquet"
@@ -49,6 +50,10 @@ class RunFolder:
         """The pretrained weights of the encoder with this id."""
         return self.path / f"{encoder}.safetensors"
 
+    def carried_over(self, trial: str) -> Location:
+        """In a warm start, the weights of this trial of the earlier run."""
+        return self.targets / f"earlier-{trial}.safetensors"
+
     def _open(self, record: RunRecord | None) -> None:
         if record is None or self.record_file.exists():
             self.record = RunRecord.read(self.record_file)
@@ -58,7 +63,7 @@ class RunFolder:
             self.save_record()
 
     def _refuse_to_overwrite(self, writer: str) -> None:
-        ours = [file for file in vars(self).values() if isinstance(file, Path | S3Path)]
+        ours = [file for file in vars(self).values() if isinstance(file, Path | CloudPath)]
         for file in [*ours, self.weights()]:
             if file not in (self.path, self.decisions, self.log, self.targets) and file.exists():
                 raise InputError(
@@ -81,7 +86,7 @@ class RunFolder:
     @contextmanager
     def log_on_disk(self) -> Iterator[Path]:
         """The file to append the log to. For S3, a temporary one that is uploaded now and then."""
-        if not isinstance(log := self.log, S3Path):
+        if not isinstance(log := self.log, CloudPath):
             yield log
             return
 

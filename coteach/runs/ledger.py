@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 from coteach.core.files import RUN_AGAIN, Stored
 from coteach.core.settings import Spec
 from coteach.core.storage import Location, files_in
+from coteach.quality.metrics import Metric, score
+from coteach.quality.types import Labels
 from coteach.runs.steps import FINAL_REFIT, LINEAR, TEACHER
 
 FORMAT = 1
@@ -22,6 +24,7 @@ class EpochResult(Spec):
     train_loss: float
     val_accuracy: float
     val_balanced_accuracy: float | None = Field(default=None, description="If that is the run's metric.")
+    val_macro_f1: float | None = Field(default=None, description="If that is the run's metric.")
     best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
     log_likelihood: float | None = Field(
         default=None, description="The mean over the validation labels and the withheld ones, if any are."
@@ -30,12 +33,15 @@ class EpochResult(Spec):
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
     seconds: float = Field(description="The time of training and validation.")
     training_seconds: float = Field(default=0, description="The time of the steps alone, which come first.")
+    system: dict[str, float] = Field(default={}, description="The leading worker's load, by MLflow's names.")
     ended_at: float = Field(default_factory=time.time, description="Unix time.")
 
     @property
     def score(self) -> float:
         """In the run's metric."""
-        return self.val_accuracy if self.val_balanced_accuracy is None else self.val_balanced_accuracy
+        return next(
+            x for x in (self.val_macro_f1, self.val_balanced_accuracy, self.val_accuracy) if x is not None
+        )
 
     @property
     def objective(self) -> float:
@@ -46,6 +52,12 @@ class EpochResult(Spec):
     def standing(self) -> float:
         """What early stopping compares."""
         return self.best_val_accuracy if self.log_likelihood is None else self.log_likelihood
+
+
+def val_scores(predicted_N: Labels, labels_N: Labels, metric: Metric) -> dict[str, Any]:
+    """Those fields of an `EpochResult` that a run with this metric fills."""
+    names: tuple[Metric, ...] = "accuracy", metric
+    return {f"val_{name}": score(predicted_N, labels_N, name) for name in names}
 
 
 class Start(BaseModel):
@@ -66,6 +78,8 @@ class TrialRecord(Stored):
     )
     seed: int
     parents: dict[str, str] = Field(default={}, description="The trials and checkpoints it started from.")
+    warm_start: str | None = Field(default=None, description="The trial of an earlier run that it continues.")
+    generation: int = Field(default=0, description="The run's, when this trial began.")
     tolerance: float = Field(default=0, description="A later epoch this close to the best score replaces it.")
     planned_epochs: int | None = None
     state: TrialState = "running"
@@ -131,6 +145,9 @@ class Ledger:
 
     def save(self, record: TrialRecord) -> None:
         record.save(self._file(record))
+
+    def remove(self, record: TrialRecord) -> None:
+        self._file(record).unlink()
 
     def trials(self, step: str) -> list[TrialRecord]:
         files = [file for file in files_in(self.folder) if fnmatch(file.name, f"{step}-*.json")]

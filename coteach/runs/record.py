@@ -26,6 +26,7 @@ class RunRecord(Stored):
     finished_steps: dict[str, float] = Field(default={}, description="The seconds that each took.")
     notes: dict[str, str] = Field(default={}, description="By step, what the user should know.")
     reopened: list[str] = Field(default=[], description="Finished sweeps of which a trial was damaged later.")
+    generation: int = Field(default=0, description="How often a finished search was given more trials.")
     symmetries: dict[str, Any] = Field(default={}, description="The augmentation that the data allows.")
     noise_before_stage_one: float | None = Field(default=None, description="Centres stage one's search.")
     noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from coteach.core.errors import InputError
 from coteach.core.storage import Location, location_of
-from coteach.core.values import disk_or_s3
+from coteach.core.values import disk_or_cloud
 from coteach.runs.folder import AUDIT_FILE, RECORD_FILE, AuditFolder, RunFolder
 from coteach.runs.ledger import Ledger, TrialRecord
 from coteach.runs.record import RunRecord
@@ -35,7 +35,7 @@ def open_audit(out: str) -> AuditFolder | None:
 
 def _location(out: str) -> Location:
     try:
-        return location_of(disk_or_s3(out))
+        return location_of(disk_or_cloud(out))
     except ValueError as error:
         raise InputError(f"The run's folder {error}.") from None
 

@@ -20,6 +20,14 @@ class Result(BaseModel):
     trials: list[str] = Field(description="What was scored. Only the final model can have several.")
     val_balanced_accuracy: float | None = None
     test_balanced_accuracy: float | None = None
+    val_macro_f1: float | None = None
+    test_macro_f1: float | None = None
+
+
+class ClassScore(BaseModel):
+    images: int
+    recall: float | None = Field(description="None if the class has no image in this split.")
+    precision: float | None = Field(description="None if it was never the answer.")
 
 
 class RegisteredModel(BaseModel):
@@ -76,6 +84,9 @@ class Summary(Stored):
     )
     scenes: int | None = Field(default=None, description="Independent scenes among the training images.")
     views: dict[str, float] = Field(default={}, description="The features that the teacher used, by weight.")
+    per_class: dict[str, dict[str, ClassScore]] = Field(
+        default={}, description="The final model's scores, by split and class. On val they are cross-fitted."
+    )
     out: Location | None = Field(default=None, exclude=True, description="The run's folder. Not stored.")
 
     @property

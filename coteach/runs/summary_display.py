@@ -47,7 +47,7 @@ def show_audit(summary: AuditSummary, folder: Location, terminal: Terminal) -> N
     table.add_row("Labels that are probably wrong", f"{summary.flagged:,}")
     table.add_row("Images of no class", f"{summary.outliers:,}" if summary.backbone else "-")
     table.add_row("Copies of other training images", f"{summary.copies:,}")
-    table.add_row("Copies of val or test images", f"{summary.leaks:,}")
+    table.add_row("Leaks from val or test", f"{summary.leaks:,}")
     table.add_row("Independent scenes, about", f"{summary.scenes:,}")
     terminal.show(table)
     for warning in summary.warnings:

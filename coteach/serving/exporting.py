@@ -23,7 +23,15 @@ def export_onnx(
     model_uri: str, output: str, tracking_uri: str | None = None, outliers: bool = False
 ) -> float:
     """Returns the largest difference in a probability between onnxruntime and PyTorch."""
-    file, package = output_file(output), open_package(model_uri, tracking_uri)
+    file = output_file(output)
+    content, difference = as_onnx(open_package(model_uri, tracking_uri), outliers)
+    write_atomically(file, content)
+    return difference
+
+
+def as_onnx(package: Package, outliers: bool = False) -> tuple[bytes, float]:
+    """The file's content, and that difference."""
+    model_uri = package.uri
     if outliers:
         package.require_outlier_scores()
 
@@ -56,8 +64,7 @@ def export_onnx(
             raise RunError(
                 f"ONNX and PyTorch differ by {difference:.2g} in a probability, so nothing was written."
             )
-        write_atomically(file, draft.read_bytes())
-    return difference
+        return draft.read_bytes(), difference
 
 
 def _metadata(package: Package) -> dict[str, str]:
@@ -86,4 +93,5 @@ def _metadata(package: Package) -> dict[str, str]:
         "format": str(FORMAT),
         "classes": json.dumps(package.settings.classes),
         "preprocessing": json.dumps(preprocessing),
+        **({"abstention": settings.abstention.model_dump_json()} if settings.abstention else {}),
     }

@@ -64,6 +64,12 @@ def client_settings(uri: str) -> AbstractContextManager[object]:
 def connect(uri: str, name: str, experiment: str | None = None) -> Connection:
     """Find or create the experiment, by default of the model's name. Call it within `client_settings`."""
     experiment = experiment or name
+    if uri.startswith(DATABRICKS) and not uri.startswith(UNITY_CATALOG):
+        raise InputError(
+            "A Databricks workspace's own registry has no aliases, so no run could finish there. Use Unity "
+            f"Catalog: --tracking-uri {uri.replace(DATABRICKS, UNITY_CATALOG, 1)} --name "
+            "CATALOG.SCHEMA.MODEL."
+        )
     if uri.startswith(DATABRICKS) and not experiment.startswith("/"):
         raise InputError(f"Databricks needs the experiment's path, as in --set experiment=/Shared/{name}.")
     if uri.startswith(UNITY_CATALOG) and name.count(".") != 2:

@@ -1,8 +1,8 @@
 """A registered model, ready to predict on this machine's GPU or CPU."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice, repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,9 +11,10 @@ from torch.export.passes import move_to_device_pass
 
 from coteach.core.allocator import keep_freed_memory
 from coteach.core.errors import InputError
-from coteach.data.decoding import DecodeError, Framing
+from coteach.data.decoding import DecodeError
 from coteach.data.source import Source
 from coteach.networks.devices import choose_device
+from coteach.serving.answers import Answer, AnswerTable
 from coteach.serving.inputs import Input, as_inputs, open_images, squares_of
 from coteach.serving.package import NO_OUTLIER_SCORES, Package
 
@@ -23,37 +24,11 @@ if TYPE_CHECKING:
 GPU_BATCH_FACTOR = 4
 
 
-class Answer(NamedTuple):
-    """For one image: its likeliest classes, best first, or why it has none."""
-
-    id: str
-    labels: Sequence[str] = ()
-    confidences: Sequence[float] = ()
-    error: str | None = None
-    outlier_score: float | None = None
-
-    @property
-    def is_outlier(self) -> bool | None:
-        return None if self.outlier_score is None else self.outlier_score > 0.5
-
-    def cells(self, top_k: int, outliers: bool = False) -> list[str | float | None]:
-        ranks = chain.from_iterable(zip(self.labels, self.confidences, strict=True))
-        marks = [self.is_outlier, self.outlier_score] * outliers
-        return [self.id, *([None] * 2 * top_k if self.error else ranks), self.error, *marks]
-
-
-def columns(top_k: int, outliers: bool = False) -> list[str]:
-    runners_up = (f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "confidence"))
-    return ["id", "label", "confidence", *runners_up, "error", *["is_outlier", "outlier_score"] * outliers]
-
-
 class Model:
     def __init__(self, package: Package, device: str | None = None) -> None:
         self.classes, self.image_size = package.settings.classes, package.settings.stored_size
-        self.finds_outliers = package.settings.finds_outliers
-        self._framing = Framing(
-            package.settings.fit, package.settings.resampling, package.settings.grey_range
-        )
+        self._settings, self.finds_outliers = package.settings, package.settings.finds_outliers
+        self.framing = package.settings.framing
         self.device = choose_device(device)
         self.batch_size = package.settings.batch_size * (1 if self.device.type == "cpu" else GPU_BATCH_FACTOR)
         # `_forward` checks the input, and in much less time.
@@ -69,20 +44,19 @@ class Model:
         image_column: str | None = None,
         image_root: str | None = None,
         outliers: bool | None = None,
+        precision: float | None = None,
     ) -> "pd.DataFrame":
         """The table of `coteach predict`, for paths as it takes them, files' bytes, PIL images or arrays.
 
         If the model can tell, two columns mark the images that are unlike any class. `outliers` overrules.
+        With a `precision`, the column `abstain` marks answers to leave out, so that the others are right so
+        often.
         """
         import pandas as pd
 
-        if outliers and not self.finds_outliers:
-            raise InputError(NO_OUTLIER_SCORES)
-        top_k, outliers = min(top_k, len(self.classes)), self.finds_outliers and outliers is not False
-        answers = self.answers(open_images(as_inputs(images), image_column, image_root), top_k)
-        return pd.DataFrame(
-            (answer.cells(top_k, outliers) for answer in answers), columns=columns(top_k, outliers)
-        )
+        table = AnswerTable.of(self._settings, top_k, outliers, precision)
+        answers = self.answers(open_images(as_inputs(images), image_column, image_root), table.top_k)
+        return pd.DataFrame(map(table.row, answers), columns=list(table.columns))
 
     def probabilities(self, pixels_BHWC: NDArray[np.uint8]) -> NDArray[np.float32]:
         """[B, classes], for one batch of RGB squares of `image_size`."""
@@ -96,14 +70,16 @@ class Model:
 
     def answers(self, images: Source, top_k: int = 1) -> Iterator[Answer]:
         """In the images' order. Other processes decode, if there is enough to do."""
-        if top_k < 1:
-            raise InputError(f"top_k must be 1 or more, not {top_k}.")
-        with squares_of(images, self.image_size, self._framing, self.device.type == "cpu") as decoded:
-            while batch := list(islice(decoded, self.batch_size)):
-                ranked = self._rank([square for _, square in batch if isinstance(square, bytes)], top_k)
-                for id, square in batch:
-                    is_unread = isinstance(square, DecodeError)
-                    yield Answer(id, error=str(square)) if is_unread else next(ranked)._replace(id=id)
+        with squares_of(images, self.image_size, self.framing, self.device.type == "cpu") as decoded:
+            yield from self.answers_to(decoded, top_k)
+
+    def answers_to(self, squares: Iterator[tuple[str, bytes | DecodeError]], top_k: int) -> Iterator[Answer]:
+        """For images that are decoded already, each with its id."""
+        while batch := list(islice(squares, self.batch_size)):
+            ranked = self._rank([square for _, square in batch if isinstance(square, bytes)], top_k)
+            for id, square in batch:
+                is_unread = isinstance(square, DecodeError)
+                yield Answer(id, error=str(square)) if is_unread else next(ranked)._replace(id=id)
 
     def _rank(self, squares: Sequence[bytes], top_k: int) -> Iterator[Answer]:
         shape = -1, self.image_size, self.image_size, 3

@@ -11,6 +11,8 @@ import yaml
 from coteach.core.errors import InputError, root_cause
 from coteach.core.files import Stored
 from coteach.core.mlflow_uris import is_model_uri, store_uri
+from coteach.data.decoding import Framing
+from coteach.quality.abstention import Abstention
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -32,6 +34,22 @@ class Settings(Stored):
     grey_range: tuple[float, float] | None = None
     finds_outliers: bool = False
     """Whether the program's output is a pair, of probabilities and outlier scores."""
+    abstention: Abstention | None = None
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.fit, self.resampling, self.grey_range)
+
+    def least_confidence(self, precision: float) -> float:
+        """Below which the model must abstain, for its other answers to be right so often."""
+        if not self.abstention:
+            raise InputError(
+                "This model is of a release that stored no thresholds. Train it again to have it abstain."
+            )
+        try:
+            return self.abstention.threshold(precision)
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
 
 @dataclass(frozen=True)

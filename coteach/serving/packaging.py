@@ -18,31 +18,28 @@ from PIL import Image
 
 from coteach.data import decoding
 from coteach.data.prepared import Manifest
+from coteach.quality.abstention import Abstention
 from coteach.serving.package import Settings
 
-SIGNATURE = ModelSignature(
-    # MLflow has no type for "bytes or text".
-    inputs=Schema([ColSpec(AnyType(), "image")]),
-    outputs=Schema(
-        [
-            ColSpec("string", "label"),
-            ColSpec("double", "confidence"),
-            ColSpec(Array("double"), "probabilities"),
-        ]
-    ),
-)
 
-SIGNATURE_WITH_OUTLIERS = ModelSignature(
-    inputs=SIGNATURE.inputs,
-    outputs=Schema(
-        [
-            *SIGNATURE.outputs.inputs,
+def _signature(finds_outliers: bool) -> ModelSignature:
+    outputs = [
+        ColSpec("string", "label"),
+        ColSpec("double", "confidence"),
+        ColSpec(Array("double"), "probabilities"),
+    ]
+    params = [ParamSpec("precision", "double", 0.0)]
+    if finds_outliers:
+        outputs += [
             ColSpec("boolean", "is_outlier", required=False),
             ColSpec("double", "outlier_score", required=False),
         ]
-    ),
-    params=ParamSchema([ParamSpec("outliers", "boolean", True)]),
-)
+        params.append(ParamSpec("outliers", "boolean", True))
+    return ModelSignature(
+        inputs=Schema([ColSpec(AnyType(), "image")]),  # MLflow has no type for "bytes or text".
+        outputs=Schema([*outputs, ColSpec("boolean", "abstain", required=False)]),
+        params=ParamSchema(params),
+    )
 
 
 def example_image() -> str:
@@ -58,6 +55,7 @@ def save_model(
     manifest: Manifest,
     batch_size: int,
     finds_outliers: bool = False,
+    abstention: Abstention | None = None,
 ) -> None:
     settings = Settings(
         classes=manifest.classes,
@@ -67,6 +65,7 @@ def save_model(
         resampling=manifest.resampling,
         grey_range=manifest.grey_range,
         finds_outliers=finds_outliers,
+        abstention=abstention,
     )
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
@@ -85,8 +84,8 @@ def save_model(
                 "settings": str(settings_file),
                 "decoding": decoding.__file__,
             },
-            signature=SIGNATURE_WITH_OUTLIERS if finds_outliers else SIGNATURE,
+            signature=_signature(finds_outliers),
             pip_requirements=requirements,
-            metadata=settings.model_dump(mode="json"),
+            metadata=settings.model_dump(mode="json", exclude={"abstention"}),
             input_example=pd.DataFrame({"image": [example_image()]}),
         )

@@ -22,6 +22,7 @@ class CoteachModel(PythonModel):
         self.classes, self.size = settings["classes"], settings["stored_size"]
         self.batch_size = settings["batch_size"]
         self.finds_outliers = settings["finds_outliers"]
+        self.abstention = settings["abstention"] or {"thresholds": [], "trusted_images": 0}
 
         # Loaded by path, not by name, so that two models in one process each use their own copy.
         spec = importlib.util.spec_from_file_location("decoding", context.artifacts["decoding"])
@@ -38,6 +39,8 @@ class CoteachModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         import torch
 
+        precision = (params or {}).get("precision")
+        least_confidence = self._least_confidence(precision) if precision else None
         # MLflow turns {"image": [a, b]} into one row that holds a list.
         if len(model_input) == 1 and isinstance(model_input["image"].iloc[0], list):
             model_input = model_input.explode("image", ignore_index=True)
@@ -58,8 +61,19 @@ class CoteachModel(PythonModel):
                 "confidence": probabilities.max(1),
                 "probabilities": probabilities.tolist(),
                 **({"is_outlier": scores > 0.5, "outlier_score": scores} if is_marked else {}),
+                **({"abstain": probabilities.max(1) < least_confidence} if precision else {}),
             },
             index=model_input.index,
+        )
+
+    def _least_confidence(self, precision: float) -> float:
+        thresholds = self.abstention["thresholds"]
+        if precision > 0 and (promised := [least for reached, least in thresholds if reached >= precision]):
+            return promised[0]
+        most = f"up to {thresholds[-1][0]:g}" if thresholds else "none"
+        raise MlflowException.invalid_parameter_value(
+            f"The model cannot promise a precision of {precision:g}. With its "
+            f"{self.abstention['trusted_images']:,} trusted labels, it can promise {most}."
         )
 
     def _pixels(self, cell: Any, row: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import typer
 
 from coteach.api.options import CONFIG_KEYS as CONFIG_KEYS
-from orchestrator.cli.models import export, models, predict, promote
+from orchestrator.cli.models import distil, export, models, predict, promote
 from orchestrator.cli.reviewing import clean, review, tasks
 from orchestrator.cli.runs import report, status
 from orchestrator.cli.training import audit, check, grid, run
@@ -22,6 +22,7 @@ for command in (
     models,
     promote,
     export,
+    distil,
     grid,
 ):
     app.command()(command)

@@ -27,6 +27,9 @@ Test = Annotated[list[str] | None, option("Trusted images, scored once at the en
 LabelColumn = Annotated[
     str | None, option("The training table's column of labels. Default: a usual name.", "NAME")
 ]
+GroupColumn = Annotated[
+    str | None, option("The tables' column of patients, scenes or the like. A group is never split.", "NAME")
+]
 OWN_PRESETS = ", ".join(name for name in PRESETS if not name.startswith(PAPER))
 Preset = Annotated[
     str | None,
@@ -69,6 +72,7 @@ def run(
     test: Test = None,
     label_column: LabelColumn = None,
     image_column: ImageColumn = None,
+    group_column: GroupColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
     pretrained: Pretrained = None,
@@ -83,8 +87,16 @@ def run(
         list[str] | None,
         option("Start from another model's predictions: a table, or an MLflow URI.", "SOURCE"),
     ] = None,
-    metric: Annotated[str | None, option("accuracy (the default) or balanced_accuracy.", "NAME")] = None,
+    metric: Annotated[
+        str | None, option("accuracy (the default), balanced_accuracy or macro_f1.", "NAME")
+    ] = None,
     corrections: Corrections = None,
+    start_from: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="FOLDER", help="Start from this run's settings, reviews and networks."
+        ),
+    ] = None,
 ) -> None:
     """Search, train and register a classifier. With no data, run the built-in demo."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` and Slurm send it.
@@ -105,6 +117,7 @@ def audit(
     test: Test = None,
     label_column: LabelColumn = None,
     image_column: ImageColumn = None,
+    group_column: GroupColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
     pretrained: Pretrained = None,
@@ -134,6 +147,7 @@ def grid(
     test: Test = None,
     label_column: LabelColumn = None,
     image_column: ImageColumn = None,
+    group_column: GroupColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
     pretrained: Pretrained = None,
@@ -170,6 +184,7 @@ def check(
     test: Test = None,
     label_column: LabelColumn = None,
     image_column: ImageColumn = None,
+    group_column: GroupColumn = None,
     preset: Preset = None,
     backbone: Backbone = None,
     pretrained: Pretrained = None,

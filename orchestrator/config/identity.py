@@ -11,7 +11,7 @@ from orchestrator.config.schema import Config
 FREE_KEYS = {
     *("format", "preset", "name", "out", "tracking_uri", "resources", "speed", "pre_cleaning"),
     *(f"data.{key}" for key in ("train", "val", "test", "image_root", "cache", "ray_from", "corrections")),
-    *("backbone.revision", "backbone.weights"),
+    *("backbone.revision", "backbone.weights", "warm_start.source"),
 }
 EFFORT_KEYS = ("stage_one.trials", "stage_two.trials", "time_budget")
 # Where one of these is off, the rest of its section has no effect.

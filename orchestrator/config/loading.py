@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from coteach.core import migrations
 from coteach.core.errors import InputError
 from coteach.core.mlflow_uris import is_model_uri
-from coteach.core.settings import Tree, flatten, merge, nest, unflatten, validated, with_parents
+from coteach.core.settings import Tree, as_choices, flatten, merge, nest, unflatten, validated, with_parents
+from coteach.core.storage import on_disk
 from coteach.core.values import absolute
 from coteach.networks.backbones import is_encoder_folder, is_hugging_face
 from coteach.networks.hub import DEFAULT_ENCODER, DEFAULT_SECOND_ENCODER
+from coteach.runs.stored_run import open_run
 from orchestrator.config.schema import Command, Config
 from orchestrator.config.yaml_text import MAX_BYTES, parse_yaml
 from search_spaces.presets import ADJUSTMENTS, PAPER, PRESETS
@@ -28,6 +31,7 @@ PATH_KEYS = (
     "data.cache",
     "backbone.weights",
     "pre_cleaning.source",
+    "warm_start.source",
 )
 
 
@@ -40,7 +44,11 @@ def load_config(
     """
     layers = [_read(file)] if file else []
     layers += [nest(key, value) for key, value in overrides]
-    layers = _without_stale_revision(list(map(_expand_shorthand, layers)))
+    is_saved, layers = bool(file and _sets_every_key(layers[0])), list(map(_expand_shorthand, layers))
+    chosen_keys = _keys_of(layers[is_saved:])
+    if "warm_start.source" in chosen_keys:
+        file, layers = _over_earlier_run(layers)
+    layers = _without_stale_revision(layers)
     given = dict(flatten(reduce(merge, layers, {})))
     if file and not layers[0] and given.get("data.train") is None:
         raise InputError(f"{file} holds no settings. To run the demo, leave it out.")
@@ -48,10 +56,7 @@ def load_config(
     resolve = partial(_resolve, file, default_preset, has_gpu)
 
     is_named = any(given.get(key) for key in ("preset", "backbone.name", "backbone.weights"))
-    is_saved = bool(file and _sets_every_key(layers[0]))
-    wants_teacher = "teacher.enabled" in dict(flatten(reduce(merge, layers[is_saved:], {})))
-    given_keys = frozenset(name for key in given for name in with_parents(key))
-    command = Command(given_keys=given_keys, wants_teacher=wants_teacher)
+    command = Command(given_keys=_keys_of(layers), chosen_keys=chosen_keys)
     if is_named or migrations.lacks_default_encoder(given.get("format")) or given.get("data.train") is None:
         return resolve(layers).with_command(command)
     second = given.get("views.encoder", DEFAULT_SECOND_ENCODER)
@@ -65,6 +70,26 @@ def load_config(
             wanted = trained.with_command(replace(command, without_encoder_search=wanted))
         command = replace(command, for_photographs=wanted)
     return resolve(layers).with_command(command)
+
+
+def _keys_of(layers: list[Tree]) -> frozenset[str]:
+    return frozenset(name for key, _ in flatten(reduce(merge, layers, {})) for name in with_parents(key))
+
+
+def _over_earlier_run(layers: list[Tree]) -> tuple[Path | None, list[Tree]]:
+    """With `--from`, that run's config lies under the command's, and its reviews come before any others."""
+    if not (source := _of_sections(layers, "warm_start").warm_start.source):
+        return None, layers
+    folder = open_run(source).folder
+    with on_disk(folder.config) as file:
+        saved = _expand_shorthand(_read(file))
+    reviews = [
+        saved.get("data", {}).get("corrections", []),
+        [str(folder.decisions)] * folder.decisions.exists(),
+    ]
+    reviews.append(as_choices(dict(flatten(reduce(merge, layers, {}))).get("data.corrections", [])))
+    corrections = nest("data.corrections", list(dict.fromkeys(chain.from_iterable(reviews))))
+    return Path(str(folder.config)), [saved, _read(ADJUSTMENTS["warm-start"]), *layers, corrections]
 
 
 def _sets_own_training(given: Mapping[str, Any]) -> bool:
@@ -170,8 +195,9 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 def _has_gpu(layers: list[Tree]) -> bool:
     from cluster.session import has_gpu  # Imports Ray, which a config with a preset need not wait for.
 
+    resources = _of_sections(layers, "resources").resources
     # An autoscaler may have no GPU node yet.
-    return _of_sections(layers, "resources").resources.names_a_gpu or has_gpu()
+    return resources.names_a_gpu or (resources.gpus_per_worker != 0 and has_gpu())
 
 
 def _read(file: Path) -> Tree:

@@ -1,29 +1,33 @@
 """The settings of a run: those of an audit, and those of training."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count, takewhile
 from operator import getitem
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    PositiveFloat,
     PrivateAttr,
     field_validator,
 )
 
 from cluster.sizing import Resources
 from coteach.auditing.settings import AuditSettings
+from coteach.core.errors import InputError
 from coteach.core.executor import LocalExecutor
 from coteach.core.mlflow_uris import is_model_uri
 from coteach.core.settings import Share, Spec, as_choices, nest, validated
-from coteach.core.values import Seconds, disk_or_s3
+from coteach.core.values import DataLocation, Seconds, disk_or_cloud
 from coteach.core.values import absolute as absolute
+from coteach.data.classes import some
 from coteach.quality.types import CalibrationKind
 from search_spaces.stages import StageOneSpace, StageTwoSpace
 from trainables.specs import Distortion, Schedule, SelectionRule, Speed, Training, TrialSettings
@@ -167,7 +171,7 @@ class PreCleaning(Spec):
     """Another model's predictions, which replace the given labels in stages one and two."""
 
     source: (
-        Annotated[str, BeforeValidator(lambda text: text if is_model_uri(str(text)) else disk_or_s3(text))]
+        Annotated[str, BeforeValidator(lambda text: text if is_model_uri(str(text)) else disk_or_cloud(text))]
         | None
     ) = Field(default=None, description="A table of ids and classes, or an MLflow model.")
     id_column: str | None = Field(
@@ -175,6 +179,23 @@ class PreCleaning(Spec):
     )
     label_column: str | None = Field(
         default=None, description="That table's column of classes. By default, a usual name."
+    )
+
+
+def _as_pairs(weights: Any) -> Any:
+    """YAML reads a class called 7 as a number."""
+    return [(str(name), weight) for name, weight in weights.items()] if isinstance(weights, dict) else weights
+
+
+class WarmStart(Spec):
+    """`--from`: an earlier run lends its settings, its reviews, its search's history and its networks."""
+
+    source: DataLocation | None = Field(default=None, description="That run's folder.")
+    epoch_share: float = Field(
+        default=0.25,
+        gt=0,
+        le=1,
+        description="A network from there trains for this share of its step's epochs.",
     )
 
 
@@ -194,6 +215,22 @@ class EnsembleSettings(Spec):
     refit_epochs: int = Field(
         default=5, ge=0, description="The chosen relabel networks then train on with the trusted images too."
     )
+    # Pairs, since class names cannot be parts of dotted keys.
+    class_weights: (
+        Literal["balanced"] | Annotated[tuple[tuple[str, PositiveFloat], ...], BeforeValidator(_as_pairs)]
+    ) = Field(
+        default=(),
+        description="How much missing each class costs, as in `{melanoma: 5}`. Others cost 1. `balanced` "
+        "weighs each by one over its training images.",
+    )
+
+    def weights_of(self, classes: Sequence[str], counts_C: np.ndarray) -> np.ndarray | None:
+        if self.class_weights == "balanced":
+            return counts_C.mean() / counts_C.clip(min=1)
+        if unknown := [name for name, _ in self.class_weights if name not in classes]:
+            raise InputError(f"ensemble.class_weights names {unknown[0]!r}. The classes are {some(classes)}.")
+        weights = dict(self.class_weights)
+        return np.array([weights.get(name, 1.0) for name in classes]) if weights else None
 
 
 @dataclass(frozen=True)
@@ -206,8 +243,14 @@ class Command:
     """If its sweeps search encoders by default: its config without that, which an older run may have."""
     given_keys: frozenset[str] | None = field(default=None, compare=False)
     """The dotted keys that the user set."""
-    wants_teacher: bool = field(default=False, compare=False)
-    """Whether the user asked for a teacher, and not just a saved config, which sets every key."""
+    chosen_keys: frozenset[str] = field(default=frozenset(), compare=False)
+    """The same, less those that come only from a run's saved config, which sets every key."""
+    may_extend: bool = field(default=True, compare=False)
+    """False in a grid, whose cells may differ in nothing but their trials."""
+
+    @property
+    def wants_teacher(self) -> bool:
+        return "teacher.enabled" in self.chosen_keys
 
 
 class Config(AuditSettings):
@@ -224,6 +267,7 @@ class Config(AuditSettings):
         default=None, description="For this command, from its start: `90s`, `30m` or `1h30m`."
     )
     pre_cleaning: PreCleaning = PreCleaning()
+    warm_start: WarmStart = WarmStart()
     training: Training = Training()
     speed: Speed = Speed()
     baseline: Baseline = Baseline()
@@ -239,6 +283,14 @@ class Config(AuditSettings):
     @property
     def command(self) -> Command:
         return self._command
+
+    def without_extending(self) -> Self:
+        """Nor do the configs that it may give way to."""
+        command, others = self.command, (self.command.for_photographs, self.command.without_encoder_search)
+        other, heads = (config and config.without_extending() for config in others)
+        return self.with_command(
+            replace(command, for_photographs=other, without_encoder_search=heads, may_extend=False)
+        )
 
     def with_command(self, command: Command) -> Self:
         copy = self.model_copy()

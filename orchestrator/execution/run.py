@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -46,6 +46,8 @@ class Run(Workspace):
     sizer: Sizer
     is_joined: bool
     """Whether Ray is a cluster that was there before, and not the run's own."""
+    carried: dict[str, list[TrialRecord]] = field(default_factory=dict)
+    """In a warm start, by step: the earlier run's trials whose networks go on."""
 
     @cached_property
     def ledger(self) -> Ledger:

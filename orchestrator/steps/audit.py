@@ -39,10 +39,10 @@ def _audit_by_teacher(run: Run) -> LabelAudit:
 def _audit_by_networks(run: Run, choice: FinalModel) -> LabelAudit:
     """Of train and any held-out images, which came with the training data."""
     train, images = run.table.of("train"), run.table.of("train", "unlabelled")
-    records = train_folds(run, choice.ensemble, choice.best_of_step[STAGE_ONE])
+    records = train_folds(run, choice, choice.best_of_step[STAGE_ONE])
     judges = [(choice.ensemble, np.arange(len(train)))]
     if folds := len(records):  # The folds are those of all images that the trials saw.
-        judges = [(run.alone(record), images.fold_rows(record.number, folds)) for record in records]
+        judges = [(run.alone(record), images.audit_fold_rows(record.number, folds)) for record in records]
 
     audited = train if train.trusted_val else run.table.of("train", "val")
     if not train.trusted_val:

@@ -28,6 +28,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
         schedule=schedule,
         suggest=lambda trial: {"learning_rate": learning_rate(config.baseline.learning_rate, trial.number)},
         method=lambda params: supervised_method(run, params),
+        warm_starts=run.carried.get(BASELINE, ()),
         may_diverge=True,
         keep=1,
         time_share=run.time_share(BASELINE),

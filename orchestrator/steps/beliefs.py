@@ -16,7 +16,6 @@ from coteach.quality.noise import Beliefs
 from coteach.quality.sampling import grouping_by
 from coteach.quality.types import Labels
 from coteach.runs.step_results import save_beliefs
-from coteach.runs.steps import round_name
 from orchestrator.execution.run import Run
 from trainables.inference.jobs import form_beliefs
 
@@ -36,15 +35,18 @@ def judge_labels(run: Run, beliefs: Beliefs, images: ImageTable) -> LabelAudit:
     return run.do(partial(_judge, beliefs, images), "estimating the label noise", on_cpus=True)
 
 
-def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str) -> Location:
-    """The file from which a step's trials take their first targets. It is left out if none will start."""
+def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str, by_teacher: bool = False) -> Location:
+    """The file from which a step's trials take their first targets. It is left out if none will start.
+
+    `by_teacher` asks the teacher and the folds' networks, since the ensemble would repeat what it learnt.
+    """
     file = run.folder.targets / f"{step}.safetensors"
     if step not in run.folder.record.finished_steps and not run.budget.is_spent and not file.exists():
         images, features = (
             run.table.of("train", "unlabelled"),
             Features.at_hand(run).with_networks(run.folder),
         )
-        if step == round_name(1) and features.network_beliefs:  # The ensemble would repeat what it learnt.
+        if by_teacher and features.network_beliefs:
             audit = run.do(partial(features.audit, images.without_withheld_labels()), "judging the labels")
             save_beliefs(audit.beliefs.holding(images.labels_N, len(images.classes)), file)
         else:

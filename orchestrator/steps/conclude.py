@@ -1,9 +1,7 @@
 """The last step: the run's summary and report, which also go to MLflow."""
 
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from coteach.auditing.splitting import count_scenes
 from coteach.auditing.views import view_weights
 from coteach.data.readers import demo
 from coteach.quality.label_audit import LabelAudit
-from coteach.quality.metrics import score
 from coteach.quality.noise_range import LEVEL
 from coteach.quality.statements import audit_warnings
 from coteach.runs.ledger import TrialRecord
@@ -23,9 +20,10 @@ from orchestrator.execution.run import Run
 from orchestrator.reporting import report_run
 from orchestrator.steps.audit import IN_SAMPLE
 from orchestrator.steps.ensemble import FinalModel
+from orchestrator.steps.publishing import publish_results
+from orchestrator.steps.results import class_scores, result_of
 from orchestrator.steps.scoring import Scores
 from orchestrator.sweep.studies import save_studies
-from orchestrator.tracking.tracker import PARENT
 
 
 def conclude(
@@ -37,16 +35,14 @@ def conclude(
     rounds = sum(sweep.startswith(RELABEL) for sweep in stored.trials)
     swept = {*stored.trials, *[RELABEL] * rounds}
 
-    def result(row: str, on_val: np.ndarray | None = None, trials: Sequence[TrialRecord] = ()) -> Result:
-        labels = run.val_labels_N
-        return Result(
-            val_accuracy=None if on_val is None else score(on_val, labels),
-            val_balanced_accuracy=None if on_val is None else score(on_val, labels, "balanced_accuracy"),
-            test_accuracy=scores.test_accuracy.get(row),
-            test_balanced_accuracy=scores.test_balanced_accuracy.get(row),
-            trials=[record.id for record in trials],
-        )
+    val_N, test_N = run.val_labels_N, run.table.of("test").labels_N
 
+    def result(row: str, on_val: np.ndarray | None = None, trials: Sequence[TrialRecord] = ()) -> Result:
+        return result_of({"val": (on_val, val_N), "test": (scores.test_predictions.get(row), test_N)}, trials)
+
+    per_class = {"val": class_scores(choice.cross_fitted_predictions, val_N, manifest.classes)}
+    if len(test_N):
+        per_class["test"] = class_scores(scores.test_predictions[FINAL], test_N, manifest.classes)
     left_out = {TEACHER, RELABEL} - swept - choice.best_of_step.keys()
     results = {step: result(step) for step in RESULT_TITLES if step not in left_out}
     for step, record in choice.best_of_step.items():
@@ -81,7 +77,7 @@ def conclude(
         relabel_rounds=rounds,
         unlabelled=manifest.unlabelled if rounds else 0,
         audit_is_out_of_fold=audit.is_out_of_fold,
-        trusted_only=result(RIVAL) if RIVAL in scores.test_accuracy else None,
+        trusted_only=result(RIVAL) if RIVAL in scores.test_predictions else None,
         with_trusted=result(POOLED, scores.rival_val_predictions[POOLED])
         if scores.rival_val_predictions
         else None,
@@ -89,25 +85,12 @@ def conclude(
         noise_range_level=audit.noise_range and LEVEL,
         scenes=count_scenes(run.table),
         views=view_weights(run),
+        per_class=per_class,
     )
-    metrics = {
-        f"{step}.{name}": value
-        for step, row in (summary.rivals | results).items()
-        for name, value in row.model_dump(exclude={"trials"}, exclude_none=True).items()
-    }
     with run.without_failing("report", "There is no report"):
         save_studies(stored, summary.metric)
         report_run(stored, summary)
     if fault := folder.record.notes.get("report"):
         summary.notes.append(fault)
-    tracker = run.tracker
-    metrics |= dict(zip(("noise_rate.low", "noise_rate.high"), summary.noise_range or (), strict=False))
-    tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": seconds})
-    with tempfile.TemporaryDirectory() as scratch:
-        tables = folder.label_issues, folder.noise_matrix, folder.skipped, folder.annotators
-        for file in folder.config, *tables, folder.report, folder.studies:
-            if file.exists():
-                Path(scratch, file.name).write_bytes(file.read_bytes())
-        summary.save(Path(scratch, folder.summary.name))
-        tracker.outbox.insist(lambda: tracker.client.log_artifacts(tracker.run_id, scratch))
+    publish_results(run, summary)
     return summary

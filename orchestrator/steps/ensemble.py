@@ -1,7 +1,7 @@
 """Choosing ensembles by their validation probabilities: the final model, and each relabel round's source."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,9 @@ from coteach.networks.specs import EnsembleSpec
 from coteach.quality.ensembling import (
     NO_GUARD,
     Selection,
-    cross_fitted_predictions,
+    cross_fitted_probabilities,
     is_clearly_better,
+    reweighted,
     select,
 )
 from coteach.quality.metrics import score
@@ -48,6 +49,7 @@ class FinalModel:
     cross_fitted_accuracy: float
     """The score in the run's metric, with the choice of members cross-fitted too."""
     cross_fitted_predictions: NDArray[np.int64]
+    cross_fitted_confidences: NDArray[np.floating]
     val_probabilities: NDArray[np.floating]
     """The final model's probabilities, with the teacher's cross-fitted."""
     best_step: str
@@ -110,7 +112,10 @@ class FinalModel:
 def choose_final(run: Run, steps: Candidates) -> FinalModel:
     config = run.config
     flip = config.ensemble.flip and config.augmentation.flip and not run.encoder.settings.frozen
-    return choose_ensemble(run, steps, _calibration_kind(run), flip)
+    counts_C = np.bincount(run.table.of("train").labels_N)
+    return choose_ensemble(
+        run, steps, _calibration_kind(run), flip, config.ensemble.weights_of(run.table.classes, counts_C)
+    )
 
 
 def best_ensemble(run: Run, steps: Candidates) -> ScoredEnsemble:
@@ -129,7 +134,11 @@ def best_ensemble(run: Run, steps: Candidates) -> ScoredEnsemble:
 
 
 def choose_ensemble(
-    run: Run, steps: Candidates, calibration: CalibrationKind = "temperature", flip: bool = False
+    run: Run,
+    steps: Candidates,
+    calibration: CalibrationKind = "temperature",
+    flip: bool = False,
+    class_weights_C: np.ndarray | None = None,
 ) -> FinalModel:
     """`calibration` and `flip` are what it may use, if that clearly helps."""
     candidates, labels, metric = _candidates(steps), run.val_labels_N, run.config.metric
@@ -141,7 +150,7 @@ def choose_ensemble(
         metric,
     )
     probabilities = np.stack([run.val_probabilities(record) for record in candidates])
-    guard = selection_guard(run, candidates)
+    guard = replace(selection_guard(run, candidates), scenes_N=run.table.of("val").scenes_N)
     selection = select(probabilities, *rules, guard=guard)
     if flip:
         val = run.table.of("val")
@@ -160,8 +169,12 @@ def choose_ensemble(
         if flip:
             probabilities, selection = flipped, rival
         del flipped  # It is as large as all the probabilities, and cross-fitting copies those.
+    cross_fitted_NC = cross_fitted_probabilities(probabilities, *rules, guard=guard)
+    if class_weights_C is not None:
+        selection = selection.with_class_weights(class_weights_C)
+        cross_fitted_NC = reweighted(cross_fitted_NC, class_weights_C)
     predictions, lead = selection.held_out_NC.argmax(1), candidates[next(iter(selection.temperatures))]
-    cross_fitted_N = cross_fitted_predictions(probabilities, *rules, guard=guard)
+    cross_fitted_N = cross_fitted_NC.argmax(1)
     return FinalModel(
         best_of_step={step: records[0] for step, records in steps.items() if records},
         trials=[candidates[row] for row in selection.temperatures],
@@ -170,6 +183,7 @@ def choose_ensemble(
         val_accuracy=score(predictions, labels),
         cross_fitted_accuracy=score(cross_fitted_N, labels, metric),
         cross_fitted_predictions=cross_fitted_N,
+        cross_fitted_confidences=cross_fitted_NC.max(1),
         val_probabilities=selection.predict(probabilities),
         best_step=next(step for step, records in steps.items() if lead in records),
         guard=guard,

@@ -24,19 +24,23 @@ MAX_IMAGES_TO_SELECT_FROM = 100_000
 def gather_evidence(run: Run, choice: FinalModel, audit: LabelAudit, scores: Scores) -> None:
     """Writes `evidence.json`."""
     classes, metric = len(run.manifest.classes), run.config.metric
-    val_N = run.val_labels_N
+    val, test = run.table.of("val"), run.table.of("test")
+    val_N = val.labels_N
     on_val = {step: run.val_probabilities(record).argmax(1) for step, record in choice.best_of_step.items()}
     agreement: dict[Scored, Agreement] = {
         "val": measure_agreement(
-            scores.rival_val_predictions | on_val | {FINAL: choice.val_predictions}, val_N, metric
+            scores.rival_val_predictions | on_val | {FINAL: choice.val_predictions},
+            val_N,
+            metric,
+            val.scenes_N,
         )
     }
     if scores.test_confidence is None:
         found_NC = choice.val_probabilities
         failures = tallies.failures("val", val_N, found_NC.argmax(1), found_NC.max(1), classes)
     else:
-        test_N = run.table.of("test").labels_N
-        agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric)
+        test_N = test.labels_N
+        agreement["test"] = measure_agreement(scores.test_predictions, test_N, metric, test.scenes_N)
         failures = tallies.failures(
             "test", test_N, scores.test_predictions[FINAL], scores.test_confidence, classes
         )

@@ -8,6 +8,7 @@ from coteach.runs.steps import FINAL_REFIT, RELABEL
 from orchestrator.execution.run import Run
 from orchestrator.steps.beliefs import save_ensemble_beliefs
 from orchestrator.steps.ensemble import FinalModel
+from orchestrator.sweep.extending import discard, discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.space import Params
@@ -23,6 +24,14 @@ def refit_with_trusted(run: Run, choice: FinalModel) -> FinalModel:
     The validation scores remain those from before.
     """
     by_id = {record.id: record for record in choice.trials if record.step.startswith(RELABEL)}
+    discard_if_outdated(run.folder, [FINAL_REFIT], choice.trials, run.terminal.say)
+    earlier = {
+        record.params["start"]
+        for record in run.ledger.trials(FINAL_REFIT)
+        if record.generation < run.folder.record.generation
+    }
+    if earlier and earlier != by_id.keys():
+        discard(run.folder, FINAL_REFIT)
     if not (by_id and run.config.ensemble.refit_epochs and run.manifest.trusted_val):
         return choice
     starts, settings = list(by_id.values()), run.config.relabel

@@ -18,6 +18,7 @@ from coteach.runs.ledger import (
     ranked,
     trial_id,
     val_probabilities_file,
+    val_scores,
 )
 from orchestrator.execution.run import Run
 from search_spaces.space import Params
@@ -48,8 +49,7 @@ def record_fitted(
     result = EpochResult(
         epoch=1,
         train_loss=0,
-        val_accuracy=score(predicted_N, labels_N),
-        val_balanced_accuracy=score(predicted_N, labels_N, metric) if metric != "accuracy" else None,
+        **val_scores(predicted_N, labels_N, metric),
         best_val_accuracy=score(predicted_N, labels_N, metric),
         learning_rate=0,
         kept_features=(features,),

@@ -7,7 +7,7 @@ from functools import partial
 import optuna
 
 from coteach.data.cache import is_complete
-from coteach.runs.steps import BASELINE, STAGE_ONE, STAGE_TWO
+from coteach.runs.steps import BASELINE, FINAL_REFIT, STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
 from orchestrator.plan import Part, planned_parts
@@ -88,7 +88,9 @@ def _seconds_of(run: Run, part: Part, a_step: float) -> float:
     steps = run.config.training.steps_an_epoch(min(subset or images, images))
     waves = math.ceil(part.trials / run.sizer.trials(part.trials).at_once)
     overhead = OVERHEAD_OF_PAIRS if part.name == STAGE_TWO else OVERHEAD
-    return SECONDS_A_PART + waves * part.epochs * steps * a_step * overhead
+    is_warm = run.config.warm_start.source and part.name not in (STAGE_TWO, FINAL_REFIT)
+    epochs = math.ceil(part.epochs * (run.config.warm_start.epoch_share if is_warm else 1))
+    return SECONDS_A_PART + waves * epochs * steps * a_step * overhead
 
 
 def _seconds_of_features(run: Run) -> float:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from optuna import Trial
 
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import BASELINE, RELABEL, round_name
+from coteach.runs.steps import AUDIT, BASELINE, RELABEL, round_name
 from orchestrator.config.trials import OF_A_NETWORK, inherited
 from orchestrator.execution.run import Run
 from orchestrator.plan import LAST_RELABEL
 from orchestrator.steps.beliefs import save_ensemble_beliefs
 from orchestrator.steps.ensemble import Candidates, ScoredEnsemble, best_ensemble
+from orchestrator.sweep.extending import discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.space import Params
@@ -49,7 +50,15 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
     by_id = {record.id: record for records in steps.values() for record in records}
     best_first = dict.fromkeys(r.id for r in [*best.trials, *ranked(by_id.values())] if r.checkpoint)
     starts = [(by_id[id], member) for id in best_first for member in range(by_id[id].members)]
-    beliefs = save_ensemble_beliefs(run, best.ensemble, step)
+    judges = run.ledger.trials(AUDIT) if number == 1 and run.config.folds_beside_teacher else []
+    inputs = [*best.trials, *(record for record, _ in starts[: settings.trials]), *judges]
+    discard_if_outdated(
+        run.folder, [*map(round_name, range(number, settings.rounds + 1))], inputs, run.terminal.say
+    )
+    beliefs = save_ensemble_beliefs(run, best.ensemble, step, by_teacher=bool(judges))
+
+    def parents(params: Params) -> list[TrialRecord]:
+        return [by_id[params["start"]]] if "start" in params else []
 
     def suggest(trial: Trial) -> Params:
         record, member = starts[trial.number % len(starts)]
@@ -65,7 +74,7 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
     def method(params: Params) -> Relabelling:
         return Relabelling(
             member=run.member_spec(params),
-            start=(run.checkpoint(by_id[params["start"]]), params["member"]),
+            start=next(((run.checkpoint(x), params["member"]) for x in parents(params)), None),
             beliefs=beliefs,
             refresh=settings.refresh,
             refresh_from=settings.refresh_from,
@@ -81,7 +90,8 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
         schedule=settings.schedule,
         suggest=suggest,
         method=method,
-        parents=lambda params: [by_id[params["start"]]],
+        parents=parents,
+        warm_starts=run.carried.get(RELABEL, ()) if number == 1 else (),
         keep=settings.trials,
         withholds=True,
         prefers_late_epochs=True,

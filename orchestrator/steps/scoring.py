@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from coteach.auditing.teacher import Features
-from coteach.quality.metrics import score
 from coteach.runs.steps import ENSEMBLE, FINAL, LINEAR
 from coteach.runs.summary import POOLED, RIVAL
 from orchestrator.execution.run import Run
@@ -18,12 +17,10 @@ from trainables.inference.linear_jobs import predict_from_trusted, predict_with_
 
 @dataclass(frozen=True)
 class Scores:
-    test_accuracy: dict[str, float]
-    """The accuracy of each step's best trial, `final` and any rival. Empty without a test split."""
     program: bytes
     torch_version: str
-    test_balanced_accuracy: dict[str, float]
     test_predictions: dict[str, np.ndarray]
+    """Of each step's best trial, `final` and any rival. Empty without a test split."""
     test_confidence: np.ndarray | None
     """The final model's confidence in each test prediction."""
     rival_val_predictions: dict[str, np.ndarray]
@@ -46,10 +43,6 @@ def score_and_export(run: Run, choice: FinalModel) -> Scores:
         answers = dict(zip(tests, run.do_all(list(tests.values()), "scoring"), strict=True))
         on_val, on_test = _rivals(run)
         on_test |= {row: labels_N for row, (labels_N, _) in answers.items()}
-        plain, balanced = (
-            {row: score(labels_N, test.labels_N, metric) for row, labels_N in on_test.items()}
-            for metric in ("accuracy", "balanced_accuracy")
-        )
         run.tracker.log(
             ENSEMBLE,
             params={record.id: record.checkpoint for record in [*choice.trials, *choice.refitted]},
@@ -59,9 +52,7 @@ def score_and_export(run: Run, choice: FinalModel) -> Scores:
                 f"cross_fitted_val_{run.config.metric}": choice.cross_fitted_accuracy,
             },
         )
-    return Scores(
-        plain, program, torch_version, balanced, on_test, answers[FINAL][1] if answers else None, on_val
-    )
+    return Scores(program, torch_version, on_test, answers[FINAL][1] if answers else None, on_val)
 
 
 def _rivals(run: Run) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

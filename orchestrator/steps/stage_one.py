@@ -11,6 +11,7 @@ from orchestrator.execution.run import Run
 from orchestrator.plan import SUBSET
 from orchestrator.steps.beliefs import judge_labels, predict_beliefs
 from orchestrator.steps.ensemble import Candidates, best_ensemble
+from orchestrator.sweep.extending import discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.problem import Problem, t1_warmup
@@ -77,12 +78,15 @@ def estimate_noise(run: Run, judges: Candidates) -> float:
     return round(judge_labels(run, beliefs, train).rate, 3)
 
 
-def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[TrialRecord]:
+def sweep_stage_one(
+    run: Run, baseline: Sequence[TrialRecord] = (), history: Sequence[TrialRecord] = ()
+) -> list[TrialRecord]:
     """Search compression, temperatures, Mixup and the learning rate.
 
     After a search on a subset, its best settings are trained again on all images, and those are returned.
     """
-    best_first = run_sweep(run, plan := stage_one_plan(run, baseline))
+    plan = stage_one_plan(run, baseline)
+    best_first = run_sweep(run, _after(history, run, plan) if history else plan)
     if best_first and run.config.withholds_labels:
         # These networks cost far more than the baseline's heads, and the teacher is fitted again with them.
         run.budget.reserve(
@@ -90,7 +94,9 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
         )
     if not plan.subset:
         return best_first
-    settings = [record.params for record in best_first[: run.config.stage_two.pair_from_top]]
+    best = best_first[: run.config.stage_two.pair_from_top]
+    discard_if_outdated(run.folder, [REFIT], best, run.terminal.say)
+    settings = [record.params for record in best]
     refit = replace(
         plan,
         step=REFIT,
@@ -101,6 +107,18 @@ def sweep_stage_one(run: Run, baseline: Sequence[TrialRecord] = ()) -> list[Tria
         time_share=run.time_share(REFIT),
     )
     return run_sweep(run, refit)
+
+
+def _after(history: Sequence[TrialRecord], run: Run, plan: SweepPlan) -> SweepPlan:
+    """An earlier run's best settings come first. Its ranges stay, since today's may be narrowed otherwise."""
+    space = run.config.stage_one.space
+    return replace(
+        plan,
+        suggest=lambda trial: run.folder.record.symmetries | space.suggest(trial),
+        starting_points=[record.params for record in history[: run.config.stage_two.pair_from_top]],
+        history=history,
+        warm_starts=run.carried.get(STAGE_ONE, ()),
+    )
 
 
 def supervised_method(run: Run, params: Params) -> Supervised:

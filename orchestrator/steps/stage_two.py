@@ -14,6 +14,7 @@ from coteach.runs.steps import STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import inherited
 from orchestrator.execution.run import Run
 from orchestrator.steps.stage_one import estimate_noise
+from orchestrator.sweep.extending import discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.ranges import Range
@@ -33,6 +34,7 @@ def sweep_stage_two(
     """
     stage, baseline = run.config.stage_two, [record for record in baseline if not record.is_fitted]
     best = [record for record in stage_one if record.checkpoint][: stage.pair_from_top]
+    discard_if_outdated(run.folder, [STAGE_TWO], best, run.terminal.say)
     if not (pairs := _pairs(run, best)) and (pairs := _pairs(run, [*best, *baseline[:1]])):
         run.terminal.warn(
             "Stage one has no two usable trials that can be paired, so stage two pairs it with the baseline."
@@ -55,8 +57,8 @@ def sweep_stage_two(
 
     noise = _estimate_noise(run, stage_one) if stage.centre_on_noise else None
     space = stage.space if noise is None else stage.space.around(noise)
-    # Forget rates that the user has listed are all wanted.
-    may_give_up = stage.give_up and isinstance(space.forget_rate, Range)
+    # Forget rates that the user has listed are all wanted, and so are the trials that extend a run.
+    may_give_up = stage.give_up and isinstance(space.forget_rate, Range) and not run.folder.record.generation
 
     def suggest(trial: Trial) -> Params:
         params = space.suggest(trial, list(pairs))

@@ -13,7 +13,7 @@ ANY_TURN = 180.0
 
 def find_symmetries(run: Run) -> None:
     """Stage one's trials get the result as parameters, and later ones inherit it."""
-    record, given = run.folder.record, run.config.command.given_keys or ()
+    record, given = run.folder.record, run.config.command.chosen_keys
     if not (run.config.augmentation.follow_data and run.has_features) or "symmetries" in record.notes:
         return
     # The teacher's second encoder is far quicker than the main one.

@@ -52,6 +52,10 @@ class Searcher(_Unsaved, search.Searcher):
         self._study = optuna.create_study(study_name=plan.step, direction="maximize")
         self._staying = TPESampler()
         self._untold: dict[int, optuna.Trial] = {}
+        for earlier in plan.history:
+            self._study.enqueue_trial(earlier.params)
+            plan.suggest(trial := self._study.ask())
+            self._study.tell(trial, earlier.best.objective)
         for record in self._recorder.records:
             params = self._draw(record.number, record.params)
             if not record.params:
@@ -74,7 +78,7 @@ class Searcher(_Unsaved, search.Searcher):
         random_trials = min(10, max(3, plan.trials // 3))
         self._study.sampler = _Sampler(self._staying, random_trials, self._recorder.seed(number))
         trial = self._untold[number] = self._study.ask()
-        params = plan.suggest(trial)
+        params = plan.warm_starts[number].params if number < len(plan.warm_starts) else plan.suggest(trial)
         return trial.params | params
 
     def _tell(self, record: TrialRecord) -> None:

@@ -22,6 +22,10 @@ class SweepPlan:
     suggest: Callable[[Trial], Params]
     """Draws one trial's parameters, `learning_rate` among them."""
     starting_points: Sequence[Params] = ()
+    history: Sequence[TrialRecord] = ()
+    """An earlier run's trials, from which the search learns as from its own."""
+    warm_starts: Sequence[TrialRecord] = ()
+    """An earlier run's trials. The first ones here take their parameters, and go on from their weights."""
     method: Callable[[Params], Supervised | CoTeaching]
     parents: Callable[[Params], Sequence[TrialRecord]] = lambda params: ()
     """The trials whose checkpoints these parameters start from."""

@@ -32,6 +32,8 @@ from trainables.specs import LIMIT_FILE, Reporting, TrialSpec
 
 REPORTS_PER_BUDGET = 200
 MIN_BATCH_SIZE = 8
+# A few epochs at the full rate would undo more than they could restore.
+WARM_RATE_SHARE = 0.5
 
 
 class Recorder:
@@ -86,6 +88,8 @@ class Recorder:
     def assign(self, record: TrialRecord, params: Params) -> None:
         """Give a new trial, or one whose record was lost, its parameters and all that follows from them."""
         record.params, record.seed, record.planned_epochs = params, self.seed(record.number), self.plan.epochs
+        record.generation, earlier = self.run.folder.record.generation, self.plan.warm_starts[record.number :]
+        record.warm_start = earlier[0].id if earlier else None
         record.tolerance = self.standard_error() if self.plan.prefers_late_epochs else 0
         record.parents = {parent.id: str(parent.checkpoint) for parent in self.plan.parents(params)}
         self._save(record)
@@ -99,10 +103,14 @@ class Recorder:
         """For a worker to take the trial on from its last recorded epoch."""
         config, plan = self.run.config, self.plan
         settings = trial_settings(config, record.params, plan.schedule)
+        method, rate = plan.method(record.params), settings.learning_rate
+        if record.warm_start:
+            method = method.model_copy(update={"start": (self.run.folder.carried_over(record.warm_start), 0)})
+            rate *= WARM_RATE_SHARE
         return TrialSpec(
             data=self.run.data,
             folder=self._folder(record),
-            method=plan.method(record.params),
+            method=method,
             uses_pre_cleaned=plan.uses_pre_cleaned,
             labels=settings.labels,
             withholds=plan.withholds,
@@ -110,7 +118,7 @@ class Recorder:
             seed=record.seed,
             epochs=self.length(record),
             epochs_done=len(record.epochs),
-            learning_rate=settings.learning_rate,
+            learning_rate=rate,
             schedule=settings.schedule,
             training=settings.training.model_copy(
                 update={"batch_size": record.batch_size or settings.training.batch_size}
@@ -124,7 +132,7 @@ class Recorder:
 
     def halve_batch(self, record: TrialRecord) -> bool:
         """For a trial that does not fit its GPU. False if the size is the user's own, or is small already."""
-        half, given = self.spec(record).training.batch_size // 2, self.run.config.command.given_keys or ()
+        half, given = self.spec(record).training.batch_size // 2, self.run.config.command.chosen_keys
         if half < MIN_BATCH_SIZE or "training.batch_size" in given:
             return False
         record.batch_size = half
@@ -141,7 +149,12 @@ class Recorder:
         return Reporting(seconds=seconds, at_once=at_once, tolerance=record.tolerance, best_so_far=best)
 
     def length(self, record: TrialRecord) -> int:
-        return record.stop_after or record.shortened_to or self.plan.epochs
+        return record.stop_after or record.shortened_to or self._planned_length(record)
+
+    def _planned_length(self, record: TrialRecord) -> int:
+        return math.ceil(
+            self.plan.epochs * (self.run.config.warm_start.epoch_share if record.warm_start else 1)
+        )
 
     def has_epochs_left(self, record: TrialRecord) -> bool:
         """A Ray Train worker can finish more epochs before it sees its limit. They do not count."""
@@ -176,7 +189,7 @@ class Recorder:
         self._drop_outranked(after_saving=record)
         self._mlflow.mirror(record)
         self._advance(self.plan.epochs - len(record.epochs))
-        self.run.terminal.say(describe(record, self.plan.epochs))
+        self.run.terminal.say(describe(record, self._planned_length(record)))
 
     def _drop_outranked(self, after_saving: TrialRecord | None = None) -> None:
         """In a large sweep, most trials are outranked as they end, and one write then does for both."""
@@ -211,6 +224,7 @@ def describe(record: TrialRecord, epochs: int) -> str:
         short.get(key, f"{key}=") + (f"{value:.3g}" if isinstance(value, float) else str(value))
         for key, value in (record.params | _short_encoder(record.params)).items()
     )
+    params += f" from the earlier {record.warm_start}" * bool(record.warm_start)
     if record.error:
         return f"  {record.id}  {record.state}: {record.error}  ({params})"
     cut = "stopped at" if record.stop_after else "time budget: ended at"

@@ -17,7 +17,7 @@ from orchestrator.sweep.dispatch import Dispatcher
 from orchestrator.sweep.hooks import Listener, Scheduler, Searcher
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.recorder import Recorder
-from orchestrator.sweep.worker_groups import MEMORY_TO_WAIT
+from orchestrator.sweep.worker_groups import MEMORY_TO_WAIT, place_to_wait
 from trainables.ray_adapter import run_in_actor, run_on_train_workers
 
 TRAIN_DRIVER = {"CPU": 0, "memory": MEMORY_TO_WAIT}
@@ -100,7 +100,9 @@ def _conclude(recorder: Recorder) -> list[TrialRecord]:
 def _tune(dispatcher: Dispatcher) -> None:
     plan, size = dispatcher.recorder.plan, dispatcher.size
     runner, reserved = (
-        (run_in_actor, size.worker) if size.runner == "actor" else (run_on_train_workers, TRAIN_DRIVER)
+        (run_in_actor, size.worker)
+        if size.runner == "actor"
+        else (run_on_train_workers, TRAIN_DRIVER | place_to_wait(size))
     )
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,

@@ -6,13 +6,21 @@ from uuid import uuid4
 
 import ray
 
-from cluster.nodes import free_marked, new_mark
+from cluster.nodes import free_marked, new_mark, on_the_head
 from cluster.sizing import TrialSize
 from trainables.ray_adapter import TrainWorkers
 
 # The actors around a group only wait. Were they to reserve any CPU, even a fraction, they would keep a
 # worker out, and enough of them would keep every worker out for ever.
 MEMORY_TO_WAIT = 256 << 20
+
+
+def place_to_wait(size: TrialSize) -> dict[str, float]:
+    """Ray Train's controller runs beside its caller.
+
+    Losing either would interrupt healthy workers elsewhere.
+    """
+    return on_the_head(2 * size.at_once * MEMORY_TO_WAIT)
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,13 @@ class WorkerGroup:
         name, mark = f"train-workers-{uuid4().hex}", new_mark()
         threads = 2 * size.workers + 2  # Each worker asks and reports, beside `fit` and Tune's trial.
         kind: Any = ray.remote(TrainWorkers)
-        options = kind.options(name=name, num_cpus=0, memory=MEMORY_TO_WAIT, max_concurrency=threads)
+        options = kind.options(
+            name=name,
+            num_cpus=0,
+            memory=MEMORY_TO_WAIT,
+            max_concurrency=threads,
+            resources=place_to_wait(size),
+        )
         actor = options.remote(size.worker | mark, size.workers)
         actor.fit.remote(actor)
         return cls(name, size, actor, mark)

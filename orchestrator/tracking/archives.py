@@ -11,9 +11,8 @@ from typing import Any
 import mlflow.pyfunc
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from coteach.serving.mlflow_store import mlflow_uris
+from coteach.serving.mlflow_store import download_model
 
 
 def pack(folder: Path) -> bytes:
@@ -27,8 +26,8 @@ def unpack(archive: bytes, folder: str) -> Any:
 
 
 def download(version: ModelVersion, uri: str, folder: str) -> Path:
-    repository = get_artifact_repository(str(version.source), *mlflow_uris(uri))
-    return Path(repository.download_artifacts("", folder))
+    """The registry's copy, which in Unity Catalog is not the run's."""
+    return download_model(f"models:/{version.name}/{version.version}", uri, Path(folder, "model"))
 
 
 def archive_of(version: ModelVersion, uri: str) -> bytes:

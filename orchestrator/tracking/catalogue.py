@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -20,7 +20,9 @@ from coteach.data.classes import some
 from coteach.serving.mlflow_store import all_pages, existing_store
 from coteach.serving.packaging import example_image
 from orchestrator.tracking import registry
+from orchestrator.tracking.alias_lock import alias_lock
 from orchestrator.tracking.archives import answer_of, archive_of
+from orchestrator.tracking.champion_history import CHAMPION, LONGEST_REASON, Change, crown, history_of
 
 
 class Version(BaseModel):
@@ -39,16 +41,28 @@ class Version(BaseModel):
     run_id: str | None
     out: str | None
     """The run's folder. None, like the test score, once its MLflow run is gone."""
+    encoders: str | None
+    parent: str | None
+    """The model that it was distilled from. Only such a version has a size and a latency."""
+    onnx_bytes: int | None
+    latency_ms: float | None
+    champion_history: list[Change]
+    """Each time that it became champion."""
 
 
-def list_versions(uri: str, name: str | None = None) -> list[Version]:
-    """The versions that coteach registered, each model's newest first."""
+def list_versions(uri: str, name: str | None = None) -> tuple[list[Version], dict[str, list[Change]]]:
+    """The versions that coteach registered, the newest first, and each model's changes of champion."""
     with existing_store(uri) as client:
-        models = [_find(client, name)] if name else _our_models(client)
-        return [_describe(client, model, version) for model in models for version in _versions(client, model)]
+        models = [_find(client, name)] if name else list(map(client.get_registered_model, _our_names(client)))
+        versions = [
+            _describe(client, model, version) for model in models for version in _versions(client, model)
+        ]
+        return versions, {model.name: history_of(model) for model in models}
 
 
-def show_versions(versions: Sequence[Version], terminal: Terminal) -> None:
+def show_versions(
+    versions: Sequence[Version], histories: Mapping[str, Sequence[Change]], terminal: Terminal
+) -> None:
     if not versions:
         terminal.say("No model is registered here yet.")
     for name in dict.fromkeys(version.name for version in versions):
@@ -57,7 +71,9 @@ def show_versions(versions: Sequence[Version], terminal: Terminal) -> None:
         )
         own = [version for version in versions if version.name == name]
         for v in own:
-            remarks = ["balanced"] * (v.metric != "accuracy") + ["noisy labels"] * (not v.trusted_val)
+            remarks = [v.metric.replace("_", " ")] * (v.metric != "accuracy") + ["noisy labels"] * (
+                not v.trusted_val
+            )
             table.add_row(
                 str(v.version),
                 "\n".join([*v.aliases, *["(not reproduced)"] * (v.reproduced is False)]),
@@ -69,13 +85,36 @@ def show_versions(versions: Sequence[Version], terminal: Terminal) -> None:
         terminal.show(table)
         for v in own:
             terminal.say(f" {v.version}: data {v.data_fingerprint}, MLflow run {v.run_id}")
-            if v.out:
-                terminal.say(f" {' ' * len(str(v.version))}  {v.out}")
+            small = (
+                v.parent
+                and f"distilled from {v.parent}: {(v.onnx_bytes or 0) / 1e6:.1f} MB, "
+                f"{v.latency_ms} ms an image"
+            )
+            for line in filter(None, (v.out, v.encoders, small)):
+                terminal.say(f" {' ' * len(str(v.version))}  {line}")
+        _show_history(
+            histories[name], next((v.version for v in own if CHAMPION in v.aliases), None), terminal
+        )
         terminal.say()
 
 
-def promote(uri: str, name: str, version: str, alias: str = registry.CHAMPION) -> str:
+def _show_history(changes: Sequence[Change], champion: int | None, terminal: Terminal) -> None:
+    if changes:
+        terminal.say("\n Champions:")
+    for x in changes:
+        terminal.say(
+            f"  {x.at.astimezone():%Y-%m-%d %H:%M}  version {x.version}, by {x.by}. {x.reason}".rstrip()
+        )
+    if changes and champion != changes[-1].version:
+        terminal.say("  The alias has been changed since, by something other than coteach.")
+
+
+def promote(uri: str, name: str, version: str, alias: str = CHAMPION, reason: str = "") -> str:
     """Point the alias at a version, given by its number or by another alias. Returns what happened."""
+    if reason and alias != CHAMPION:
+        raise InputError(f"--reason goes into the history of {CHAMPION}, and other aliases have none.")
+    if len(reason) > LONGEST_REASON:
+        raise InputError(f"--reason may have {LONGEST_REASON} characters, and has {len(reason):,}.")
     with existing_store(uri) as client:
         model = _find(client, name)
         versions = {str(found.version): found for found in _versions(client, model)}
@@ -85,9 +124,12 @@ def promote(uri: str, name: str, version: str, alias: str = registry.CHAMPION) -
         before = model.aliases.get(alias)
         if str(before) == number:
             return f"{name}@{alias} is version {number} already."
-        if alias == registry.CHAMPION:
+        if alias == CHAMPION:
             _check_fit_for_champion(versions[number], uri)
-        client.set_registered_model_alias(name, alias, number)
+            with alias_lock(client, name, int(number)):
+                crown(client, name, int(number), reason)
+        else:
+            client.set_registered_model_alias(name, alias, number)
     moved = f"{name}@{alias} is now version {number}."
     if before is None:
         return moved
@@ -109,23 +151,22 @@ def _check_fit_for_champion(version: ModelVersion, uri: str) -> None:
         raise InputError(f"{refusal}: it does not load and predict here ({root_cause(error)}).") from None
 
 
-def _our_models(client: MlflowClient) -> list[RegisteredModel]:
+def _our_names(client: MlflowClient) -> list[str]:
     """Only names that we could have given. Those hold no quote, so they are safe in a query."""
-    return [
-        model for model in all_pages(client.search_registered_models) if re.fullmatch(MODEL_NAME, model.name)
-    ]
+    return [x.name for x in all_pages(client.search_registered_models) if re.fullmatch(MODEL_NAME, x.name)]
 
 
 def _find(client: MlflowClient, name: str) -> RegisteredModel:
-    models = {model.name: model for model in _our_models(client)}
-    if name not in models:
-        raise InputError(f"No model is named {name!r}. The store has: {some(list(models)) or 'none'}.")
-    return models[name]
+    if name not in (names := _our_names(client)):
+        raise InputError(f"No model is named {name!r}. The store has: {some(names) or 'none'}.")
+    return client.get_registered_model(name)
 
 
 def _versions(client: MlflowClient, model: RegisteredModel) -> list[ModelVersion]:
+    """Each is fetched by itself, since Unity Catalog's searches give no tags."""
     found = all_pages(partial(client.search_model_versions, f"name = '{model.name}'"))
-    return sorted((v for v in found if registry.SCORE in v.tags), key=lambda v: -int(v.version))
+    ready = (client.get_model_version(model.name, v.version) for v in found if v.status == "READY")
+    return sorted((v for v in ready if registry.SCORE in v.tags), key=lambda v: -int(v.version))
 
 
 def _describe(client: MlflowClient, model: RegisteredModel, version: ModelVersion) -> Version:
@@ -151,4 +192,9 @@ def _describe(client: MlflowClient, model: RegisteredModel, version: ModelVersio
         data_fingerprint=version.tags[registry.DATA],
         run_id=version.run_id,
         out=run.tags.get("out") if run else None,
+        encoders=version.tags.get(registry.ENCODERS),
+        parent=version.tags.get(registry.PARENT_MODEL),
+        onnx_bytes=version.tags.get(registry.ONNX_BYTES),
+        latency_ms=version.tags.get(registry.LATENCY),
+        champion_history=[x for x in history_of(model) if x.version == int(version.version)],
     )

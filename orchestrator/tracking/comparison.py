@@ -2,8 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mlflow.pyfunc
 import numpy as np
@@ -33,6 +32,8 @@ class Comparison(NamedTuple):
     """The lead that the challenger needs, as it alone was chosen on some of the images."""
     left_out: int = 0
     """How many validation images the champion had trained on."""
+    classes: int = 0
+    """How many the two share. Only their images count."""
 
 
 class Challenger(NamedTuple):
@@ -50,11 +51,10 @@ def compare_with_champion(tracker: Tracker, challenger: Challenger, champion: Mo
     theirs = UnseenPredictions.download(tracker.client, run_id)
     known, learnt = (theirs.of_val, theirs.learnt) if theirs else ({}, frozenset())
     numbers, rows, left_out = {name: number for number, name in enumerate(challenger.classes)}, [], 0
-
-    @cache
-    def model() -> Any:
-        with tempfile.TemporaryDirectory() as scratch:
-            return mlflow.pyfunc.load_model(str(download(champion, tracker.uri, scratch)))
+    with tempfile.TemporaryDirectory() as scratch:
+        model = mlflow.pyfunc.load_model(str(download(champion, tracker.uri, scratch)))
+    its_classes = model.metadata.metadata["classes"]
+    shared = {numbers[name] for name in its_classes if name in numbers}
 
     for label, file in challenger.val():
         try:
@@ -63,13 +63,16 @@ def compare_with_champion(tracker: Tracker, challenger: Challenger, champion: Mo
             continue
         if digest in learnt:
             left_out += 1
-        elif digest in ours:
-            answer = known.get(digest)
-            if answer is None:
-                answer = numbers[model().predict(pd.DataFrame({"image": [content]}))["label"][0]]
-            rows.append((label, ours[digest], answer, digest not in known))
+        elif digest in ours and label in shared:
+            is_new = digest not in known
+            answer = (
+                model.predict(pd.DataFrame({"image": [content]}))["label"][0]
+                if is_new
+                else its_classes[known[digest]]
+            )
+            rows.append((label, ours[digest], numbers.get(answer, len(numbers)), is_new))
     if not rows:
-        raise MlflowException("it has trained on all of them")
+        raise MlflowException("it has trained on all of them" if shared else "they share no class")
     labels_N, ours_N, theirs_N, is_new_N = np.array(rows).T
     to_beat, new_share = score(theirs_N, labels_N, metric), float(is_new_N.mean())
     if not theirs:
@@ -77,6 +80,6 @@ def compare_with_champion(tracker: Tracker, challenger: Challenger, champion: Mo
         if LEARNT_VAL in champion.tags and new_share < 1:  # Those that it has learnt cannot be told apart.
             to_beat = min(to_beat, tracker.client.get_run(run_id).data.metrics[f"final.val_{metric}"])
     allowance = new_share * selection_allowance(to_beat, labels_N, metric)
-    return Comparison(
-        score(ours_N, labels_N, metric) if left_out else challenger.score, to_beat, allowance, left_out
-    )
+    is_whole = not left_out and len(shared) == len(numbers)
+    of_challenger = challenger.score if is_whole else score(ours_N, labels_N, metric)
+    return Comparison(of_challenger, to_beat, allowance, left_out, len(shared))

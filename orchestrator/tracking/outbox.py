@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import MlflowException, RestException
 from sqlalchemy.exc import SQLAlchemyError
 
 from coteach.core.errors import RunError, root_cause
@@ -18,15 +18,16 @@ Result = TypeVar("Result")
 SECONDS_BETWEEN_SENDS = 2.0
 # Where the run cannot go on without MLflow, it waits this long for it.
 PATIENCE_SECONDS = 600.0
-REFUSALS = {
-    "BAD_REQUEST",
-    "CUSTOMER_UNAUTHORIZED",
-    "INVALID_PARAMETER_VALUE",
-    "INVALID_STATE",
-    "PERMISSION_DENIED",
-    "RESOURCE_ALREADY_EXISTS",
-    "RESOURCE_DOES_NOT_EXIST",
-    "UNAUTHENTICATED",
+# An answer in JSON loses its HTTP status, and has one of MLflow's codes instead.
+PASSING_CODES = {
+    "ABORTED",
+    "DEADLINE_EXCEEDED",
+    "IO_ERROR",
+    "REQUEST_LIMIT_EXCEEDED",
+    "RESOURCE_CONFLICT",
+    "RESOURCE_EXHAUSTED",
+    "SERVICE_UNDER_MAINTENANCE",
+    "TEMPORARILY_UNAVAILABLE",
 }
 # Of the statuses that blame the request, these are the two that a later try can outlive.
 REQUEST_TIMEOUT, TOO_MANY_REQUESTS = 408, 429
@@ -42,7 +43,13 @@ def may_pass(error: Exception) -> bool:
     if status := _http_status(error):
         return status >= 500 or status in (REQUEST_TIMEOUT, TOO_MANY_REQUESTS)
     if isinstance(error, MlflowException):
-        return error.error_code not in REFUSALS
+        if error.error_code != "INTERNAL_ERROR":
+            return error.error_code in PASSING_CODES
+        # That is also the code of what the client itself refuses. Only the text is left of a download's
+        # error.
+        cause = error.__cause__ or error.__context__
+        is_cut_off = isinstance(cause, Exception) and may_pass(cause)
+        return isinstance(error, RestException) or is_cut_off or any(x in str(error) for x in UNREACHABLE)
     is_unreachable = any(kind.__name__ in UNREACHABLE for kind in type(error).__mro__)
     return is_unreachable or isinstance(error, OSError | SQLAlchemyError)
 

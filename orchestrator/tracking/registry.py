@@ -1,10 +1,13 @@
 """Model versions and their aliases."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -14,6 +17,7 @@ from coteach.data.prepared import Manifest
 from coteach.quality import metrics
 from coteach.serving.mlflow_store import all_pages
 from orchestrator.tracking.alias_lock import alias_lock
+from orchestrator.tracking.champion_history import CHAMPION, crown
 from orchestrator.tracking.comparison import (
     LEARNT_VAL,
     Challenger,
@@ -21,12 +25,15 @@ from orchestrator.tracking.comparison import (
     LabelledFiles,
     compare_with_champion,
 )
+from orchestrator.tracking.lineage import source_tags
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import UnseenPredictions
 
-LATEST, CHAMPION = "latest-run", "champion"
+LATEST, MODEL = "latest-run", "model"
 CLASSES, VAL_FINGERPRINT, SCORE = "classes_fingerprint", "val_fingerprint", "cross_fitted_val_accuracy"
 TRUSTED_VAL, METRIC, DATA, REPRODUCED = "trusted_val", "metric", "data_fingerprint", "reproduced"
+ENCODERS, TRIALS, PARENT_MODEL = "encoders", "trials", "parent"
+ONNX_BYTES, LATENCY, PARENT_LATENCY = "onnx_bytes", "latency_ms", "parent_latency_ms"
 
 
 class Registry:
@@ -44,24 +51,25 @@ class Registry:
         *,
         on_probation: bool = False,
         learnt_val: bool = False,
+        lineage: Mapping[str, str] = {},
     ) -> ModelVersion:
-        """Upload a saved model to the parent run, register it, and point `latest-run` at it.
+        """Log a saved model as the parent run's, register it, and point `latest-run` at it.
 
         A version `on_probation` cannot be champion before `mark_reproduced`, wherever the run is killed.
+        `lineage` becomes the version's tags, and the logged model's params.
         """
         run_id = self.tracker.run_id
-        try:
-            self.client.create_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
+        create_model(self.client, self.name)
         # A run that was interrupted may have its version, whose files must then stay as they are.
         versions = all_pages(partial(self.client.search_model_versions, f"name = '{self.name}'"))
-        earlier = [version for version in versions if version.run_id == run_id]
+        earlier = [version for version in versions if version.run_id == run_id and version.status == "READY"]
+        model_id = self.tracker.model_id = self._logged_model(lineage)
         if not earlier:
-            self.client.log_artifacts(run_id, str(folder), "model")
+            self.client.log_model_artifacts(model_id, str(folder))
+            self.client.finalize_logged_model(model_id, "READY")
             self._unseen.upload(self.client, run_id)
         tags = {
+            **lineage,
             DATA: self.tracker.data_fingerprint,
             VAL_FINGERPRINT: manifest.val_fingerprint,
             # A fingerprint, because a thousand class names do not fit in a tag.
@@ -72,12 +80,28 @@ class Registry:
             **({LEARNT_VAL: "True"} if learnt_val else {}),
             **({REPRODUCED: "False"} if on_probation else {}),
         }
-        source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        version = earlier[0] if earlier else self.client.create_model_version(self.name, source, run_id, tags)
+        version = (
+            self.client.get_model_version(self.name, earlier[0].version)  # A search may leave out the tags.
+            if earlier
+            else self.client.create_model_version(
+                self.name, f"models:/{model_id}", run_id, tags, model_id=model_id
+            )
+        )
         with alias_lock(self.client, self.name, int(version.version)):
             if int(self._holder(LATEST) or 0) < int(version.version):
                 self.client.set_registered_model_alias(self.name, LATEST, version.version)
         return version
+
+    def _logged_model(self, params: Mapping[str, str]) -> str:
+        """Its id."""
+        client, run_id = self.client, self.tracker.run_id
+        if (outputs := client.get_run(run_id).outputs) and outputs.model_outputs:
+            return outputs.model_outputs[0].model_id
+        model = client.create_logged_model(
+            self.tracker.experiment_id, MODEL, run_id, source_tags(), dict(params)
+        )
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, 0)])
+        return model.model_id
 
     def mark_reproduced(self, version: ModelVersion, reproduced: bool = True) -> ModelVersion:
         self.client.set_model_version_tag(self.name, version.version, REPRODUCED, str(reproduced))
@@ -92,7 +116,7 @@ class Registry:
                 return False, reason
             with alias_lock(self.client, self.name, int(version.version)):
                 if self._holder(CHAMPION) == holder:
-                    self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+                    crown(self.client, self.name, int(version.version), reason, is_automatic=True)
                     return True, reason
 
     def _holder(self, alias: str) -> str | None:
@@ -110,18 +134,20 @@ class Registry:
         if champion.version == version.version:
             return True, "It is the champion."
         stays = f"Version {champion.version} stays champion"
-        if champion.tags.get(CLASSES) != version.tags[CLASSES]:
-            return False, f"{stays}: the two have different classes."
-
         metric, score = _metric(version), float(version.tags[SCORE])
+        challenger = Challenger(score, metric, self._classes, val, self._unseen)
+        if champion.tags.get(CLASSES) != version.tags[CLASSES]:
+            return (
+                False,
+                f"{stays}: the two have different classes. {self._on_shared_classes(challenger, champion)}",
+            )
+
         has_same_val = champion.tags.get(VAL_FINGERPRINT) == version.tags[VAL_FINGERPRINT]
         if has_same_val and _metric(champion) == metric:
             result = Comparison(score, float(champion.tags[SCORE]))
         else:
             try:
-                result = compare_with_champion(
-                    self.tracker, Challenger(score, metric, self._classes, val, self._unseen), champion
-                )
+                result = compare_with_champion(self.tracker, challenger, champion)
             except Exception as error:  # A model from another machine or release can fail in any way.
                 return False, f"{stays}: it could not be scored on these images ({root_cause(error)})."
         figures = (
@@ -136,6 +162,26 @@ class Registry:
             return True, f"It is the new champion, with {figures}"
         return False, f"{stays}: this one has {figures}"
 
+    def _on_shared_classes(self, challenger: Challenger, champion: ModelVersion) -> str:
+        try:
+            result = compare_with_champion(self.tracker, challenger, champion)
+        except Exception as error:  # A model from another machine or release can fail in any way.
+            return f"They could not be compared ({root_cause(error)})."
+        return (
+            f"On the validation images of the {result.classes:,} that they share, this one has "
+            f"{result.of_challenger:.1%} (cross-fitted) and the champion {result.of_champion:.1%}. "
+            "`coteach promote` replaces it."
+        )
+
+
+def create_model(client: MlflowClient, name: str) -> None:
+    """Unless it exists."""
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            raise
+
 
 def is_reproduced(version: ModelVersion) -> bool | None:
     """None for a version that was registered without the check."""
@@ -143,4 +189,4 @@ def is_reproduced(version: ModelVersion) -> bool | None:
 
 
 def _metric(version: ModelVersion) -> metrics.Metric:
-    return "balanced_accuracy" if version.tags.get(METRIC) == "balanced_accuracy" else "accuracy"
+    return cast(metrics.Metric, version.tags.get(METRIC, "accuracy"))

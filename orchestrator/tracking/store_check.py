@@ -1,4 +1,4 @@
-"""Before any training: can the MLflow store take a model's files, and give them back?"""
+"""Before any training: can the MLflow store take a model's files, give them back, and register it?"""
 
 import os
 import tempfile
@@ -6,12 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from mlflow.exceptions import MlflowException
+
 from coteach.core.errors import InputError, root_cause
 from coteach.core.mlflow_uris import without_credentials
 from coteach.core.storage import Location, on_disk
 from coteach.serving.mlflow_store import is_server, mlflow_uris
+from orchestrator.tracking.registry import create_model
 from orchestrator.tracking.tracker import Tracker
 
+PROBE = "coteach_probe_"
 ADVICE_FOR_S3 = (
     " MLflow has this machine write to S3 itself, which takes the package boto3 and AWS credentials, "
     "and MLFLOW_S3_ENDPOINT_URL for another provider."
@@ -32,6 +36,14 @@ def check_store(tracker: Tracker, small_file: Location, is_joined: bool, warn: C
             raise InputError(
                 without_credentials(cause) + ADVICE_FOR_S3 * artifacts.startswith("s3:")
             ) from None
+
+    try:
+        create_model(client, tracker.name)
+        client.set_registered_model_tag(tracker.name, f"{PROBE}{run_id}", "probe")
+        client.delete_registered_model_tag(tracker.name, f"{PROBE}{run_id}")
+    except MlflowException as error:
+        cause = f"MLflow cannot register {tracker.name}, so nothing was trained ({root_cause(error)})."
+        raise InputError(without_credentials(cause)) from None
 
     if urlsplit(artifacts).scheme in ("", "file") and (is_joined or is_server(tracker.uri)):
         warn(

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from coteach.core.settings import flatten
@@ -19,6 +19,7 @@ from coteach.data.prepared import Manifest
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import TrialRecord
 from coteach.serving.mlflow_store import Connection
+from orchestrator.tracking.lineage import source_tags
 from orchestrator.tracking.outbox import Outbox
 
 PACKAGES = ("coteach", "mlflow", "numpy", "optuna", "pillow", "ray", "timm", "torch", "torchvision")
@@ -42,6 +43,10 @@ class Tracker:
         self.run_ids: dict[str, str] = {}
         self.statuses: dict[str, str] = {}
         """Each child's status, as it will be once the outbox is empty."""
+        self.datasets: dict[str, Dataset] = {}
+        """The parent's inputs, by split."""
+        self.model_id: str | None = None
+        """That of the parent's logged model, once it has one."""
         self._maybe_created: set[str] = set()
 
     @contextmanager
@@ -97,6 +102,20 @@ class Tracker:
         points = as_metrics(metrics or {}, 0, time.time())
         self.outbox.post(lambda: self.send(name, params or {}, points, tags or {}))
 
+    def log_datasets(self, inputs: Mapping[str, DatasetInput]) -> None:
+        self.datasets = {split: found.dataset for split, found in inputs.items()}
+        self.outbox.post(lambda: self.client.log_inputs(self.run_id, list(inputs.values())))
+
+    def log_scores(self, split: str, scores: Mapping[str, float]) -> None:
+        """The final model's, on the parent.
+
+        They are linked to its logged model and to the split's dataset.
+        """
+        dataset, now = self.datasets.get(split), int(time.time() * 1000)
+        links = self.model_id, *((dataset.name, dataset.digest) if dataset else (None, None)), self.run_id
+        points = [Metric(key, value, now, 0, *links) for key, value in scores.items()]
+        self.outbox.post(lambda: self.send(PARENT, {}, points, {}))
+
     def log_best(self, step: str, record: TrialRecord) -> None:
         """A step's result, named as it is on the parent. Plain `val_accuracy` is a trial's curve."""
         metrics = {f"{step}.val_accuracy": record.best.val_accuracy}
@@ -116,8 +135,13 @@ class Tracker:
         del self.run_ids[name]
 
     def _open_tree(self, folder: RunFolder, params: Mapping[str, Any]) -> None:
-        parent = next(self._search({FOLDER_TAG: folder.record.id}), None) or self.client.create_run(
-            self.experiment_id, run_name=folder.path.name, tags={FOLDER_TAG: folder.record.id}
+        id, name = folder.record.id, folder.path.name
+        if (
+            generation := folder.record.generation
+        ):  # Params and results cannot change, so it has its own tree.
+            id, name = f"{id}-{generation}", f"{name}, extension {generation}"
+        parent = next(self._search({FOLDER_TAG: id}), None) or self.client.create_run(
+            self.experiment_id, run_name=name, tags={FOLDER_TAG: id} | source_tags()
         )
         self.run_id, self._folder = parent.info.run_id, folder
         self.run_ids, self.statuses = {PARENT: self.run_id}, {}

@@ -50,14 +50,17 @@ class TrialRuns:
         params = {**record.params, **self._shared_params, "seed": record.seed}
         for number, (parent, checkpoint) in enumerate(record.parents.items(), 1):
             params |= {f"parent_{number}.trial": parent, f"parent_{number}.checkpoint": checkpoint}
-        return params
+        return params | ({"warm_start.trial": record.warm_start} if record.warm_start else {})
 
     def _send(self, record: TrialRecord) -> None:
         sent, points = self._epochs_sent.get(record.id), []
         for result in record.epochs[sent:]:
-            values = result.model_dump(exclude={"epoch", "kept_features", "ended_at"}, exclude_none=True)
+            values = result.model_dump(
+                exclude={"epoch", "kept_features", "ended_at", "system"}, exclude_none=True
+            )
             values = {key: x for key, x in values.items() if not (record.has_learnt_val and "val_" in key)}
             values |= {f"kept_features_{n}": kept for n, kept in enumerate(result.kept_features, 1)}
+            values |= {f"system/{name}": value for name, value in result.system.items()}
             points += as_metrics(values, result.epoch, result.ended_at)
         params, tags = (self._params(record), {"step": record.step}) if sent is None else ({}, {})
         if record.state != "running":

@@ -23,12 +23,14 @@ def test_the_ray_job_asks_for_its_gpu_workers_before_any_exists():
     size = size_trials(config.resources.model_copy(update={"autoscaling": True}), [{}], trials=100)
     (workers,) = spec["rayClusterSpec"]["workerGroupSpecs"]
     assert size.at_once * size.worker["GPU"] == workers["maxReplicas"]
+    assert config.command.for_photographs.stage_one.space.further["encoder"]
 
 
 def test_ray_accepts_the_launcher_file():
     config = prepare_config(yaml.safe_load((DEPLOY / "ray-vms.yaml").read_text()))
     validate_config(config)
     assert config["available_node_types"]["gpu"]["resources"]["GPU"] == 1
+    assert "--env NVIDIA_VISIBLE_DEVICES=all" in config["docker"]["worker_run_options"]
 
 
 def test_the_image_gets_every_package_and_the_ray_that_the_job_names():

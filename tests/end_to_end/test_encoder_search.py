@@ -10,16 +10,8 @@ import yaml
 from coteach.data.image_table import ImageTable
 from coteach.runs.ledger import Ledger
 from search_spaces.presets import ADJUSTMENTS
-from tests.photographs import PATCHES, write_photographs
+from tests.photographs import PATCHES, stripes, write_photographs
 from tests.support import encode, write_files
-
-
-def stripes(kind, seed):
-    """Across, down or none. Their mean colours are all alike, and a quarter turn changes the class."""
-    random = np.random.default_rng(seed)
-    wave = 60 * np.sin(np.arange(48) * np.pi / 3 + random.uniform(0, 7))
-    pattern = [wave[:, None], wave[None, :], 0][kind] + np.zeros((48, 48))
-    return encode((pattern[:, :, None] + random.normal(128, 15, (48, 48, 3))).clip(0, 255))
 
 
 @pytest.fixture

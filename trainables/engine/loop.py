@@ -18,13 +18,14 @@ from coteach.networks.devices import half_type, mixed_precision, place
 from coteach.networks.members import Encoder, Member
 from coteach.quality.metrics import score
 from coteach.quality.withheld import log_likelihoods
-from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file
+from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file, val_scores
 from trainables.engine.batches import Batches, fits_on
 from trainables.engine.convolutions import use_fast_convolutions
 from trainables.engine.fast_step import FastStep
 from trainables.engine.optimiser import Optimiser, rate_share
 from trainables.engine.process_group import ProcessGroup
 from trainables.engine.soft_targets import SoftTargets
+from trainables.engine.system_monitor import SystemMonitor
 from trainables.engine.validation import predict, validate
 from trainables.methods.augmentation import crop_and_flip, warp
 from trainables.methods.coteaching import CoTeachingStep, relative_sizes
@@ -57,14 +58,13 @@ def build_step(
     weights: Mapping[str, Location] = {},
 ) -> Step:
     """`weights` are those of the pretrained encoders, by their ids."""
-    if isinstance(method, Relabelling):
+    if isinstance(method, Supervised):
         member = Member(method.member, None if method.start else weights.get(method.member.encoder.id))
         if method.start:
             checkpoint, number = method.start
             member.load_state_dict(Checkpoint.load(checkpoint).members()[number].state_dict())
-        return SupervisedStep(place(member, device), method.mixup_alpha, method.distortion)
-    if isinstance(method, Supervised):
-        member = Member(method.member, weights.get(method.member.encoder.id))
+        if isinstance(method, Relabelling):
+            return SupervisedStep(place(member, device), method.mixup_alpha, method.distortion)
         return SupervisedStep(place(member, device), method.mixup_alpha)
     (first,), (second,) = (Checkpoint.load(path).members() for path in method.checkpoints)
     return CoTeachingStep(
@@ -108,7 +108,7 @@ class TrainingLoop:
             subset=spec.subset,
             rank=self.group.rank,
             workers=self.group.size,
-            left_out=np.union1d(withheld, images.fold_rows(*relabelling.left_out))
+            left_out=np.union1d(withheld, images.audit_fold_rows(*relabelling.left_out))
             if relabelling and relabelling.left_out
             else withheld,
             passed_over=np.flatnonzero(images.labels_N != given.labels_N)
@@ -128,7 +128,7 @@ class TrainingLoop:
         for member in self.step.members:
             if isinstance(member.mask, NestedDropout) and not only_default_draws:
                 member.mask.generator = self._shared_draws
-        self.half = half_type(device) if spec.speed.mixed_precision else None
+        self.half = self._shared_half_type() if spec.speed.mixed_precision else None
         parameters = (parameter for member in self.step.members for parameter in member.parameters())
         encoders = [member.encoder for member in self.step.members if isinstance(member.encoder, Encoder)]
         self._warps = bool(spec.augmentation.zoom or spec.augmentation.turn)
@@ -143,6 +143,12 @@ class TrainingLoop:
         self.epoch, self.best_val_accuracy = 0, 0.0
         if spec.epochs_done:
             self.resume(checkpoint_file(spec.folder, spec.epochs_done))
+
+    def _shared_half_type(self) -> torch.dtype | None:
+        """One that every worker has. Only float16 scales its gradients, and DDP averages them as they are."""
+        own, kinds = half_type(self.device), (None, torch.float16, torch.bfloat16)
+        workers = self.group.total(torch.tensor([float(own == kind) for kind in kinds], device=self.device))
+        return next(kind for kind, count in zip(kinds, workers.tolist(), strict=True) if count)
 
     def resume(self, path: Location) -> None:
         """Continue from one of this trial's checkpoints, exactly as if it had never stopped."""
@@ -160,7 +166,7 @@ class TrainingLoop:
 
     def unsaved_epochs(self) -> Iterator[Unsaved]:
         """For a caller that writes each epoch while the next one trains."""
-        training_seconds = 0.0
+        training_seconds, monitor = 0.0, SystemMonitor(self.device)
         while self.epoch < self.epochs:
             self.fast_step.prepare(seconds_left=training_seconds * (self.epochs - self.epoch))
             started = time.perf_counter()
@@ -187,14 +193,14 @@ class TrainingLoop:
             result = EpochResult(
                 epoch=self.epoch,
                 train_loss=loss,
-                val_accuracy=score(predicted_N, self.val.labels),
-                val_balanced_accuracy=None if self.spec.metric == "accuracy" else in_metric,
+                **val_scores(predicted_N, self.val.labels, self.spec.metric),
                 best_val_accuracy=self.best_val_accuracy,
                 log_likelihood=self._log_likelihood(probabilities_NC),
                 learning_rate=float(self.optimiser.learning_rate),
                 kept_features=tuple(member.kept_features for member in self.step.members),
                 seconds=time.perf_counter() - started,
                 training_seconds=training_seconds,
+                system=monitor.reading(),
             )
             yield Unsaved(result, checkpoint, probabilities_NC, self.spec.folder)
 

@@ -12,7 +12,7 @@ from coteach.core.executor import Allocation
 from coteach.core.storage import Location
 from coteach.data.image_table import ImageTable
 from coteach.data.run_data import RunData
-from coteach.networks.specs import EncoderSpec, EnsembleSpec
+from coteach.networks.specs import EncoderSpec, EnsembleSpec, MemberSpec
 from coteach.quality.blending import Blend, View
 from coteach.quality.linear import LinearModel
 from coteach.quality.metrics import Metric
@@ -133,6 +133,35 @@ def save_fitted(
 
     save_member(member := as_member(model, encoders, blend), file)
     return member.kept_features
+
+
+def carry_over(
+    checkpoint: Location,
+    member: MemberSpec,
+    earlier_rows_C: Sequence[int],
+    file: Location,
+    allocation: Allocation,
+) -> bool:
+    """Saves another run's network as this `member`. False if it is built in another way.
+
+    `earlier_rows_C` is each class's number in that run, or -1 for a new class, which starts untrained.
+    """
+    import torch
+
+    from coteach.networks.checkpoints import Checkpoint
+    from coteach.networks.fitted_members import save_member
+    from coteach.networks.members import Member
+
+    (old,), new, rows_C = Checkpoint.load(checkpoint).members(), Member(member), torch.tensor(earlier_rows_C)
+    tensors = old.state_dict()
+    for name in "head.weight", "head.bias":
+        tensors[name] = torch.cat([tensors[name], tensors[name].mean(0, keepdim=True)])[rows_C]
+    shapes = ({name: x.shape for name, x in found.items()} for found in (tensors, new.state_dict()))
+    if old.spec.encoder.backbone != member.encoder.backbone or next(shapes) != next(shapes):
+        return False
+    new.load_state_dict(tensors)
+    save_member(new, file)
+    return True
 
 
 def export_ensemble(

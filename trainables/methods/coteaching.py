@@ -84,7 +84,7 @@ def select_small_loss(
 def relative_sizes(labels_N: np.ndarray, classes: int, device: torch.device) -> Tensor:
     """[C]: each class's size as a share of the mean size, and at most one."""
     sizes_C = np.bincount(labels_N[labels_N >= 0], minlength=classes)
-    return torch.tensor((sizes_C / sizes_C.mean()).clip(max=1), dtype=torch.float32, device=device)
+    return torch.tensor((sizes_C / (sizes_C.mean() or 1)).clip(max=1), dtype=torch.float32, device=device)
 
 
 def ranks_by_class(losses_B: Tensor, labels_B: Tensor, classes: int, sizes_C: Tensor | None = None) -> Tensor:

@@ -80,6 +80,7 @@ class TableOptions:
     to_predict: bool = False
     """Only the images are read."""
     annotator_column: str | None = None
+    group_column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
 
@@ -128,6 +129,15 @@ class TableOptions:
                 f"{table} has no column {self.annotator_column!r}, which data.annotator_column names."
             )
         return next(iter(named(names, [self.annotator_column or "\0", *ANNOTATOR_COLUMNS])), None)
+
+    def groups(self, names: Sequence[str], table: Place) -> str | None:
+        found = named(names, [self.group_column] if self.group_column else [])
+        if self.group_column and not (found or self.trusted):
+            raise InputError(
+                f"{table} has no column {self.group_column!r}, which --group-column names. "
+                f"It has: {', '.join(filter(None, names[:30]))}."
+            )
+        return next(iter(found), None)
 
     @property
     def label_flag(self) -> str:

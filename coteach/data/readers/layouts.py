@@ -133,8 +133,9 @@ def _joined(root: Place, tables: list[str], options: TableOptions) -> Source:
     def contents() -> Iterator[Content]:
         return chain.from_iterable(part.contents() for part in parts)
 
+    groups = column("groups") if options.group_column else ()
     source = Source.of(
-        root, ids, column("labels"), contents, splits=column("splits"), annotators=column("annotators")
+        root, ids, column("labels"), contents, (), column("splits"), column("annotators"), groups
     )
     return replace(
         source,

@@ -41,6 +41,7 @@ class ManifestColumns:
     one_hot: list[str]
     """If there are any, these are the classes."""
     annotator: str | None
+    group: str | None = None
 
     @classmethod
     def of(cls, table: Table, file: Place, options: TableOptions) -> Self:
@@ -51,9 +52,9 @@ class ManifestColumns:
         image, whereabouts = _image_column(cells, file, options)
         one_hot = [] if options.names_the_labels else _whole_one_hot(cells, image, options)
         header = [name for name in table.header if name not in one_hot]
-        annotator = options.annotators(header, file)
+        annotator, group = options.annotators(header, file), options.groups(header, file)
         splits = [name for name, texts in cells.items() if texts and all(map(ANY_SPLIT.fullmatch, texts))]
-        taken = [image, annotator, *splits, *named(header, list(SPLIT_FLAGS))]
+        taken = [image, annotator, group, *splits, *named(header, list(SPLIT_FLAGS))]
         if not (one_hot or options.labels(header)):
             one_hot = _one_hot(cells, taken)
         if table.has_header:
@@ -66,7 +67,7 @@ class ManifestColumns:
         columns = options.find(header, file, image, others)
         if not options.to_predict:
             columns = _with_split(columns, {name: cells[name] for name in header if name}, splits, file)
-        return cls(columns, whereabouts, one_hot * bool(columns.label), annotator)
+        return cls(columns, whereabouts, one_hot * bool(columns.label), annotator, group)
 
 
 def _with_split(columns: Columns, cells: dict[str, list[str]], splits: Sequence[str], file: Place) -> Columns:

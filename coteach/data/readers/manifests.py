@@ -21,11 +21,13 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
     table = open_table(file, options)
     columns, left_out = ManifestColumns.of(table, file, options), Counter(table.left_out)
     paths, labels, splits, annotators = list[str](), list[str | None](), list[str](), list[str | None]()
-    for path, label, split, annotator in _statements(table, columns, file, left_out):
+    groups: list[object] = []
+    for path, label, split, annotator, group in _statements(table, columns, file, left_out):
         paths.append(path)
         labels.append(label)
         splits += [split] * bool(columns.named.split)
         annotators += [annotator] * bool(columns.annotator)
+        groups += [group] * bool(columns.group)
     if left_out[SEVERAL_CLASSES] > len(paths):
         raise InputError(
             f"Most rows of {file} have several of {some(columns.one_hot)}. An image can have one label."
@@ -43,9 +45,10 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
         "label_column": f"one-hot: {some(columns.one_hot)}" if columns.one_hot else used.label,
         "split_column": used.split,
         "annotator_column": columns.annotator,
+        "group_column": columns.group,
     }
     ids = [path or f"{file.name}#{number}" for number, path in enumerate(paths)]
-    source = Source.of(file, ids, labels, contents, splits=splits, annotators=annotators)
+    source = Source.of(file, ids, labels, contents, splits=splits, annotators=annotators, groups=groups)
     reading = table.reading | {key: value for key, value in names.items() if value} | how
     return replace(source, reading=reading, tables=(file,), rows_left_out=+left_out).warning(*used.warnings)
 
@@ -66,11 +69,17 @@ def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict
 
 def _statements(
     table: Table, columns: ManifestColumns, file: Place, left_out: Counter[str]
-) -> Iterator[tuple[str, str | None, str, str | None]]:
-    """Each row's path, label, split and annotator."""
-    names = *columns.named[:3], columns.annotator, *named(table.header, ["AssignmentStatus"])[:1], None
-    image, label, split, annotator, status = (
-        table.header.index(name) if name else None for name in names[:5]
+) -> Iterator[tuple[str, str | None, str, str | None, object]]:
+    """Each row's path, label, split, annotator and group."""
+    names = (
+        *columns.named[:3],
+        columns.annotator,
+        columns.group,
+        *named(table.header, ["AssignmentStatus"])[:1],
+        None,
+    )
+    image, label, split, annotator, group, status = (
+        table.header.index(name) if name else None for name in names[:6]
     )
     one_hot = {table.header.index(name): name for name in columns.one_hot}
     assert image is not None
@@ -94,7 +103,8 @@ def _statements(
             left_out["rows with neither an image nor a label"] += 1
         else:
             who = None if annotator is None or cells[annotator] in (None, "") else str(cells[annotator])
-            yield path, given[0], "" if split is None else split_text(table.header[split], cells[split]), who
+            part = "" if split is None else split_text(table.header[split], cells[split])
+            yield path, given[0], part, who, None if group is None else cells[group]
 
 
 def _hot_classes(cells: Sequence[Any], classes: dict[int, str]) -> list[str | None]:

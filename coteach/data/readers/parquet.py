@@ -1,6 +1,6 @@
 """Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
 
-Only the image, label, split and annotator columns are read, so true labels cannot leak into training.
+Only the image, label, split, annotator and group columns are read, so true labels cannot leak into training.
 """
 
 import hashlib
@@ -35,16 +35,19 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
     labels: list[str | None] = []
     splits: list[str | None] = []
     annotators: list[str | None] = []
+    groups: list[object] = []
     places: list[tuple[str, int]] = []
+    has_groups = any(shard.groups for shard in shards)
     for shard in shards:
         name = shard.file.name if shard.file == origin else shard.file.path.removeprefix(f"{origin.path}/")
         places.append((name, len(ids)))
-        fields = shard.paths, shard.labels, shard.splits, shard.annotators
-        for number, (path, label, split, annotator) in enumerate(shard.read(*fields)):
+        fields = shard.paths, shard.labels, shard.splits, shard.annotators, shard.groups
+        for number, (path, label, split, annotator, group) in enumerate(shard.read(*fields)):
             ids.append(path or f"{name}#{number}")
             labels.append(_class_name(label, shard.classes or declared, shard.file))
             splits.append(None if split is None else split_text(shard.splits[0], split))
             annotators.append(None if annotator is None else sys.intern(str(annotator)))
+            groups += [group] * has_groups
 
     def contents() -> Iterator[Content]:
         for shard in shards:
@@ -58,12 +61,15 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
         "label": first.labels,
         "split": first.splits,
         "annotator": first.annotators,
+        "group": first.groups,
     }
     reading = {"layout": "Parquet" + f", in {len(files):,} files" * (len(files) > 1)}
     reading |= {f"{kind}_column": field[0] for kind, field in columns.items() if field}
     if first.encoded and (renamed := _make_unique(ids, contents, places)):
         reading["ids_with_their_row_as_their_path_repeats"] = f"{renamed:,}"
-    source = Source.of(origin, ids, labels, contents, declared, splits, annotators).warning(*first.warnings)
+    source = Source.of(origin, ids, labels, contents, declared, splits, annotators, groups).warning(
+        *first.warnings
+    )
     return replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
 
 
@@ -100,6 +106,7 @@ class _Shard:
     labels: Field
     splits: Field
     annotators: Field
+    groups: Field
     classes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -161,6 +168,7 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
         (label,) if label else (),
         splits,
         (annotator,) if annotator else (),
+        (group,) if (group := options.groups(schema.names, file)) else (),
         _declared_classes(schema, label),
         warnings,
     )

@@ -29,6 +29,7 @@ def open_sources(data: Data, say: Tell, warn: Tell) -> dict[SplitName, Source]:
         image_root=place_of(data.image_root) if data.image_root else None,
         trusted_label_column=data.trusted_label_column,
         annotator_column=data.annotator_column,
+        group_column=data.group_column,
         encoding=data.encoding,
         sheet=data.sheet,
     )

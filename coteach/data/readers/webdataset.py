@@ -31,6 +31,7 @@ Sample = dict[str, tarfile.TarInfo]
 def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOptions) -> Source:
     ids, labels, left_out = list[str](), list[str | None](), Counter[str]()
     wanted, splits = ("json",) if options.names_the_labels else LABEL_SUFFIXES, list[str]()
+    groups: list[object] = []
     for shard in shards:
         name = shard.name if shard == origin else shard.path.removeprefix(f"{origin.path}/")
         seen = Counter[str]()
@@ -48,7 +49,9 @@ def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOption
                 if images:
                     seen[id := file_id(f"{name}/{posixpath.normpath(images[0].name)}")] += 1
                     ids.append(id if seen[id] == 1 else f"{id}#{seen[id]}")
-                    splits.append(_split(archive, sample["json"]) if "json" in sample else "")
+                    record = _record(archive, sample["json"]) if "json" in sample else {}
+                    splits.append(sys.intern(str(record.get("split") or "")))
+                    groups += [record.get(options.group_column)] if options.group_column else []
                     labels.append(
                         _label(archive, label, shard, options) if label and not options.to_predict else None
                     )
@@ -66,7 +69,7 @@ def read_webdataset(origin: Place, shards: Sequence[Place], options: TableOption
 
     reading = {"layout": f"WebDataset, in {len(shards):,} shards"}
     source = Source.of(
-        origin, ids, labels, contents, splits=splits * (any(splits) and not options.to_predict)
+        origin, ids, labels, contents, splits=splits * (any(splits) and not options.to_predict), groups=groups
     )
     return replace(
         source, reading=reading, tables=tuple(shards), rows_left_out=left_out, holds_its_images=True
@@ -112,11 +115,13 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
     return file.read()
 
 
-def _split(archive: tarfile.TarFile, member: tarfile.TarInfo) -> str:
-    with suppress(ValueError, AttributeError):  # It need not be a record, unless it holds the label.
-        if member.size <= LARGEST_LABEL_BYTES:
-            return sys.intern(str(parse_json(_content(archive, member)).get("split") or ""))
-    return ""
+def _record(archive: tarfile.TarFile, member: tarfile.TarInfo) -> dict[str, Any]:
+    with suppress(ValueError):  # It need not be a record, unless it holds the label.
+        if member.size <= LARGEST_LABEL_BYTES and isinstance(
+            found := parse_json(_content(archive, member)), dict
+        ):
+            return found
+    return {}
 
 
 def _label(

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from benchmarks.loopback import free_port
+from coteach.core.cloud_clients import connect
 from coteach.core.places import place_of
-from coteach.core.s3_client import connect
 from coteach.core.storage import StorageError, location_of
 from orchestrator.config.loading import load_config
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from coteach.core.files import write_atomically
-from coteach.core.storage import S3Path, StorageError, files_in, location_of, on_disk, remove_folder
+from coteach.core.storage import CloudPath, StorageError, files_in, location_of, on_disk, remove_folder
 from coteach.data.cache import fetch, is_complete, publish
 from coteach.data.run_data import PIXELS, RunData
 from tests.support import trial_spec
@@ -49,7 +49,7 @@ def test_a_location_survives_being_text(anywhere, prepared):
 
 def test_a_missing_bucket_is_a_fault_of_the_storage(on_s3):
     with pytest.raises(StorageError, match="s3://no-such-bucket/x"):
-        write_atomically(S3Path("no-such-bucket/x", on_s3.options), b"x")
+        write_atomically(CloudPath("no-such-bucket/x", on_s3.options), b"x")
 
 
 def test_trials_that_ask_together_fetch_the_data_once(prepared, on_s3, tmp_path, capsys):

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from coteach.quality.calibration import calibrate, fit_temperature
-from coteach.quality.ensembling import cross_fitted_predictions, select
+from coteach.quality.ensembling import cross_fitted_probabilities, select
 from coteach.quality.metrics import score
 
 
 def cross_fitted_accuracy(probabilities, labels, *rules):
-    return (cross_fitted_predictions(probabilities, labels, *rules) == labels).mean()
+    return (cross_fitted_probabilities(probabilities, labels, *rules).argmax(1) == labels).mean()
 
 
 def candidates(seed, count, images=300, skill=1.5):

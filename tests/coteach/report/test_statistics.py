@@ -34,7 +34,7 @@ def test_a_gains_interval_holds_the_true_gain_19_times_in_20(metric, mended, bro
         )
         models = {"old": labels + (both_wrong | is_mended), "new": labels + (both_wrong | is_broken)}
         agreement, (old, new) = (
-            measure_agreement(models, labels, metric),
+            measure_agreement(models, labels, metric, np.arange(len(labels))),
             (score(x, labels, metric) for x in models.values()),
         )
         gain = of_gain(new, old, agreement.images, agreement.disagreement["new"]["old"])

@@ -21,6 +21,7 @@ from coteach.runs.ledger import val_probabilities_file
 from coteach.runs.record import RunRecord
 from coteach.serving.mlflow_store import connect
 from orchestrator.tracking import alias_lock
+from orchestrator.tracking.champion_history import history_of
 from orchestrator.tracking.registry import Registry
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.tracking.unseen import FILE, UnseenPredictions
@@ -61,13 +62,11 @@ def test_champion_moves_only_for_a_better_score(add_version):
     assert [add_version(score)[:2] for score in (0.8, 0.7, 0.8, 0.81)] == [(1, 1), (2, 1), (3, 1), (4, 4)]
 
 
-def test_champion_stays_when_the_classes_differ(add_version):
-    add_version(0.5)
-    assert add_version(0.9, classes=("a", "b")) == (
-        2,
-        1,
-        "Version 1 stays champion: the two have different classes.",
-    )
+def test_champion_stays_when_the_classes_differ_and_the_shared_ones_are_compared(add_version, prepared):
+    add_version(0.5, unseen=with_errors(prepared, 6))
+    *aliases, reason = add_version(0.9, classes=(*prepared.manifest.classes[:2], "new"))
+    assert aliases == [2, 1] and "of the 2 that they share" in reason
+    assert "this one has 100.0% (cross-fitted) and the champion 70.0%" in reason
 
 
 def test_noisy_validation_labels_never_make_a_champion(add_version):
@@ -131,7 +130,8 @@ def test_of_runs_that_register_at_once_the_best_is_champion(
             threads.map(lambda r, version: r.challenge_champion(version, None), registries, versions)
         )
     model = registries[0].client.get_registered_model(tmp_path.name)
-    assert (int(model.aliases["champion"]), model.tags) == (1 + scores.index(0.9), {})
+    assert int(model.aliases["champion"]) == history_of(model)[-1].version == 1 + scores.index(0.9)
+    assert not any(key.startswith(alias_lock.TAG) for key in model.tags)
     assert sum("no champion before" in reason for _, reason in outcomes) == 1
 
 

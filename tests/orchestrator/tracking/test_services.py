@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException, RestException
 from mlflow.store.model_registry.rest_store import RestStore as RestRegistry
 from mlflow.store.tracking.rest_store import RestStore
 from mlflow.tracking._model_registry.utils import _get_store_registry
@@ -117,6 +118,24 @@ def test_a_store_on_s3_is_tried_before_training(
                 tracker.outbox.insist(lambda: tracker.client.log_text(tracker.run_id, "text", "file.txt"))
 
 
+def test_a_registry_that_refuses_is_found_before_training(gateway, tracking, check):
+    gateway.status_of = lambda request: "registered-models" in request.path and 403
+    with tracking(gateway.uri) as tracker, pytest.raises(InputError, match=r"cannot register .*403"):
+        check(tracker)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_retried"),
+    [
+        *((RestException({"error_code": code}), False) for code in ("NOT_FOUND", "FEATURE_DISABLED", "QUOTA_EXCEEDED")),
+        *((RestException({"error_code": code}), True) for code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")),
+        (MlflowException("The client itself refuses."), False),
+    ],
+)
+def test_only_a_code_that_may_pass_is_retried(error, is_retried):
+    assert outbox.may_pass(error) == is_retried
+
+
 def test_a_database_on_a_cluster_says_where_the_files_stay(tracking, check, uri):
     with tracking(uri) as tracker:
         assert check(tracker) == []
@@ -149,10 +168,12 @@ def test_databricks_takes_an_experiment_path(gateway, tracking, check, trial, pr
     """Its workspace has MLflow's REST API, so a real MLflow server stands in for it."""
     monkeypatch.setenv("DATABRICKS_HOST", gateway.uri)
     monkeypatch.setenv("DATABRICKS_TOKEN", "token")
-    with pytest.raises(InputError, match="--set experiment=/Shared/"), tracking("databricks"):
+    with pytest.raises(InputError, match="--tracking-uri databricks-uc --name"), tracking("databricks"):
         pass
-    with tracking("databricks", "/Shared/pets") as tracker:
-        assert tracker.client.get_experiment(tracker.experiment_id).name == "/Shared/pets"
+    with pytest.raises(InputError, match="--set experiment=/Shared/"), tracking("databricks-uc"):
+        pass
+    found = connect("databricks-uc", "main.default.pets", "/Shared/pets")
+    assert found.client.get_experiment(found.experiment_id).name == "/Shared/pets"
     assert "Bearer token" in gateway.authorisations
 
 
