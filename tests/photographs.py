@@ -85,5 +85,3 @@ def stripes(kind, seed):
     wave = 60 * np.sin(np.arange(48) * np.pi / 3 + random.uniform(0, 7))
     pattern = [wave[:, None], wave[None, :], 0][kind] + np.zeros((48, 48))
     return encode((pattern[:, :, None] + random.normal(128, 15, (48, 48, 3))).clip(0, 255))
-
-

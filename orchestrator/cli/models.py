@@ -7,7 +7,6 @@ import typer
 
 from cluster.address import has_cluster
 from orchestrator.cli.common import ImageColumn, Json, TrackingUri, exit_statuses, option
-from orchestrator.distilling.flow import distil_model
 
 ModelUri = Annotated[
     str, typer.Argument(help="models:/NAME@champion, models:/NAME/VERSION, or a model's folder.")
@@ -75,7 +74,8 @@ def distil(
 ) -> None:
     """Register a small, fast network that has learnt a model's answers."""
     with exit_statuses(failure="Distilling failed"):
-                from coteach.core.terminal import Terminal
+        from coteach.core.terminal import Terminal
+        from orchestrator.distilling.flow import Request, distil_model
 
         distil_model(Request(**context.params), Terminal())
 

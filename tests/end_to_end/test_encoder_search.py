@@ -3,7 +3,6 @@
 import csv
 import json
 
-import numpy as np
 import pytest
 import yaml
 
@@ -11,7 +10,7 @@ from coteach.data.image_table import ImageTable
 from coteach.runs.ledger import Ledger
 from search_spaces.presets import ADJUSTMENTS
 from tests.photographs import PATCHES, stripes, write_photographs
-from tests.support import encode, write_files
+from tests.support import write_files
 
 
 @pytest.fixture

@@ -2,9 +2,7 @@
 
 import io
 import json
-import os
 import re
-import signal
 from contextlib import suppress
 
 import psutil
@@ -32,7 +30,16 @@ def servers():
 @pytest.fixture(scope="module")
 def root(servers, folders, tmp_path_factory):
     root = tmp_path_factory.mktemp("team")
-    command = ["python", "-m", "orchestrator.pipeline", "search.yaml", "--train", folders, "--preset", "smoke"]
+    command = [
+        "python",
+        "-m",
+        "orchestrator.pipeline",
+        "search.yaml",
+        "--train",
+        folders,
+        "--preset",
+        "smoke",
+    ]
     command += ["--out", root / "out", "--tracking-uri", f"sqlite:///{root}/mlflow.db"]
     command += [f"--set=data.cache={root}/cache", "--set=relabel.rounds=0", "--set=stage_two.trials=1"]
     job = servers.ray_job("submit", "--working-dir", REPOSITORY / "examples/own_search", "--", *command)
@@ -62,7 +69,9 @@ def test_a_worker_that_is_killed_while_predicting_loses_no_row_and_doubles_none(
     pictures = [picture(COLOURS[names[number % 3]], seed=number) for number in range(30)]
     ids = [f"{number}.png" for number in range(count)]
     table = pa.table({"image": [{"bytes": pictures[n % 30], "path": id} for n, id in enumerate(ids)]})
-    source, target = (location_of(f"s3://data/{x}.parquet?{servers.s3_options}") for x in ("images", "answers"))
+    source, target = (
+        location_of(f"s3://data/{x}.parquet?{servers.s3_options}") for x in ("images", "answers")
+    )
     pq.write_table(table, content := io.BytesIO(), row_group_size=1000)
     source.write_bytes(content.getvalue())
 

@@ -44,7 +44,9 @@ def test_more_trials_extend_the_run_and_redo_only_what_rests_on_them(cluster, fo
     assert [x.epochs for x in trials("stage_one")[:2]] == [x.epochs for x in before["stage_one"]]
     assert "Stage two is done again" in said and trials("stage_two")[0].generation == 1
     assert Summary.read(out / "superseded/summary.0.json") == first
-    is_same = all(x.generation == 0 for step in before for x in trials(step) if x.id in second.results["final"].trials)
+    is_same = all(
+        x.generation == 0 for step in before for x in trials(step) if x.id in second.results["final"].trials
+    )
     is_same &= second.results["final"].trials == first.results["final"].trials
     assert second.model.version == (1 if is_same else 2)
     assert "already finished" in command(*run, "--set=stage_one.trials=3")
@@ -55,7 +57,10 @@ def test_more_trials_extend_the_run_and_redo_only_what_rests_on_them(cluster, fo
     digests = {x.dataset.name: x.dataset.digest for x in parent.inputs.dataset_inputs}
     assert digests == {f"colours-{x}": version.tags[f"{x}_digest"] for x in ("train", "val", "test")}
     assert float(version.tags["test_macro_f1"]) == first.results["final"].test_macro_f1
-    assert version.tags["encoders"] == "small_cnn@12" and parent.data.tags["mlflow.source.git.commit"] == "abc123"
+    assert (
+        version.tags["encoders"] == "small_cnn@12"
+        and parent.data.tags["mlflow.source.git.commit"] == "abc123"
+    )
     linked = {x.key: x for x in client.get_logged_model(parent.outputs.model_outputs[0].model_id).metrics}
     assert linked["test_recall/1__red"].value == first.per_class["test"]["=red"].recall
     assert linked["final.test_accuracy"].dataset_digest == digests["colours-test"]
@@ -87,7 +92,9 @@ def weeks(cluster, tmp_path_factory):
     before = files_of(root / "first")
     said = command("run", "--from", root / "first", "--out", root / "second")
     assert files_of(root / "first") == before
-    return SimpleNamespace(root=root, store=store, said=said, summary=Summary.read(root / "second/summary.json"))
+    return SimpleNamespace(
+        root=root, store=store, said=said, summary=Summary.read(root / "second/summary.json")
+    )
 
 
 @pytest.mark.slow
@@ -96,27 +103,44 @@ def test_a_warm_start_learns_a_new_class_in_few_epochs_and_keeps_the_reviews(wee
     assert summary.classes == ["0", "1", "2"] and summary.results["final"].test_accuracy > 0.9
     for step in "baseline", "stage_one", "audit", "relabel_1":
         assert all(x.warm_start and len(x.epochs) == 1 for x in trials(step)), step
-    assert "with 1 reviewed" in weeks.said and not any("lacks" in x or "no report" in x for x in summary.notes)
+    assert "with 1 reviewed" in weeks.said and not any(
+        "lacks" in x or "no report" in x for x in summary.notes
+    )
     assert summary.model.version == 2 and "of the 2 that they share" in summary.model.champion_reason
 
 
 @pytest.mark.slow
 def test_no_network_is_judged_on_an_image_that_it_learnt_in_the_earlier_run(weeks):
-    first, second = (ImageTable.read(weeks.root / x / "targets/images.arrow").of("train") for x in ("first", "second"))
+    first, second = (
+        ImageTable.read(weeks.root / x / "targets/images.arrow").of("train") for x in ("first", "second")
+    )
 
     def keys(table, rows):
         return set(table.keys_N.take(rows).to_pylist())
 
-    withheld, learnt = keys(second, second.is_withheld_N.nonzero()[0]), keys(first, (~first.is_withheld_N).nonzero()[0])
+    withheld, learnt = (
+        keys(second, second.is_withheld_N.nonzero()[0]),
+        keys(first, (~first.is_withheld_N).nonzero()[0]),
+    )
     assert len(withheld) > first.is_withheld_N.sum() and not withheld & learnt
-    assert all(keys(first, first.audit_fold_rows(n, 2)) < keys(second, second.audit_fold_rows(n, 2)) for n in (0, 1))
+    assert all(
+        keys(first, first.audit_fold_rows(n, 2)) < keys(second, second.audit_fold_rows(n, 2)) for n in (0, 1)
+    )
 
 
 @pytest.mark.slow
 def test_networks_that_have_learnt_todays_test_images_are_not_taken_over(weeks):
     root = weeks.root
-    moved = {f"{x.parent.name}/{x.name}": x.read_bytes() for x in sorted(root.glob("stripes/train/*/*-1?.png"))}
-    options = "--test", write_files(root / "moved", moved), "--out", root / "third", "--set=stage_one.trials=1"
+    moved = {
+        f"{x.parent.name}/{x.name}": x.read_bytes() for x in sorted(root.glob("stripes/train/*/*-1?.png"))
+    }
+    options = (
+        "--test",
+        write_files(root / "moved", moved),
+        "--out",
+        root / "third",
+        "--set=stage_one.trials=1",
+    )
     said = command("run", "--from", root / "first", *options, "--name", "other")
     (trial,), earlier = (Ledger(root / x / "ledger").trials("stage_one") for x in ("third", "first"))
     assert "not from its networks" in said and not trial.warm_start and len(trial.epochs) == 4
@@ -135,7 +159,14 @@ def test_a_bad_warm_start_is_refused_before_anything_is_written(weeks):
 @pytest.mark.slow
 def test_a_student_learns_from_unlabelled_images_and_records_its_parent(weeks, tmp_path):
     write_files(tmp_path / "more", {f"{n}.png": stripes(n % 3, n) for n in range(150)})
-    data = "--train", tmp_path / "more", "--test", weeks.root / "stripes/test", "--val", weeks.root / "stripes/val"
+    data = (
+        "--train",
+        tmp_path / "more",
+        "--test",
+        weeks.root / "stripes/test",
+        "--val",
+        weeks.root / "stripes/val",
+    )
     options = "--backbone", "small_cnn", "--image-size", 32, "--epochs", 6, "--tracking-uri", weeks.store
     command("distil", "models:/stripes@latest-run", *data, *options)
     (student,) = json.loads(command("models", "stripes-small", "--json", "--tracking-uri", weeks.store))

@@ -3,23 +3,16 @@
 import base64
 import json
 import shutil
-import socket
 import subprocess
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.loopback import free_port, wait_until
+from benchmarks.loopback import free_port, is_listening, wait_until
 from coteach.core.files import drafted, write_atomically
 from coteach.core.storage import files_in, location_of, remove_folder
 from coteach.core.values import disk_or_cloud
 from coteach.data.cache import fetch, publish
-
-
-def answers(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture(scope="module", params=["gs", "az"])
@@ -28,7 +21,8 @@ def bucket(request):
     port, key = free_port(), base64.b64encode(b"testing").decode()
     command = {
         "gs": f"gcp-storage-emulator start --host 127.0.0.1 --port {port} --in-memory --default-bucket data",
-        "az": f"azurite-blob --blobPort {port} --inMemoryPersistence --skipApiVersionCheck --disableTelemetry",
+        "az": f"azurite-blob --blobPort {port} --inMemoryPersistence --skipApiVersionCheck "
+        "--disableTelemetry",
     }[request.param].split()
     if not shutil.which(command[0]):
         pytest.skip(f"needs {command[0]}")
@@ -39,7 +33,7 @@ def bucket(request):
         patch.setenv("AZURITE_ACCOUNTS", f"tester:{key}")
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
-                wait_until(lambda: answers(port))
+                wait_until(lambda: is_listening(port))
                 if request.param == "az":
                     with root.connected() as cloud:
                         cloud.create_dir("data")
@@ -73,7 +67,9 @@ def test_a_file_that_is_being_replaced_is_read_whole(bucket):
 
 def test_prepared_data_goes_there_and_back(bucket, prepared, tmp_path):
     publish(prepared.folder, entry := bucket / "cache" / prepared.folder.name)
-    assert (fetch(entry, tmp_path) / "manifest.json").read_bytes() == (prepared.folder / "manifest.json").read_bytes()
+    assert (fetch(entry, tmp_path) / "manifest.json").read_bytes() == (
+        prepared.folder / "manifest.json"
+    ).read_bytes()
 
 
 def test_an_audit_reads_from_it_and_writes_to_it(bucket, coteach, folders):
@@ -87,7 +83,9 @@ def test_a_data_lakes_address_names_its_account():
     assert disk_or_cloud("abfss://pets@firm.dfs.core.windows.net/a/b") == "az://pets/a/b?account=firm"
 
 
-@pytest.mark.parametrize("uri", ["az://pets/a?sv=1&sig=secret", "gs://me:secret@pets/a", "az://pets?account_key=secret"])
+@pytest.mark.parametrize(
+    "uri", ["az://pets/a?sv=1&sig=secret", "gs://me:secret@pets/a", "az://pets?account_key=secret"]
+)
 def test_credentials_in_an_address_are_refused(uri):
     with pytest.raises(ValueError, match=r"must not hold credentials\. Set (AZURE|GOOGLE)"):
         disk_or_cloud(uri)

@@ -57,14 +57,18 @@ def test_every_change_of_champion_is_in_the_history(add_version, in_store, uri, 
     assert [(x["version"], x["previous"]) for x in (*first, *second)] == [(1, None), (1, 2), (2, 1)]
     assert first[1]["reason"] == "Version 2 fails at night: [see] ticket 7" and second[0]["by"] == "its run"
     MlflowClient(uri, uri).set_registered_model_alias(tmp_path.name, "champion", "2")
-    assert all(text in in_store("models").stdout for text in ("[see] ticket 7", "something other than coteach"))
+    assert all(
+        text in in_store("models").stdout for text in ("[see] ticket 7", "something other than coteach")
+    )
 
 
 def test_what_cannot_be_champion_is_refused_with_the_reason(add_version, in_store, coteach, uri, tmp_path):
     add_version(0.8)
     add_version(0.9, on_probation=True)
     add_version(0.1)
-    folder = Path(unquote(urlsplit(MlflowClient(uri, uri).get_model_version_download_uri(tmp_path.name, 3)).path))
+    folder = Path(
+        unquote(urlsplit(MlflowClient(uri, uri).get_model_version_download_uri(tmp_path.name, 3)).path)
+    )
     (folder / "artifacts/ensemble.pt2").write_bytes(b"damaged")
     for words, reason in {
         (2,): "has not reproduced",

@@ -127,8 +127,14 @@ def test_a_registry_that_refuses_is_found_before_training(gateway, tracking, che
 @pytest.mark.parametrize(
     ("error", "is_retried"),
     [
-        *((RestException({"error_code": code}), False) for code in ("NOT_FOUND", "FEATURE_DISABLED", "QUOTA_EXCEEDED")),
-        *((RestException({"error_code": code}), True) for code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")),
+        *(
+            (RestException({"error_code": code}), False)
+            for code in ("NOT_FOUND", "FEATURE_DISABLED", "QUOTA_EXCEEDED")
+        ),
+        *(
+            (RestException({"error_code": code}), True)
+            for code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
+        ),
         (MlflowException("The client itself refuses."), False),
     ],
 )
