@@ -77,7 +77,7 @@ def _azure(given: dict[str, str]) -> Any:
     key, endpoint = os.environ.get("AZURE_STORAGE_KEY"), options.endpoint_override
     return AzureFileSystem(
         account,
-        key,
+        account_key=key,
         sas_token=None if key else os.environ.get("AZURE_STORAGE_SAS_TOKEN"),
         **{f"{service}_storage_authority": endpoint for service in ("blob", "dfs")},
         **{f"{service}_storage_scheme": options.scheme for service in ("blob", "dfs")},

@@ -97,14 +97,15 @@ def publish(folder: Path, entry: CloudPath) -> None:
 
 
 def fetch(entry: Location, cache: Path | None = None) -> Path:
-    """The entry on this node's disk. One on S3 is downloaded once, however many trials ask at a time."""
+    """The entry on this node's disk. One in a cloud is downloaded once, however many trials ask at a time."""
     if isinstance(entry, Path):
         return entry
     folder = (cache or default_cache()) / entry.name
     with drafting(folder.parent, folder.name) as draft:
         if not is_whole(folder):
             print(f"Fetching {entry} into {folder.parent}")
-            _download(entry, draft)
+            for name in entry.files():
+                _download(entry / name, draft / name)
             with ThreadPoolExecutor(PACKS_AT_ONCE) as threads:
                 list(threads.map(partial(_fetch_pack, entry.parent, draft), packs_of(draft)))
             draft.rename(folder)
@@ -121,12 +122,13 @@ def _fetch_pack(remote_cache: CloudPath, draft: Path, pack: str) -> None:
         (draft / file.name).replace(file)
 
 
-def _download(entry: CloudPath, target: Path) -> None:
+def _download(file: CloudPath, target: Path) -> None:
     from pyarrow.fs import LocalFileSystem, copy_files
 
-    with entry.connected() as cloud:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with file.connected() as cloud:
         copy_files(
-            entry.path,
+            file.path,
             str(target),
             source_filesystem=cloud,
             destination_filesystem=LocalFileSystem(),

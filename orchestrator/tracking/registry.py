@@ -80,12 +80,12 @@ class Registry:
             **({LEARNT_VAL: "True"} if learnt_val else {}),
             **({REPRODUCED: "False"} if on_probation else {}),
         }
+        # Given `models:/ID`, a local registry would look in the process's default store, and not in ours.
+        files = self.client.get_logged_model(model_id).artifact_location
         version = (
             self.client.get_model_version(self.name, earlier[0].version)  # A search may leave out the tags.
             if earlier
-            else self.client.create_model_version(
-                self.name, f"models:/{model_id}", run_id, tags, model_id=model_id
-            )
+            else self.client.create_model_version(self.name, files, run_id, tags, model_id=model_id)
         )
         with alias_lock(self.client, self.name, int(version.version)):
             if int(self._holder(LATEST) or 0) < int(version.version):

@@ -73,8 +73,8 @@ def test_prepared_data_goes_there_and_back(bucket, prepared, tmp_path):
 
 
 def test_an_audit_reads_from_it_and_writes_to_it(bucket, coteach, folders):
-    for file in folders.glob("*/*/*"):
-        write_atomically(bucket / f"colours/{file.relative_to(folders)}", file.read_bytes())
+    for file in folders.glob("train/*/*"):
+        write_atomically(bucket / f"colours/{file.relative_to(folders / 'train')}", file.read_bytes())
     coteach("audit", "--train", bucket / "colours", "--preset", "smoke", "--out", bucket / "audit")
     assert json.loads((bucket / "audit/summary.json").read_bytes())["flagged"] == 30
 
