@@ -13,7 +13,7 @@ import yaml
 from cluster.address import has_cluster
 from coteach.auditing import locations
 from coteach.auditing.examining import audit_workspace, examine, read_dataset
-from coteach.auditing.label_issues import write_label_issues
+from coteach.auditing.label_issues import counts_of, write_label_issues
 from coteach.auditing.splitting import count_scenes
 from coteach.auditing.teacher import Features, doubted_trusted
 from coteach.auditing.views import view_weights
@@ -120,8 +120,7 @@ def _conclude(work: Workspace, audit: TeacherAudit, started: float) -> AuditSumm
         noise_range_level=LEVEL,
         scenes=count_scenes(work.table),
         views=view_weights(work),
-        flagged=sum(evidence.flagged),
-        outliers=images.outliers if images else 0,
+        **counts_of(work.table, audit),
         copies=images.copies if images else 0,
         leaks=images.leaks if images else 0,
         test_accuracy=work.do(scoring, "scoring") if len(test) else None,

@@ -13,10 +13,11 @@ from coteach.core.files import write_atomically
 from coteach.core.output import output_file
 from coteach.core.storage import Location, on_disk
 from coteach.core.terminal import Terminal
-from coteach.review import exports
+from coteach.review import cleaning, label_studio
 from coteach.review.opening import OpenReview, open_review
+from coteach.review.progress import progress_of
 from coteach.review.refitting import fit
-from coteach.review.server import ReviewServer
+from coteach.review.server import server_for
 from coteach.runs.folder import RunFolder
 from coteach.runs.lease import claiming, live_holder
 from coteach.runs.stored_run import finished_folder
@@ -35,9 +36,9 @@ def serve_review(
         except InputError:
             holder = live_holder(folder.targets / "review")
             raise InputError(
-                f"{folder.path} is being reviewed already, by {holder}. Open its page in another tab."
+                f"{folder.path} is being reviewed already, by {holder}. Open its page: several people can."
             ) from None
-        server = stack.enter_context(ReviewServer(port))
+        server = stack.enter_context(server_for(str(folder.path), port))
         review = stack.enter_context(open_review(folder, stored_config(folder), terminal, random_share))
         server.attach(review, terminal, claim.check)
         terminal.say(f"Every decision is saved in {folder.decisions}. Ctrl-C ends the review.")
@@ -46,23 +47,25 @@ def serve_review(
             threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
         with suppress(KeyboardInterrupt):
             server.serve_forever()
-        if count := len(review.session.choices):
-            terminal.say(f"\n{count:,} images have a decision. To train on them:\n  {review.command('run')}")
+        if review.session.choices:
+            terminal.say("".join(f"\n{value} {meaning}." for value, meaning in progress_of(review).figures))
+            terminal.say(f"To train with the decisions:\n  {review.command('run')}")
+            terminal.say(f"To write the cleaned dataset:\n  {review.cleaning_command}")
 
 
-def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, terminal: Terminal) -> None:
+def write_cleaned(out: str, output: str, suggestions: cleaning.Suggestions, terminal: Terminal) -> None:
     with _up_to_date(out, output, terminal, ".csv", ".parquet") as (review, file):
         if file.name.lower().endswith(".csv"):
-            write_atomically(file, exports.cleaned_csv(review, suggestions))
+            write_atomically(file, cleaning.cleaned_csv(review, suggestions))
         else:
             with tempfile.TemporaryFile() as draft:
-                exports.write_cleaned_parquet(review, suggestions, draft)
+                cleaning.write_cleaned_parquet(review, suggestions, draft)
                 draft.flush()
                 with mmap.mmap(draft.fileno(), 0) as content:
                     write_atomically(file, content)  # type: ignore[arg-type]
         if review.session.work.config.data.images_per_class:
             terminal.warn("Only the images that data.images_per_class chose were audited, and are written.")
-        origins = Counter(origin for _, _, origin in exports.cleaned_rows(review, suggestions))
+        origins = Counter(origin for _, _, origin in cleaning.cleaned_rows(review, suggestions))
         kinds = ", ".join(f"{count:,} {origin}" for origin, count in origins.most_common())
         terminal.say(f"Wrote {origins.total():,} images to {file}. Their labels: {kinds}.")
         if origins["unsure"]:
@@ -73,11 +76,11 @@ def write_cleaned(out: str, output: str, suggestions: exports.Suggestions, termi
 
 def write_tasks(out: str, output: str, count: int, terminal: Terminal) -> None:
     with _up_to_date(out, output, terminal, ".json") as (review, file):
-        write_atomically(file, exports.label_studio_tasks(review, count))
+        write_atomically(file, label_studio.tasks(review, count))
         terminal.say(f"Wrote {file}. Label Studio's labelling config for it:")
-        terminal.say(exports.labelling_config(review.session.classes))
+        terminal.say(label_studio.labelling_config(review.session.classes))
         terminal.say(
-            f"Local images need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={exports.document_root(review)}"
+            f"Local images need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={label_studio.document_root(review)}"
         )
 
 

@@ -153,7 +153,10 @@ def visit():
             for event in "pageerror", "dialog":
                 page.on(event, lambda fault: faults.append(fault))
             page.on("console", lambda line: "Failed to load" in line.text or faults.append(line))
-            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+            page.on(
+                "request",
+                lambda request: request.url.startswith(url.partition("#")[0]) or faults.append(request.url),
+            )
             page.goto(url)
             return page
 

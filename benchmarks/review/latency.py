@@ -20,7 +20,7 @@ ONE_DECISION = """async () => {
   const picture = () => document.querySelector("#queue .stage img");
   const [before, started] = [picture(), performance.now()];
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "a", bubbles: true }));
-  while (picture() === before) await new Promise((resume) => setTimeout(resume, 1));
+  while (!picture() || picture() === before) await new Promise((resume) => setTimeout(resume, 1));
   await picture().decode();
   return performance.now() - started;
 }"""

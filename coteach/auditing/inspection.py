@@ -25,7 +25,7 @@ from coteach.networks.specs import EncoderSpec
 from coteach.quality.blending import View
 from coteach.quality.copies import SKETCH_SIDE, group_pictures
 from coteach.quality.inspection import Inspection, inspect
-from coteach.quality.sampling import grouping_by, grouping_of
+from coteach.quality.sampling import grouping_by, grouping_of, set_apart
 from coteach.quality.types import Labels
 from coteach.runs.step_results import load_inspection, save_inspection
 from coteach.runs.steps import INSPECT
@@ -77,12 +77,17 @@ def _looks_for_outliers(work: Workspace) -> bool:
 
 
 def _inspect(work: Workspace, table: ImageTable) -> Inspection:
-    found = Inspection.of_copies(_cluster_copies(work) if work.config.inspection.copies else table.clusters_N)
+    review = work.dataset.review
+    clusters_N = _cluster_copies(work) if work.config.inspection.copies else table.clusters_N
+    is_no_copy_N = is_among(table.ids_N, review.not_copies) & ~table.is_scored_N
+    found = Inspection.of_copies(set_apart(clusters_N, is_no_copy_N))
     table = table.with_inspection(found)
     is_leak_N = splitting.is_leak(table)
     is_own_N = ~(table.is_scored_N | is_leak_N)
-    is_junk_N = is_among(table.ids_N, work.dataset.review.no_class) & is_own_N
-    is_junk_N |= np.isin(found.clusters_N, found.clusters_N[is_junk_N]) & is_own_N & ~table.is_reviewed_N
+    is_junk_N = is_among(table.ids_N, review.no_class) & is_own_N
+    not_junk = frozenset(id for id, label in review.ruled_out.items() if label is None)
+    has_a_class_N = (table.is_reviewed_N | is_among(table.ids_N, not_junk)) & ~is_junk_N
+    is_junk_N |= np.isin(found.clusters_N, found.clusters_N[is_junk_N]) & is_own_N & ~has_a_class_N
     finds = work.config.inspection.copies and not work.config.noise.kind, _looks_for_outliers(work)
     if any(finds):
         rows = np.flatnonzero(~(table.came_in("test") | is_leak_N | is_junk_N))
@@ -94,6 +99,7 @@ def _inspect(work: Workspace, table: ImageTable) -> Inspection:
             found, scenes_N=grouping_of(pairs_P2, len(table)), outlier_detector=judged.outlier_detector
         )
         found.is_outlier_N[rows], found.outlier_scores_N[rows] = judged.is_outlier_N, judged.outlier_scores_N
+    found.is_outlier_N[has_a_class_N] = False
     found.is_outlier_N[is_junk_N], found.outlier_scores_N[is_junk_N] = True, 1
     return found
 

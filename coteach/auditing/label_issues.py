@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -41,6 +41,16 @@ def of_training_images(table: ImageTable, audit: LabelAudit) -> tuple[ImageTable
     )
     rows = np.flatnonzero(~images.is_scored_N)
     return images.take(rows), audit.take(rows)
+
+
+def counts_of(table: ImageTable, audit: LabelAudit) -> dict[str, Any]:
+    """For a summary."""
+    images, audit = of_training_images(table, audit)
+    return {
+        "flagged": int(audit.is_flagged_N.sum()),
+        "flagged_outliers": int(np.sum(audit.is_flagged_N & images.is_outlier_N)),
+        "outliers": int(images.is_outlier_N.sum()),
+    }
 
 
 def write_label_issues(folder: RunFolder, table: ImageTable, audit: LabelAudit) -> None:

@@ -25,7 +25,7 @@ def with_reviews_and_votes(work: Workspace, table: ImageTable) -> ImageTable:
         # A trusted image may have a training image's id.
         ids = pc.if_else(table.is_scored_N, None, table.ids_N)
         table = table.with_votes(*numbered_votes(dataset.votes, ids, table.classes))
-    if not review.ids:
+    if not review.fingerprint:
         return table
     work.folder.record.notes["corrections"] = review.note
     is_reviewed_N = is_among(table.ids_N, review.ids) & ~table.is_scored_N
@@ -33,7 +33,12 @@ def with_reviews_and_votes(work: Workspace, table: ImageTable) -> ImageTable:
     numbers = {name: number for number, name in enumerate(table.classes)}
     for row in np.flatnonzero(is_reviewed_N & ~is_among(table.ids_N, review.random)).tolist():
         previous_N[row] = numbers.get(review.previous[table.ids_N[row].as_py()], table.labels_N[row])
-    return replace(table, is_reviewed_N=is_reviewed_N, previous_labels_N=previous_N)
+    ruled_out_N = np.full(len(table), UNLABELLED)
+    for row in np.flatnonzero(
+        is_among(table.ids_N, frozenset(review.ruled_out)) & ~table.is_scored_N
+    ).tolist():
+        ruled_out_N[row] = numbers.get(review.ruled_out[table.ids_N[row].as_py()], UNLABELLED)
+    return replace(table, is_reviewed_N=is_reviewed_N, previous_labels_N=previous_N, ruled_out_N=ruled_out_N)
 
 
 def with_injected_noise(work: Workspace, table: ImageTable) -> ImageTable:

@@ -45,6 +45,7 @@ def audit_labels(
         clusters_N=grouping_by(table.clusters_N),
         scenes_N=grouping_by(table.scenes_N),
         is_outlier_N=table.is_outlier_N,
+        ruled_out_N=table.ruled_out_N,
         votes=table.votes,
         metric=metric,
         of_networks=of_networks,

@@ -1,9 +1,8 @@
 """`--corrections`: reviewed labels, as the report's CSV file or as a table of ids and labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +10,11 @@ import pyarrow as pa
 from coteach.core.errors import InputError
 from coteach.core.files import digest
 from coteach.core.places import Place, place_of
-from coteach.data.classes import label_counts, respell, some
+from coteach.data.classes import label_counts, some
+from coteach.data.decisions import COPY, NO_CLASS, RANDOM, RULED_OUT, Decision, read_decisions
 from coteach.data.label_history import LabelHistory
-from coteach.data.readers.columns import TableOptions, named
-from coteach.data.readers.manifests import read_records
-from coteach.data.source import Source, class_name, plain_id
+from coteach.data.source import Source, plain_id
 from coteach.quality.review_queue import passed_by_the_shuffle, shuffled_by_id
-
-ACCEPT, REJECT, NO_CLASS = "accept", "reject", "no_class"
-COLUMNS = ("id", "given_label", "suggested_label", "decision")
-ALL_COLUMNS = (*COLUMNS, "shown", "chosen_by")
-"""Format 2 adds the suggestion that the reviewer saw, and why the image came up."""
-RANDOM = "random"
-WORDS = {
-    **dict.fromkeys((ACCEPT, "accepted", "yes", "true"), True),
-    **dict.fromkeys((REJECT, "rejected", "no", "false"), False),
-    **dict.fromkeys((NO_CLASS, "no class"), None),
-}
-OPTIONS = TableOptions(of_predictions=True, is_reviewed=True)
 
 
 @dataclass(frozen=True)
@@ -45,32 +31,30 @@ class Review:
     """These are known to have come up for what the teacher thought of them, so they may not."""
     previous: Mapping[str, str | None] = field(default_factory=dict, compare=False)
     """The label that each had before."""
+    copies: frozenset[str] = frozenset()
+    """These have the decision that was made on a copy of them."""
+    ruled_out: Mapping[str, str | None] = field(default_factory=dict)
+    """For images with no decision, a class that they do not have. None says that they are not junk."""
+    not_copies: frozenset[str] = frozenset()
 
     @property
     def fingerprint(self) -> str | None:
         """Rejections leave the data as it is, but change which suspects the report shows."""
         kinds = [sorted(ids) for ids in (self.no_class, self.random, self.selected)]
         text = repr(sorted(self.ids)) + repr(kinds) * any(kinds)
-        return digest(text) if self.ids else None
+        if self.ruled_out or self.not_copies:
+            text += repr((sorted(self.ruled_out.items()), sorted(self.not_copies)))
+        return digest(text) if self.ids or self.ruled_out or self.not_copies else None
 
     @property
     def note(self) -> str:
         junk = f" {len(self.no_class):,} of those belong to no class." * bool(self.no_class)
+        refused = f" Suggestions that were ruled out: {len(self.ruled_out):,}." * bool(self.ruled_out)
+        apart = f" Images that are not copies: {len(self.not_copies):,}." * bool(self.not_copies)
         return (
             f"Corrections changed {self.changed:,} of the training labels, "
-            f"with {len(self.ids):,} reviewed.{junk}"
+            f"with {len(self.ids):,} reviewed.{junk}{refused}{apart}"
         )
-
-
-class Decision(NamedTuple):
-    id: str
-    given: str | None
-    """The label that was reviewed, if the file says."""
-    label: str | None
-    """None keeps the given one."""
-    is_of_no_class: bool = False
-    chosen_by: str = ""
-    shown: str = ""
 
 
 def apply_corrections(
@@ -80,7 +64,7 @@ def apply_corrections(
         return train, Review()
     ids, before = train.ids.to_pylist(), train.labels.to_pylist()
     rows_by_id, labels, latest = defaultdict[str, list[int]](list), list(before), dict[str, Decision]()
-    statements = LabelHistory.empty()
+    statements, ruled_out, not_copies = LabelHistory.empty(), dict[str, str | None](), set[str]()
     for row, id in enumerate(ids):
         rows_by_id[plain_id(id)].append(row)
     for file in map(place_of, files):
@@ -94,6 +78,9 @@ def apply_corrections(
         _refuse_unknown_classes(train, known, file)
         if unknown := [decision.id for decision in decisions if decision.id not in rows_by_id]:
             warn(f"{file} names images that are not in the train data: {some(unknown)}.")
+        ruled_out |= {ids[row]: d.label for d in known if d.word == RULED_OUT for row in rows_by_id[d.id]}
+        not_copies |= {ids[row] for d in known if d.is_not_a_copy for row in rows_by_id[d.id]}
+        known = [decision for decision in known if decision.is_final]
         matches = {d: [r for r in rows_by_id[d.id] if d.given in (None, labels[r])] for d in known}
         _refuse_ambiguous(train, matches, file)
         # A label that is already the accepted one was corrected at the source.
@@ -107,7 +94,7 @@ def apply_corrections(
         labels = (given_labels(train) + statements).labels_of("train", len(train)).to_pylist()
         latest |= {ids[row]: decision for decision, rows in matches.items() for row in rows}
     changed = sum(old != new for old, new in zip(before, labels, strict=True))
-    no_class = frozenset(id for id, decision in latest.items() if decision.is_of_no_class)
+    no_class = frozenset(id for id, decision in latest.items() if decision.word == NO_CLASS)
     random = frozenset(id for id, decision in latest.items() if decision.chosen_by == RANDOM)
     if 0 < len(random) < len(latest):
         masks = (np.array([id in chosen for id in ids]) for chosen in (latest, random))
@@ -123,6 +110,9 @@ def apply_corrections(
         random=random,
         selected=frozenset(id for id, decision in latest.items() if decision.chosen_by) - random,
         previous={id: label for id, label in zip(ids, before, strict=True) if id in latest},
+        copies=frozenset(id for id, decision in latest.items() if decision.chosen_by == COPY),
+        ruled_out={id: label for id, label in ruled_out.items() if id not in latest},
+        not_copies=frozenset(not_copies),
     )
     return replace(train, labels=pa.array(labels, pa.string())), review
 
@@ -131,51 +121,9 @@ def given_labels(train: Source) -> LabelHistory:
     return LabelHistory.of("train", train.ids, train.labels, train.origin, trusted=False)
 
 
-def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> list[Decision]:
-    if not file.exists() or file.is_folder():
-        raise InputError(f"There is no file {file}, which --corrections names.")
-    columns, records = read_records(file, OPTIONS)
-    header = list(records[0]) if records else []
-    given, decision, shown, how = (
-        [*named(header, [name]), ""][0] for name in ("given_label", *ALL_COLUMNS[3:])
-    )
-    if not decision and named(header, ["flagged", "suggested_label"]):
-        raise InputError(
-            f"{file} holds suggestions, and no decisions. Add a column `decision`: {ACCEPT} or {REJECT}."
-        )
-    if unread := [name for name in header if "label" in name.lower() and name not in (columns.label, given)]:
-        warn(f"The labels in {file} are read from its column {columns.label!r}, and not from {some(unread)}.")
-    records = [record for record in records if record[decision or columns.label]]
-    if odd := [r[decision] for r in records if decision and r[decision].lower() not in WORDS]:
-        raise InputError(
-            f"{file} has the decision {odd[0]!r}. Write {ACCEPT}, {REJECT} or {NO_CLASS}, or leave it blank."
-        )
-    is_accepted = [not decision or WORDS[record[decision].lower()] for record in records]
-    ids = [plain_id(record[columns.image]) for record in records]
-
-    def classes_in(cells: Iterator[str | None]) -> list[str | None]:
-        sources = {"train": train, "corrected": Source.of(file, ids, cells, list)}
-        return respell(sources, warn)["corrected"].labels.to_pylist()
-
-    pairs = list(zip(records, is_accepted, strict=True))
-    if blank := [r[columns.image] for r, accepted in pairs if accepted and not class_name(r[columns.label])]:
-        raise InputError(f"{file} accepts no label for {blank[0]}: its {columns.label} is blank or -1.")
-    labels = classes_in(record[columns.label] if accepted else None for record, accepted in pairs)
-    reviewed = classes_in(record[given] if given else None for record in records)
-    for record, accepted in pairs if shown else ():
-        if not accepted and record[columns.label] not in ("", record[shown], record.get(given)):
-            raise InputError(
-                f"{file} says {record[decision]} for {record[columns.image]}, and also gives it the class "
-                f"{record[columns.label]!r}. For that class, write {ACCEPT}."
-            )
-    no_class = (accepted is None for accepted in is_accepted)
-    more = ([record.get(column, "") if column else "" for record in records] for column in (how, shown))
-    return list(dict.fromkeys(map(Decision, ids, reviewed, labels, no_class, *more)))
-
-
 def _refuse_unknown_classes(train: Source, decisions: Sequence[Decision], file: Place) -> None:
     classes = label_counts(train.labels).keys()
-    if unknown := sorted({decision.label for decision in decisions if decision.label} - classes):
+    if unknown := sorted({decision.accepted for decision in decisions if decision.accepted} - classes):
         raise InputError(
             f"{file} has classes that the train data does not have: {some(unknown)}. "
             f"The train data has: {some(sorted(classes))}."
@@ -185,7 +133,7 @@ def _refuse_unknown_classes(train: Source, decisions: Sequence[Decision], file: 
 def _refuse_ambiguous(train: Source, matches: dict[Decision, list[int]], file: Place) -> None:
     decided: dict[int, tuple[str | None, bool]] = {}
     for decision, rows in matches.items():
-        outcome = decision.label, decision.is_of_no_class
+        outcome = decision.label, decision.word == NO_CLASS
         if any(decided.setdefault(row, outcome) != outcome for row in rows):
             raise InputError(f"{file} has two different decisions about {decision.id}.")
     shared = {

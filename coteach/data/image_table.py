@@ -52,6 +52,8 @@ class ImageTable:
     is_reviewed_N: Mask
     previous_labels_N: Labels
     """The label before a review that was not of a random image. Otherwise `UNLABELLED`."""
+    ruled_out_N: Labels
+    """A class that a reviewer has said that the image does not have. Otherwise `UNLABELLED`."""
     clusters_N: Labels
     """Near copies share a number: the prepared row of the first of them."""
     scenes_N: Labels
@@ -77,6 +79,7 @@ class ImageTable:
             classes, False, pa.nulls(count), pa.nulls(count), rows_N, train_N, train_N, labels_N, labels_N,
             is_reviewed_N=none_N,
             previous_labels_N=np.full(count, UNLABELLED),
+            ruled_out_N=np.full(count, UNLABELLED),
             clusters_N=rows_N,
             scenes_N=rows_N,
             is_outlier_N=none_N,

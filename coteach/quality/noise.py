@@ -77,6 +77,16 @@ class Beliefs:
         classes_NK[places], probabilities_NK[places] = labels_N[rows], share_N[rows].clip(min=1e-9)
         return type(self)(classes_NK, probabilities_NK)
 
+    def without(self, ruled_out_N: Labels, given_N: Labels) -> Self:
+        """Given that these classes are wrong. If no other is left, the given label is right."""
+        rows, probabilities_NK = np.flatnonzero(ruled_out_N != UNLABELLED), self.probabilities_NK.copy()
+        classes_RK = self.classes_NK[rows]
+        left_RK = probabilities_NK[rows] + 1e-9 * (classes_RK == given_N[rows, None])
+        left_RK *= classes_RK != ruled_out_N[rows, None]
+        totals_R1 = left_RK.sum(1, keepdims=True) + self.take(rows).unheld_N1
+        probabilities_NK[rows] = left_RK / totals_R1.clip(min=1e-12)
+        return type(self)(self.classes_NK, probabilities_NK)
+
     def with_shares(self, shares_C: NDArray[np.floating]) -> Self:
         """From beliefs that favour no class, the probabilities among classes of these sizes."""
         joint_NK = (self.probabilities_NK + 1e-12) * shares_C[self.classes_NK]

@@ -18,11 +18,6 @@ def early_random_share(has_trusted_set: bool) -> float:
     return 0.2 if has_trusted_set else 0.5
 
 
-def random_sample(shuffled: Labels, is_open_N: Mask) -> Labels:
-    """The start of the shuffle, as far as none of it is open."""
-    return shuffled[: np.argmax(np.append(is_open_N[shuffled], True))]
-
-
 def next_rows(
     by_priority: Labels,
     shuffled: Labels,
@@ -69,5 +64,5 @@ def passed_by_the_shuffle(shuffled: Labels, is_reviewed_N: Mask, is_random_N: Ma
 
     A later round passes over those that an earlier one chose. Without them the sample would be too easy.
     """
-    start = shuffled[: np.flatnonzero(is_random_N[shuffled])[-1] + 1]
-    return start[is_reviewed_N[start]] if is_reviewed_N[start].mean() > 0.75 else start[:0]
+    start = shuffled[: np.flatnonzero(is_random_N[shuffled]).max(initial=-1) + 1]
+    return start[is_reviewed_N[start]] if is_reviewed_N[start].sum() > 0.75 * len(start) else start[:0]

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from coteach.quality.types import Labels, Mask
+
 
 def first_of_each_class(labels_N: NDArray[np.int64], wanted: ArrayLike) -> NDArray[np.bool_]:
     """A mask of `wanted` random rows of each class, or of all that it has. One count, or one a class."""
@@ -61,6 +63,11 @@ def grouping_by(keys_N: np.ndarray) -> NDArray[np.int64]:
     """For each row, the first row with the same key."""
     _, firsts, groups_N = np.unique(keys_N, return_index=True, return_inverse=True)
     return firsts[groups_N]
+
+
+def set_apart(grouping_N: Labels, is_alone_N: Mask) -> Labels:
+    """With these rows taken out of their groups."""
+    return grouping_by(np.where(is_alone_N, -1 - np.arange(len(grouping_N)), grouping_N))
 
 
 def grouping_of(pairs_P2: NDArray[np.int64], rows: int) -> NDArray[np.int64]:

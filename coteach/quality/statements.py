@@ -11,12 +11,25 @@ MAX_NAMED = 10
 def noise_statement(rate: float, ends: tuple[float, float] | None, level: float | None = LEVEL) -> str:
     """A stored summary may have no interval, or one of no known level."""
     kind = f"{level:.0%} interval:" if level else "probably"
-    interval = f" ({kind} {_percent(ends[0])} to {_percent(ends[1])})" if ends else ""
-    return f"An estimated {_percent(rate)} of the training labels are wrong{interval}."
+    interval = f" ({kind} {as_percent(ends[0])} to {as_percent(ends[1])})" if ends else ""
+    return f"An estimated {as_percent(rate)} of the training labels are wrong{interval}."
 
 
-def _percent(share: float) -> str:
+def as_percent(share: float) -> str:
     return f"{share:.1%}" if 0.0005 <= share < 0.0295 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def suspects_statement(labels: int, of_no_class: int) -> str:
+    """No image is counted in both."""
+    junk = (
+        f", and {counted(of_no_class, 'more image')} {'seems' if of_no_class == 1 else 'seem'} to have "
+        "no class"
+    )
+    return f"{counted(labels, 'label')} {'looks' if labels == 1 else 'look'} wrong{junk * bool(of_no_class)}."
 
 
 def views_statement(choice: ViewChoice, first: str) -> str:

@@ -88,6 +88,7 @@ def teach(
     clusters_N: Labels | None = None,
     scenes_N: Labels | None = None,
     is_outlier_N: Mask | None = None,
+    ruled_out_N: Labels | None = None,
     votes: Votes | None = None,
     metric: Metric = "accuracy",
     of_networks: Beliefs | None = None,
@@ -98,6 +99,7 @@ def teach(
     `clusters_N` groups copies, of which only one teaches, or they would vouch for each other's label.
     An image is judged without the others that share its number in `scenes_N`, and they weigh as one.
     An outlier's label is judged, and teaches nothing. A row with `votes` has their majority as its label.
+    `ruled_out_N` holds a class that a reviewer has excluded for an image, and otherwise `UNLABELLED`.
     `of_networks` are the beliefs of networks that never saw each image's label.
     """
     given_N, is_certain_N, rows_N = labels_N, trusted_N & (labels_N != UNLABELLED), np.arange(len(labels_N))
@@ -127,6 +129,9 @@ def teach(
     noise = replace(
         noise, posterior=_for_every_row(noise, labels_N, given_N, representatives_N, is_certain_N)
     )
+    if ruled_out_N is not None:
+        targets = targets.without(ruled_out_N, given_N)
+        noise = replace(noise, posterior=noise.posterior.without(ruled_out_N, given_N))
     is_near_chance = _is_near_chance(rounds.first_agreement, labels_N, signs.scenes)
     audit = audit_of(noise, given_N, signs, NoiseRange(0, 1) if is_near_chance else None)
     agreement = float((last.beliefs.best_classes == labels_N)[is_open_N].sum() / max(1, is_open_N.sum()))

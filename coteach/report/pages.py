@@ -11,7 +11,7 @@ from markupsafe import Markup
 from coteach.core.files import write_atomically
 from coteach.core.spreadsheet import ESCAPED_STARTS
 from coteach.core.storage import Location
-from coteach.data import corrections
+from coteach.data.decisions import COLUMNS_OF_THE_REPORT
 from coteach.report.evidence import Evidence
 from coteach.runs.folder import RunFolder
 from coteach.runs.steps import title
@@ -68,6 +68,7 @@ def mending_commands(folder: RunFolder, evidence: Evidence) -> dict[str, str]:
     return {
         "correct": with_corrections("run", folder, files),
         "review": shlex.join(["coteach", "review", str(folder.path)]),
+        "clean": shlex.join(["coteach", "clean", str(folder.path), "--output", "cleaned.parquet"]),
     }
 
 
@@ -96,7 +97,7 @@ def _review(folder: RunFolder, classes: Sequence[str], evidence: Evidence) -> di
     """For the page's script."""
     return {
         "file": _decisions_file(folder),
-        "columns": corrections.ALL_COLUMNS,
+        "columns": COLUMNS_OF_THE_REPORT,
         "escaped": ESCAPED_STARTS,
         "classes": classes,
         "items": [suspect.model_dump() for suspect in evidence.suspects],

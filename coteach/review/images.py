@@ -3,11 +3,14 @@
 import os
 import tempfile
 import threading
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from coteach.auditing.workspace import Workspace
+from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.decoding import DecodeError, open_picture, opening
 from coteach.data.image_table import ImageTable
@@ -16,6 +19,12 @@ from coteach.data.source import Content, read_content
 from coteach.report.gallery import small_file
 
 QUALITY = 88
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+    bytes: int
 
 
 class ReviewedImages:
@@ -33,14 +42,26 @@ class ReviewedImages:
         self._finding.join()
         return self._found_so_far(row)
 
-    def quality(self, row: int) -> tuple[int, int]:
-        """Of two copies, the better has more pixels, or else a file that is less compressed."""
+    def place(self, row: int, advice: str) -> Place:
+        if (file := self.original(row)) is None or isinstance(file, bytes):
+            raise InputError(
+                f"These images are not files of their own, so nothing can point at them. {advice}"
+            )
+        return file
+
+    def size(self, row: int) -> Size:
         try:
             content = read_content(self.original(row) or b"")
             with opening(content) as picture:
-                return picture.width * picture.height, len(content)
+                return Size(picture.width, picture.height, len(content))
         except DecodeError:
-            return 0, 0
+            return Size(0, 0, 0)
+
+    def best_of(self, copies: Sequence[int]) -> int:
+        """It has the most pixels, or else the file that is least compressed."""
+        if len(copies) == 1:
+            return copies[0]
+        return max(copies, key=lambda row: ((size := self.size(row)).width * size.height, size.bytes))
 
     def file(self, row: int, side: int) -> tuple[str, bytes]:
         """A media type and a picture that any browser shows. Failing the original, the prepared square."""

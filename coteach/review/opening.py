@@ -1,5 +1,7 @@
 """From the folder of an audit or a run to a review of its data."""
 
+import json
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +15,9 @@ from coteach.core.files import write_atomically
 from coteach.core.storage import location_of
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import Dataset
+from coteach.quality.intervals import Interval
 from coteach.report.pages import with_corrections
-from coteach.review.decisions import DecisionFile
+from coteach.review.decision_file import DecisionFile
 from coteach.review.images import ReviewedImages
 from coteach.review.session import Session
 from coteach.runs.folder import AuditFolder, RunFolder
@@ -26,6 +29,8 @@ class OpenReview:
     dataset: Dataset
     session: Session
     images: ReviewedImages
+    audited_noise: Interval | None
+    """As the folder's report has it."""
 
     @property
     def has_a_teacher(self) -> bool:
@@ -33,9 +38,21 @@ class OpenReview:
         is_of_an_audit = isinstance(self.folder, AuditFolder)
         return self.session.work.has_features or is_of_an_audit or not self.dataset.sides.are_photographs
 
+    @property
+    def has_files(self) -> bool:
+        """Whether each image is a file that a manifest can name."""
+        is_inside_tables = any(source.holds_its_images for source in self.dataset.sources.values())
+        return not is_inside_tables and bool(self.session.work.config.data.train)
+
+    @property
+    def cleaning_command(self) -> str:
+        output = "cleaned.csv" if self.has_files else "cleaned.parquet"
+        return shlex.join(["coteach", "clean", str(self.folder.path), "--output", output])
+
     def command(self, name: str) -> str:
         """`coteach run` or `coteach audit`, with the decisions."""
-        files = [*self.session.work.config.data.corrections, str(self.folder.decisions)]
+        own = [str(self.folder.decisions)] * bool(self.session.file.by_id)
+        files = [*self.session.work.config.data.corrections, *own]
         return with_corrections(name, self.folder, files)
 
 
@@ -61,7 +78,14 @@ def open_review(
             examine(work)
         decisions = DecisionFile(folder.decisions, dataset.sources["train"], terminal.warn)
         session = Session(work, decisions, folder.label_issues, random_share)
-        yield OpenReview(folder, dataset, session, ReviewedImages(work, session.table))
+        yield OpenReview(
+            folder, dataset, session, ReviewedImages(work, session.table), _audited_noise(folder)
+        )
+
+
+def _audited_noise(folder: RunFolder) -> Interval | None:
+    summary = json.loads(folder.summary.read_bytes()) if folder.summary.exists() else {}
+    return Interval(summary["noise_rate"], *summary["noise_range"]) if summary.get("noise_range") else None
 
 
 def _is_same(name: str, folder: RunFolder) -> bool:

@@ -49,7 +49,10 @@ class Refitter:
                 self._catch_up(lambda job: self._pool.submit(fit, job).result())
         except Exception as error:  # The review can go on with the queue that it has.
             if not self._stopped.is_set():
-                self.problem = f"The teacher failed, so the queue stays as it is: {root_cause(error)}"
+                self.problem = (
+                    "The model could not learn the decisions, so the queue stays as it is: "
+                    f"{root_cause(error)}"
+                )
                 self._terminal.warn(self.problem)
 
     def _catch_up(self, fitted: Callable[[Job[TeacherAudit]], TeacherAudit]) -> None:
@@ -58,13 +61,13 @@ class Refitter:
         if self._version is None:
             before = fitted(session.audit_job(with_decisions=False))
             with self._lock:
-                session.adopt(before, is_before_reviews=True)
+                session.adopt(before, heard=None)
                 self._version = -1 if session.choices else session.version
         with self._lock:
             if self._version == session.version:
                 return
-            job, version, count = session.audit_job(), session.version, len(session.choices)
+            job, version, heard = session.audit_job(), session.version, list(session.choices)
         audit = fitted(job)
         with self._lock:
-            session.adopt(audit)
-            self._version, self.learnt = version, count
+            session.adopt(audit, heard)
+            self._version, self.learnt = version, len(heard)

@@ -7,28 +7,28 @@ import json
 import re
 import secrets
 import shlex
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from coteach.auditing import locations
 from coteach.core.errors import InputError, RunError
+from coteach.core.files import digest
 from coteach.core.terminal import Terminal
 from coteach.report.pages import templates
-from coteach.review import exports
+from coteach.review import cleaning
+from coteach.review.desk import Desk
 from coteach.review.opening import OpenReview
-from coteach.review.refitting import Refitter
-from coteach.review.session import NO_CLASS, Choice
-from coteach.review.views import Views
+from coteach.review.protocol import MAX_NAME_LENGTH, GridRequest, Sender, Sync
 
 OWN_HOSTS = r"(127\.0\.0\.1|localhost)(:\d+)?"  # Any port, as an SSH tunnel may have another.
+USUAL_PORTS = range(20_000, 30_000)
 NUMBER = "[0-9]{1,9}"
-MAX_REQUEST_BYTES, TASKS = 8 << 20, 1000
+MAX_REQUEST_BYTES = 8 << 20
 SIDES = {"image": 1600, "thumbnail": 256}
 HEADERS = {
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -41,19 +41,9 @@ Answer = tuple[str, bytes]
 """A media type and a body."""
 
 
-class Change(BaseModel, extra="forbid"):
-    row: int = Field(ge=0)
-    label: int | None = Field(default=None, ge=NO_CLASS, description="None leaves the image undecided.")
-    shown: int = Field(default=NO_CLASS, ge=NO_CLASS)
-    chosen_by: Literal["random", "priority", "hand", "bulk", "copy", "report"] = "hand"
-    replaces: int | None = Field(default=None, description="An undo leaves a row that has changed since.")
-
-
-class Request(BaseModel, extra="forbid"):
-    changes: list[Change]
-
-
 class ReviewServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self, port: int) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
@@ -61,101 +51,70 @@ class ReviewServer(ThreadingHTTPServer):
             raise InputError(f"Cannot listen on port {port}: {error.strerror}. Leave --port out.") from None
         self.token = secrets.token_urlsafe(24)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.token}/"
-        self._lock = threading.Lock()
-        self.refitter: Refitter | None = None
+        self.desk: Desk | None = None
 
     def attach(
         self, review: OpenReview, terminal: Terminal, check_claim: Callable[[], None] = lambda: None
     ) -> None:
-        self._review = review
-        self._session = review.session
-        self._views = Views(review)
-        self._check_claim = check_claim
-        if review.has_a_teacher:
-            self.refitter = Refitter(review.session, self._lock, terminal)
-            self.refitter.start()
+        self.desk = Desk(review, terminal, check_claim)
+        if self.desk.refitter:
+            self.desk.refitter.start()
 
     def server_close(self) -> None:
         super().server_close()
-        if refitter := getattr(self, "refitter", None):
-            refitter.stop()
+        if (desk := getattr(self, "desk", None)) and desk.refitter:
+            desk.refitter.stop()
 
-    def get(self, route: list[str]) -> Answer | None:
-        match route:
-            case [kind, row] if (
-                kind in SIDES and re.fullmatch(NUMBER, row) and int(row) < len(self._session.ids)
-            ):
-                return self._review.images.file(int(row), SIDES[kind])
-            case [""]:
-                return "text/html; charset=utf-8", self._page().encode()
-        with self._lock:
-            match route:
-                case ["state"]:
-                    return _json(self._state())
-                case ["sure" | "junk" | "copies" | "decided" as view, page] if re.fullmatch(NUMBER, page):
-                    return _json(self._views.page(view, int(page)))
-                case ["cleaned.csv"]:
-                    return "text/csv", exports.cleaned_csv(self._review)
-                case ["tasks.json"]:
-                    return "application/json", exports.label_studio_tasks(self._review, TASKS)
-        return None
 
-    def post(self, route: list[str], body: bytes) -> Answer | None:
-        """`restore` undoes what the other routes' answers name."""
-        session, changes = self._session, Request.model_validate_json(body).changes
-        for change in changes:
-            is_known = change.row < len(session.ids) and max(change.label or 0, change.shown) < len(
-                session.classes
-            )
-            if not is_known or session.is_trusted_N[change.row]:
-                raise InputError("That image or class is not one of this review.")
-        choices = {x.row: None if x.label is None else Choice(x.label, x.shown, x.chosen_by) for x in changes}
-        with self._lock:
-            self._check_claim()
-            match route:
-                case ["decide"]:
-                    before = session.decide(choices)
-                case ["restore"]:
-                    session.is_skipped_N[list(choices)] = False
-                    moved_on = {x.row for x in changes if x.replaces not in (None, session.decided_N[x.row])}
-                    before = session.restore({row: x for row, x in choices.items() if row not in moved_on})
-                case ["skip"]:
-                    session.is_skipped_N[list(choices)] = True
-                    before = {row: session.choices.get(row) for row in choices}
-                case ["unskip"]:
-                    session.is_skipped_N[:], before = False, {}
-                case _:
-                    return None
-            undo = [
-                {"row": row, "replaces": int(session.decided_N[row]), **(choice._asdict() if choice else {})}
-                for row, choice in before.items()
-            ]
-            items = [self._views.item(row) for row in list(choices)[:1]]
-            return _json(self._state() | {"undo": undo, "changed": items})
+def server_for(folder: str, port: int) -> ReviewServer:
+    """With no port, the folder's usual one if that is free. A tunnel, and what a browser keeps, then last."""
+    with suppress(InputError):
+        return ReviewServer(port or USUAL_PORTS[int(digest(folder), 16) % len(USUAL_PORTS)])
+    return ReviewServer(port)
 
-    def _state(self) -> dict[str, Any]:
-        refitter = self.refitter
-        return self._views.state() | {
-            "learnt": refitter and refitter.learnt,
-            "problem": refitter and refitter.problem,
-        }
 
-    def _page(self) -> str:
-        review, session = self._review, self._session
-        commands = {name: review.command(name) for name in ("run", "audit")}
-        return (
-            templates()
-            .get_template("review.html")
-            .render(
-                name=locations.model_name(session.work.config),
-                data={"classes": session.classes},
-                commands=commands,
-                file=str(review.folder.decisions),
-                folder=shlex.quote(str(review.folder.path)),
-                has_files=not any(source.holds_its_images for source in review.dataset.sources.values())
-                and bool(session.work.config.data.train),
-            )
-        )
+def _get(desk: Desk, route: list[str]) -> Answer | None:
+    review = desk.review
+    match route:
+        case [kind, row] if (
+            kind in SIDES and re.fullmatch(NUMBER, row) and int(row) < len(review.session.ids)
+        ):
+            return review.images.file(int(row), SIDES[kind])
+        case [""]:
+            return "text/html; charset=utf-8", _page(review).encode()
+        case ["cleaned.csv"]:
+            with desk.lock:
+                return "text/csv", cleaning.cleaned_csv(review)
+    return None
+
+
+def _post(desk: Desk, route: list[str], body: bytes) -> Answer | None:
+    match route:
+        case ["sync"]:
+            return _json(desk.sync(Sync.model_validate_json(body)))
+        case ["grid"]:
+            return _json(desk.grid(GridRequest.model_validate_json(body)))
+        case ["leave"]:
+            return _json(desk.leave(Sender.model_validate_json(body)))
+    return None
+
+
+def _page(review: OpenReview) -> str:
+    session, template = review.session, templates().get_template("review.html")
+    return template.render(
+        name=locations.model_name(session.work.config),
+        # What a browser has kept unsaved holds only for the same folder, images and classes.
+        data={
+            "classes": session.classes,
+            "review": digest(ascii((review.folder.path, session.classes, session.ids))),
+        },
+        file=str(review.folder.decisions),
+        folder=shlex.quote(str(review.folder.path)),
+        has_files=review.has_files,
+        cleaning=review.cleaning_command,
+        learns=review.has_a_teacher,
+        longest_name=MAX_NAME_LENGTH,
+    )
 
 
 def _json(value: object) -> Answer:
@@ -167,22 +126,22 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self) -> None:
-        self._answer(self.server.get)
+        self._answer(_get)
 
     def do_POST(self) -> None:
-        self._answer(lambda route: self.server.post(route, self._body()))
+        self._answer(lambda desk, route: _post(desk, route, self._body()))
 
     def log_message(self, format: str, *args: Any) -> None:
         """It would print the token, and a line for every image."""
 
-    def _answer(self, answer: Callable[[list[str]], Answer | None]) -> None:
+    def _answer(self, answer: Callable[[Desk, list[str]], Answer | None]) -> None:
         token, *route = self.path.partition("?")[0].removeprefix("/").split("/")
         host, origin = self.headers.get("Host", ""), self.headers.get("Origin")
         is_ours = re.fullmatch(OWN_HOSTS, host) and origin in (None, f"http://{host}")
         if not (is_ours and secrets.compare_digest(token.encode(), self.server.token.encode())):
             return self._refuse(HTTPStatus.FORBIDDEN, "Open the address that `coteach review` has printed.")
         try:
-            found = answer(route)
+            found = self.server.desk and answer(self.server.desk, route)
         except (InputError, ValidationError) as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         except (OSError, RunError) as error:

@@ -1,12 +1,11 @@
 """A review under way: the decisions, and what follows from them. It is not safe for several threads.
 
-Rows count through train, val and the outliers. A decision's label is a class's number, or `NO_CLASS`.
+Rows count through train, val and the outliers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,29 +14,19 @@ from coteach.auditing.teacher import Features
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Job
 from coteach.core.storage import Location
-from coteach.data.corrections import RANDOM, Decision
+from coteach.data.decisions import BULK, COPY, PRIORITY, RANDOM
 from coteach.data.image_table import AUDITED
-from coteach.data.source import plain_id
+from coteach.data.source import is_among, plain_id
 from coteach.quality.intervals import Interval
 from coteach.quality.label_audit import LabelAudit
+from coteach.quality.noise import Beliefs
 from coteach.quality.noise_interval import NoiseInterval
-from coteach.quality.review_queue import early_random_share, next_rows, random_sample, shuffled_by_id
-from coteach.quality.sampling import grouping_by
+from coteach.quality.review_queue import early_random_share, next_rows, passed_by_the_shuffle, shuffled_by_id
+from coteach.quality.sampling import group_sizes, grouping_by, set_apart
 from coteach.quality.teacher import TeacherAudit
 from coteach.quality.types import UNLABELLED, Labels, Mask
-from coteach.review.decisions import DecisionFile
-
-NO_CLASS, UNDECIDED = -1, -2
-PRIORITY, BY_HAND, BULK, COPY = "priority", "hand", "bulk", "copy"
-"""With `RANDOM`, why an image came up."""
-RECENT_REVIEWS, DOUBT_ABOUT_JUNK = 50, 0.99
-
-
-class Choice(NamedTuple):
-    label: int
-    shown: int
-    """The suggestion that the reviewer saw."""
-    chosen_by: str
+from coteach.review.choices import NO_CLASS, RULED_OUT, UNDECIDED, Changes, Choice
+from coteach.review.decision_file import DecisionFile
 
 
 class Session:
@@ -48,150 +37,208 @@ class Session:
         """As it was before this review."""
         self.work, self.file, self.classes = work, file, images.classes
         self.ids: list[str] = images.ids_N.to_pylist()
-        self.given_N, self.clusters_N = images.labels_N, grouping_by(images.clusters_N)
-        self.is_outlier_N = images.is_outlier_N
-        self.is_trusted_N = images.is_trusted_N
-        self.is_val_N = images.is_scored_N
-        self.is_skipped_N = np.zeros(len(images), bool)
-        self.decided_N: Labels = np.full(len(images), UNDECIDED)
+        self.given_N, self.is_trusted_N, self.is_val_N = (
+            images.labels_N,
+            images.is_trusted_N,
+            images.is_scored_N,
+        )
+        self.is_frame_N = group_sizes(images.scenes_N) > group_sizes(images.clusters_N)
+        """Whether its scene has more pictures than its copies."""
         self.version = 0
         """It rises with every change of the decisions."""
         self._rows_by_id = {plain_id(self.ids[row]): row for row in np.flatnonzero(~self.is_val_N).tolist()}
-        self._numbers = {name: number for number, name in enumerate(self.classes)}
+        self._was_ruled_out_N = is_among(images.ids_N, frozenset(work.dataset.review.ruled_out))
         self._random_share = early_random_share(images.trusted_val) if random_share is None else random_share
         shuffled = shuffled_by_id(self.ids)
-        self._population = np.flatnonzero(~self.is_trusted_N)
         self._shuffled = shuffled[~self.is_trusted_N[shuffled]]
         self._take_in_the_file()
-        self.adopt(read_audit(label_issues, images), is_before_reviews=True)
+        self.adopt(read_audit(label_issues, images), heard=None)
 
     @property
     def is_open_N(self) -> Mask:
-        return ~self.is_trusted_N & (self.decided_N == UNDECIDED)
+        return ~self.is_trusted_N & (self.states_N < NO_CLASS)
 
-    def adopt(self, audit: LabelAudit, is_before_reviews: bool = False) -> None:
-        self.audit = audit
+    @property
+    def is_ruled_out_N(self) -> Mask:
+        """Open images whose suggestion a person has refused, in this review or an earlier one."""
+        return self.is_open_N & ((self.states_N == RULED_OUT) | self._was_ruled_out_N)
+
+    @property
+    def seems_junk_N(self) -> Mask:
+        """By the audit, with no word from a person."""
+        return self.table.is_outlier_N & self.is_open_N & (self.states_N != RULED_OUT)
+
+    @property
+    def is_junk_N(self) -> Mask:
+        """By a person's word, or else by the audit's."""
+        return self.seems_junk_N | (self.states_N == NO_CLASS) | (self.table.is_outlier_N & self.is_trusted_N)
+
+    @property
+    def decided(self) -> dict[int, Choice]:
+        return {row: choice for row, choice in self.choices.items() if choice.is_final}
+
+    def adopt(self, audit: LabelAudit, heard: Collection[int] | None = ()) -> None:
+        """`heard` are the rows whose decisions the audit has learnt. None: it is from before the review."""
+        self.audit, self._heard = audit, set(heard or ())
         self.posterior = audit.posterior if isinstance(audit, TeacherAudit) else audit.as_beliefs()
-        self.suggested_N: Labels = np.where(self.is_outlier_N, NO_CLASS, audit.alternatives_N)
-        order = np.argsort(-audit.priorities_N, kind="stable")
-        self._by_priority = order[~self.is_outlier_N[order] & (self.clusters_N[order] == order)]
-        if is_before_reviews:
-            doubts_N = np.where(
-                self.is_outlier_N, DOUBT_ABOUT_JUNK, 1 - self.posterior.of_labels(self.given_N)
-            )
-            self._interval = NoiseInterval(doubts_N[self._population])
+        self._by_priority = np.argsort(-audit.priorities_N, kind="stable")
+        if heard is None:
+            self._before = audit, self.posterior
+            self._population = np.flatnonzero(~self.is_trusted_N & ~self.table.is_outlier_N)
+            self._interval = NoiseInterval(1 - self.posterior.of_labels(self.given_N)[self._population])
 
-    def queue(self, count: int, random_share: float | None = None) -> list[tuple[int, bool]]:
-        """The next rows, each with whether it is random."""
-        kinds = [choice.chosen_by for choice in self.choices.values()]
+    def judgement_of(self, row: int) -> tuple[LabelAudit, Beliefs]:
+        """The latest that does not merely repeat a decision on this row."""
+        return self._before if row in self._heard else (self.audit, self.posterior)
+
+    def queue(
+        self, count: int, is_free_N: Mask, dealt: Collection[str] = (), random_share: float | None = None
+    ) -> list[tuple[int, bool]]:
+        """The next of the free rows, each with whether it is random. `dealt` is why others have come up."""
+        kinds = [*(choice.chosen_by for choice in self.choices.values()), *dealt]
         done = kinds.count(PRIORITY) + kinds.count(RANDOM), kinds.count(RANDOM)
         share = self._random_share if random_share is None else random_share
-        return next_rows(
-            self._by_priority, self._shuffled, self.is_open_N & ~self.is_skipped_N, done, share, count
-        )
+        is_free_N, order = is_free_N & self.is_open_N, self._by_priority
+        is_first_N = is_free_N & ~self.seems_junk_N & self.is_first_open_of_its_group_N
+        order = order[is_first_N[order]]
+        is_ruled_out_O = self.is_ruled_out_N[order]
+        order = np.r_[order[is_ruled_out_O], order[~is_ruled_out_O]]
+        return next_rows(order, self._shuffled, is_free_N, done, share, count)
 
-    def copies_of(self, row: int) -> list[int]:
-        """The others of its group that this review may decide on."""
+    @property
+    def is_first_open_of_its_group_N(self) -> Mask:
+        rows, count = np.flatnonzero(self.is_open_N), len(self.ids)
+        firsts_N = np.full(count, count)
+        np.minimum.at(firsts_N, self.clusters_N[rows], rows)
+        return firsts_N[self.clusters_N] == np.arange(count)
+
+    def group_of(self, row: int) -> list[int]:
+        """It and its copies."""
+        is_alone = self._sizes_N[self.clusters_N[row]] == 1
+        return [row] if is_alone else np.flatnonzero(self.clusters_N == self.clusters_N[row]).tolist()
+
+    def followers_of(self, row: int) -> list[int]:
+        """The copies for which a decision on it also holds: those with none of their own."""
         return [
-            x
-            for x in np.flatnonzero((self.clusters_N == self.clusters_N[row]) & ~self.is_trusted_N).tolist()
-            if x != row
+            x for x in self.group_of(row) if x != row and not (self.is_trusted_N[x] or self._has_own_word(x))
         ]
 
-    def decide(self, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
-        """It holds for those copies that have no decision of their own. `restore` the result to undo it."""
-        sizes_N = np.bincount(self.clusters_N)
-        of_copies = {
+    def decide(self, choices: Changes) -> dict[int, Choice | None]:
+        """Also for their followers. `restore` the result to undo it."""
+        changes = {
             copy: choice and choice._replace(chosen_by=COPY)
             for row, choice in choices.items()
-            if sizes_N[self.clusters_N[row]] > 1
-            for copy in self.copies_of(row)
-            if self._follows(copy, row)
-        }
-        changes = of_copies | dict(choices)
-        for row, choice in changes.items():  # A corrected decision stays in the random sample.
-            if choice and row in self.choices and self.choices[row].chosen_by == RANDOM:
-                changes[row] = choice._replace(chosen_by=RANDOM)
+            for copy in self.followers_of(row)
+        } | dict(choices)
+        return self.restore({row: self._revised(row, choice) for row, choice in changes.items()})
+
+    def separate(self, rows: Collection[int], reviewer: str, time: str) -> dict[int, Choice | None]:
+        """These are no copies of anything, so a decision that came by way of a copy lapses."""
+        changes: dict[int, Choice | None] = {}
+        for row in rows:
+            rest = [x for x in self.group_of(row) if x not in rows]
+            if not any(map(self._has_own_word, rest)):
+                changes |= {x: None for x in rest if x in self.choices}
+            own = (
+                self.choices[row]
+                if self._has_own_word(row)
+                else Choice(UNDECIDED, reviewer=reviewer, time=time)
+            )
+            changes[row] = own._replace(is_not_a_copy=True)
         return self.restore(changes)
 
-    def restore(self, choices: Mapping[int, Choice | None]) -> dict[int, Choice | None]:
-        """Set exactly these rows. It returns once they are on disk."""
-        if self.file.reread():
-            self._take_in_the_file()
-        changes, decided_N = dict(choices), self.decided_N.copy()
-        decided_N[list(changes)] = [choice.label if choice else UNDECIDED for choice in changes.values()]
-        # An image that the shuffle has reached is a random one, whatever it came up for.
-        for row in self._sample(decided_N).tolist():
-            if (choice := changes.get(row) or self.choices[row]).chosen_by != RANDOM:
-                changes[row] = choice._replace(chosen_by=RANDOM)
-        before = {row: self.choices.get(row) for row in changes}
-        self.file.change(
-            {plain_id(self.ids[row]): x and self._as_decision(row, x) for row, x in changes.items()}
+    def restore(self, changes: Changes) -> dict[int, Choice | None]:
+        """Set exactly these rows. It returns what they had, once they are on disk."""
+        before, ids = (
+            {row: self.choices.get(row) for row in changes},
+            {x: plain_id(self.ids[x]) for x in changes},
         )
-        for row in changes:
+        self.file.change(
+            {
+                ids[row]: x and x.as_decision(ids[row], self.given_N[row], self.classes)
+                for row, x in changes.items()
+            }
+        )
+        for row, choice in changes.items():
             self.choices.pop(row, None)
+            self.states_N[row] = choice.label if choice else UNDECIDED
         self.choices |= {row: choice for row, choice in changes.items() if choice}
-        self.decided_N, self.version = decided_N, self.version + 1
+        self.version += 1
+        if any(choice and choice.is_not_a_copy for choice in (*before.values(), *changes.values())):
+            self._regroup()
         return before
 
-    def noise_rate(self) -> tuple[Interval, int]:
-        """Of the labels that were open when the review began, and the random reviews that it rests on."""
-        rows = np.array([row for row, x in self.choices.items() if x.chosen_by == RANDOM], np.int64)
-        is_wrong_R = self.decided_N[rows] != self.given_N[rows]
-        return self._interval.after(np.searchsorted(self._population, rows), is_wrong_R), len(rows)
+    def follow_the_file(self) -> None:
+        """In case that somebody has edited it."""
+        if self.file.reread():
+            self._take_in_the_file()
 
-    def recently_overturned(self) -> tuple[int, int]:
-        """How many of the latest reviews by priority did not take the suggestion, and of how many."""
-        recent = [choice for choice in self.choices.values() if choice.chosen_by == PRIORITY][
-            -RECENT_REVIEWS:
-        ]
-        return sum(choice.label != choice.shown for choice in recent), len(recent)
-
-    def expected_wrong_suggestions(self) -> float:
-        return float(self.audit.priorities_N[self.is_open_N & ~self.is_outlier_N].sum(dtype=np.float64))
+    def noise_rate(self) -> Interval:
+        """Of the labels that were open when the review began. Like the audit's, it leaves its junk out."""
+        rows = np.intersect1d(self._fair_sample(), self._population)
+        is_wrong_R = self.states_N[rows] != self.given_N[rows]
+        return self._interval.after(np.searchsorted(self._population, rows), is_wrong_R)
 
     def audit_job(self, with_decisions: bool = True) -> Job[TeacherAudit]:
-        labels_N, previous_N = self.given_N.copy(), self.table.previous_labels_N.copy()
-        is_reviewed_N, is_outlier_N = self.table.is_reviewed_N.copy(), self.is_outlier_N.copy()
-        for row, choice in self.choices.items() if with_decisions else ():
-            is_outlier_N[row] = choice.label == NO_CLASS
-            if not is_outlier_N[row]:
-                labels_N[row], is_reviewed_N[row] = choice.label, True
-                previous_N[row] = UNLABELLED if choice.chosen_by == RANDOM else self.given_N[row]
-        table = replace(self.table, labels_N=labels_N, previous_labels_N=previous_N)
-        return partial(
-            Features.at_hand(self.work).with_networks(self.work.folder).audit,
-            replace(table, is_reviewed_N=is_reviewed_N, is_outlier_N=is_outlier_N),
+        table = self.table
+        if with_decisions:
+            is_classed_N, ruled_out_N = self.states_N > NO_CLASS, table.ruled_out_N.copy()
+            previous_N = np.where(is_classed_N, self.given_N, table.previous_labels_N)
+            previous_N[self._fair_sample()] = UNLABELLED
+            for row in np.flatnonzero(self.states_N == RULED_OUT).tolist():
+                ruled_out_N[row] = UNLABELLED if (shown := self.choices[row].shown) == NO_CLASS else shown
+            table = replace(
+                table,
+                labels_N=np.where(is_classed_N, self.states_N, self.given_N),
+                previous_labels_N=previous_N,
+                ruled_out_N=ruled_out_N,
+                is_reviewed_N=table.is_reviewed_N | is_classed_N,
+                is_outlier_N=self.is_junk_N,
+                clusters_N=self.clusters_N,
+            )
+        return partial(Features.at_hand(self.work).with_networks(self.work.folder).audit, table)
+
+    def _has_own_word(self, row: int) -> bool:
+        return self.states_N[row] != UNDECIDED and self.choices[row].chosen_by != COPY
+
+    def _revised(self, row: int, new: Choice | None) -> Choice | None:
+        """A changed decision keeps the suggestion that was first seen, and why the image first came up."""
+        if not (old := self.choices.get(row)):
+            return new
+        if not new:
+            return old._replace(label=UNDECIDED, shown=NO_CLASS, chosen_by="") if old.is_not_a_copy else None
+        is_revised = old.label != UNDECIDED and new.label != RULED_OUT
+        return new._replace(
+            shown=old.shown if is_revised else new.shown,
+            chosen_by=old.chosen_by if old.is_final and old.chosen_by not in (BULK, COPY) else new.chosen_by,
+            is_not_a_copy=old.is_not_a_copy,
         )
 
-    def _follows(self, copy: int, row: int) -> bool:
-        """Which of two was taken along is lost once the shuffle has reached it, but they then still agree."""
-        how = self.choices[copy].chosen_by if copy in self.choices else COPY
-        return how == COPY or (how == RANDOM and self.decided_N[copy] == self.decided_N[row])
+    def _fair_sample(self) -> Labels:
+        """The random reviews, and the decided images that their draw has passed over."""
+        is_random_N = np.zeros(len(self.ids), bool)
+        is_random_N[[row for row, choice in self.decided.items() if choice.chosen_by == RANDOM]] = True
+        passed = passed_by_the_shuffle(self._shuffled, self.states_N >= NO_CLASS, is_random_N)
+        return np.union1d(np.flatnonzero(is_random_N), passed)
 
-    def _sample(self, decided_N: Labels) -> Labels:
-        rows = random_sample(self._shuffled, (decided_N == UNDECIDED) & ~self.is_skipped_N)
-        return rows[decided_N[rows] != UNDECIDED]
-
-    def _as_decision(self, row: int, choice: Choice) -> Decision:
-        given = self.classes[self.given_N[row]]
-        shown = "" if choice.shown == NO_CLASS else self.classes[choice.shown]
-        keeps = choice.label == self.given_N[row] != choice.shown
-        label = None if keeps or choice.label == NO_CLASS else self.classes[choice.label]
-        return Decision(
-            plain_id(self.ids[row]), given, label, choice.label == NO_CLASS, choice.chosen_by, shown
-        )
+    def _regroup(self) -> None:
+        is_alone_N = np.zeros(len(self.ids), bool)
+        is_alone_N[[row for row, choice in self.choices.items() if choice.is_not_a_copy]] = True
+        self.clusters_N = set_apart(grouping_by(self.table.clusters_N), is_alone_N)
+        self._sizes_N = np.bincount(self.clusters_N)
 
     def _take_in_the_file(self) -> None:
         """A decision about another label than today's stays in the file, and its image is open again."""
         self.choices: dict[int, Choice] = {}
-        self.decided_N, self.version = np.full(len(self.ids), UNDECIDED), self.version + 1
+        """Oldest first."""
+        self.states_N: Labels = np.full(len(self.ids), UNDECIDED)
+        numbers = {name: number for number, name in enumerate(self.classes)}
         for id, decision in self.file.by_id.items():
-            if (row := self._rows_by_id.get(id)) is None or self.is_trusted_N[row]:
+            if (row := self._rows_by_id.get(id)) is None or (
+                self.is_trusted_N[row] and not decision.is_not_a_copy
+            ):
                 continue
-            given = self.classes[self.given_N[row]]
-            label = NO_CLASS if decision.is_of_no_class else self._numbers.get(decision.label or given)
-            if label is not None and (decision.given in (None, given) or decision.label == given):
-                shown = self._numbers.get(decision.shown, NO_CLASS)
-                self.choices[row] = Choice(label, shown, decision.chosen_by or BY_HAND)
-                self.decided_N[row] = label
+            if choice := Choice.of(decision, self.classes[self.given_N[row]], numbers):
+                self.choices[row], self.states_N[row] = choice, choice.label
+        self.version += 1
+        self._regroup()

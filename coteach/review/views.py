@@ -1,141 +1,116 @@
-"""A review as the JSON that its page shows."""
+"""A review's images as the JSON that its page shows."""
 
-import json
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from coteach.quality.label_audit import LabelAudit
-from coteach.quality.types import Labels
-from coteach.review.opening import OpenReview
-from coteach.review.session import NO_CLASS, UNDECIDED
+from coteach.quality.types import UNLABELLED, Labels, Mask
+from coteach.review import worklists
+from coteach.review.choices import NO_CLASS, RULED_OUT, UNDECIDED
+from coteach.review.protocol import GridName
+from coteach.review.session import Session
 
-QUEUE_LENGTH, CHOICES, EXAMPLES, IMAGES_PER_PAGE, GROUPS_PER_PAGE = 4, 5, 4, 24, 12
-LEAST_CHANCE_SHOWN, SURE = 0.005, 0.9
+CLASSES_WITH_KEYS, LIKELY_CLASSES, EXAMPLES, IMAGES_PER_PAGE, GROUPS_PER_PAGE = 9, 5, 4, 24, 12
+LEAST_CHANCE_SHOWN = 0.005
 
 Json = dict[str, Any]
 
 
 class Views:
-    def __init__(self, review: OpenReview) -> None:
-        self._session = review.session
-        summary = json.loads(review.folder.summary.read_bytes()) if review.folder.summary.exists() else {}
-        self._audited_noise = summary.get("noise_range") and (summary["noise_rate"], *summary["noise_range"])
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._examples: tuple[LabelAudit, dict[int, list[int]]] | None = None
+        self._class_order: list[int] = []
+        """Of the sure cases. It stays as it first was, or the page would change class under one's hand."""
         self._votes = defaultdict[int, list[tuple[str, int]]](list)
-        if votes := review.session.table.votes:
-            names = review.session.table.annotators
+        if votes := session.table.votes:
             for row, label, who in zip(*(column.tolist() for column in votes), strict=True):
-                self._votes[row].append(("" if who < 0 else names[who], label))
-
-    def state(self) -> Json:
-        session = self._session
-        (noise, random), (overturned, recent) = session.noise_rate(), session.recently_overturned()
-        return {
-            "queue": [
-                self.item(row) | {"is_random": is_random} for row, is_random in session.queue(QUEUE_LENGTH)
-            ],
-            "decided": len(session.choices),
-            "skipped": int((session.is_skipped_N & session.is_open_N).sum()),
-            "overturned": overturned,
-            "recent": recent,
-            "still_wrong": round(session.expected_wrong_suggestions()),
-            "noise": noise if random or not self._audited_noise else self._audited_noise,
-            "random": random,
-            "counts": {"sure": len(self._sure()), "junk": len(self._junk()), "copies": len(self._groups())},
-        }
+                self._votes[row].append(("" if who < 0 else session.table.annotators[who], label))
 
     def item(self, row: int) -> Json:
-        session = self._session
-        posterior = session.posterior
-        given = int(session.given_N[row])
-        suggested = int(session.suggested_N[row])
-        chances = defaultdict[int, float](float)
-        for number, chance in zip(
-            posterior.classes_NK[row].tolist(), posterior.probabilities_NK[row].tolist(), strict=True
+        session, chances = self._session, defaultdict[int, float](float)
+        (audit, beliefs), choice = session.judgement_of(row), session.choices.get(row)
+        for label, chance in zip(
+            beliefs.classes_NK[row].tolist(), beliefs.probabilities_NK[row].tolist(), strict=True
         ):
-            chances[number] += chance
-        is_few = len(session.classes) <= 9
-        likely = [
-            x
-            for x in sorted(chances, key=lambda x: -chances[x])[:CHOICES]
-            if chances[x] >= LEAST_CHANCE_SHOWN
-        ]
-        # Among few classes each keeps its key, which the fingers learn.
-        shown = (
-            range(len(session.classes))
-            if is_few
-            else dict.fromkeys([*[suggested] * (suggested != NO_CLASS), *likely, given])
-        )
-        choice = session.choices.get(row)
+            chances[label] += chance
+        given, state = int(session.given_N[row]), int(session.states_N[row])
+        by_chance, ruled_out = sorted(chances, key=lambda label: -chances[label]), None
+        suggested = NO_CLASS if session.table.is_outlier_N[row] else int(audit.alternatives_N[row])
+        if choice and choice.is_final:
+            suggested = choice.shown
+        elif choice and state == RULED_OUT:
+            ruled_out = choice.shown
+            suggested = next((label for label in by_chance if label != ruled_out), given)
+        elif session.table.ruled_out_N[row] != UNLABELLED:
+            ruled_out = int(session.table.ruled_out_N[row])
+        likely = [label for label in by_chance[:LIKELY_CLASSES] if chances[label] >= LEAST_CHANCE_SHOWN]
+        offered = list(dict.fromkeys(label for label in (suggested, *likely, given, state) if label >= 0))
+        if len(session.classes) <= CLASSES_WITH_KEYS:  # Each keeps its key, which the fingers learn.
+            offered = list(range(len(session.classes)))
         return {
             "row": row,
             "id": session.ids[row],
+            "state": state,
             "given": given,
             "suggested": suggested,
+            "ruled_out": ruled_out,
             "doubt": 1 - chances[given],
             "choices": [
-                {"label": x, "chance": chances[x], "examples": self._examples_of(x, row)} for x in shown
+                {"label": x, "chance": chances[x], "examples": self._examples_of(x, row)} for x in offered
             ],
-            "decision": choice and {"label": choice.label, "chosen_by": choice.chosen_by},
-            "copies": len(session.copies_of(row)),
+            "decision": choice._asdict() if choice and choice.is_final else None,
+            "copies": [
+                {"row": x, "id": session.ids[x], "state": int(session.states_N[x])}
+                for x in session.followers_of(row)
+            ],
             "votes": self._votes.get(row, []),
             "is_locked": bool(session.is_trusted_N[row]),
         }
 
-    def page(self, view: str, number: int) -> Json:
-        """Lists of images, of which only the copies have several."""
+    def grid(self, view: GridName, page: int | None, is_free_N: Mask) -> Json:
+        """`lists` of images, of which only the copies have several, and the `pages` with their sizes."""
         session = self._session
-        if view == "copies":
-            groups = self._groups()
-            cluster_ids = groups[number * GROUPS_PER_PAGE :][:GROUPS_PER_PAGE]
-            lists = [np.flatnonzero(session.clusters_N == x)[:IMAGES_PER_PAGE] for x in cluster_ids]
-            pages = -(-len(groups) // GROUPS_PER_PAGE)
-        elif view == "sure":  # A page shows one class, so that a stranger stands out.
-            rows = self._sure()
-            rows = rows[np.argsort(session.suggested_N[rows], kind="stable")]
-            of_classes = (
-                np.split(rows, np.flatnonzero(np.diff(session.suggested_N[rows])) + 1) if len(rows) else []
-            )
-            of_classes.sort(key=lambda rows: -len(rows))
-            lists = [rows[:IMAGES_PER_PAGE] for rows in of_classes[number : number + 1]]
-            pages = len(of_classes)
+        if view == "sure":
+            rows = worklists.sure_cases(session)
+            return self._one_class(rows[is_free_N[rows]], page)
+        if view == "decided":
+            rows = np.array(list(session.decided)[::-1], np.int64)
         else:
-            rows = self._junk() if view == "junk" else np.array(list(session.choices)[::-1], np.int64)
-            lists = [rows[number * IMAGES_PER_PAGE :][:IMAGES_PER_PAGE]]
-            pages = -(-len(rows) // IMAGES_PER_PAGE)
-        return {"pages": pages, "lists": [list(map(self.item, rows.tolist())) for rows in lists if len(rows)]}
+            rows = worklists.junk(session) if view == "junk" else worklists.groups_of_copies(session)[0]
+            rows = rows[is_free_N[rows]]
+        size = GROUPS_PER_PAGE if view == "copies" else IMAGES_PER_PAGE
+        pages = [(number, min(size, len(rows) - at)) for number, at in enumerate(range(0, len(rows), size))]
+        page = max(0, min(page or 0, len(pages) - 1))
+        shown = rows[page * size :][:size].tolist()
+        lists = list(map(session.group_of, shown)) if view == "copies" else [shown] * bool(shown)
+        return {
+            "page": page,
+            "pages": pages,
+            "lists": [list(map(self.item, x[:IMAGES_PER_PAGE])) for x in lists],
+        }
 
-    def _sure(self) -> Labels:
-        """Flagged, with a suggestion that is hardly in doubt. The surest come first."""
-        session, priorities_N = self._session, self._session.audit.priorities_N
-        is_sure_N = (
-            (session.suggested_N != session.given_N) & (priorities_N <= 1 - SURE) & ~session.is_outlier_N
-        )
-        is_sure_N &= session.audit.is_sure_N
-        rows = np.flatnonzero(is_sure_N & session.is_open_N)
-        return rows[np.argsort(priorities_N[rows], kind="stable")]
-
-    def _junk(self) -> Labels:
-        return np.flatnonzero(self._session.is_outlier_N & self._session.is_open_N)
-
-    def _groups(self) -> Labels:
-        """The first row of each group that has an open image. Those with conflicting labels come first."""
-        session, clusters_N = self._session, self._session.clusters_N
-        is_copy_N = (clusters_N != np.arange(len(clusters_N))) & ~session.is_val_N
-        cluster_ids = np.intersect1d(
-            clusters_N[is_copy_N], clusters_N[session.is_open_N & np.isin(clusters_N, clusters_N[is_copy_N])]
-        )
-        conflicting = clusters_N[session.given_N != session.given_N[clusters_N]]
-        return cluster_ids[np.argsort(~np.isin(cluster_ids, conflicting), kind="stable")]
+    def _one_class(self, rows: Labels, wanted: int | None) -> Json:
+        """So that a stranger stands out. If the wanted class has none left, it is the next that has."""
+        labels_R = self._session.audit.alternatives_N[rows]
+        sizes_C = np.bincount(labels_R, minlength=len(self._session.classes))
+        order = self._class_order = self._class_order or np.argsort(-sizes_C, kind="stable").tolist()
+        start = order.index(wanted) if wanted is not None and wanted < len(order) else 0
+        label = next((x for x in order[start:] + order[:start] if sizes_C[x]), order[start])
+        items = list(map(self.item, rows[labels_R == label][:IMAGES_PER_PAGE].tolist()))
+        # One that was undone lately may have another suggestion by now.
+        items = [item | {"suggested": label} for item in items]
+        pages = [(x, int(sizes_C[x])) for x in order if sizes_C[x]]
+        return {"page": label, "pages": pages, "lists": [items] * bool(items)}
 
     def _examples_of(self, label: int, row: int) -> list[tuple[int, bool]]:
         """Each with whether it is trusted. A class with too few of those gets its least doubted images."""
         session = self._session
         if not self._examples or self._examples[0] is not session.audit:
-            labels_N = np.where(session.decided_N == UNDECIDED, session.given_N, session.decided_N)
-            labels_N[session.is_outlier_N & (session.decided_N == UNDECIDED)] = NO_CLASS
+            labels_N = np.where(session.states_N < NO_CLASS, session.given_N, session.states_N)
+            labels_N[session.seems_junk_N] = NO_CLASS
             merits_N = session.posterior.of_labels(labels_N) + 2 * session.is_val_N + 2 * ~session.is_open_N
             order = np.lexsort((-merits_N, labels_N))
             starts_C = np.searchsorted(labels_N[order], np.arange(len(session.classes) + 1))
@@ -144,7 +119,5 @@ class Views:
                 for x in range(len(session.classes))
             }
             self._examples = session.audit, best
-        rows = [
-            x for x in self._examples[1][label] if x != row and session.decided_N[x] in (UNDECIDED, label)
-        ]
-        return [(x, bool(session.is_trusted_N[x] or session.decided_N[x] == label)) for x in rows[:EXAMPLES]]
+        rows = [x for x in self._examples[1][label] if x != row and session.states_N[x] in (UNDECIDED, label)]
+        return [(x, bool(session.is_trusted_N[x] or session.states_N[x] == label)) for x in rows[:EXAMPLES]]

@@ -6,7 +6,7 @@ from coteach.core.files import Stored
 from coteach.core.mlflow_uris import tracking_and_registry
 from coteach.core.storage import Location
 from coteach.quality.metrics import Metric
-from coteach.quality.statements import noise_statement
+from coteach.quality.statements import noise_statement, suspects_statement
 
 FORMAT = 2
 RIVAL, RIVAL_TITLE = "trusted_only", "Trusted images alone"
@@ -49,15 +49,40 @@ class RegisteredModel(BaseModel):
         )
 
 
-class Summary(Stored):
+class LabelFindings(Stored):
+    """What both kinds of summary say about the labels."""
+
+    noise_rate: float = Field(description="Estimated share of wrong training labels.")
+    noise_range: tuple[float, float] | None = Field(
+        default=None, description="An interval for the noise rate. Format 1 may have none."
+    )
+    noise_range_level: float | None = Field(
+        default=None, description="How often such intervals hold the rate."
+    )
+    flagged: int
+    flagged_outliers: int = Field(default=0, description="Those of the flagged images that have no class.")
+    outliers: int = 0
+
+    @property
+    def suspect_labels(self) -> int:
+        return self.flagged - self.flagged_outliers
+
+    @property
+    def noise_statement(self) -> str:
+        return noise_statement(self.noise_rate, self.noise_range, self.noise_range_level)
+
+    @property
+    def suspects_statement(self) -> str:
+        return suspects_statement(self.suspect_labels, self.outliers)
+
+
+class Summary(LabelFindings):
     remedy = "Delete it, and the run's command writes it again without training."
 
     format: int = FORMAT
     classes: list[str]
     counts: dict[str, int]
     seconds: float
-    noise_rate: float = Field(description="Estimated share of wrong training labels.")
-    flagged: int
     model: RegisteredModel
     trials: dict[str, int]
     results: dict[str, Result]
@@ -76,12 +101,6 @@ class Summary(Stored):
     with_trusted: Result | None = Field(
         default=None, description="A rival: linear, on the given and the trusted labels. Cross-fitted on val."
     )
-    noise_range: tuple[float, float] | None = Field(
-        default=None, description="An interval for the noise rate. Format 1 may have none."
-    )
-    noise_range_level: float | None = Field(
-        default=None, description="How often such intervals hold the rate."
-    )
     scenes: int | None = Field(default=None, description="Independent scenes among the training images.")
     views: dict[str, float] = Field(default={}, description="The features that the teacher used, by weight.")
     per_class: dict[str, dict[str, ClassScore]] = Field(
@@ -94,12 +113,8 @@ class Summary(Stored):
         """Those that were scored, by the names in `RIVAL_TITLES`."""
         return {name: result for name in RIVAL_TITLES if (result := getattr(self, name))}
 
-    @property
-    def noise_statement(self) -> str:
-        return noise_statement(self.noise_rate, self.noise_range, self.noise_range_level)
 
-
-class AuditSummary(Stored):
+class AuditSummary(LabelFindings):
     """The `summary.json` of `coteach audit`."""
 
     remedy = "The audit's command writes it again."
@@ -111,19 +126,10 @@ class AuditSummary(Stored):
     backbone: str | None = Field(description="None if the labels were judged by the pixels.")
     seconds: float
     feature_seconds: float = Field(description="Next to 0 if every feature was in the cache.")
-    noise_rate: float
-    noise_range: tuple[float, float] | None
-    noise_range_level: float | None = None
     scenes: int | None = None
     views: dict[str, float] = Field(default={}, description="As in a run's summary.")
-    flagged: int
-    outliers: int
     copies: int
     leaks: int
     test_accuracy: float | None = Field(description="Of the teacher's classifier.")
     warnings: list[str]
     notes: list[str]
-
-    @property
-    def noise_statement(self) -> str:
-        return noise_statement(self.noise_rate, self.noise_range, self.noise_range_level)

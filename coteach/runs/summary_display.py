@@ -29,7 +29,7 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
         terminal.warn(warning)
     for note in summary.notes:
         terminal.say(note)
-    terminal.say(f"{summary.noise_statement} label_issues.csv flags {summary.flagged:,}.")
+    terminal.say(f"{summary.noise_statement} {summary.suspects_statement}")
     terminal.say(f"Finished in {summary.seconds:.0f} s. Results are in {folder}")
     if (report := folder / "report.html").exists():
         terminal.say(f"Open the report: {report}", style="bold")
@@ -44,7 +44,7 @@ def show_summary(summary: Summary, folder: Location, terminal: Terminal, is_new:
 def show_audit(summary: AuditSummary, folder: Location, terminal: Terminal) -> None:
     table = Table("Found among the training images", box=box.SIMPLE_HEAD)
     table.add_column("Images", justify="right")
-    table.add_row("Labels that are probably wrong", f"{summary.flagged:,}")
+    table.add_row("Labels that look wrong", f"{summary.suspect_labels:,}")
     table.add_row("Images of no class", f"{summary.outliers:,}" if summary.backbone else "-")
     table.add_row("Copies of other training images", f"{summary.copies:,}")
     table.add_row("Leaks from val or test", f"{summary.leaks:,}")

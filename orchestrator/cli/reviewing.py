@@ -20,7 +20,14 @@ class Suggestions(StrEnum):
 def review(
     folder: Folder,
     port: Annotated[
-        int, typer.Option(help="Default: any free one.", metavar="N", min=0, max=65535, show_default=False)
+        int,
+        typer.Option(
+            help="Default: one that the folder keeps, if it is free.",
+            metavar="N",
+            min=0,
+            max=65535,
+            show_default=False,
+        ),
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     random_share: Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coteach.auditing.label_issues import of_training_images
+from coteach.auditing.label_issues import counts_of
 from coteach.auditing.splitting import count_scenes
 from coteach.auditing.views import view_weights
 from coteach.data.readers import demo
@@ -64,7 +64,7 @@ def conclude(
         counts={"train": 0, "val": 0, "test": 0} | manifest.counts,
         seconds=round(seconds, 1),
         noise_rate=audit.rate,
-        flagged=int(of_training_images(run.table, audit)[1].is_flagged_N.sum()),
+        **counts_of(run.table, audit),
         model=model,
         trials={step: len(run.ledger.trials(step)) for step in (STAGE_ONE, STAGE_TWO)},
         results=results,

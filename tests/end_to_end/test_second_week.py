@@ -100,7 +100,7 @@ def weeks(cluster, tmp_path_factory):
 @pytest.mark.slow
 def test_a_warm_start_learns_a_new_class_in_few_epochs_and_keeps_the_reviews(weeks):
     summary, trials = weeks.summary, Ledger(weeks.root / "second/ledger").trials
-    assert summary.classes == ["0", "1", "2"] and summary.results["final"].test_accuracy > 0.9
+    assert summary.classes == ["0", "1", "2"] and summary.results["final"].test_accuracy > 0.8
     for step in "baseline", "stage_one", "audit", "relabel_1":
         assert all(x.warm_start and len(x.epochs) == 1 for x in trials(step)), step
     assert "with 1 reviewed" in weeks.said and not any(

@@ -50,13 +50,13 @@ REVIEW = """
 from coteach.review.opening import open_review
 from coteach.runs.stored_run import finished_folder
 from orchestrator.reviewing import stored_config
-from coteach.review.session import NO_CLASS, Choice
+from coteach.review.choices import NO_CLASS, Choice
 from coteach.core.terminal import Terminal
 
 with open_review(folder := finished_folder("audit"), stored_config(folder), Terminal()) as review:
     session = review.session
-    for label, (row, _) in zip((NO_CLASS, 0, 1, 2), session.queue(4), strict=True):
-        session.decide({row: Choice(label, int(session.suggested_N[row]), "priority")})
+    for label, (row, _) in zip((NO_CLASS, 0, 1, 2), session.queue(4, session.is_open_N), strict=True):
+        session.decide({row: Choice(label, int(session.audit.alternatives_N[row]), "priority")})
 """
 
 

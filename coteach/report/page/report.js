@@ -128,7 +128,7 @@ function startGallery() {
     const focused = [...find("gallery").querySelectorAll("button")].indexOf(document.activeElement);
     const toggle = (item, label, text, title) => {
       const isOn = item.decision?.label === label;
-      return button(() => change([[item.id, isOn ? null : rowOf(item, label, "report")]]), { ariaPressed: String(isOn), title }, text);
+      return button(deciding(() => change([[item.id, isOn ? null : rowOf(item, label, "report")]])), { ariaPressed: String(isOn), title }, text);
     };
     const cards = all.slice(0, limit).map((item) =>
       card(item, () => enlarge(item), toggle(item, item.suggested, "Accept", "Take the suggested label"), toggle(item, item.given, "Keep", "Keep the given label")),
@@ -143,6 +143,7 @@ function startGallery() {
     find("start").disabled = all.every((item) => item.decision);
     find("undo").disabled = !steps.length;
     find("download").disabled = !decisions.size;
+    find("applying").hidden = !decisions.size;
     find("more").hidden = all.length <= limit;
     find("unsaved").hidden = decisions.isKept;
     find("decisions").textContent = [DATA.columns, ...decisions.values()].map((row) => `${csvLine(row)}\r\n`).join("");

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from coteach.core.errors import InputError
 from coteach.core.spreadsheet import as_line
 from coteach.core.terminal import Terminal
-from coteach.data.corrections import COLUMNS, apply_corrections
+from coteach.data.corrections import apply_corrections
 from coteach.data.dataset import open_dataset
+from coteach.data.decisions import COLUMNS
 from coteach.data.image_table import ImageTable
 from coteach.data.originals import Originals
 from coteach.data.settings import Data

@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.loopback import free_port, is_listening, wait_until
 from coteach.core.spreadsheet import as_line, unescape_cell
-from coteach.data.corrections import ALL_COLUMNS
+from coteach.data.decisions import COLUMNS_OF_THE_REPORT
 from coteach.report import gallery, tallies
 from coteach.report.building import render
 from coteach.report.evidence import Agreement, Evidence, Suspect
@@ -156,7 +156,9 @@ def downloaded(page):
 
 def rows_of(file):
     header, *rows = csv.reader(io.StringIO(file.read_text("utf-8-sig")))
-    assert header == list(ALL_COLUMNS) and not any(cell.startswith("=") for row in rows for cell in row)
+    assert header == list(COLUMNS_OF_THE_REPORT) and not any(
+        cell.startswith("=") for row in rows for cell in row
+    )
     return [list(map(unescape_cell, row)) for row in rows]
 
 

@@ -1,225 +1,81 @@
-"""`coteach review` as a person and a browser meet it, and what its decisions lead to."""
+"""`coteach review` as its server sees it, and what its decisions lead to."""
 
 import json
 import re
 import shlex
-import shutil
-import subprocess
-import sys
-import threading
-from contextlib import contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
+from benchmarks.loopback import wait_until
 from coteach.core.terminal import Terminal
 from coteach.data.corrections import apply_corrections
 from coteach.quality.review_queue import shuffled_by_id
 from coteach.report.pages import with_corrections
+from coteach.review.choices import UNDECIDED
+from coteach.review.dealing import Dealer
 from coteach.review.opening import open_review
-from coteach.review.server import ReviewServer
+from coteach.review.protocol import Sender
 from coteach.runs.stored_run import finished_folder
-from orchestrator.cli import app
 from orchestrator.config.loading import load_config
 from orchestrator.reviewing import stored_config
-from tests.photographs import CLASSES, PATCHES, write_photographs
+from tests.photographs import CLASSES
+from tests.reviewing import Tab, ask, decisions, serving, truth
 from tests.support import open_source, picture, write_files, write_parquet
-
-
-@pytest.fixture(scope="module")
-def audited(tmp_path_factory):
-    """An audit with no trusted images. With no backbone, opening it loads no torch."""
-    root = write_photographs(tmp_path_factory.mktemp("insects"))
-    words = ["audit", "--train", root / "train.csv", "--preset=quick", "--out", root / "audit"]
-    assert CliRunner().invoke(app, [*map(str, words), f"--set=data.cache={root / 'cache'}"]).exit_code == 0
-    return root
-
-
-@pytest.fixture
-def out(audited, tmp_path):
-    return shutil.copytree(audited / "audit", tmp_path / "audit")
-
-
-@contextmanager
-def serving(out, random_share=None, learns=False):
-    with (
-        ReviewServer(0) as server,
-        open_review(
-            folder := finished_folder(str(out)), stored_config(folder), Terminal(), random_share
-        ) as review,
-    ):
-        server.attach(review, Terminal())
-        if not learns:
-            server.refitter.stop()
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-        yield server.url
-        server.shutdown()
-
-
-def ask(url, route, changes=None, **headers):
-    (connection := HTTPConnection(urlsplit(url).netloc)).request(
-        "GET" if changes is None else "POST",
-        urlsplit(url).path + route,
-        None if changes is None else json.dumps({"changes": changes}),
-        headers,
-    )
-    response = connection.getresponse()
-    return json.load(response) if "json" in response.getheader("Content-Type") else response.status
-
-
-def truth(id):
-    kind, number = re.findall(r"(\w+)-(\d+)", id.replace("val", "0").replace("test", "1"))[0]
-    return -1 if kind == "junk" else int(number) % 3
-
-
-def review_truly(url, count):
-    state = ask(url, "state")
-    for _ in range(count):
-        item = state["queue"][0]
-        change = {"row": item["row"], "label": truth(item["id"]), "shown": item["suggested"]}
-        state = ask(url, "decide", [change | {"chosen_by": "random" if item["is_random"] else "priority"}])
-    return state
-
-
-def decisions(out):
-    return pd.read_csv(out / "corrections.csv", keep_default_na=False)
-
-
-def shown_id(page):
-    return page.locator("#queue .id").get_attribute("title")
-
-
-def press(page, *keys):
-    """And wait until the server has answered."""
-    for key in keys:
-        page.keyboard.press(key)
-    page.wait_for_function("() => !isBusy")
-
-
-def test_one_key_makes_each_kind_of_decision_and_undoes_it(out, visit):
-    with serving(out, random_share=0) as url:
-        page, ids = visit(url), []
-        for keys in ["a"], ["k"], ["3"], ["/", "b", "Enter"], ["n"], ["s"], ["a"]:
-            ids.append(shown_id(page))
-            press(page, *keys)
-        page.reload()
-        shown_id(page)
-        press(page, "u")
-        assert shown_id(page) == ids[6] and len(set(ids)) == 7
-        assert page.locator("#queue .stage img").evaluate("x => x.decode().then(() => x.naturalWidth)") > 32
-        assert (
-            page.locator("#queue .choice").count() == 3 and page.locator("#queue .examples img").count() == 12
-        )
-    saved = decisions(out).query("chosen_by != 'copy'").set_index("id")
-    labels = saved.suggested_label.where(saved.decision == "accept", saved.given_label)
-    assert saved.index.tolist() == ids[:5] and saved.decision.iloc[4] == "no_class"
-    assert labels[:4].tolist() == [saved.shown.iloc[0], saved.given_label.iloc[1], "cow", "bee"]
-
-
-def test_on_a_dark_phone_a_grid_is_confirmed_by_touch_and_a_group_gets_one_label(
-    audited, coteach, tmp_path, visit
-):
-    # With features, the junk is set aside, and the teacher is sure of the rest.
-    coteach("audit", "--train", audited / "train.csv", *PATCHES, "--out", out := tmp_path / "with features")
-    with serving(out) as url:
-        page = visit(url, 390, scheme="dark")
-        for view in "sure", "copies", "queue", "finish", "sure":
-            page.click(f"nav [href='#{view}']")
-            page.locator(f"nav [href='#{view}'][aria-current]").wait_for()
-            assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        count = page.locator("#cards figure").count()
-        page.locator("#cards input").first.uncheck()
-        page.get_by_role("button", name=f"Confirm these {count - 1}").click()
-        page.locator("#saved", has_text=f"Saved {count - 1}").wait_for()
-        assert (decisions(out).chosen_by == "bulk").sum() == count - 1 > 1
-        press(page, "u")
-        assert decisions(out).empty
-        page.click("nav [href='#copies']")
-        page.locator(".conflict").get_by_role("button", name="All are ant").click()
-        page.locator("#saved", has_text="is ant").wait_for()
-        page.click("nav [href='#decided']")
-        page.locator("#about", has_text="Your decisions").wait_for()
-        page.locator("#cards .picture").first.click()
-        page.locator("dialog").get_by_role("button", name="No class").click()
-        page.locator("dialog").wait_for(state="hidden")
-    saved = decisions(out)
-    assert sorted(saved.id) == ["photos/conflict-3.jpg", "photos/right-3.jpg"] and set(saved.decision) == {
-        "no_class"
-    }
-
-
-def test_nothing_is_lost_through_two_tabs_and_a_kill_and_a_second_server_is_refused(out, visit, coteach):
-    command = [Path(sys.executable).with_name("coteach"), "review", out, "--no-browser", "--random-share=1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\S+", line)))
-            assert "is being reviewed already" in coteach("review", out, status=2).stderr
-            first, ids = visit(url), []
-            for page in first, first, None, None:
-                page = page or visit(url, beside=first)
-                ids.append(shown_id(page))
-                press(page, "k")
-        finally:
-            server.kill()
-    press(first, "a")
-    assert "Not saved" in first.inner_text("body > .alert")
-    assert set(decisions(out).id) >= set(ids) and len(set(ids)) == 4
-    with serving(out) as url:
-        assert ask(url, "state")["decided"] == len(decisions(out))
 
 
 def test_it_answers_only_its_own_page_and_only_with_the_datasets_images(out):
     with serving(out) as url:
-        change = [{"row": 0, "label": 1}]
+        tab = Tab(url)
+        [item] = tab.sync(wants=1)["dealt"]
         assert url.startswith("http://127.0.0.1:") and ask(url, "image/0") == 200
-        assert ask(url[:-2] + "/", "state") == ask(url, "state", Host="example.test") == 403
-        assert ask(url, "decide", change, Origin="http://127.0.0.1:1") == 403
-        assert {
-            ask(url, route) for route in ("image/-1", "image/138", "image/../config.yaml", "config.yaml")
-        } == {404}
-        assert {ask(url, "decide", [x]) for x in ({"row": 138}, {"row": 0, "label": 3}, {"row": "a"})} == {
-            400
-        }
+        assert ask(url[:-2] + "/", "") == ask(url, "", Host="example.test") == 403
+        assert ask(url, "sync", tab.sender, Origin="http://127.0.0.1:1") == 403
+        routes = "image/-1", "image/138", "image/../config.yaml", "config.yaml"
+        assert {ask(url, route) for route in routes} == {404}
+        change = {"row": item["row"], "id": item["id"], "replaces": item["state"], "label": 0}
+        for fault in {"row": 138}, {"label": 3}, {"row": "a"}, {"id": "another.jpg"}:
+            assert tab.sync(actions=[{"key": "k", "kind": "decide", "changes": [change | fault]}]) == 400
     assert not (out / "corrections.csv").exists()
 
 
 def test_an_edit_of_the_file_and_a_row_about_a_lost_image_are_kept(out):
     with serving(out) as url:
-        review_truly(url, 1)
+        Tab(url).review_truly(1)
         with (out / "corrections.csv").open("a") as file:
             file.write("gone.jpg,ant,bee,accept,bee,hand\nphotos/right-9.jpg,ant,cow,accept,,\n")
-        review_truly(url, 1)
+        Tab(url).review_truly(1)
     assert {"gone.jpg", "photos/right-9.jpg"} < set(decisions(out).id) and len(decisions(out)) >= 4
 
 
 def test_random_reviews_give_the_noise_rate_teach_the_teacher_and_become_the_trusted_set(out, coteach, visit):
     with serving(out, random_share=1, learns=True) as url:
-        before, after = ask(url, "state"), review_truly(url, 70)
-        (_, low, high), (_, wide_low, wide_high) = after["noise"], before["noise"]
-        assert low <= (15 + 1 + 12) / 138 <= high and high - low < (wide_high - wide_low) / 2
+        before, after = Tab(url).sync(), Tab(url).review_truly(70)
+        (_, low, high), (_, wide_low, wide_high) = (
+            map(float, re.findall(r"[\d.]+", state["figures"][2][0])) for state in (after, before)
+        )
+        assert low <= 100 * (15 + 1 + 12) / 138 <= high and high - low < (wide_high - wide_low) / 2
+        wait_until(lambda: Tab(url).sync()["learnt"] == after["counts"]["decided"])
         page = visit(url)
-        page.locator("#decided-count", has_text=f"has learnt {after['decided']}").wait_for()
+        page.locator("#figures", has_text="by 70 random reviews").wait_for()
         commands = page.locator("pre.command").all_text_contents()
     saved = decisions(out)
     random = ((saved.chosen_by == "random") & (saved.decision != "no_class")).sum()
-    assert commands[0].startswith("coteach run") and after["random"] >= 70
-    output = coteach(*shlex.split(commands[1])[1:], "--out", out).output
+    assert commands[0].startswith("coteach run")
+    output = coteach(*shlex.split(commands[2])[1:], "--out", out).output
     assert random > 50 and "The 50 reviews of random images are the trusted validation set" in output
     issues = pd.read_csv(out / "label_issues.csv", index_col="id")
     assert set(issues.index[issues.is_outlier]) == set(saved.id[saved.decision == "no_class"]) != set()
     with serving(out) as url:  # They have been applied to this very folder, and can still be changed.
-        assert ask(url, "state")["decided"] == len(saved)
+        assert Tab(url).sync()["counts"]["decided"] == len(saved)
 
 
 def test_reviews_by_priority_neither_validate_nor_count_toward_the_noise_rate(out, coteach):
     with serving(out, random_share=0) as url:
-        state = review_truly(url, 60)
-    assert state["recent"] == 50 and state["random"] < 10
+        state = Tab(url).review_truly(60)
+    assert state["figures"][3][0].endswith(" of 50") and "random" not in set(decisions(out).chosen_by)
     report = json.loads(
         coteach("check", out / "config.yaml", "--corrections", out / "corrections.csv", "--json").stdout
     )
@@ -300,15 +156,70 @@ def test_votes_are_weighed_and_each_annotator_is_scored(audited, coteach, tmp_pa
 
 
 def test_neither_a_copys_decision_nor_a_late_undo_overrules_a_person(out):
-    with open_review(folder := finished_folder(str(out)), stored_config(folder), Terminal()) as review:
-        first, twin = (review.session.ids.index(f"photos/{x}-3.jpg") for x in ("right", "conflict"))
     with serving(out, random_share=0) as url:
-        skipped = ask(url, "skip", [{"row": first}])["undo"]
-        ask(url, "decide", [{"row": first, "label": 0, "shown": 0}])
-        ask(url, "decide", [{"row": twin, "label": 1, "shown": 1}])
-        ask(url, "restore", skipped)
-    saved = decisions(out).set_index("id").suggested_label
-    assert saved.to_dict() == {"photos/right-3.jpg": "ant", "photos/conflict-3.jpg": "bee"}
+        first, second = Tab(url), Tab(url, "second")
+        one, twin = sorted(first.grid("copies")[0], key=lambda item: item["id"])
+        first.do("decide", [one], label=0)
+        assert "first has since seen" in second.do("decide", [twin], label=1)["refusal"]
+        assert not second.do("decide", [twin | {"state": 0}], label=1)["refusal"]
+        assert "only second can" in first.do("decide", [twin | {"state": 1}], label=UNDECIDED)["refusal"]
+        assert "Not undone: second has since" in first.do("undo")["refusal"]
+        assert "nothing of yours" in first.do("undo")["refusal"]
+    assert decisions(out)[["id", "suggested_label", "reviewer"]].to_numpy().tolist() == [
+        [twin["id"], "bee", "second"]
+    ]
+
+
+def test_an_action_that_is_sent_twice_is_done_once(out):
+    with serving(out) as url:
+        (tab := Tab(url)).review_truly(3)
+        for _ in range(2):
+            tab.sync(actions=[{"key": "once", "kind": "undo"}])
+    assert (decisions(out).chosen_by != "copy").sum() == 2
+
+
+def test_a_reviewer_can_undo_their_own_after_a_restart(out):
+    with serving(out) as url:
+        Tab(url).review_truly(2)
+        Tab(url, "=second").review_truly(1)
+    before = decisions(out).query("chosen_by != 'copy'")
+    with serving(out) as url:
+        assert Tab(url).do("undo")["item"]["id"] == before.id.iloc[1]
+    assert decisions(out).query("chosen_by != 'copy'").reviewer.tolist() == ["first", "'=second"]
+
+
+def test_what_was_suggested_stays_however_a_decision_changes(out):
+    with serving(out, random_share=0, learns=True) as url:
+        [item] = (tab := Tab(url)).sync(wants=1)["dealt"]
+        tab.do("decide", [item], label=(mistake := (item["suggested"] + 1) % 3), chosen_by="priority")
+        wait_until(lambda: tab.sync()["learnt"])
+        again = next(x for x in tab.grid("decided")[0] if x["id"] == item["id"])
+        assert (again["suggested"], again["doubt"]) == (item["suggested"], item["doubt"])
+        tab.do("decide", [again], label=(mistake + 1) % 3, shown=mistake)
+    row = decisions(out).set_index("id").loc[item["id"]]
+    assert (row.shown, row.chosen_by) == (CLASSES[item["suggested"]], "priority")
+
+
+def test_a_page_that_has_gone_silent_gives_its_images_up(out):
+    with open_review(folder := finished_folder(str(out)), stored_config(folder), Terminal()) as review:
+        now, dealt = [0.0], []
+        dealer = Dealer(review.session, lambda: now[0])
+        for tab, now[0] in ("a", 0), ("b", 0), ("c", 1000):
+            dealer.hold(sender := Sender(tab=tab, reviewer=tab), [])
+            dealt.append(dealer.deal(sender, 5).keys())
+    assert dealt[0] == dealt[2] and not dealt[0] & dealt[1] and len(dealt[1]) == 5
+
+
+def test_the_page_the_report_and_the_terminal_have_the_same_numbers(sure_out, coteach, visit):
+    said = coteach("audit", sure_out / "config.yaml", "--out", sure_out).output
+    with serving(sure_out) as url:
+        state = Tab(url).sync()
+    _, (suspects, _), (noise, _) = state["figures"]
+    report = visit(sure_out / "report.html").inner_text("#labels .answer")
+    assert f"{suspects} labels look wrong, and {state['counts']['junk']} more images" in report
+    assert re.search(rf"Labels that look wrong +{suspects}\b", said)
+    assert re.findall(r"[\d.]+%", noise) == re.findall(r"[\d.]+%(?! interval)", report)
+    assert "--corrections" not in state["commands"]["run"]
 
 
 def test_a_file_with_the_users_own_columns_is_not_rewritten(out, coteach):

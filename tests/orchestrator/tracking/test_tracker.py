@@ -62,7 +62,7 @@ def test_a_run_is_made_once_though_the_answer_is_lost(tracker, prepared, tmp_pat
 
     def unanswered(*arguments, **options):
         create_run(*arguments, **options)
-        raise MlflowException("Connection reset")
+        raise MlflowException("API request failed") from ConnectionResetError()
 
     monkeypatch.setattr(tracker.client, "create_run", unanswered)
     with (

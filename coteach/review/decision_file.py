@@ -7,15 +7,7 @@ from coteach.core.files import write_atomically
 from coteach.core.places import place_of
 from coteach.core.spreadsheet import as_line
 from coteach.core.storage import Location
-from coteach.data.corrections import (
-    ACCEPT,
-    ALL_COLUMNS,
-    NO_CLASS,
-    OPTIONS,
-    REJECT,
-    Decision,
-    read_decisions,
-)
+from coteach.data.decisions import ALL_COLUMNS, OPTIONS, Decision, read_decisions
 from coteach.data.readers.tables import open_table
 from coteach.data.source import Source
 
@@ -40,14 +32,14 @@ class DecisionFile:
                 "Give yours another name."
             )
         self.by_id, self._content = {decision.id: decision for decision in decisions}, content
-        self._lines = {id: _line(decision) for id, decision in self.by_id.items()}
+        self._lines = {id: decision.as_line() for id, decision in self.by_id.items()}
         return True
 
     def change(self, changes: Mapping[str, Decision | None]) -> None:
         """None takes a decision back. If writing fails, nothing has changed."""
         lines = {id: line for id, line in self._lines.items() if id not in changes}
         made = {id: decision for id, decision in changes.items() if decision}
-        lines |= {id: _line(decision) for id, decision in made.items()}
+        lines |= {id: decision.as_line() for id, decision in made.items()}
         # Without the byte order mark, Excel garbles names that are not ASCII.
         content = "\r\n".join(["\ufeff" + as_line(ALL_COLUMNS), *lines.values(), ""]).encode()
         write_atomically(self.path, content)
@@ -55,9 +47,3 @@ class DecisionFile:
             self.by_id.pop(id, None)
         self.by_id |= made
         self._lines, self._content = lines, content
-
-
-def _line(decision: Decision) -> str:
-    word = NO_CLASS if decision.is_of_no_class else ACCEPT if decision.label else REJECT
-    label = decision.label or decision.shown
-    return as_line([decision.id, decision.given or "", label, word, decision.shown, decision.chosen_by])
