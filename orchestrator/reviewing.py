@@ -77,11 +77,8 @@ def write_cleaned(out: str, output: str, suggestions: cleaning.Suggestions, term
 def write_tasks(out: str, output: str, count: int, terminal: Terminal) -> None:
     with _up_to_date(out, output, terminal, ".json") as (review, file):
         write_atomically(file, label_studio.tasks(review, count))
-        terminal.say(f"Wrote {file}. Label Studio's labelling config for it:")
-        terminal.say(label_studio.labelling_config(review.session.classes))
-        terminal.say(
-            f"Local images need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={label_studio.document_root(review)}"
-        )
+        for line in f"Wrote {file}.", *label_studio.instructions(review, str(file)):
+            terminal.say(line)
 
 
 @contextmanager

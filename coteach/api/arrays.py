@@ -1,5 +1,7 @@
 """Checking what a caller hands to `coteach.audit`."""
 
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,10 +76,33 @@ def as_labels(labels: Any, rows: int, what: str = "labels") -> pd.Series:
         raise InputError(f"The {what} must have the shape [{rows}], not {list(labels.shape)}.")
     if len(labels) != rows:
         raise InputError(f"There are {len(labels):,} {what} for {rows:,} rows of features.")
-    if hasattr(labels, "dtype") and not isinstance(labels, pd.MultiIndex):
+    is_typed = hasattr(labels, "dtype") and not isinstance(labels, pd.MultiIndex)
+    if is_typed and not (labels.dtype == object and any(map(_is_array, labels))):
         return pd.Series(labels).reset_index(drop=True)
-    given = pd.Series(list(labels), dtype=object)
+    given = pd.Series([plain_value(label, what) for label in labels], dtype=object)
     return given if given.isna().any() or given.map(type).nunique() > 1 else given.infer_objects()
+
+
+def plain_value(value: Any, what: str) -> Any:
+    """A tensor is equal only to itself as a key, so each of a list's would be a class of its own."""
+    if not _is_array(value):
+        return value
+    if math.prod(value.shape) != 1:
+        raise InputError(f"Each of the {what} must be one value, but one has the shape {list(value.shape)}.")
+    return value.item()
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and not isinstance(value, np.generic)
+
+
+def without_minus_one(labels: pd.Series) -> pd.Series:
+    """As in files, -1 is no label. Beside a single other class, it is a class."""
+    is_none = labels.isin([-1, "-1"])
+    if not is_none.any() or labels[~is_none].astype(str).nunique() < 2:
+        return labels
+    warnings.warn(f"{is_none.sum():,} labels are -1, which means that they have none.", stacklevel=4)
+    return labels.astype(object).mask(is_none, None)
 
 
 def number_classes(labels: pd.Series) -> tuple[NDArray[np.int64], pd.Series]:
@@ -139,6 +164,8 @@ def as_reviewed(previous_labels: Any, classes: pd.Series, rows: int) -> NDArray[
 
 def _without_tensor(values: Any) -> Any:
     """NumPy takes no tensor that is on a GPU, has a gradient or is in bfloat16."""
+    if isinstance(values, list | tuple) and values and all(hasattr(value, "detach") for value in values):
+        return list(map(_without_tensor, values))
     if not hasattr(values, "detach"):
         return values
     tensor = values.detach().cpu()

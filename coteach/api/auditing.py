@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coteach.api.arrays import as_groups, as_labels, as_reviewed, as_trusted, as_views, number_classes
+from coteach.api.arrays import (
+    as_groups,
+    as_labels,
+    as_reviewed,
+    as_trusted,
+    as_views,
+    number_classes,
+    without_minus_one,
+)
 from coteach.api.vote_tables import as_long_table, as_votes, with_majorities
 from coteach.auditing.teacher import audit_labels, choose_views_of
 from coteach.core.errors import InputError
@@ -93,6 +101,7 @@ def audit_arrays(
     given = as_labels(
         [None] * len(features_ND) if labels is None and votes is not None else labels, len(features_ND)
     )
+    given = without_minus_one(given)
     voting = None if votes is None else as_long_table(votes, len(given))
     given = given if voting is None else with_majorities(given, voting)
     labels_N, classes = number_classes(given)

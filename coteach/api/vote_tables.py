@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coteach.api.arrays import plain_value
 from coteach.core.errors import InputError
 from coteach.quality.types import UNLABELLED
 from coteach.quality.votes import ANONYMOUS, Votes
@@ -18,6 +19,9 @@ def as_long_table(votes: Any, rows: int) -> pd.DataFrame:
         )
     except (TypeError, ValueError) as error:
         raise InputError(f"The votes must be a table ({error}).") from None
+    if (table.dtypes == "object").any():
+        cells = [[plain_value(cell, "votes") for cell in row] for row in table.to_numpy(object)]
+        table = pd.DataFrame(cells, columns=table.columns, dtype=object)
     if {"row", "label"} <= set(table.columns):
         table = table.reindex(columns=["row", "label", "annotator"])
         if len(bad := table["row"][~table["row"].isin(range(rows))]):

@@ -1,5 +1,6 @@
 """Where users' data lies: a `LocalPlace` or a `CloudPath`, which are read in the same way."""
 
+import errno
 import heapq
 import os
 import posixpath
@@ -13,6 +14,10 @@ from typing import BinaryIO
 from coteach.core.cloud_clients import AZURE_DATA_LAKE, SCHEMES
 from coteach.core.errors import InputError
 from coteach.core.storage import CloudPath, is_visible, location_of
+
+# Of one image's file, which is read whole. The largest picture takes less with no compression.
+MAX_FILE_BYTES = 1 << 30
+TOO_LARGE = "larger than the limit of 1 GB"
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,8 @@ class LocalPlace:
 
     def read(self) -> bytes:
         with self.open() as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise OSError(errno.EFBIG, f"it is {TOO_LARGE}", self.path)
             return file.read()
 
 

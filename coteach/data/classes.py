@@ -1,6 +1,7 @@
 """One class map for all splits, joined by name."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -101,11 +102,13 @@ def odd_names(classes: Sequence[str]) -> Iterator[str]:
     """Warnings about classes that may be accidents. Only the user can tell."""
     spellings: dict[str, list[str]] = {}
     for name in classes:
-        spellings.setdefault(re.sub(r"^(\d+)\.0+$", r"\1", name.casefold()), []).append(name)
+        spellings.setdefault(_bare_name(name), []).append(name)
     if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
         yield f"These are different classes, though their names are nearly the same: {some(alike)}."
     if missing := spellings.get("nan", []) + spellings.get("null", []):
         yield f"{some(missing)} is read as a class. For an unlabelled image, leave the label blank."
+    if broken := [name for name in classes if "\n" in name]:
+        yield f"These classes have a line break in their names: {some(broken)}. Is a quote left open?"
     known = set(classes)
     parts = {
         name: re.split(r"\s*[;,|+]\s*" if re.search("[;,|+]", name) else " ", re.sub(r"[][()'\"]", "", name))
@@ -116,6 +119,19 @@ def odd_names(classes: Sequence[str]) -> Iterator[str]:
             f"These look like several labels, but an image can have one label, so each is a class: "
             f"{some(several)}. Give those images one label, or a blank."
         )
+
+
+def _bare_name(name: str) -> str:
+    """Without case, accents, width, invisible characters and punctuation.
+
+    A+ and A-, or 1.5 and 15, stay apart.
+    """
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    text = "".join(
+        x for x in letters if unicodedata.category(x) != "Cf" and not "\u0300" <= x <= "\u036f"
+    ).casefold()
+    text = re.sub(r"^(\d+)\.0+$", r"\1", text).rstrip(".。").strip(" ,;:!?'\"‘’“”")  # noqa: RUF001
+    return re.sub(r"(?<=[^\W\d_])[\s_.-]+(?=\w)", "", text) or name
 
 
 def _natural_order(name: str) -> tuple[list[int | str], str]:

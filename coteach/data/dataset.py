@@ -21,19 +21,21 @@ from coteach.data.classes import (
 )
 from coteach.data.corrections import Review, apply_corrections, given_labels
 from coteach.data.findings import Skipped
+from coteach.data.grey_range import misfit
 from coteach.data.groups import check_groups, first_of_each_group, without_shared_groups
 from coteach.data.label_history import LabelHistory
 from coteach.data.prepared import SplitName
 from coteach.data.readers.accounting import Account
+from coteach.data.readers.default_groups import holds_dicom
 from coteach.data.readers.splits import open_sources
 from coteach.data.settings import Data
-from coteach.data.sizes import ImageStatistics
+from coteach.data.sizes import ImageStatistics, sample_of
 from coteach.data.source import Source, is_among
 from coteach.data.votes import merge_votes
 from coteach.quality.review_queue import shuffled_by_id
 from coteach.quality.sampling import as_whole_groups, first_of_each_class, group_sizes
 
-MAX_HELD_OUT = 10_000
+MAX_HELD_OUT, SHORTEST_TELLING_NAME = 10_000, 2
 MIN_RANDOM_REVIEWS_TO_VALIDATE, MAX_SHARE_TO_VALIDATE = 50, 0.25
 
 
@@ -72,6 +74,21 @@ class Dataset:
         if self.sources["train"].groups is None:
             return None
         return pa.concat_arrays([x.groups or pa.nulls(len(x), pa.string()) for x in self.sources.values()])
+
+    @property
+    def may_name_patients(self) -> bool:
+        """Whether the images' paths and pictures must stay in the run's folder: DICOM, or paths with a
+        group's name.
+        """
+        for source in self.sources.values():
+            pairs = (
+                zip(source.groups.to_pylist(), source.ids.to_pylist(), strict=True) if source.groups else ()
+            )
+            if holds_dicom(source) or any(
+                len(x or "") >= SHORTEST_TELLING_NAME and x in id for x, id in pairs
+            ):
+                return True
+        return False
 
     @property
     def images(self) -> int:
@@ -162,6 +179,13 @@ def open_dataset(data: Data, terminal: Terminal, use_unlabelled: bool = False) -
                 *levels
             )
         )
+    for split in found.keys() - {"train"}:
+        if not data.grey_range and (fault := misfit(sample_of(found[split]), levels)):
+            warn(
+                f"Deep grey gets its black and white from train, which does not suit {split}: "
+                f"{fault}. Save the "
+                "splits at one depth, or set data.grey_range=[BLACK, WHITE]."
+            )
     return Dataset(
         sources, classes, trusted_val, unlabelled, sides, warnings, review, labels, votes, account, leaks
     )

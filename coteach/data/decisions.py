@@ -21,6 +21,8 @@ ALL_COLUMNS = (*COLUMNS_OF_THE_REPORT, "not_a_copy", "reviewer", "time")
 """Format 3."""
 RANDOM, PRIORITY, BY_HAND, BULK, COPY = "random", "priority", "hand", "bulk", "copy"
 """Values of `chosen_by`. A `COPY` has the decision that was made on another image of its group."""
+NO_CLASS_CHOICE = "(no class)"
+"""What Label Studio offers beside the classes."""
 YES = ("yes", "true")
 WORDS = {
     **dict.fromkeys((ACCEPT, "accepted", *YES), ACCEPT),
@@ -76,6 +78,8 @@ def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> l
         warn(f"The labels in {file} are read from its column {columns.label!r}, and not from {some(unread)}.")
     found |= {"id": columns.image, "suggested_label": columns.label}
     rows = [{name: record[column] or "" for name, column in found.items()} for record in records]
+    if "coteach_id" in header:  # Our tasks, back from Label Studio.
+        rows = [_of_a_task(row, record) for row, record in zip(rows, records, strict=True)]
     decisions = [x for row in rows if (x := _as_written(row, file)).word or x.is_not_a_copy]
     ids = [decision.id for decision in decisions]
 
@@ -86,6 +90,12 @@ def read_decisions(file: Place, train: Source, warn: Callable[[str], None]) -> l
     spelt = zip(classes_in(x.given for x in decisions), classes_in(x.label for x in decisions), strict=True)
     pairs = zip(decisions, spelt, strict=True)
     return list(dict.fromkeys(x._replace(given=given, label=label) for x, (given, label) in pairs))
+
+
+def _of_a_task(row: dict[str, str], record: dict[str, str]) -> dict[str, str]:
+    row |= {"given_label": record.get("given", ""), "chosen_by": PRIORITY}
+    is_junk = row["suggested_label"] == NO_CLASS_CHOICE
+    return row | {"decision": NO_CLASS} if is_junk else row
 
 
 def _as_written(row: dict[str, str], file: Place) -> Decision:

@@ -1,13 +1,13 @@
 """An image file's bytes, as the square of pixels that a network is given.
 
 This file is copied into every registered model, so that serving sees what training saw. It may import
-only NumPy, Pillow, its HEIC plugin and the standard library.
+only NumPy, Pillow, its HEIC plugin, pydicom and the standard library.
 """
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ TIFF_STARTS = (b"II*\0", b"MM\0*")
 MAX_PIXELS = 120_000_000
 MIN_DRAFT_SIDE = 512
 BITS_PER_SAMPLE = 258  # A TIFF tag.
+DICOM_MARK, DICOM_PREAMBLE = b"DICM", 128
+NEEDS_PYDICOM = "a DICOM file, which takes `pip install 'coteach[dicom]'`, or pydicom itself"
 PADDING, NEARLY_WHITE = (128, 128, 128), 245
 
 
@@ -69,7 +71,10 @@ def opening(encoded: bytes) -> Iterator[Image.Image]:
     if not encoded:
         raise DecodeError("the file is empty")
     try:
-        picture = Image.open(io.BytesIO(encoded), formats=_formats_for(encoded))
+        if is_dicom(encoded):
+            picture = _dicom_picture(encoded)
+        else:
+            picture = Image.open(io.BytesIO(encoded), formats=_formats_for(encoded))
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         yield picture
@@ -80,7 +85,10 @@ def opening(encoded: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise TooLargeError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except ImportError:
-        raise DecodeError("a HEIC image, which takes `pip install pillow-heif`") from None
+        heic = "a HEIC image, which takes `pip install pillow-heif`"
+        raise DecodeError(NEEDS_PYDICOM if is_dicom(encoded) else heic) from None
+    except DecodeError:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise DecodeError(f"the image is damaged ({error})") from error
 
@@ -92,6 +100,59 @@ def _formats_for(encoded: bytes) -> tuple[str, ...]:
 
     pillow_heif.register_heif_opener()
     return ("HEIF",)
+
+
+def is_dicom(encoded: bytes) -> bool:
+    return encoded[DICOM_PREAMBLE : DICOM_PREAMBLE + len(DICOM_MARK)] == DICOM_MARK
+
+
+def _dicom_picture(encoded: bytes) -> Image.Image:
+    """Its first frame in 8 bits, as a viewer shows it."""
+    from pydicom import dcmread, pixels
+
+    file = dcmread(io.BytesIO(encoded))
+    if "Rows" not in file:
+        raise DecodeError("a DICOM file that holds no picture")
+    if file.Rows * file.Columns > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    try:
+        values = pixels.pixel_array(file, index=0)
+    except RuntimeError as error:  # Its text lists the packages that would do.
+        raise DecodeError(" ".join(str(error).split())) from None
+    if file.PhotometricInterpretation == "PALETTE COLOR":
+        values = pixels.apply_color_lut(values, file)[..., :3]
+        shares = values / np.iinfo(values.dtype).max
+    elif values.ndim == 3:
+        shares = values / (2**file.BitsStored - 1)
+    else:
+        shares = _windowed(values, file)
+        shares = 1 - shares if file.PhotometricInterpretation == "MONOCHROME1" else shares
+    picture = Image.fromarray((255 * shares).round().astype(np.uint8))
+    picture.info["frames"] = int(file.get("NumberOfFrames") or 1)
+    return picture
+
+
+def _windowed(stored: NDArray[Any], file: Any) -> NDArray[np.floating]:
+    """From 0 to 1, by the file's first window or its table.
+
+    With neither, from its least value to its most.
+    """
+    from pydicom import pixels
+
+    values = pixels.apply_modality_lut(stored, file)
+    if file.get("WindowCenter") not in (None, "") and file.get("WindowWidth"):
+        centre, width = (float(np.ravel(file.get(tag))[0]) for tag in ("WindowCenter", "WindowWidth"))
+        function = file.get("VOILUTFunction") or "LINEAR"
+        if function == "SIGMOID":
+            return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
+        centre, width = (centre - 0.5, width - 1) if function == "LINEAR" else (centre, width)
+        return ((values - centre) / max(width, 1e-9) + 0.5).clip(0, 1)
+    if file.get("VOILUTSequence"):
+        bits = file.VOILUTSequence[0].LUTDescriptor[2]
+        return (pixels.apply_voi(values.round().astype(np.int64), file) / (2**bits - 1)).clip(0, 1)
+    inside = values[stored != file.get("PixelPaddingValue")]
+    least, most = (float(inside.min()), float(inside.max())) if inside.size else (0, 0)
+    return ((values - least) / max(most - least, 1e-9)).clip(0, 1)
 
 
 def is_deep_grey(picture: Image.Image) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from coteach.data.source import Sample, read_content
 # Floats that are meant to end at 1 often overshoot a little.
 OVERSHOOT = 1.05
 MARKER_DISTANCE = 2
+MOST_CLIPPED, LEAST_BRIGHTEST = 0.05, 0.1
 
 
 def measure_grey_range(samples: Iterable[Sample]) -> tuple[float, float] | None:
@@ -39,6 +41,25 @@ def measure_grey_range(samples: Iterable[Sample]) -> tuple[float, float] | None:
         white = next((x for x in (1.0, 255.0, 65535.0) if x / 2 < most <= x * OVERSHOOT), most)
     black = least if least < (1 - OVERSHOOT) * white else 0.0
     return None if (black, whites) == (0, {white}) else (black, white)
+
+
+def misfit(samples: Iterable[Sample], levels: tuple[float, float] | None) -> str | None:
+    """In words, how these images' deep grey fails to fit a range that was measured on others."""
+    clipped, brightest = [], 0.0
+    for sample in samples:
+        with suppress(DecodeError), opening(read_content(sample.content)) as picture:
+            if is_deep_grey(picture):
+                black, white = levels or (0, own_white(picture))
+                shares = (grey_values(picture).astype(np.float64) - black) / (white - black)
+                clipped.append(np.mean((shares > OVERSHOOT) | (shares < 1 - OVERSHOOT)))
+                brightest = max(brightest, float(shares.max()))
+    if clipped and np.mean(clipped) > MOST_CLIPPED:
+        return f"{np.mean(clipped):.0%} of its pixels lie outside that, and become plain white or black"
+    return (
+        f"its brightest pixel is at {brightest:.0%} of that"
+        if clipped and brightest < LEAST_BRIGHTEST
+        else None
+    )
 
 
 def _extremes(values: np.ndarray) -> tuple[float, ...]:

@@ -27,6 +27,11 @@ class Data(Spec):
     group_column: str | None = Field(
         default=None, description="The tables' column of images that belong together, such as a patient's."
     )
+    class_level: int | None = Field(
+        default=None,
+        ge=1,
+        description="In class folders, how many levels down the classes are. By default, 1.",
+    )
     encoding: str | None = Field(
         default=None,
         description="Of the text tables. By default UTF-8, UTF-16 or Windows-1252, whichever fits.",

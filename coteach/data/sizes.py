@@ -75,6 +75,7 @@ class ImageStatistics:
                     has_pages = file.format in ("TIFF", "GIF", "WEBP", "PNG") and getattr(
                         file, "is_animated", False
                     )
+                    has_pages = has_pages or file.info.get("frames", 1) > 1
                     with_pages = with_pages or (sample.id if has_pages else None)
             except DecodeError as error:
                 problem = problem or f"{sample.id} ({error})"

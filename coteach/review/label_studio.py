@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import shlex
 from collections.abc import Sequence
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
@@ -9,12 +10,13 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from coteach.core.places import LocalPlace
+from coteach.data.decisions import NO_CLASS_CHOICE
 from coteach.review.opening import OpenReview
 
 
 def tasks(review: OpenReview, count: int) -> bytes:
     """The open images of the highest priority, each with the suggestion as its prediction."""
-    session, root, found = review.session, document_root(review), []
+    session, root, found = review.session, posixpath.dirname(images_folder(review) or "/"), []
     for row, _ in session.queue(count, session.is_open_N, random_share=0):
         id, file = session.ids[row], review.images.place(row, "Use `coteach review` for them.")
         # It came from there.
@@ -44,16 +46,44 @@ def tasks(review: OpenReview, count: int) -> bytes:
     return json.dumps(found, indent=1).encode()
 
 
-def document_root(review: OpenReview) -> str:
-    """The parent of the folder that holds all local images: Label Studio wants a storage below its root."""
+def images_folder(review: OpenReview) -> str | None:
+    """The folder that holds all local images, if there are any."""
     files = map(review.images.original, np.flatnonzero(~review.session.is_val_N).tolist())
     folders = {
         posixpath.dirname(posixpath.normpath(file.path)) for file in files if isinstance(file, LocalPlace)
     }
-    return posixpath.dirname(posixpath.commonpath(folders)) if folders else "/"
+    return posixpath.commonpath(folders) if folders else None
 
 
 def labelling_config(classes: Sequence[str]) -> str:
-    choices = "".join(f"<Choice value={quoteattr(name)}/>" for name in classes)
-    image = '<Image name="image" value="$image"/>'
-    return f'<View>{image}<Choices name="choice" toName="image">{choices}</Choices></View>'
+    """The choices come above the image, since one of them is ticked already and must be seen."""
+    choices = "".join(f"<Choice value={quoteattr(name)}/>" for name in (*classes, NO_CLASS_CHOICE))
+    return (
+        '<View><Header value="Given: $given. Suggested: $suggested"/>'
+        f'<Choices name="choice" toName="image" showInline="true" required="true">{choices}</Choices>'
+        '<Image name="image" value="$image"/></View>'
+    )
+
+
+def instructions(review: OpenReview, file: str) -> list[str]:
+    start, storage = "label-studio start", []
+    if folder := images_folder(
+        review
+    ):  # It serves only the files of a storage, which must be below its root.
+        root = shlex.quote(posixpath.dirname(folder))
+        start = (
+            "LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true "
+            f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={root} {start}"
+        )
+        storage = [
+            f"Under Settings, Cloud Storage, add a source of the type Local Files, with the path {folder}. "
+            "Do not sync it."
+        ]
+    steps = [
+        f"Start Label Studio:\n   {start}",
+        f"Create a project with this labelling config:\n   {labelling_config(review.session.classes)}",
+        *storage,
+        f"Import {file}, and label.",
+        f"Export as JSON, and train with that file:\n   {review.command('run')} --corrections export.json",
+    ]
+    return [f"{number}. {step}" for number, step in enumerate(steps, 1)]

@@ -34,8 +34,8 @@ def progress_of(review: OpenReview) -> Progress:
     groups, conflicts = worklists.groups_of_copies(session)
     counts = {
         "sure": len(worklists.sure_cases(session)),
-        "junk": len(worklists.junk(session)),
-        "copies": len(groups),
+        "junk": int(session.seems_junk_N.sum()),
+        "copies": int(np.isin(session.clusters_N, groups).sum()) - len(groups),
         "decided": len(decided),
     }
     figures = [

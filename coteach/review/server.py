@@ -131,6 +131,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self._answer(lambda desk, route: _post(desk, route, self._body()))
 
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # The page has moved on.
+            super().handle()
+
     def log_message(self, format: str, *args: Any) -> None:
         """It would print the token, and a line for every image."""
 
@@ -165,9 +169,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
         caching = "private, max-age=600" if kind.startswith("image/") else "no-store"
         headers = HEADERS | {"Content-Type": kind, "Content-Length": str(len(body)), "Cache-Control": caching}
-        with suppress(ConnectionError):  # The page has moved on.
-            self.send_response(status)
-            for header in (headers | {"Connection": "close"} if self.close_connection else headers).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
+        self.send_response(status)
+        for header in (headers | {"Connection": "close"} if self.close_connection else headers).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body)

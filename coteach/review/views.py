@@ -112,6 +112,7 @@ class Views:
             labels_N = np.where(session.states_N < NO_CLASS, session.given_N, session.states_N)
             labels_N[session.seems_junk_N] = NO_CLASS
             merits_N = session.posterior.of_labels(labels_N) + 2 * session.is_val_N + 2 * ~session.is_open_N
+            merits_N += 0.1 * (session.table.scenes_N == session.table.prepared_rows_N)  # One of each scene.
             order = np.lexsort((-merits_N, labels_N))
             starts_C = np.searchsorted(labels_N[order], np.arange(len(session.classes) + 1))
             best = {

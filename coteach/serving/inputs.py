@@ -18,7 +18,7 @@ from coteach.data.decoding import DecodeError, Framing
 from coteach.data.parallel import start_decoding_pool
 from coteach.data.readers import suffixes
 from coteach.data.readers.columns import TableOptions
-from coteach.data.readers.folders import file_id, image_files
+from coteach.data.readers.folders import file_id, images_in
 from coteach.data.readers.layouts import SHARDS, open_split
 from coteach.data.sizes import ImageStatistics
 from coteach.data.source import Content, Source
@@ -75,7 +75,7 @@ def open_images(
 def tables_within(paths: Sequence[str]) -> Iterator[str]:
     """The files that stand for a folder which has no image of its own."""
     for place in map(place_of, paths):
-        if place.exists() and place.is_folder() and not image_files(files := list(place.files())):
+        if place.exists() and place.is_folder() and not images_in(place, files := list(place.files())):
             yield from (str(place / file) for file in files)
 
 
@@ -100,7 +100,7 @@ def _open(item: Input, number: int, options: TableOptions) -> tuple[Source, str]
             return open_split(place, options), prefix
         return Source.of(place, [file_id(str(place))], [None], lambda: [place]), ""
     files = list(place.files())
-    if not (images := image_files(files)):
+    if not (images := images_in(place, files)):
         return open_split(place, options), prefix
     if shards := [file for file in files if file.lower().endswith(suffixes.PARQUET)]:
         raise InputError(

@@ -69,7 +69,12 @@ def save_model(
     )
     # A suffix such as +cu130 names a build that PyPI does not have, and any build can run the model.
     requirements = [f"torch=={torch_version.partition('+')[0]}"]
-    packages = ["numpy", "pandas", "pillow", *["pillow-heif"] * bool(find_spec("pillow_heif"))]
+    packages = [
+        "numpy",
+        "pandas",
+        "pillow",
+        *(x for x in ("pillow-heif", "pydicom") if find_spec(x.replace("-", "_"))),
+    ]
     requirements += [f"{name}=={metadata.version(name)}" for name in packages]
     # Beside a uv.lock, MLflow would copy the files of the user's own project into the model.
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, MLFLOW_UV_AUTO_DETECT="false"):

@@ -12,6 +12,10 @@ from orchestrator.tracking.tracker import PARENT
 
 # With more, each class's scores are only in the summary.
 MAX_CLASSES_AS_METRICS = 200
+KEPT_BACK = (
+    "The report, the lists of images and the warnings may name patients, "
+    "so they are only in the run's folder."
+)
 
 
 def publish_datasets(run: Run) -> None:
@@ -33,8 +37,12 @@ def publish_results(run: Run, summary: Summary) -> None:
     metrics |= dict(zip(("noise_rate.low", "noise_rate.high"), summary.noise_range or (), strict=False))
     tracker.log(PARENT, metrics=metrics | {"noise_rate": summary.noise_rate, "seconds": summary.seconds})
     with tempfile.TemporaryDirectory() as scratch:
-        tables = folder.label_issues, folder.noise_matrix, folder.skipped, folder.annotators
-        for file in folder.config, *tables, folder.report, folder.studies:
+        files = [folder.config, folder.noise_matrix, folder.annotators, folder.studies]
+        if run.dataset.may_name_patients:  # Warnings quote paths too.
+            summary = summary.model_copy(update={"warnings": [KEPT_BACK]})
+        else:
+            files += [folder.label_issues, folder.skipped, folder.report]
+        for file in files:
             if file.exists():
                 Path(scratch, file.name).write_bytes(file.read_bytes())
         summary.save(Path(scratch, folder.summary.name))

@@ -1,6 +1,7 @@
 """Accounting for what the user gave: how each split was read, and every file and row that was not."""
 
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,10 @@ from coteach.data.source import Source, plain_id
 
 HIDDEN, UNREAD_TABLES = "hidden files", "tables that are not read"
 UNUSED_IMAGES = "images that are in no split that is used, or that its table does not name"
+NEIGHBOURS = "images that lie beside those of a table, and that it does not name"
+DESCRIPTIONS = "files that describe the shards"
+DESCRIBING = re.compile(r"(^|/)(dataset_dict|dataset_infos?|state|\d+_stats)\.json$")
+MOST_FOLDERS_TO_LIST = 1000
 # No dataset keeps images or labels in these.
 HARMLESS_SUFFIXES = (".md", ".yaml", ".yml", ".ini", ".db", ".py", ".html", ".meta")
 MAX_KINDS_SHOWN = 8
@@ -29,7 +34,9 @@ class PassedOver(NamedTuple):
 
     @property
     def matters(self) -> bool:
-        return self.reason != HIDDEN and not self.reason.endswith(HARMLESS_SUFFIXES)
+        return self.reason not in (HIDDEN, NEIGHBOURS, DESCRIPTIONS) and not self.reason.endswith(
+            HARMLESS_SUFFIXES
+        )
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,15 @@ class Account:
             PassedOver(origin, *item, []) for origin, counts in rows.items() for item in counts.items()
         ]
         folders = [place for place in dict.fromkeys(given) if place.is_folder()]
-        used = (
-            {hash(plain_id(file.path)) for source in sources.values() for file in _files_of(source)}
-            if folders
-            else set()
-        )
+        used, homes = set[int](), set[Place]()
+        for file in (file for source in sources.values() for file in _files_of(source)):
+            used.add(hash(plain_id(file.path)))
+            homes.update([file.parent] * has_suffix(file.path, suffixes.IMAGES))
+        outside = [
+            home for home in homes if not any(f"{home.path}/".startswith(f"{x.path}/") for x in folders)
+        ]
+        if len(outside) <= MOST_FOLDERS_TO_LIST:
+            passed_over += _unused_neighbours(sources["train"].origin, outside, used)
         for folder in folders:
             if not any(folder.path.startswith(f"{other.path}/") for other in folders):
                 passed_over += _unused_files(folder, used)
@@ -97,12 +108,21 @@ def _files_of(source: Source) -> Iterator[Place]:
         yield from (content for content in source.contents() if not isinstance(content, bytes))
 
 
+def _unused_neighbours(origin: str, folders: Iterable[Place], used: set[int]) -> list[PassedOver]:
+    files = (folder / name for folder in folders if folder.is_folder() for name in folder.children())
+    unused = sorted(
+        x.name for x in files if has_suffix(x.name, suffixes.IMAGES) and hash(plain_id(x.path)) not in used
+    )
+    return [PassedOver(origin, NEIGHBOURS, len(unused), list(map(file_id, unused[:3])))] * bool(unused)
+
+
 def _unused_files(folder: Place, used: set[int]) -> list[PassedOver]:
     counts, examples = Counter[str](), defaultdict[str, list[str]](list)
     for file in sorted(
         file for file in folder.files() if hash(plain_id(f"{folder.path}/{file}")) not in used
     ):
-        counts[reason := _reason(file)] += 1
+        has_its_tar = hash(plain_id(f"{folder.path}/{posixpath.splitext(file)[0]}.tar")) in used
+        counts[reason := DESCRIPTIONS if has_its_tar or DESCRIBING.search(file) else _reason(file)] += 1
         examples[reason] += [file_id(file)] * (counts[reason] <= 3)
     counts[HIDDEN] += folder.count_hidden()
     return [

@@ -16,7 +16,7 @@ from coteach.data.source import NoLabelsError
 # In order of preference. A manifest's guess is also tried against the files that exist.
 IMAGE_COLUMNS = (
     *("image", "img", "image_bytes", "bytes", "path", "image_path", "img_path", "file_path", "filepath"),
-    *("file", "image_file", "file_name", "filename", "image_name", "image_id", "id"),
+    *("file", "image_file", "file_name", "filename", "image_name", "jpg", "png", "webp", "image_id", "id"),
 )
 # Where a label column has none of the usual names, Label Studio's own columns are told from it by these.
 LABEL_STUDIO_COLUMNS = (
@@ -56,6 +56,10 @@ SPLIT_FLAGS = {
 }
 """By a column's name, the splits of its false and its true rows."""
 TRUTHS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "": 0, "none": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
+_SAYS_SPLIT = re.compile(r"(?<![a-z])split(?![a-z])", re.IGNORECASE)
+BOX_COLUMNS = re.compile(
+    r"(b?box(es)?|bounding.?box)(\W.*|_.*|.)?|x.?m(in|ax)|x.?cent(er|re)|[xy][12]", re.IGNORECASE
+)
 
 
 class Columns(NamedTuple):
@@ -83,6 +87,7 @@ class TableOptions:
     group_column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    class_level: int | None = None
 
     def folder(self, table: Place) -> Place:
         """What the table's relative paths start from."""
@@ -183,7 +188,7 @@ class TableOptions:
             for passed_over in named(names, [self.label_column] if self.label_column else [])
             if passed_over != labels[0] and not self._exact_label_column
         )
-        splits = [name for name in named(names, (*SPLIT_COLUMNS, *SPLIT_FLAGS)) if name != labels[0]]
+        splits = [name for name in split_columns(names) if name != labels[0]]
         return Columns(images[0], labels[0], splits[0] if splits else None, warnings)
 
     @property
@@ -197,6 +202,13 @@ class TableOptions:
 
 def named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [name for key in map(_plain, wanted) for name in names if _plain(name) == key]
+
+
+def split_columns(names: Sequence[str]) -> list[str]:
+    """By their names alone."""
+    return list(
+        dict.fromkeys([*named(names, (*SPLIT_COLUMNS, *SPLIT_FLAGS)), *filter(_SAYS_SPLIT.search, names)])
+    )
 
 
 def split_text(column: str, cell: object) -> str:
@@ -213,12 +225,10 @@ def _plain(name: str) -> str:
 
 def label_text(label: object) -> str | None:
     """A label from JSON or Parquet. pandas saves whole numbers as floats if a column has a blank."""
-    if isinstance(label, str) and label.startswith('{"choices"'):  # Label Studio's, in a CSV file.
+    if isinstance(label, str) and label.startswith(('{"choices"', '[{"taxonomy"')):  # Label Studio's, in CSV.
         label = json.loads(label)
-    if isinstance(label, dict) and isinstance(choices := label.get("choices"), list):
-        label = choices
-    if isinstance(label, list) and len(label) < 2:
-        label = label[0] if label else None
+    while (inner := _unwrapped(label)) is not label:
+        label = inner
     if label is None or isinstance(label, str):
         return label
     if isinstance(label, int):
@@ -227,3 +237,17 @@ def label_text(label: object) -> str | None:
         return None if math.isnan(label) else str(int(label))
     several = ". An image can have one label" * isinstance(label, list)
     raise ValueError(f"a label must be text or a whole number, but one is {label!r:.60}{several}")
+
+
+def _unwrapped(label: object) -> object:
+    """Labelling tools wrap a class in lists of one, and in objects that say more about it."""
+    match label:
+        case []:
+            return None
+        case {"taxonomy": [list(path)]}:
+            return "/".join(map(str, path))
+        case (
+            [inner] | {"choices": inner} | {"taxonomy": inner} | {"label": inner} | {"classifications": inner}
+        ):
+            return inner
+    return label

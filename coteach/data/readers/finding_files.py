@@ -11,10 +11,12 @@ from urllib.parse import unquote
 from coteach.core.errors import InputError
 from coteach.core.places import Place, exists_in_any_spelling, follow
 from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.companions import COMPANION_FOLDER
 from coteach.data.readers.split_names import splits_mentioned
-from coteach.data.source import plain_id
+from coteach.data.readers.suffixes import IMAGES, has_suffix
+from coteach.data.source import plain_id, read_content
 
-GUESSED_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif", ".webp", ".bmp")
+GUESSED_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif", ".webp", ".bmp", ".dcm")
 LONGEST_PATH = 4096
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
@@ -67,15 +69,20 @@ def _existing(folder: Place, path: str, suffix: str) -> Place | None:
 
 
 def by_their_ends(paths: Iterable[str], root: Place, table: Place) -> Callable[[str], Place | None] | None:
-    """For paths of another machine or of a labelling tool: the file below the root that ends most alike.
+    """For bare ids, and paths of another machine or of a labelling tool: the file that ends most alike.
 
-    None if no path has one. A file never serves two paths.
+    It lies below the root, and an image's suffix may be left out. None if no path has one. A file never
+    serves two paths.
     """
     by_name = defaultdict[str, list[tuple[str, list[str]]]](list)
     for file in root.files() if root.is_folder() else ():
-        parts = plain_id(file).split("/")[::-1]
-        for depth in range(1, len(parts) + 1):
-            by_name["/".join(parts[:depth])].append((file, parts))
+        is_an_image = has_suffix(file, IMAGES) and not COMPANION_FOLDER.fullmatch(
+            posixpath.basename(posixpath.dirname(file))
+        )
+        for name in file, *[posixpath.splitext(file)[0]] * is_an_image:
+            parts = plain_id(name).split("/")[::-1]
+            for depth in range(1, len(parts) + 1):
+                by_name["/".join(parts[:depth])].append((file, parts))
     claims = defaultdict[str, dict[str, int]](dict)
     spellings = {path: _spelling(path) for path in paths if path}
     for spelling in set(spellings.values()):
@@ -88,6 +95,7 @@ def by_their_ends(paths: Iterable[str], root: Place, table: Place) -> Callable[[
             if not (fitting := [file for file in fitting if not _are_of_different_splits(spelling, file)]):
                 continue
             first, *others = fitting
+            others = [x for x in others if not _are_equal(root / x, root / first, spelling)]
             if others:
                 raise InputError(
                     f"{spelling} in {table} could be {root / first} or {root / others[0]}. "
@@ -103,6 +111,11 @@ def by_their_ends(paths: Iterable[str], root: Place, table: Place) -> Callable[[
             )
         files[best] = root / file
     return (lambda path: files.get(spellings.get(path, ""))) if files else None
+
+
+def _are_equal(first: Place, second: Place, spelling: str) -> bool:
+    """Competitions' downloads can hold a folder twice. Which of the two a bare id means is then all one."""
+    return not has_suffix(spelling, IMAGES) and read_content(first) == read_content(second)
 
 
 def _are_of_different_splits(*paths: str) -> bool:

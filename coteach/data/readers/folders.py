@@ -3,27 +3,51 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.classes import some
+from coteach.data.decoding import DecodeError, is_dicom
 from coteach.data.readers import suffixes
+from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.companions import companions, variants
 from coteach.data.readers.split_names import ANY_SPLIT, splits_mentioned
-from coteach.data.source import Content, NoLabelsError, Source
+from coteach.data.source import Content, NoLabelsError, Source, read_content
 
 ANIMAL_10N_FOLDERS = ("training", "testing")
 FILLER = "(images?|imgs?|photos|pictures|pics|files|data|set|seg|jpe?g|png|v)*"
 SPLIT_FOLDER = re.compile(f"{FILLER}({ANY_SPLIT.pattern}){FILLER}")
 """Without all but its letters. A class such as bullet_train is none."""
+BARE_NAME = re.compile(r"[\w-]*\d|[\d.]+")
+MAX_CLASS_LEVEL = 5
 
 
 def image_files(files: Iterable[str]) -> list[str]:
     return sorted(file for file in files if file.lower().endswith(suffixes.IMAGES))
 
 
-def read_folder(root: Place, images: list[str]) -> Source:
+def images_in(root: Place, files: Sequence[str]) -> list[str]:
+    """Also the DICOM files that scanners name by a number alone, if the first of those is one."""
+    bare = sorted(file for file in files if BARE_NAME.fullmatch(file.rpartition("/")[2]))
+    with suppress(DecodeError):
+        if bare and is_dicom(read_content(root / bare[0])):
+            return sorted([*image_files(files), *bare])
+    return image_files(files)
+
+
+def read_folder(root: Place, images: list[str], options: TableOptions) -> Source:
+    masks = companions(images)
+    images = [image for image in images if image not in masks]
+    level = options.class_level or 1
+    if 2 * sum(image.count("/") >= level for image in images) <= len(images) and level > 1:
+        if not options.trusted:
+            raise InputError(
+                f"data.class_level is {level}, but most images of {root} are not so many folders down."
+            )
+        level = 1
     if any("/" in image for image in images):
         separator = "/"
     elif root.name.lower() in ANIMAL_10N_FOLDERS and _numbered(images):
@@ -37,21 +61,66 @@ def read_folder(root: Place, images: list[str]) -> Source:
         return (root / image for image in images)
 
     ids = list(map(file_id, images))
-    labels = (id.partition(separator)[0] if separator in id else None for id in ids)
+    labels = (parts[level - 1] if len(parts := id.split(separator, level)) > level else None for id in ids)
     reading = {"layout": "class folders" if separator == "/" else "files named CLASS_name, as in ANIMAL-10N"}
-    if splits := _splits_within_classes(ids):
-        reading["splits"] = "the folders within each class"
-    _refuse_false_classes(root, images)
-    source = Source.of(root, ids, labels, contents, splits=splits)
-    return replace(source, reading=reading).warning(*_doubts(root, images))
+    warnings = list(_about_companions(root, images, masks))
+    if level > 1:
+        reading["class_level"] = str(level)
+        splits = _splits_at(ids, range(level + 1))
+    else:
+        splits = _splits_at(ids, [1])
+        _refuse_false_classes(root, images)
+        warnings += [*_doubts(root, images), *([] if options.class_level else _deeper_classes(root, images))]
+    if splits:
+        reading["splits"] = "the folders within each class" if level == 1 else "the folders"
+    return replace(Source.of(root, ids, labels, contents, splits=splits), reading=reading).warning(*warnings)
 
 
-def _splits_within_classes(ids: list[str]) -> list[str]:
-    """As in cat/train/1.jpg and cat/test/2.jpg. An image in no such folder is train's."""
-    inner = [parts[1].lower() if len(parts := id.split("/", 2)) > 2 else "" for id in ids]
-    splits = {name: name if ANY_SPLIT.fullmatch(name) else "train" for name in set(inner)}
-    is_divided = any(name.startswith("train") for name in splits.keys() & splits.values())
-    return [splits[name] for name in inner] if is_divided and len(set(splits.values())) > 1 else []
+def _about_companions(root: Place, images: list[str], masks: set[str]) -> Iterator[str]:
+    if masks:
+        yield (
+            f"{len(masks):,} files of {root}, such as {min(masks)!r}, seem to be masks or the like of other "
+            "images, and are not read. To use them, list them in a table."
+        )
+    for example, count in variants(images):
+        yield (
+            f"{count:,} files of {root}, such as {example!r}, are named after another image, and are read as "
+            "images too. If they are masks or the like, move them out, or list the others in a table."
+        )
+
+
+def _deeper_classes(root: Place, images: list[str]) -> Iterator[str]:
+    """A level whose few names come again under each of the top folders, as 0/ and 1/ under each patient."""
+    folders = [folder.split("/") for folder in {image.rpartition("/")[0] for image in images} if folder]
+    for level in range(1, MAX_CLASS_LEVEL):
+        tops = defaultdict[str, set[str]](set)
+        for parts in folders:
+            if len(parts) > level:
+                tops[parts[level]].add(parts[0])
+        names = sorted(
+            name for name, under in tops.items() if len(under) > 1 and not ANY_SPLIT.fullmatch(name)
+        )
+        is_everywhere = 2 * len(set().union(*tops.values())) > len({parts[0] for parts in folders})
+        if len(names) > 1 and 2 * len(names) > len(tops) and is_everywhere:
+            yield (
+                f"The folders of {root} are read as the classes, "
+                f"but {some(names)} repeat inside them. If those "
+                f"are the classes, use --set data.class_level={level + 1}. If not, set it to 1."
+            )
+            return
+
+
+def _splits_at(ids: list[str], levels: Iterable[int]) -> list[str]:
+    """As in cat/train/1.jpg and cat/test/2.jpg, at level 1. An image in no such folder is train's."""
+    for level in levels:
+        inner = [
+            parts[level].lower() if len(parts := id.split("/", level + 1)) > level + 1 else "" for id in ids
+        ]
+        splits = {name: name if ANY_SPLIT.fullmatch(name) else "train" for name in set(inner)}
+        is_divided = any(name.startswith("train") for name in splits.keys() & splits.values())
+        if is_divided and len(set(splits.values())) > 1:
+            return [splits[name] for name in inner]
+    return []
 
 
 def _refuse_false_classes(root: Place, images: list[str]) -> None:
@@ -62,6 +131,10 @@ def _refuse_false_classes(root: Place, images: list[str]) -> None:
         raise InputError(
             f"{root} holds {some(list(like_splits))}, which look like splits and not classes. Name each "
             "one's path, with --train, --val and --test. Each needs class folders, or a table of its labels."
+        )
+    if {"images", "masks"} <= {name.lower() for name in classes}:
+        raise InputError(
+            f"{root} holds images and their masks, and no classes. Give a table of the images' labels."
         )
     inner = defaultdict[str, set[str]](set)
     for folder in {image.rpartition("/")[0] for image in images if image.count("/") > 1}:
@@ -100,11 +173,7 @@ def _doubts(root: Place, images: list[str]) -> Iterator[str]:
     set_apart = (
         image for image in images if image.count("/") > 1 and ANY_SPLIT.fullmatch(image.split("/")[1])
     )
-    if (
-        (example := next(set_apart, None))
-        and not _splits_within_classes(images)
-        and "train" not in example.lower()
-    ):
+    if (example := next(set_apart, None)) and not _splits_at(images, [1]) and "train" not in example.lower():
         yield f"{root / example} lies in a folder named like a split, and is read with all the others."
     if like_splits or (nested == classes and len(classes) == 1):
         name = min(like_splits or nested)

@@ -1,37 +1,98 @@
-"""A JSON document as flat records: an array, a map from images to labels, or a labelling tool's export."""
+"""JSON as a table: lines or an array of objects, a map from images to labels, COCO, or a tool's export."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from coteach.core.errors import InputError
-from coteach.data.readers.columns import LABEL_COLUMNS
+from coteach.core.places import Place
+from coteach.data.readers import label_studio
+from coteach.data.readers.suffixes import JSON, has_suffix
+from coteach.data.readers.table import Table, table_of_records
+from coteach.data.readers.text import parse_json, read_lines, read_text
 
 Record = dict[str, Any]
+COCO, FIFTYONE = "COCO's JSON", "FiftyOne's labels"
 
 
-def flat_records(
-    document: Any, origin: object, left_out: Counter[str]
-) -> tuple[str, list[tuple[int, Record]]]:
-    """What it is, and each record with the number of the item that it came from."""
-    layout = "a JSON array"
-    if isinstance(document, dict):
-        layout, document = _unwrapped(document, origin)
-    if not (isinstance(document, list) and all(isinstance(item, dict) for item in document)):
-        raise InputError(
-            f'{origin} must be an array of objects, such as [{{"image": "1.jpg", "label": "cat"}}].'
-        )
-    items = list(enumerate(document, 1))
-    if not any(isinstance(item.get("data"), dict) and "annotations" in item for item in document):
-        return layout, items
+def open_json(file: Place, encoding: str) -> Table:
+    def of_lines() -> Iterator[tuple[int, Record]]:
+        for line, content in enumerate(read_lines(file, encoding), 1):
+            if content.strip():
+                if not isinstance(record := _parsed(content, f"Line {line} of {file}"), dict):
+                    raise InputError(f"Line {line} of {file} is not a JSON object.")
+                yield line, record
+
+    start = list(islice((line.strip() for line in read_lines(file, encoding) if line.strip()), 2))
+    is_lines = len(start) == 2 and all(line[0] + line[-1] == "{}" for line in start)
+    if not (has_suffix(file.name, JSON) and start and not is_lines):
+        return table_of_records(of_lines, file, reading={"layout": "JSON Lines", "encoding": encoding})
+    layout, document = "a JSON array", _parsed(read_text(file, encoding), str(file))
+    answers, left_out = list[str](), Counter[str]()
     try:
-        results = (x for task in document for done in task.get("annotations") or () for x in _choices(done))
-        answers = {result.get("from_name", "choice") for result in results}
-        hidden = {*answers, *LABEL_COLUMNS} if answers else set()
-        votes = [(number, vote) for number, task in items for vote in _annotations(task, hidden, left_out)]
+        if isinstance(document, dict):
+            layout = COCO if {"images", "categories"} <= document.keys() else layout
+            layout, document = (COCO, list(_coco(document))) if layout == COCO else _unwrapped(document, file)
+        if not (isinstance(document, list) and all(isinstance(item, dict) for item in document)):
+            raise InputError(
+                f'{file} must be an array of objects, such as [{{"image": "1.jpg", "label": "cat"}}].'
+            )
+        records = list(enumerate(document, 1))
+        if label_studio.is_export(document):
+            layout = "Label Studio's export"
+            (records, answers), layout = label_studio.flattened(document, left_out), "Label Studio's JSON"
+    except InputError:
+        raise
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{origin} looks like Label Studio's export, but is not one ({error!r}).") from None
-    return "Label Studio's JSON", votes
+        raise InputError(f"{file} looks like {layout}, but is not one ({error!r}).") from None
+    return table_of_records(
+        partial(iter, records),
+        file,
+        reading={"layout": layout, "encoding": encoding},
+        unit="record",
+        left_out=left_out,
+        answers=answers,
+        has_several_labels=layout in (COCO, FIFTYONE),
+    )
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise InputError(f"{where} is not JSON that can be read: {error}") from None
+
+
+def _coco(document: Record) -> Iterator[Record]:
+    """A record for each annotation, with its image's fields, such as a camera trap's `location`."""
+    repeats = Counter(category["name"] for category in document["categories"])
+    names = {
+        str(x["id"]): x["name"] if repeats[x["name"]] == 1 else f"{x['name']} ({x['id']})"
+        for x in document["categories"]
+    }
+    by_image = defaultdict[str, list[Record]](list)
+    for annotation in document.get("annotations") or ():
+        by_image[str(annotation["image_id"])].append(annotation)
+    for image in document["images"]:
+        fields = {
+            key: value for key, value in image.items() if key not in ("id", "file_name", "path", "image")
+        }
+        for annotation in by_image.get(str(image["id"])) or [{}]:
+            box = {"bbox": True} if annotation.get("bbox") else {}
+            label = names[str(annotation["category_id"])] if annotation else None
+            yield fields | box | {"image": image["file_name"], "label": label}
+
+
+def _fiftyone(document: Record) -> Iterator[Record]:
+    """A label is a class or its number, an object that holds one, or a list of those."""
+    names = dict(enumerate(classes if isinstance(classes := document.get("classes"), list) else ()))
+    for id, labels in document["labels"].items():
+        for each in (labels if isinstance(labels, list) else [labels]) or [None]:
+            box = {"bbox": True} if isinstance(each, dict) and "bounding_box" in each else {}
+            label = each.get("label") if isinstance(each, dict) else each
+            yield box | {"image": id, "label": names.get(label, label) if isinstance(label, int) else label}
 
 
 def _unwrapped(document: Record, origin: object) -> tuple[str, Any]:
@@ -40,11 +101,7 @@ def _unwrapped(document: Record, origin: object) -> tuple[str, Any]:
     if len(columns) > 1 and are_alike and all(map(str.isdigit, columns[0])):  # As pandas writes a table.
         return "JSON by columns", [{k: x[row] for k, x in document.items()} for row in columns[0]]
     if isinstance(document.get("labels"), dict):
-        names = dict(enumerate(classes if isinstance(classes := document.get("classes"), list) else ()))
-        labels = ((id, x.get("label") if isinstance(x, dict) else x) for id, x in document["labels"].items())
-        return "FiftyOne's labels", [
-            {"image": id, "label": names.get(x, x) if isinstance(x, int) else x} for id, x in labels
-        ]
+        return FIFTYONE, list(_fiftyone(document))
     if not any(isinstance(value, list | dict) for value in document.values()):
         return "a JSON map from images to labels", [{"image": id, "label": x} for id, x in document.items()]
     arrays = [
@@ -57,28 +114,3 @@ def _unwrapped(document: Record, origin: object) -> tuple[str, Any]:
             f"{origin} holds the arrays {' and '.join(arrays[:5])}. Save the one with the labels alone."
         )
     return (f"the JSON array {arrays[0]!r}", document[arrays[0]]) if arrays else ("", None)
-
-
-def _choices(annotation: Record) -> list[Record]:
-    return [result for result in annotation.get("result") or () if result.get("type") == "choices"]
-
-
-def _annotations(task: Record, hidden: set[str], left_out: Counter[str]) -> Iterator[Record]:
-    """As in Label Studio's own flat exports. A task that nobody has labelled still names an image.
-
-    Imported data with one of the `hidden` names becomes data.NAME, so that it passes for no annotation.
-    """
-    annotations = [x for x in task.get("annotations") or () if not x.get("was_cancelled")]
-    if cancelled := len(task.get("annotations") or ()) - len(annotations):
-        left_out["annotations that were cancelled"] += cancelled
-    for annotation in annotations or [{}]:
-        who = annotation.get("completed_by")
-        yield {
-            **{
-                f"data.{key}" if key.lower() in hidden or key in hidden else key: x
-                for key, x in task["data"].items()
-            },
-            "annotation_id": annotation.get("id"),
-            "annotator": who.get("email") or who.get("id") if isinstance(who, dict) else who,
-            **{result.get("from_name", "choice"): result["value"] for result in _choices(annotation)},
-        }

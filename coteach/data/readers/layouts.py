@@ -16,14 +16,19 @@ from coteach.data.classes import some
 from coteach.data.prepared import SplitName
 from coteach.data.readers import clothing1m, manifests, parquet, suffixes, torchvision_sets, webdataset
 from coteach.data.readers.columns import TableOptions
-from coteach.data.readers.folders import file_id, image_files, read_folder, top_folders
+from coteach.data.readers.folders import file_id, image_files, images_in, read_folder, top_folders
+from coteach.data.readers.side_files import read_side_files
+from coteach.data.readers.side_records import LABEL_SUFFIXES
 from coteach.data.readers.split_names import SPLIT_NAMES, splits_mentioned
 from coteach.data.readers.suffixes import has_suffix
 from coteach.data.source import Content, NoLabelsError, Source
 
 Opener = Callable[[TableOptions], Source]
 
-SHARDS = suffixes.PARQUET + suffixes.WEBDATASET
+SHARDS = suffixes.COLUMNAR + suffixes.WEBDATASET
+SIDE_FILES, MOST_TABLES_TO_TRY = tuple(f".{suffix}" for suffix in LABEL_SUFFIXES), 50
+CACHE = re.compile(r"(^|/)cache-\w+\.arrow$")
+"""Hugging Face leaves the results of `map` beside the data."""
 
 
 def open_split(place: Place, options: TableOptions) -> Source:
@@ -51,11 +56,25 @@ def open_split(place: Place, options: TableOptions) -> Source:
 
 
 def _open_folder(place: Place, files: list[str], options: TableOptions) -> Source:
-    images = image_files(files)
+    images = images_in(place, files)
     has_classes = len(top_folders(images)) > 1
     own = sorted(file for file in files if "/" not in file)
     tables = list(filter(_is_table, own))
-    shards = sorted(file for file in files if has_suffix(file, suffixes.PARQUET))
+    shards = sorted(file for file in files if has_suffix(file, suffixes.COLUMNAR) and not CACHE.search(file))
+    tars = sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
+    # img2dataset describes each tar in a table of the same name.
+    if shards and set(map(_stem, shards)) <= set(map(_stem, tars)):
+        shards = tars
+    has_side_files = 2 * sum(has_suffix(file, SIDE_FILES) for file in files) > len(images) > 0
+    if (
+        has_side_files
+        and not any(
+            x.startswith("metadata.") or (not has_classes and _names_images(place / x, options))
+            for x in tables
+        )
+        and (source := read_side_files(place, images, files, options))
+    ):
+        return source
     # Beside its images, Hugging Face keeps metadata.csv. Its labels outrank the folders' names.
     metadata = [file for file in tables if file.startswith("metadata.")][:1]
     if images and metadata:
@@ -67,23 +86,29 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
     elif images and (nested := _by_nested_metadata(place, files, options)):
         return nested
     if not (shards or top_folders(images) or any(_names_images(place / x, options) for x in tables)):
-        shards = sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
+        shards = tars
     if shards and not has_classes:
         _refuse_mixed_splits(place, shards, options)
         return _read_shards_as_one(place, [place / shard for shard in shards], options)
     if not (tables or has_classes):
-        tables = [
-            file
-            for file in own
-            if has_suffix(file, suffixes.MANIFESTS) and _names_images(place / file, options)
-        ]
+        others = [file for file in own if has_suffix(file, suffixes.MANIFESTS)][:MOST_TABLES_TO_TRY]
+        tables = [file for file in others if _names_images(place / file, options)]
     if len(tables) == 1 and not has_classes:
         return open_split(place / tables[0], options)
     if tables and not has_classes:
         raise InputError(f"{place} holds no class folders, and the tables {some(tables)}. Name one.")
     if options.label_column and not options.trusted:
         raise InputError(f"--label-column is for tables, but {place} is a folder of images.")
-    return read_folder(place, images)
+    if files and not images:
+        kinds = Counter(posixpath.splitext(file)[1].lower() or "no suffix" for file in files)
+        raise InputError(
+            f"{place} holds no images or tables that are read. Its files end in {some(list(kinds))}."
+        )
+    return read_folder(place, images, options)
+
+
+def _stem(file: str) -> str:
+    return posixpath.splitext(file)[0]
 
 
 def _is_table(name: str) -> bool:
@@ -164,7 +189,7 @@ def _refuse_mixed_splits(folder: Place, files: list[str], options: TableOptions)
 
 def _read_shards_as_one(origin: Place, shards: list[Place], options: TableOptions) -> Source:
     read = (
-        parquet.read_parquet if has_suffix(shards[0].name, suffixes.PARQUET) else webdataset.read_webdataset
+        parquet.read_parquet if has_suffix(shards[0].name, suffixes.COLUMNAR) else webdataset.read_webdataset
     )
     return read(origin, shards, options)
 

@@ -13,22 +13,21 @@ from coteach.core.places import Place
 from coteach.data.readers import suffixes
 from coteach.data.readers.columns import (
     LABEL_STUDIO_COLUMNS,
-    SPLIT_COLUMNS,
     SPLIT_FLAGS,
     TRUTHS,
     Columns,
     TableOptions,
     named,
+    split_columns,
     split_text,
 )
+from coteach.data.readers.companions import COMPANION_COLUMNS
 from coteach.data.readers.finding_files import Whereabouts, by_their_ends, locate
-from coteach.data.readers.split_names import ANY_SPLIT, splits_mentioned
+from coteach.data.readers.split_names import columns_like_splits, splits_mentioned
 from coteach.data.readers.suffixes import has_suffix
-from coteach.data.readers.tables import Table
+from coteach.data.readers.table import Table
 
 ROWS_TO_LOOK_AT, PATHS_TO_TRY, LEAST_ONE_HOT_SHARE = 200, 8, 0.8
-COMPANIONS = re.compile("mask|seg|thumb|depth|annot", re.IGNORECASE)
-"""Columns of pictures that go with an image."""
 ROW_NUMBERS = re.compile(r"unnamed: \d+|index|idx|row|level_0|no?\.?|#", re.IGNORECASE)
 MISSING = re.compile("nan?|n/a|null|#.*", re.IGNORECASE)
 
@@ -49,11 +48,13 @@ class ManifestColumns:
         cells = {name: [_text(row[place]) for row in rows] for place, name in enumerate(table.header) if name}
         if options.of_predictions:
             return cls(options.find(table.header, file, None, _only_answer(table, cells, [])), None, [], None)
-        image, whereabouts = _image_column(cells, file, options)
+        image, whereabouts = _image_column(cells, file, options, table.has_header)
         one_hot = [] if options.names_the_labels else _whole_one_hot(cells, image, options)
         header = [name for name in table.header if name not in one_hot]
         annotator, group = options.annotators(header, file), options.groups(header, file)
-        splits = [name for name, texts in cells.items() if texts and all(map(ANY_SPLIT.fullmatch, texts))]
+        is_known = [image, annotator, *one_hot, *options.labels(header)]
+        others = ["" if name in is_known or options.to_predict else name for name in table.header]
+        splits = columns_like_splits(others, (row for _, row in table.rows()))
         taken = [image, annotator, group, *splits, *named(header, list(SPLIT_FLAGS))]
         if not (one_hot or options.labels(header)):
             one_hot = _one_hot(cells, taken)
@@ -64,7 +65,11 @@ class ManifestColumns:
             # Tiny ImageNet's has a box after the label.
             has_box = all(x.isdigit() for name in others[1:] for x in cells[name])
             others = others[:1] if has_box and file.name.endswith("annotations.txt") else others
-        columns = options.find(header, file, image, others)
+        if len(table.answers) > 1 and not (options.names_the_labels or named(table.answers, ["label"])):
+            raise InputError(
+                f"{file} has the answers {' and '.join(table.answers)}. Use {options.label_flag}."
+            )
+        columns = options.find(header, file, image, table.answers or others)
         if not options.to_predict:
             columns = _with_split(columns, {name: cells[name] for name in header if name}, splits, file)
         return cls(columns, whereabouts, one_hot * bool(columns.label), annotator, group)
@@ -72,13 +77,17 @@ class ManifestColumns:
 
 def _with_split(columns: Columns, cells: dict[str, list[str]], splits: Sequence[str], file: Place) -> Columns:
     """A column whose cells name splits outranks one that only has a usual name, as `dataset` may."""
-    usual = named(list(cells), [*SPLIT_COLUMNS, *SPLIT_FLAGS])
-    telling = [name for name in usual if any(splits_mentioned(split_text(name, x)) for x in cells[name])]
+    usual = split_columns(list(cells))
+    telling = [
+        name
+        for name in usual
+        if name in splits or any(splits_mentioned(split_text(name, x)) for x in cells[name])
+    ]
     split = next((name for name in [*telling, *splits, *usual] if name != columns.label), None)
     unclear = tuple(
         f"The column {name!r} of {file} sets no rows apart. If it should, call it is_valid or is_test."
         for name in _binary(cells)
-        if ANY_SPLIT.fullmatch(name) and name != columns.label and not split
+        if splits_mentioned(name) and name != columns.label and not split
     )
     return columns._replace(split=split, warnings=columns.warnings + unclear)
 
@@ -88,7 +97,7 @@ def _text(cell: Any) -> str:
 
 
 def _image_column(
-    cells: dict[str, list[str]], file: Place, options: TableOptions
+    cells: dict[str, list[str]], file: Place, options: TableOptions, has_header: bool
 ) -> tuple[str | None, Whereabouts | None]:
     """A column that names its files outranks one of bare ids, and a usual name outranks another."""
     usual = options.images(list(cells))
@@ -96,10 +105,15 @@ def _image_column(
     if is_named or (options.image_column and not options.trusted):
         candidates = usual[:1]
     else:
-        unusual = (name for name in cells if _names_images(cells[name]) and not COMPANIONS.search(name))
+        unusual = (
+            name for name in cells if _names_images(cells[name]) and not COMPANION_COLUMNS.search(name)
+        )
         candidates = list(dict.fromkeys([*usual, *unusual]))
         if named(list(cells), ["annotation_id"]):  # Label Studio's id is that of the task.
             candidates = [name for name in candidates if name != "id"]
+        if not (candidates or has_header):  # Bare ids. Labels may be files' names too, but they repeat.
+            most = max(len(set(texts)) for texts in cells.values())
+            candidates = [name for name, texts in cells.items() if len(set(texts)) == most]
     rows = [row for row in range(len(next(iter(cells.values())))) if any(cells[x][row] for x in candidates)]
     rows = rows[:: max(1, len(rows) // PATHS_TO_TRY)][:PATHS_TO_TRY]
     readings = {
@@ -153,7 +167,9 @@ def _other_ids(
         for name, texts in cells.items()
         if len(set(texts)) == len(texts)
         and not (
-            ROW_NUMBERS.fullmatch(name) or COMPANIONS.search(name) or name in options.labels(list(cells))
+            ROW_NUMBERS.fullmatch(name)
+            or COMPANION_COLUMNS.search(name)
+            or name in options.labels(list(cells))
         )
     }
     return {name: found[0] for name, found in readings.items() if found and found[0].found == len(rows)}

@@ -1,20 +1,36 @@
 """Manifests: tables that list image paths and labels."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.classes import some
-from coteach.data.readers.columns import TRUTHS, Columns, TableOptions, label_text, named, split_text
+from coteach.data.readers.columns import (
+    BOX_COLUMNS,
+    TRUTHS,
+    Columns,
+    TableOptions,
+    label_text,
+    named,
+    split_text,
+)
 from coteach.data.readers.finding_files import by_their_ends
 from coteach.data.readers.manifest_columns import ManifestColumns
-from coteach.data.readers.tables import Table, open_table
+from coteach.data.readers.suffixes import ANY_IMAGE_SUFFIX
+from coteach.data.readers.table import Table
+from coteach.data.readers.tables import open_table
 from coteach.data.source import Content, Source, class_name
 
 SEVERAL_CLASSES = "rows with several classes, where an image can have one label"
+BY_ENDS = "paths_found_by_their_ends_below"
+SEVERAL_PATHS = re.compile(rf"({ANY_IMAGE_SUFFIX})['\"]?[;,|\s].*({ANY_IMAGE_SUFFIX})", re.IGNORECASE)
+
+Statement = tuple[str, str | None, str, str | None, object]
+"""A path, a label, a split, an annotator and a group."""
 
 
 def read_manifest(file: Place, options: TableOptions) -> Source:
@@ -22,19 +38,30 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
     columns, left_out = ManifestColumns.of(table, file, options), Counter(table.left_out)
     paths, labels, splits, annotators = list[str](), list[str | None](), list[str](), list[str | None]()
     groups: list[object] = []
-    for path, label, split, annotator, group in _statements(table, columns, file, left_out):
+    rows, warnings = _statements(table, columns, file, left_out), list(table.warnings)
+    has_boxes = any(map(BOX_COLUMNS.fullmatch, table.header))
+    if (has_boxes or table.has_several_labels) and not options.to_predict:
+        rows = _one_for_each_image(rows, left_out, "boxes" if has_boxes else "labels", file, warnings)
+    for path, label, split, annotator, group in rows:
         paths.append(path)
         labels.append(label)
         splits += [split] * bool(columns.named.split)
         annotators += [annotator] * bool(columns.annotator)
         groups += [group] * bool(columns.group)
     if left_out[SEVERAL_CLASSES] > len(paths):
-        raise InputError(
-            f"Most rows of {file} have several of {some(columns.one_hot)}. An image can have one label."
-        )
+        several = f"several of {some(columns.one_hot)}" if columns.one_hot else "several classes"
+        raise InputError(f"Most images of {file} have {several}. An image can have one label.")
     file_of, how = _files(
         paths, columns, file, options, is_needed=options.to_predict or any(map(class_name, labels))
     )
+
+    for path in paths:
+        if "\n" in path and not file_of(path).exists():
+            raise InputError(f"The path {path[:200]!r} in {file} has a line break. Is a quote left open?")
+        if SEVERAL_PATHS.search(path) and not options.follow(options.folder(file), path).exists():
+            raise InputError(
+                f"{path[:200]!r} in {file} names several images. A row can have one: give each its own."
+            )
 
     def contents() -> Iterator[Content]:
         return (file_of(path) if path else b"" for path in paths)
@@ -50,7 +77,9 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
     ids = [path or f"{file.name}#{number}" for number, path in enumerate(paths)]
     source = Source.of(file, ids, labels, contents, splits=splits, annotators=annotators, groups=groups)
     reading = table.reading | {key: value for key, value in names.items() if value} | how
-    return replace(source, reading=reading, tables=(file,), rows_left_out=+left_out).warning(*used.warnings)
+    return replace(source, reading=reading, tables=(file,), rows_left_out=+left_out).warning(
+        *used.warnings, *warnings
+    )
 
 
 def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict[str, str]]]:
@@ -69,8 +98,7 @@ def read_records(file: Place, options: TableOptions) -> tuple[Columns, list[dict
 
 def _statements(
     table: Table, columns: ManifestColumns, file: Place, left_out: Counter[str]
-) -> Iterator[tuple[str, str | None, str, str | None, object]]:
-    """Each row's path, label, split, annotator and group."""
+) -> Iterator[Statement]:
     names = (
         *columns.named[:3],
         columns.annotator,
@@ -85,14 +113,15 @@ def _statements(
     assert image is not None
     for number, cells in table.rows():
         try:
-            path = "" if cells[image] is None else str(cells[image]).strip()
+            cell = (
+                cells[image][0] if isinstance(cells[image], list) and len(cells[image]) == 1 else cells[image]
+            )
+            path = "" if cell is None else str(cell).strip()
             if one_hot:
                 given = _hot_classes(cells, one_hot)
             else:
                 given = [None if label is None else label_text(cells[label])]
-            if "\n" in (text := path + (given[0] or "")):
-                raise ValueError("a path or a label has a line break. Is a quote left open?")
-            text.encode()  # JSON can escape half of a character.
+            (text := path + (given[0] or "")).encode()  # JSON can escape half of a character.
         except ValueError as error:
             raise _bad_row(table, number, file, error) from None
         if len(given) > 1:
@@ -105,6 +134,28 @@ def _statements(
             who = None if annotator is None or cells[annotator] in (None, "") else str(cells[annotator])
             part = "" if split is None else split_text(table.header[split], cells[split])
             yield path, given[0], part, who, None if group is None else cells[group]
+
+
+def _one_for_each_image(
+    rows: Iterable[Statement], left_out: Counter[str], things: str, file: Place, warnings: list[str]
+) -> Iterator[Statement]:
+    """Where the rows are the things in an image, and no votes. An image of several classes is left out."""
+    by_image, count = defaultdict[tuple[str, str | None], dict[str | None, Statement]](dict), 0
+    for row in rows:
+        by_image[row[0], row[3]].setdefault(class_name(row[1]), row)
+        count += 1
+    mixed = [path for (path, _), found in by_image.items() if len(found.keys() - {None}) > 1]
+    left_out[SEVERAL_CLASSES] += len(mixed)
+    if mixed or (things == "boxes" and count > len(by_image)):
+        several = f" {len(mixed):,} images hold several classes, and are not used: {some(mixed)}." * bool(
+            mixed
+        )
+        warnings.append(
+            f"The rows of {file} are {things}, and each image gets the class of its {things}.{several}"
+        )
+    for found in by_image.values():
+        if len(classes := found.keys() - {None}) < 2:
+            yield found[classes.pop() if classes else None]
 
 
 def _hot_classes(cells: Sequence[Any], classes: dict[int, str]) -> list[str | None]:
@@ -125,13 +176,20 @@ def _files(
 ) -> tuple[Callable[[str], Place], dict[str, str]]:
     """The file that each path names, and how that was understood."""
     home = options.folder(table)
-    if found := columns.whereabouts:
+    found = columns.whereabouts
+    # Bare ids of which only some were found may lie in several folders, or have several suffixes.
+    if (
+        found
+        and found.suffix
+        and found.found < len(found.files)
+        and (find := by_their_ends(paths, home, table))
+    ):
+        return lambda path: find(path) or found.folder / (path + found.suffix), {BY_ENDS: str(home)}
+    if found:
         how = {"paths_start_from": str(found.folder)} | (
             {"added_suffix": found.suffix} if found.suffix else {}
         )
         return lambda path: options.follow(found.folder, path + found.suffix), how
     if is_needed and not options.of_predictions and (find := by_their_ends(paths, home, table)):
-        return lambda path: find(path) or options.follow(home, path), {
-            "paths_found_by_their_ends_below": str(home)
-        }
+        return lambda path: find(path) or options.follow(home, path), {BY_ENDS: str(home)}
     return lambda path: options.follow(home, path), {"paths_start_from": str(home)}

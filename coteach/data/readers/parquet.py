@@ -1,6 +1,6 @@
-"""Parquet, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
+"""Parquet or Arrow, as one file or several. Images are Hugging Face's struct<bytes, path>, binary, or paths.
 
-Only the image, label, split, annotator and group columns are read, so true labels cannot leak into training.
+Only the image, label, split, annotator and group columns are used, so true labels cannot leak into training.
 """
 
 import hashlib
@@ -12,18 +12,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.readers.columns import TableOptions, label_text, split_text
+from coteach.data.readers.split_names import columns_like_splits
+from coteach.data.readers.suffixes import ARROW, has_suffix
 from coteach.data.readers.text import parse_json
 from coteach.data.source import Content, Source
 
 ROWS_PER_BATCH, BYTES_PER_BATCH = 256, 8 << 20
 # A row group's size gives only the mean of its images, and counts a repeated one once.
 IMAGES_PER_BATCH = 16
+ARROW_FILE_START = b"ARROW1"
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -63,14 +68,23 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
         "annotator": first.annotators,
         "group": first.groups,
     }
-    reading = {"layout": "Parquet" + f", in {len(files):,} files" * (len(files) > 1)}
+    reading = {"layout": _format(files[0]) + f", in {len(files):,} files" * (len(files) > 1)}
     reading |= {f"{kind}_column": field[0] for kind, field in columns.items() if field}
     if first.encoded and (renamed := _make_unique(ids, contents, places)):
         reading["ids_with_their_row_as_their_path_repeats"] = f"{renamed:,}"
     source = Source.of(origin, ids, labels, contents, declared, splits, annotators, groups).warning(
         *first.warnings
     )
-    return replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
+    source = replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
+    return _without_failed_downloads(source, shards) if all(shard.statuses for shard in shards) else source
+
+
+def _without_failed_downloads(source: Source, shards: Sequence["_Shard"]) -> Source:
+    """img2dataset keeps a row for each."""
+    is_there_N = np.array([status == "success" for x in shards for (status,) in x.read(x.statuses)], bool)
+    splits = None if source.splits is None else source.splits.filter(is_there_N)
+    failed = +Counter({"downloads that failed": int(np.sum(~is_there_N))})
+    return replace(source.select(is_there_N), splits=splits, rows_left_out=failed)
 
 
 def _make_unique(
@@ -107,17 +121,26 @@ class _Shard:
     splits: Field
     annotators: Field
     groups: Field
+    statuses: Field
     classes: tuple[str, ...]
     warnings: tuple[str, ...]
 
     def read(self, *fields: Field) -> Iterator[tuple[Any, ...]]:
+        for batch in self._batches(fields):
+            yield from zip(*(_values(batch, field) for field in fields), strict=True)
+
+    def _batches(self, fields: Sequence[Field]) -> Iterator[pa.RecordBatch]:
         columns = [".".join(field) for field in fields if field]
         most_rows = IMAGES_PER_BATCH if self.encoded and self.encoded in fields else ROWS_PER_BATCH
         with _opened(self.file) as table:
-            for number in range(table.num_row_groups):
-                rows = min(most_rows, _rows_that_fit(table.metadata.row_group(number), columns))
-                for batch in table.iter_batches(rows, [number], columns, use_threads=False):
-                    yield from zip(*(_values(batch, field) for field in fields), strict=True)
+            if isinstance(table, pq.ParquetFile):
+                for number in range(table.num_row_groups):
+                    rows = min(most_rows, _rows_that_fit(table.metadata.row_group(number), columns))
+                    yield from table.iter_batches(rows, [number], columns, use_threads=False)
+            else:
+                is_stream = isinstance(table, pa.RecordBatchReader)
+                for batch in table if is_stream else map(table.get_batch, range(table.num_record_batches)):
+                    yield from (batch.slice(at, most_rows) for at in range(0, batch.num_rows, most_rows))
 
 
 def _rows_that_fit(group: pq.RowGroupMetaData, columns: Sequence[str]) -> int:
@@ -129,23 +152,31 @@ def _rows_that_fit(group: pq.RowGroupMetaData, columns: Sequence[str]) -> int:
 def _values(batch: pa.RecordBatch, field: Field) -> list[Any]:
     if not field:
         return [None] * batch.num_rows
-    cells = batch[field[0]].to_pylist()
-    return cells if len(field) == 1 else [cell and cell[field[1]] for cell in cells]
+    return (pc.struct_field(batch[field[0]], field[1]) if field[1:] else batch[field[0]]).to_pylist()
+
+
+def _format(file: Place) -> str:
+    return "Arrow" if has_suffix(file.name, ARROW) else "Parquet"
 
 
 @contextmanager
-def _opened(file: Place) -> Iterator[pq.ParquetFile]:
+def _opened(file: Place) -> Iterator[Any]:
+    """A Parquet file, or a reader of Arrow's file or stream format. Hugging Face saves the latter."""
     with file.open() as stream:
         try:
-            # Buffered, or a whole row group of images would be read at once.
-            yield pq.ParquetFile(stream, buffer_size=8 << 20, pre_buffer=False)
+            if _format(file) == "Arrow":
+                is_file = stream.read(len(ARROW_FILE_START)) == ARROW_FILE_START
+                stream.seek(0)
+                yield pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+            else:  # Buffered, or a whole row group of images would be read at once.
+                yield pq.ParquetFile(stream, buffer_size=8 << 20, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{file} is not a whole Parquet file: {error}") from None
+            raise InputError(f"{file} is not a whole {_format(file)} file: {error}") from None
 
 
 def _describe(file: Place, options: TableOptions) -> _Shard:
     with _opened(file) as table:
-        schema = table.schema_arrow
+        schema = table.schema_arrow if isinstance(table, pq.ParquetFile) else table.schema
     image, label, split, warnings = options.find(schema.names, file)
     kind = _value_type(schema.field(image).type)
     encoded: Field = ()
@@ -161,7 +192,7 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
         raise InputError(f"{file}: column {image!r} must be struct<bytes, path>, binary or text, not {kind}.")
 
     splits, annotator = (split,) if split else (), options.annotators(schema.names, file)
-    return _Shard(
+    shard = _Shard(
         file,
         encoded,
         paths,
@@ -169,9 +200,19 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
         splits,
         (annotator,) if annotator else (),
         (group,) if (group := options.groups(schema.names, file)) else (),
+        ("status",) if {"status", "error_message", "url"} <= set(schema.names) else (),
         _declared_classes(schema, label),
         warnings,
     )
+    texts = [
+        x.name
+        for x in schema
+        if _value_type(x.type) in TEXT and x.name not in (image, label, annotator, *paths)
+    ]
+    if options.to_predict or not texts:
+        return shard
+    found = columns_like_splits(texts, shard.read(*((name,) for name in texts)))
+    return replace(shard, splits=(found[0],)) if found and split not in found else shard
 
 
 def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ from coteach.data.classes import some
 from coteach.data.prepared import SplitName
 from coteach.data.readers import demo
 from coteach.data.readers.columns import TableOptions
+from coteach.data.readers.default_groups import with_default_groups
 from coteach.data.readers.layouts import Opener, find_splits, open_split
-from coteach.data.readers.split_names import divide, splits_mentioned
+from coteach.data.readers.split_names import divide, splits_in_paths, splits_mentioned
 from coteach.data.settings import Data
 from coteach.data.source import NoLabelsError, Source
 
@@ -32,6 +33,7 @@ def open_sources(data: Data, say: Tell, warn: Tell) -> dict[SplitName, Source]:
         group_column=data.group_column,
         encoding=data.encoding,
         sheet=data.sheet,
+        class_level=data.class_level,
     )
     trusted = replace(options, trusted=True)
 
@@ -46,6 +48,8 @@ def open_sources(data: Data, say: Tell, warn: Tell) -> dict[SplitName, Source]:
                 sources[split] = _labelled(beside_train[split](trusted))
             except NoLabelsError as error:  # As in competitions, which keep the test labels back.
                 warn(f"The {split} split has no labels, so it is not used. {error}")
+    if data.group_column is None:
+        sources = with_default_groups(sources)
     for source in sources.values():
         for warning in source.warnings:
             warn(warning)
@@ -75,6 +79,11 @@ def _open(place: Place, split: SplitName, options: TableOptions) -> tuple[Source
         source = source.warning(
             f"Every row of {source.origin} is read as {split}, though its split column says {some(cells)}. "
             "To set rows apart, write train, val or test there."
+        )
+    elif not cells and source.tables and (folders := splits_in_paths(source.ids)):
+        source = source.warning(
+            f"Every row of {source.origin} is read as {split}, though its images lie in the folders "
+            f"{some(folders)}. To set rows apart, add a column `split` that says train, val or test."
         )
     return source, splits
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import charset_normalizer
+import ftfy
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
@@ -40,7 +41,7 @@ def read_lines(file: Place, encoding: str | None = None) -> Iterator[str]:
     """Each ends in a line feed, whatever the file's own line breaks are."""
     encoding, number = encoding or encoding_of(file), 0
     raw: Any = file.open()
-    with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), encoding) as text:
+    with io.TextIOWrapper(io.BufferedReader(raw, BUFFER_BYTES), encoding, "surrogateescape") as text:
         try:
             for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS_PER_ROW + 1), ""), 1):
                 if len(line) > MAX_CHARACTERS_PER_ROW:
@@ -50,9 +51,12 @@ def read_lines(file: Place, encoding: str | None = None) -> Iterator[str]:
                         f"Line {number} of {file} holds NUL bytes, so it is damaged, "
                         f"or is not {encoding}. {OTHER_ENCODING}"
                     )
-                yield line.lstrip("\ufeff")
-        except UnicodeError:
-            raise InputError(f"{file} is not {encoding} text. {OTHER_ENCODING}") from None
+                line.encode()  # It refuses the escapes of bytes that could not be decoded.
+                # One stray byte makes a file of UTF-8 pass for Windows-1252.
+                yield (ftfy.fix_encoding(line) if encoding == ENCODINGS["cp1252"] else line).lstrip("\ufeff")
+        except UnicodeError as error:
+            where = f"Line {number} of " * isinstance(error, UnicodeEncodeError)
+            raise InputError(f"{where}{file} is not {encoding} text. {OTHER_ENCODING}") from None
         except OSError as error:
             raise InputError(f"Cannot read {file}: {error}") from None
 

@@ -157,7 +157,7 @@ class Grids {
     return {
       sure: ["The model is sure that these are ", named(items[0].suggested), `. Untick any that is not.${part}`],
       junk: ["These seem to belong to no class, and are kept out of training. Untick any that has one."],
-      copies: ["Each group seems to be one picture. Those with conflicting labels come first, in red."],
+      copies: ["Each group seems to be one picture. Those with conflicting labels come first, in red. Frames of one scene all stay."],
       decided: ["The decisions, the latest first. Enlarge an image to change one."],
     }[this.view];
   }

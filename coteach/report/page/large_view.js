@@ -97,7 +97,7 @@ class LargeView {
         idLine(item.id),
         el("p", { className: "given" }, "Given ", named(item.given), el("small", {}, ` ${doubtText(item)}`), " ", decisionLine(item)),
         votes.length > 0 && el("small", {}, `Votes: ${votes.slice(0, MAX_VOTES_SHOWN).join(", ")}`),
-        el("div", { className: "actions" }, actions),
+        el("div", { className: "actions steady" }, actions),
         notice,
         search,
         item.copies?.length > 0 && this.copies(item, onceSeen(() => this.actions.separate(item))),

@@ -2,7 +2,7 @@
 const HAND = 12;
 const REASONS = {
   random: "Drawn at random, to measure how many labels are wrong.",
-  priority: "Of the images that are left, the model's answer is least certain for this one.",
+  priority: "Of those that are left, this one is most in doubt.",
   hand: "Its suggestion was ruled out. Which class is it?",
 };
 

@@ -22,7 +22,7 @@ GIVEN = (TRUTH + WRONG) % 3
     "convert",
     [
         lambda x: x,
-        lambda x: [10 * int(n) - 1 for n in x],
+        lambda x: [10 * int(n) - 2 for n in x],
         lambda x: [["007", "7", "nan"][n] for n in x],
         lambda x: [(int(n), "a") for n in x],
         lambda x: [[1, "1", 2.5][n] for n in x],
@@ -156,3 +156,19 @@ def test_it_loads_neither_ray_nor_mlflow_nor_torch():
 def test_no_package_of_the_library_has_the_name_of_a_call():
     """Importing it would replace the function."""
     assert not {module.name for module in pkgutil.iter_modules(coteach.__path__)} & set(coteach.__all__)
+
+
+@pytest.mark.parametrize("holder", [list, pd.Series, lambda tensors: [x[None].numpy() for x in tensors]])
+def test_each_of_a_list_of_tensors_is_its_value(holder):
+    import torch
+
+    labels, groups = (holder(list(torch.tensor(x))) for x in (GIVEN, np.arange(len(GIVEN)) // 2))
+    found = coteach.audit(list(torch.tensor(FEATURES, requires_grad=True)), labels, groups=groups)
+    assert found.table.suggested_label.tolist() == TRUTH.tolist() and found.scenes <= len(GIVEN) / 2
+
+
+def test_minus_one_is_no_label_unless_it_is_one_of_two_classes():
+    with pytest.warns(UserWarning, match="labels are -1"):
+        found = coteach.audit(FEATURES, np.where(np.arange(len(TRUTH)) % 4, TRUTH, -1))
+    assert sorted(found.classes) == [0, 1, 2] and found.table.suggested_label.tolist() == TRUTH.tolist()
+    assert sorted(coteach.audit(FEATURES, np.where(TRUTH, 1, -1)).classes) == [-1, 1]

@@ -191,7 +191,7 @@ def test_a_split_column_divides_a_table(check, tmp_path, suffix):
             {"train/fixed.csv": "path,label"},
             "tables that are not read (1, such as 'train/fixed.csv')",
         ),
-        (TWO_CLASSES, {"train/c/1.dcm": ""}, "hold no images, so they are no classes: 'c'"),
+        (TWO_CLASSES, {"train/c/1.nii": ""}, "hold no images, so they are no classes: 'c'"),
         (["train/a/1.png", "train/b/1.png", "plots/1.png"], {}, "'train' is read as a class"),
         ([*TWO_CLASSES, "train/A/1.png"], {}, "nearly the same: 'A', 'a'"),
         ([*TWO_CLASSES, "train/1/1.png", "train/1.0/1.png"], {}, "nearly the same: '1', '1.0'"),

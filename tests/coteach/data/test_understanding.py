@@ -17,6 +17,7 @@ from PIL import Image
 from coteach.core.terminal import Terminal
 from coteach.data.dataset import open_dataset
 from coteach.data.decoding import Framing, decode
+from coteach.data.readers.accounting import NEIGHBOURS
 from coteach.data.settings import Data
 from coteach.data.source import read_content
 from coteach.quality.mirroring import mirroring_harms
@@ -537,6 +538,6 @@ def test_every_row_is_an_image_a_further_vote_or_counted(tmp_path_factory, rows)
     )
     dataset = open_dataset(Data(train=root / "a.csv"), Terminal(quiet=True))
     votes = sum(int(x.get("rows_that_are_further_votes", 0)) for x in dataset.account.readings.values())
-    left_out = sum(item.count for item in dataset.account.passed_over)
+    left_out = sum(item.count for item in dataset.account.passed_over if item.reason != NEIGHBOURS)
     assert dataset.images + len(dataset.unlabelled) + votes + left_out == len(rows)
     assert left_out == Counter(split for _, _, split in rows)["old"]

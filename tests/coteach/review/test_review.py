@@ -99,25 +99,57 @@ def test_no_export_overwrites_an_input(out, audited, coteach):
         assert "would overwrite" in coteach("clean", out, "--output", file, status=2).stderr
 
 
+def as_label_studio_exports_it(number, task, choice):
+    """The keys are those of version 1.23. With no choice, the task was skipped."""
+    [prediction] = task["predictions"]
+    result = prediction["result"][0] | {
+        "value": {"choices": [choice]},
+        "id": "x",
+        "origin": "prediction-changed",
+    }
+    annotation = {
+        "id": number,
+        "completed_by": 1,
+        "result": [result] if choice else [],
+        "was_cancelled": not choice,
+    }
+    annotation |= {
+        "ground_truth": False,
+        "lead_time": 2.9,
+        "prediction": prediction,
+        "parent_prediction": number,
+    }
+    return {
+        "id": number,
+        "annotations": [annotation],
+        "drafts": [],
+        "predictions": [number],
+        "data": task["data"],
+    }
+
+
+@pytest.mark.parametrize("name", ["export.json", "min.json", "export.csv"])
 def test_label_studio_gets_the_queue_and_its_export_comes_back_as_corrections(
-    out, audited, coteach, tmp_path
+    out, audited, coteach, tmp_path, name
 ):
-    output = coteach("tasks", out, "--output", tmp_path / "tasks.json", "--count", 5).output
-    tasks, root = (
-        json.loads((tmp_path / "tasks.json").read_bytes()),
-        output.split("DOCUMENT_ROOT=")[1].strip(),
-    )
-    assert len(tasks) == 5 and all(
-        Path(root, task["data"]["image"].split("?d=")[1]).is_file() for task in tasks
-    )
-    for task in tasks:
-        result = task["predictions"][0]["result"][0] | {"value": {"choices": ["cow"]}}
-        task["annotations"] = [{"id": 1, "completed_by": 1, "result": [result]}]
-    (tmp_path / "export.json").write_text(json.dumps(tasks))
-    assert (
-        "with 5 reviewed"
-        in coteach("check", out / "config.yaml", "--corrections", tmp_path / "export.json").output
-    )
+    output = coteach("tasks", out, "--output", tmp_path / "tasks.json", "--count", 4).output
+    tasks, root = json.loads((tmp_path / "tasks.json").read_bytes()), re.search(r"ROOT=(\S+)", output)[1]
+    assert all(Path(root, task["data"]["image"].split("?d=")[1]).is_file() for task in tasks)
+    assert "SERVING_ENABLED=true" in output and f"with the path {audited / 'photos'}." in output
+    answers = list(enumerate(zip(tasks, ["cow", "ant", "(no class)", None], strict=True), 1))
+    flat = [
+        task["data"] | {"id": n, "choice": x, "annotator": 1, "annotation_id": n, "lead_time": 2.9}
+        for n, (task, x) in answers[:3]
+    ]
+    exports = {
+        "export.json": json.dumps([as_label_studio_exports_it(n, *answer) for n, answer in answers]),
+        "min.json": json.dumps(flat),
+        "export.csv": pd.DataFrame(flat).sort_index(axis=1).to_csv(index=False),
+    }
+    file, ids = write_files(tmp_path, exports) / name, [task["data"]["coteach_id"] for task in tasks]
+    train, review = apply_corrections(open_source(audited / "train.csv"), [str(file)], pytest.fail)
+    assert [label for id, label, _ in train if id == ids[0]] == ["cow"]
+    assert (review.selected, review.no_class) == (set(ids[:3]), {ids[2]})
 
 
 def test_images_inside_parquet_are_shown_and_cleaned_as_parquet(coteach, tmp_path):
@@ -230,7 +262,7 @@ def test_a_file_with_the_users_own_columns_is_not_rewritten(out, coteach):
 def test_a_second_rounds_sample_takes_in_what_the_first_chose(audited, tmp_path):
     train = open_source(audited / "train.csv")
     ids = np.array(train.ids.to_pylist())[shuffled_by_id(train.ids.to_pylist())]
-    kinds = {id: "priority" if number % 5 == 3 else "random" for number, id in enumerate(ids[:20])}
+    kinds = {id: "priority" if number % 5 == 3 else "Random" for number, id in enumerate(ids[:20])}
     rows = [f"{id},ant,{kind}" for id, kind in (kinds | {ids[50]: "priority"}).items()]
     (file := tmp_path / "reviews.csv").write_text("\n".join(["id,label,chosen_by", *rows]))
     _, review = apply_corrections(train, [str(file)], print)
