@@ -96,6 +96,8 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
     reviewed = "other-model.csv", "corrections-1a2b3c4d.csv", "audit/corrections.csv"
     write_files(tmp_path, dict.fromkeys(reviewed, decisions))
     write_files(tmp_path, dict.fromkeys(["one-more.jpg", "picture.png"], picture()))
+    visits = (f"{x},{x.parent.name},{n // 2}" for n, x in enumerate(sorted(tmp_path.glob("noisy/*/*"))))
+    write_files(tmp_path, {"visits.csv": "\n".join(["image,label,patient", *visits])})
     write_parquet(tmp_path / "bucket/images.parquet", image=[picture()])
     stand_ins = {
         "models:/other-model/3": "models:/pets/1",
@@ -110,6 +112,8 @@ def test_the_commands_and_the_python_examples_run(coteach, cluster, folders, to_
             continue
         if words[1] == "run":
             words += ["--preset", "smoke", "--name", "pets", *TINY_RUN]
+        if words[1] == "distil":
+            words += ["--backbone", "small_cnn", "--epochs", "1", "--image-size", "12"]
         first_run = next(
             iter(sorted(Path("coteach/runs").glob("*"), key=lambda run: run.stat().st_ctime)), ""
         )

@@ -122,6 +122,7 @@ def autogluon(
     python: Annotated[Path, typer.Option(help="Of an environment that has autogluon.multimodal.")],
     seeds: int = 3,
     epochs: Epochs = 20,
+    rate: Annotated[float | None, typer.Option(help="In place of its preset's learning rates.")] = None,
 ) -> None:
     """AutoGluon's multimodal predictor."""
 
@@ -129,7 +130,7 @@ def autogluon(
         with tempfile.TemporaryDirectory() as scratch:
             write_files(data, Path(scratch))
             started, script = _core_minutes(), Path(__file__).with_name("autogluon_rival.py")
-            command = [str(x) for x in (python, script, scratch, epochs, seed, NETWORK)]
+            command = [str(x) for x in (python, script, scratch, epochs, seed, NETWORK, *[rate] * bool(rate))]
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         return {"accuracy": 100 * float(output.split()[-1]), "core minutes": _core_minutes() - started}
 

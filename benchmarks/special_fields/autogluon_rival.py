@@ -1,6 +1,6 @@
 """AutoGluon's multimodal predictor. Run it with the Python of an environment that has autogluon.multimodal.
 
-    python autogluon_rival.py FOLDER EPOCHS SEED NETWORK
+    python autogluon_rival.py FOLDER EPOCHS SEED NETWORK [RATE]
 
 It trains on the given labels, and keeps its best checkpoints by the trusted ones. The last line of its
 output is the test accuracy. It imports nothing of coteach.
@@ -21,6 +21,8 @@ if __name__ == "__main__":
     settings = {"model.timm_image.checkpoint_name": network, "model.timm_image.image_size": 96}
     settings |= {"env.batch_size": 32, "env.per_gpu_batch_size": 32, "optim.max_epochs": epochs}
     settings |= {"env.num_workers": 0, "env.num_workers_inference": 0, "optim.patience": 2 * epochs}
+    if sys.argv[5:]:  # For every layer. By default the early ones learn far more slowly.
+        settings |= {"optim.lr": float(sys.argv[5]), "optim.lr_decay": 1.0}
     predictor.fit(
         train,
         tuning_data=val,

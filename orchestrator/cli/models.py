@@ -17,7 +17,7 @@ def predict(
     context: typer.Context,
     model_uri: ModelUri,
     paths: Annotated[
-        list[str], typer.Argument(help="Image files, folders, manifests or Parquet. Also s3://.")
+        list[str], typer.Argument(help="Image files, folders, manifests or Parquet. Also in a cloud.")
     ],
     output: Annotated[str | None, option("Default: CSV on stdout.", "FILE.csv|.parquet")] = None,
     tracking_uri: TrackingUri = None,

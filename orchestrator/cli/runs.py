@@ -6,7 +6,7 @@ import typer
 
 from orchestrator.cli.common import Json, exit_statuses, option
 
-Out = Annotated[str, typer.Argument(help="The run's folder, on a disk or on S3.")]
+Out = Annotated[str, typer.Argument(help="The run's folder, on a disk or in a cloud.")]
 
 
 def status(out: Out, json_output: Json = False) -> None:
