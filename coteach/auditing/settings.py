@@ -58,7 +58,8 @@ class AuditSettings(Spec):
     )
     out: Annotated[Location, BeforeValidator(disk_or_cloud)] | None = Field(
         default=None,
-        description="The run's folder, on a disk or in a cloud. By default, one for this name, data and config"
+        description="The run's folder, on a disk or in a cloud. By default, one for this name, "
+        "data and config"
         " under `COTEACH_STORAGE`, else `~/coteach/runs`.",
     )
     seed: int = Field(

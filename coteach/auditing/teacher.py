@@ -44,6 +44,7 @@ def audit_labels(
         table.previous_labels_N,
         clusters_N=grouping_by(table.clusters_N),
         scenes_N=grouping_by(table.scenes_N),
+        units_N=None if table.units_N is None else grouping_by(table.units_N),
         is_outlier_N=table.is_outlier_N,
         ruled_out_N=table.ruled_out_N,
         votes=table.votes,

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from coteach.core.files import RUN_AGAIN, DamagedError, migrated
 from coteach.core.storage import Location
 from coteach.data.prepared import PREPARED_SPLITS, PreparedData, write_table
+from coteach.quality.design_effect import groups_with_their_scenes, independent_units
 from coteach.quality.inspection import Inspection
-from coteach.quality.sampling import fold_rows, grouping_by, joined_groupings
+from coteach.quality.sampling import fold_rows, grouping_by
 from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.quality.votes import Votes
 
@@ -65,6 +66,8 @@ class ImageTable:
     earlier_roles_N: NDArray[np.int8]
     audit_folds_N: Labels
     """Which of the networks that judge the labels never learns each image, or `NO_FOLD`."""
+    units_N: Labels | None = None
+    """With groups: the images that share a number weigh as one. Otherwise those of a scene do."""
     votes_N: pa.Array | None = None
     """For each image, a list of the `label` and the `annotator` of each vote."""
     annotators: Sequence[Any] = ()
@@ -146,7 +149,9 @@ class ImageTable:
 
     def with_groups(self, groups_N: Labels) -> Self:
         """Groups are treated as scenes. `groups_N` holds the first row of each row's group."""
-        return replace(self, scenes_N=joined_groupings(self.scenes_N, groups_N))
+        joined_N = groups_with_their_scenes(groups_N, self.scenes_N)
+        labels_N = np.where(self.came_in("test"), UNLABELLED, self.labels_N)
+        return replace(self, scenes_N=joined_N, units_N=independent_units(labels_N, self.scenes_N, joined_N))
 
     def as_pre_cleaned(self) -> Self:
         """With the training labels in place of the given ones."""

@@ -97,10 +97,15 @@ class Ridge:
         weights_N: Array,
         scenes_N: Rows | None = None,
         device: Device = CPU,
+        units_N: Rows | None = None,
     ) -> None:
-        """An image of weight 0 is only scored. `scenes_N` holds a number that each scene's images share."""
+        """An image of weight 0 is only scored. `scenes_N` holds a number that each scene's images share.
+
+        `units_N` does the same for the independent parts of scenes, if they have several.
+        """
         self.kernel, self.weights_N, self.device, self.embeddings = kernel, weights_N, device, embeddings
         self.scenes_N = np.arange(len(weights_N)) if scenes_N is None else scenes_N
+        self.units_N = self.scenes_N if units_N is None else units_N
         self.order_N = np.lexsort((weights_N == 0, self.scenes_N))
         """The rows, as the blocks give them."""
         in_order_N = self.scenes_N[self.order_N]
@@ -173,7 +178,9 @@ class Ridge:
             return float(np.square(scores_SC - targets_SC).sum(dtype=np.float64))
 
         low, high = PENALTY_BOUNDS
-        bounds = np.log([max(low, MIN_PENALTY_TIMES_IMAGES / len(np.unique(sample.scenes_B))), high])
+        bounds = np.log(
+            [max(low, MIN_PENALTY_TIMES_IMAGES / len(np.unique(self.units_N[sample.rows]))), high]
+        )
         return float(
             np.exp(minimize_scalar(error, bounds=bounds, method="bounded", options={"xatol": 0.4}).x)
         )

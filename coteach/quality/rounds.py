@@ -107,7 +107,7 @@ class Rounds:
     def signs(self, last: Round) -> NoiseEvidence:
         is_given_N = (self._labels_N != UNLABELLED) & ~self._trusted_N
         rows = np.flatnonzero(is_given_N if is_given_N.any() else self._labels_N != UNLABELLED)
-        scenes = len(np.unique(self._ridge.scenes_N[is_given_N]))
+        scenes = len(np.unique(self._ridge.units_N[is_given_N]))
         return noise_evidence(
             self.ends, last.beliefs.take(rows), self._labels_N[rows], last.noise.counts_CC, scenes
         )
@@ -191,7 +191,7 @@ class Rounds:
 
     def _fit_noise(self, beliefs: Beliefs, powers: tuple[float, float]) -> NoiseModel:
         noise = fit_noise(
-            beliefs, self._labels_N, self._classes, self._trusted_N, powers, self._ridge.scenes_N
+            beliefs, self._labels_N, self._classes, self._trusted_N, powers, self._ridge.units_N
         )
         rows = self._reviewed
         return settled(noise, rows, self._labels_N[rows], self._targets_N[rows]) if len(rows) else noise
@@ -213,7 +213,7 @@ class Rounds:
         return calibration.fitted_to(*self._of_trusted(scores), self.ends.log_shares_C)
 
     def _ends(self, scores_SC: Array, labels_S: Labels) -> CalibrationBounds:
-        scenes_S = self._sample.scenes_B[self._is_given_S]
+        scenes_S = self._ridge.units_N[self._sample.rows[self._is_given_S]]
         return CalibrationBounds(scores_SC, labels_S, scenes_S, self.dimensions)
 
     def _of_given(self, scores: Scorer) -> tuple[Array, Labels]:

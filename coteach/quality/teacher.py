@@ -25,13 +25,15 @@ from coteach.quality.noise import Beliefs, NoiseModel, with_guesses
 from coteach.quality.noise_range import NoiseRange
 from coteach.quality.ridge import Ridge
 from coteach.quality.rounds import Round, Rounds
-from coteach.quality.sampling import group_sizes
+from coteach.quality.sampling import group_sizes, ranks_within
 from coteach.quality.score_calibration import doubts_about_trusted, soft_log
 from coteach.quality.transition_model import class_shares
 from coteach.quality.types import UNLABELLED, Labels, Mask
 from coteach.quality.votes import Votes, label_chances, weigh_votes, weighed
 
 TRUSTED_WEIGHT = 3
+# Leaving a scene out takes time with the cube of this. Its other images are only judged.
+MOST_THAT_TEACH_IN_A_SCENE = 400
 LOGISTIC_SHARE, LOGISTIC_COORDINATES, LOGISTIC_PENALTY, LOGISTIC_PASSES = 1 / 3, 384, 0.05, 6
 # Of the classes' log shares, how much the classifier adds to its logits. A class that is known by few images
 # is underrated already, so neither metric gets quite what theory says, which is 1 and 0.
@@ -87,6 +89,7 @@ def teach(
     *,
     clusters_N: Labels | None = None,
     scenes_N: Labels | None = None,
+    units_N: Labels | None = None,
     is_outlier_N: Mask | None = None,
     ruled_out_N: Labels | None = None,
     votes: Votes | None = None,
@@ -98,6 +101,7 @@ def teach(
     `previous_N` holds the label that a trusted image had before a review, and otherwise `UNLABELLED`.
     `clusters_N` groups copies, of which only one teaches, or they would vouch for each other's label.
     An image is judged without the others that share its number in `scenes_N`, and they weigh as one.
+    If a scene is worth more than one label, `units_N` divides it into parts that each weigh as one.
     An outlier's label is judged, and teaches nothing. A row with `votes` has their majority as its label.
     `ruled_out_N` holds a class that a reviewer has excluded for an image, and otherwise `UNLABELLED`.
     `of_networks` are the beliefs of networks that never saw each image's label.
@@ -112,9 +116,12 @@ def teach(
     trusted_N = is_certain_N & is_labelled_N
     weights_N = np.where(trusted_N, TRUSTED_WEIGHT, is_labelled_N).astype(np.float32)
     scenes_N = rows_N if scenes_N is None else np.where(representatives_N == rows_N, scenes_N, rows_N)
-    weights_N /= np.bincount(scenes_N, is_labelled_N)[scenes_N].clip(min=1).astype(np.float32)
+    units_N = scenes_N if units_N is None else np.where(representatives_N == rows_N, units_N, rows_N)
+    order_N = np.random.default_rng(0).random(len(rows_N)) - weights_N
+    weights_N[ranks_within(scenes_N, order_N) >= MOST_THAT_TEACH_IN_A_SCENE] = 0
+    weights_N /= np.bincount(units_N, weights_N > 0)[units_N].clip(min=1).astype(np.float32)
     kernel = Kernel.fit(embeddings, classes, np.unique(representatives_N))
-    ridge = Ridge(kernel, embeddings, weights_N, scenes_N, device)
+    ridge = Ridge(kernel, embeddings, weights_N, scenes_N, device, units_N)
     previous_N = np.full_like(labels_N, UNLABELLED) if previous_N is None else previous_N
     rounds = Rounds(ridge, labels_N, trusted_N, previous_N, classes)
     last, is_open_N = rounds.run(of_networks), is_labelled_N & ~trusted_N

@@ -20,7 +20,9 @@ ConfigFile = Annotated[Path | None, typer.Argument(metavar="CONFIG.yaml", help="
 # These are lists so that a second path is refused, and does not replace the first.
 Train = Annotated[
     list[str] | None,
-    option("Unreliable labels: class folders, a table, or a dataset's root. Also s3://, gs:// or az://.", "PATH"),
+    option(
+        "Unreliable labels: class folders, a table, or a dataset's root. Also s3://, gs:// or az://.", "PATH"
+    ),
 ]
 Val = Annotated[list[str] | None, option("Trusted images, for every choice. Default: hold some out.", "PATH")]
 Test = Annotated[list[str] | None, option("Trusted images, scored once at the end.", "PATH")]
@@ -78,7 +80,9 @@ def run(
     pretrained: Pretrained = None,
     frozen: Frozen = None,
     name: Name = None,
-    out: Annotated[str | None, option("A folder or a cloud's URI. Default: in ~/coteach/runs.", "DIR")] = None,
+    out: Annotated[
+        str | None, option("A folder or a cloud's URI. Default: in ~/coteach/runs.", "DIR")
+    ] = None,
     tracking_uri: TrackingUri = None,
     seed: Annotated[int | None, option("Seeds the search and training. Default: 0.", "N")] = None,
     time_budget: Annotated[str | None, option("Fit this command into 90s, 30m or 1h30m.", "TIME")] = None,
@@ -122,7 +126,9 @@ def audit(
     backbone: Backbone = None,
     pretrained: Pretrained = None,
     frozen: Frozen = None,
-    out: Annotated[str | None, option("A folder or a cloud's URI. Default: in ~/coteach/audits.", "DIR")] = None,
+    out: Annotated[
+        str | None, option("A folder or a cloud's URI. Default: in ~/coteach/audits.", "DIR")
+    ] = None,
     assignments: Assignments = None,
     corrections: Corrections = None,
 ) -> None:
