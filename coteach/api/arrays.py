@@ -15,7 +15,7 @@ from coteach.data.groups import LEAST_GROUPS, first_of_each_group
 from coteach.quality.types import UNLABELLED
 
 ROWS_PER_CHECK = 2**14
-MAX_CLASSES = 5000
+MAX_CLASSES, TORCH_IGNORE_INDEX = 5000, -100
 # The sum of a row's squares must fit in float32.
 LARGEST_FEATURE = 1e15
 
@@ -85,6 +85,9 @@ def as_labels(labels: Any, rows: int, what: str = "labels") -> pd.Series:
 
 def plain_value(value: Any, what: str) -> Any:
     """A tensor is equal only to itself as a key, so each of a list's would be a class of its own."""
+    if isinstance(value, tuple) and any(map(_is_array, value)):
+        parts = tuple(plain_value(part, what) for part in value)
+        return parts[0] if len(parts) == 1 else parts
     if not _is_array(value):
         return value
     if math.prod(value.shape) != 1:
@@ -98,6 +101,10 @@ def _is_array(value: Any) -> bool:
 
 def without_minus_one(labels: pd.Series) -> pd.Series:
     """As in files, -1 is no label. Beside a single other class, it is a class."""
+    if labels.isin([TORCH_IGNORE_INDEX]).any():
+        warnings.warn(
+            f"{TORCH_IGNORE_INDEX} is read as a class. For a row with no label, give None.", stacklevel=4
+        )
     is_none = labels.isin([-1, "-1"])
     if not is_none.any() or labels[~is_none].astype(str).nunique() < 2:
         return labels

@@ -21,6 +21,8 @@ ALL_COLUMNS = (*COLUMNS_OF_THE_REPORT, "not_a_copy", "reviewer", "time")
 """Format 3."""
 RANDOM, PRIORITY, BY_HAND, BULK, COPY = "random", "priority", "hand", "bulk", "copy"
 """Values of `chosen_by`. A `COPY` has the decision that was made on another image of its group."""
+UNTICKED = "ruled_out"
+"""Another value: the image came up because its suggestion had been ruled out."""
 NO_CLASS_CHOICE = "(no class)"
 """What Label Studio offers beside the classes."""
 YES = ("yes", "true")
@@ -118,7 +120,7 @@ def _as_written(row: dict[str, str], file: Place) -> Decision:
         given,
         word,
         label if word in (ACCEPT, RULED_OUT) else None,
-        row.get("shown", ""),
+        row.get("shown", label if word == REJECT else ""),
         row.get("chosen_by", "").lower(),
         row.get("not_a_copy", "").lower() in YES,
         row.get("reviewer", ""),

@@ -139,7 +139,13 @@ def _windowed(stored: NDArray[Any], file: Any) -> NDArray[np.floating]:
     """
     from pydicom import pixels
 
-    values = pixels.apply_modality_lut(stored, file)
+    # An enhanced file keeps these with its frames.
+    for groups in "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence":
+        for name in "PixelValueTransformationSequence", "FrameVOILUTSequence":
+            for found in (file.get(groups) or [{}])[0].get(name, [])[:1]:
+                file.update(found)
+    is_blank = "RescaleSlope" in file and None in (file.RescaleSlope, file.get("RescaleIntercept"))
+    values = stored if is_blank else pixels.apply_modality_lut(stored, file)
     if file.get("WindowCenter") not in (None, "") and file.get("WindowWidth"):
         centre, width = (float(np.ravel(file.get(tag))[0]) for tag in ("WindowCenter", "WindowWidth"))
         function = file.get("VOILUTFunction") or "LINEAR"
@@ -150,6 +156,7 @@ def _windowed(stored: NDArray[Any], file: Any) -> NDArray[np.floating]:
     if file.get("VOILUTSequence"):
         bits = file.VOILUTSequence[0].LUTDescriptor[2]
         return (pixels.apply_voi(values.round().astype(np.int64), file) / (2**bits - 1)).clip(0, 1)
+    values = values.astype(np.float64)
     inside = values[stored != file.get("PixelPaddingValue")]
     least, most = (float(inside.min()), float(inside.max())) if inside.size else (0, 0)
     return ((values - least) / max(most - least, 1e-9)).clip(0, 1)

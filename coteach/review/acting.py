@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from coteach.core.errors import InputError
 from coteach.review.choices import NO_CLASS, RULED_OUT, UNDECIDED, Changes, Choice
 from coteach.review.dealing import Dealer
 from coteach.review.protocol import Action, Change, Sender
@@ -34,27 +33,27 @@ class Actor:
         self._outcomes: dict[str, Outcome] = {}
         self._steps = {f"earlier {number}": step for number, step in enumerate(_steps_in_the_file(session))}
 
-    def check(self, action: Action) -> None:
-        ids, classes = self._session.ids, self._session.classes
-        for x in action.changes:
-            if ids[x.row : x.row + 1] != [x.id] or max(x.label, x.shown) >= len(classes):
-                raise InputError("That image or class is not one of this review.")
-            if self._session.is_val_N[x.row] or (
-                self._session.is_trusted_N[x.row] and action.kind != "separate"
-            ):
-                raise InputError("That image's label is trusted already.")
-
     def do(self, sender: Sender, action: Action) -> Outcome:
         if action.key not in self._outcomes:
-            self._outcomes[action.key] = self._do(sender, action)
+            is_valid = all(self._is_valid(change, action) for change in action.changes)
+            refusal = Outcome(refusal="Not saved: that image or class is not open in this review.")
+            self._outcomes[action.key] = self._do(sender, action) if is_valid else refusal
         return self._outcomes[action.key]
+
+    def _is_valid(self, change: Change, action: Action) -> bool:
+        session, row = self._session, change.row
+        if session.ids[row : row + 1] != [change.id] or max(change.label, change.shown) >= len(
+            session.classes
+        ):
+            return False
+        return not (session.is_val_N if action.kind == "separate" else session.is_trusted_N)[row]
 
     def _do(self, sender: Sender, action: Action) -> Outcome:
         session, rows = self._session, [change.row for change in action.changes]
         now, refusals = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), list[str]()
         match action.kind:
             case "undo":
-                return self._undo(sender, action.undoes)
+                return self._undo(sender, self._step_to_undo(sender, action))
             case "unskip":
                 self._dealer.skipped[sender.reviewer].clear()
                 return Outcome()
@@ -63,13 +62,18 @@ class Actor:
                 self._steps[action.key] = Step(sender.reviewer, sender.tab, dict.fromkeys(rows), {})
                 return Outcome(rows)
             case "separate":
-                before = session.separate(rows, sender.reviewer, now)
+                refusals = [
+                    self._news_of(x.row) for x in action.changes if session.states_N[x.row] != x.replaces
+                ]
+                before = {} if refusals else session.separate(rows, sender.reviewer, now)
             case "decide":
                 choices: dict[int, Choice | None] = {}
                 for x in action.changes:
                     if refusal := self._objection(sender, x):
                         refusals.append(refusal)
-                    elif session.states_N[x.row] != x.label:
+                    elif session.states_N[x.row] != x.label or (
+                        x.row in session.choices and not session.has_own_word(x.row)
+                    ):
                         made = Choice(x.label, x.shown, x.chosen_by, reviewer=sender.reviewer, time=now)
                         choices[x.row] = None if x.label == UNDECIDED else made
                 before = session.decide(choices) if choices else {}
@@ -87,8 +91,7 @@ class Actor:
             return f"only {choice.reviewer} can take back their decision on {change.id}"
         return ""
 
-    def _undo(self, sender: Sender, key: str | None) -> Outcome:
-        key = key or self._latest_of(sender)
+    def _undo(self, sender: Sender, key: str) -> Outcome:
         step = self._steps.get(key)
         if not step or (step.tab != sender.tab and step.reviewer != sender.reviewer):
             return Outcome(refusal="There is nothing of yours to undo.")
@@ -100,11 +103,18 @@ class Actor:
         rows = [row for row in step.before if row not in moved_on]
         return Outcome(rows, _joined("Not undone", list(map(self._news_of, moved_on))))
 
-    def _latest_of(self, sender: Sender) -> str:
+    def _step_to_undo(self, sender: Sender, action: Action) -> str:
         """A step belongs to its tab while that is open, and then to any tab of its reviewer."""
+        if action.undoes in self._outcomes:
+            return action.undoes
         open_tabs = self._dealer.others(sender.tab)
         for key, step in reversed(self._steps.items()):
-            if step.tab == sender.tab or (step.reviewer == sender.reviewer and step.tab not in open_tabs):
+            is_own = step.tab == sender.tab or (
+                step.reviewer == sender.reviewer and step.tab not in open_tabs
+            )
+            # An earlier server knew the key. The step is then known by what it did.
+            is_meant = all((made := step.after.get(x.row)) and made.label == x.label for x in action.changes)
+            if is_own and is_meant and (action.changes or not action.undoes):
                 return key
         return ""
 
@@ -127,11 +137,6 @@ def _steps_in_the_file(session: Session) -> list[Step]:
     steps = []
     for (reviewer, time), pairs in groupby(session.choices.items(), lambda x: (x[1].reviewer, x[1].time)):
         after = dict(reversed(list(pairs)))
-        before = {
-            row: x._replace(label=UNDECIDED, chosen_by="")
-            if x.is_not_a_copy and x.label != UNDECIDED
-            else None
-            for row, x in after.items()
-        }
+        before = {row: None if x.label == UNDECIDED else x.taken_back() for row, x in after.items()}
         steps += [Step(reviewer, "", before, after)] * bool(time)
     return steps

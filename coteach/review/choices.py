@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from coteach.data import decisions
-from coteach.data.decisions import BY_HAND, Decision
+from coteach.data.decisions import BY_HAND, UNTICKED, Decision
 
 NO_CLASS, UNDECIDED, RULED_OUT = -1, -2, -3
 """With the classes' numbers, the states of an image. What is `RULED_OUT` is the suggestion that was shown."""
@@ -22,6 +22,12 @@ class Choice(NamedTuple):
     @property
     def is_final(self) -> bool:
         return self.label >= NO_CLASS
+
+    def taken_back(self) -> "Choice | None":
+        """What else was said of the image stays: that it is no copy, or that its suggestion was ruled out."""
+        if self.chosen_by == UNTICKED and self.label != self.shown:
+            return self._replace(label=RULED_OUT, chosen_by=BY_HAND)
+        return self._replace(label=UNDECIDED, shown=NO_CLASS, chosen_by="") if self.is_not_a_copy else None
 
     def as_decision(self, id: str, given: int, classes: Sequence[str]) -> Decision:
         shown = "" if self.shown == NO_CLASS else classes[self.shown]

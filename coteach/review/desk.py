@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from coteach.core.errors import InputError
+from coteach.core.errors import InputError, RunError
 from coteach.core.terminal import Terminal
 from coteach.review import cleaning
 from coteach.review.acting import Actor
@@ -28,12 +28,15 @@ class Desk:
         session, views = self.review.session, self._views
         if max(request.holds, default=0) >= len(session.ids):
             raise InputError("That image is not one of this review.")
-        for action in request.actions:
-            self._actor.check(action)
         with self.lock:
             if request.actions:
                 self._check_claim()
-                session.follow_the_file()
+                try:
+                    session.follow_the_file()
+                except (
+                    InputError
+                ) as error:  # The request is not to blame, so the page keeps it and tries again.
+                    raise RunError(f"{error} Saving goes on once that is mended.") from None
             outcomes = [self._actor.do(request, action) for action in request.actions]
             lost = self._dealer.hold(request, request.holds)
             dealt = self._dealer.deal(request, request.wants + len(lost) * bool(request.wants))

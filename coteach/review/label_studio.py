@@ -17,6 +17,7 @@ from coteach.review.opening import OpenReview
 def tasks(review: OpenReview, count: int) -> bytes:
     """The open images of the highest priority, each with the suggestion as its prediction."""
     session, root, found = review.session, posixpath.dirname(images_folder(review) or "/"), []
+    is_ruled_out_N = session.is_ruled_out_N
     for row, _ in session.queue(count, session.is_open_N, random_share=0):
         id, file = session.ids[row], review.images.place(row, "Use `coteach review` for them.")
         # It came from there.
@@ -39,8 +40,13 @@ def tasks(review: OpenReview, count: int) -> bytes:
         prediction = {"model_version": "coteach", "score": score, "result": [result]}
         found.append(
             {
-                "data": {"image": url, "coteach_id": id, "given": given, "suggested": suggested},
-                "predictions": [prediction],
+                "data": {
+                    "image": url,
+                    "coteach_id": id,
+                    "given": given,
+                    "suggested": "none" if is_ruled_out_N[row] else suggested,
+                },
+                "predictions": [] if is_ruled_out_N[row] else [prediction],
             }
         )
     return json.dumps(found, indent=1).encode()

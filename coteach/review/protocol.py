@@ -28,7 +28,7 @@ class Action(BaseModel, extra="forbid"):
     kind: Literal["decide", "separate", "skip", "unskip", "undo"]
     changes: list[Change] = []
     undoes: str | None = None
-    """An action's key. With none, the sender's latest."""
+    """An action's key, whose `changes` it repeats. With none, the sender's latest."""
 
 
 class Sender(BaseModel, extra="forbid"):

@@ -14,7 +14,7 @@ from coteach.auditing.teacher import Features
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Job
 from coteach.core.storage import Location
-from coteach.data.decisions import BULK, COPY, PRIORITY, RANDOM
+from coteach.data.decisions import BULK, BY_HAND, COPY, PRIORITY, RANDOM, UNTICKED
 from coteach.data.image_table import AUDITED
 from coteach.data.source import is_among, plain_id
 from coteach.quality.intervals import Interval
@@ -107,10 +107,11 @@ class Session:
 
     @property
     def is_first_open_of_its_group_N(self) -> Mask:
+        """One whose suggestion was ruled out comes before the others."""
         rows, count = np.flatnonzero(self.is_open_N), len(self.ids)
-        firsts_N = np.full(count, count)
-        np.minimum.at(firsts_N, self.clusters_N[rows], rows)
-        return firsts_N[self.clusters_N] == np.arange(count)
+        ranks_N, firsts_N = np.arange(count) - count * self.is_ruled_out_N, np.full(count, count)
+        np.minimum.at(firsts_N, self.clusters_N[rows], ranks_N[rows])
+        return firsts_N[self.clusters_N] == ranks_N
 
     def group_of(self, row: int) -> list[int]:
         """It and its copies."""
@@ -118,10 +119,9 @@ class Session:
         return [row] if is_alone else np.flatnonzero(self.clusters_N == self.clusters_N[row]).tolist()
 
     def followers_of(self, row: int) -> list[int]:
-        """The copies for which a decision on it also holds: those with none of their own."""
-        return [
-            x for x in self.group_of(row) if x != row and not (self.is_trusted_N[x] or self._has_own_word(x))
-        ]
+        """The copies for which a decision on it also holds: those whose class nobody has said."""
+        others = (x for x in self.group_of(row) if x != row and not self.is_trusted_N[x])
+        return [x for x in others if self.states_N[x] == RULED_OUT or not self.has_own_word(x)]
 
     def decide(self, choices: Changes) -> dict[int, Choice | None]:
         """Also for their followers. `restore` the result to undo it."""
@@ -129,6 +129,7 @@ class Session:
             copy: choice and choice._replace(chosen_by=COPY)
             for row, choice in choices.items()
             for copy in self.followers_of(row)
+            if self._follows(copy, row, choice)
         } | dict(choices)
         return self.restore({row: self._revised(row, choice) for row, choice in changes.items()})
 
@@ -137,11 +138,11 @@ class Session:
         changes: dict[int, Choice | None] = {}
         for row in rows:
             rest = [x for x in self.group_of(row) if x not in rows]
-            if not any(map(self._has_own_word, rest)):
+            if not any(map(self.has_own_word, rest)):
                 changes |= {x: None for x in rest if x in self.choices}
             own = (
                 self.choices[row]
-                if self._has_own_word(row)
+                if self.has_own_word(row) or self.states_N[row] == RULED_OUT
                 else Choice(UNDECIDED, reviewer=reviewer, time=time)
             )
             changes[row] = own._replace(is_not_a_copy=True)
@@ -198,15 +199,25 @@ class Session:
             )
         return partial(Features.at_hand(self.work).with_networks(self.work.folder).audit, table)
 
-    def _has_own_word(self, row: int) -> bool:
+    def has_own_word(self, row: int) -> bool:
         return self.states_N[row] != UNDECIDED and self.choices[row].chosen_by != COPY
+
+    def _follows(self, copy: int, row: int, choice: Choice | None) -> bool:
+        """It is given no class that was ruled out for it, and its own given label is not ruled out unseen."""
+        if choice is None:
+            return not self.has_own_word(copy) and self.states_N[copy] == self.states_N[row]
+        if self.has_own_word(copy):
+            return choice.is_final and choice.label != self.choices[copy].shown
+        return choice.is_final or self.given_N[copy] != choice.shown
 
     def _revised(self, row: int, new: Choice | None) -> Choice | None:
         """A changed decision keeps the suggestion that was first seen, and why the image first came up."""
         if not (old := self.choices.get(row)):
             return new
         if not new:
-            return old._replace(label=UNDECIDED, shown=NO_CLASS, chosen_by="") if old.is_not_a_copy else None
+            return old.taken_back()
+        if old.label == RULED_OUT and new.is_final and new.chosen_by == BY_HAND:
+            new = new._replace(chosen_by=UNTICKED)
         is_revised = old.label != UNDECIDED and new.label != RULED_OUT
         return new._replace(
             shown=old.shown if is_revised else new.shown,

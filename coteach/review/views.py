@@ -13,7 +13,7 @@ from coteach.review.protocol import GridName
 from coteach.review.session import Session
 
 CLASSES_WITH_KEYS, LIKELY_CLASSES, EXAMPLES, IMAGES_PER_PAGE, GROUPS_PER_PAGE = 9, 5, 4, 24, 12
-LEAST_CHANCE_SHOWN = 0.005
+LEAST_CHANCE_SHOWN, MOST_COPIES_SHOWN = 0.005, 48
 
 Json = dict[str, Any]
 
@@ -40,7 +40,7 @@ class Views:
         by_chance, ruled_out = sorted(chances, key=lambda label: -chances[label]), None
         suggested = NO_CLASS if session.table.is_outlier_N[row] else int(audit.alternatives_N[row])
         if choice and choice.is_final:
-            suggested = choice.shown
+            suggested = suggested if choice.shown == NO_CLASS else choice.shown
         elif choice and state == RULED_OUT:
             ruled_out = choice.shown
             suggested = next((label for label in by_chance if label != ruled_out), given)
@@ -89,7 +89,7 @@ class Views:
         return {
             "page": page,
             "pages": pages,
-            "lists": [list(map(self.item, x[:IMAGES_PER_PAGE])) for x in lists],
+            "lists": [list(map(self.item, x[:MOST_COPIES_SHOWN])) for x in lists],
         }
 
     def _one_class(self, rows: Labels, wanted: int | None) -> Json:

@@ -135,7 +135,9 @@ def _reason(file: str) -> str:
         return UNUSED_IMAGES
     if posixpath.basename(file).startswith("~$"):  # Excel's, while a spreadsheet is open.
         return HIDDEN
-    is_beside_the_classes = "/" not in file and has_suffix(file, suffixes.TABLES)
+    is_beside_the_classes = posixpath.dirname(file) in ("", "annotations") and has_suffix(
+        file, suffixes.TABLES
+    )
     if is_beside_the_classes or has_suffix(file, suffixes.SURE_TABLES + suffixes.SPREADSHEETS):
         return UNREAD_TABLES
     suffix = file_id(posixpath.splitext(file)[1].lower())

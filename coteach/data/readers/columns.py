@@ -56,10 +56,15 @@ SPLIT_FLAGS = {
 }
 """By a column's name, the splits of its false and its true rows."""
 TRUTHS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "": 0, "none": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
-_SAYS_SPLIT = re.compile(r"(?<![a-z])split(?![a-z])", re.IGNORECASE)
-BOX_COLUMNS = re.compile(
-    r"(b?box(es)?|bounding.?box)(\W.*|_.*|.)?|x.?m(in|ax)|x.?cent(er|re)|[xy][12]", re.IGNORECASE
+_SAYS_SPLIT = re.compile(r"(?<![a-z])(split|partition)(?![a-z])", re.IGNORECASE)
+_WHOLE_BOX = re.compile(r"bbox.*|boxes|bounding.?box.*", re.IGNORECASE)
+_COORDINATE = re.compile(
+    r"(box.?)?([xy](.?(m(in|ax)|cent(er|re)|[012]))?|left|top|right|bottom)", re.IGNORECASE
 )
+
+
+class SeveralLabelsError(ValueError):
+    """A cell holds a list of them."""
 
 
 class Columns(NamedTuple):
@@ -204,6 +209,10 @@ def named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [name for key in map(_plain, wanted) for name in names if _plain(name) == key]
 
 
+def has_boxes(names: Sequence[str]) -> bool:
+    return any(map(_WHOLE_BOX.fullmatch, names)) or sum(bool(_COORDINATE.fullmatch(x)) for x in names) > 1
+
+
 def split_columns(names: Sequence[str]) -> list[str]:
     """By their names alone."""
     return list(
@@ -235,8 +244,12 @@ def label_text(label: object) -> str | None:
         return str(label).lower()  # Also true and false.
     if isinstance(label, float) and (math.isnan(label) or label.is_integer()):
         return None if math.isnan(label) else str(int(label))
-    several = ". An image can have one label" * isinstance(label, list)
-    raise ValueError(f"a label must be text or a whole number, but one is {label!r:.60}{several}")
+    fault = f"a label must be text or a whole number, but one is {label!r:.60}"
+    raise (
+        SeveralLabelsError(f"{fault}. An image can have one label")
+        if isinstance(label, list)
+        else ValueError(fault)
+    )
 
 
 def _unwrapped(label: object) -> object:
@@ -244,10 +257,9 @@ def _unwrapped(label: object) -> object:
     match label:
         case []:
             return None
-        case {"taxonomy": [list(path)]}:
-            return "/".join(map(str, path))
-        case (
-            [inner] | {"choices": inner} | {"taxonomy": inner} | {"label": inner} | {"classifications": inner}
-        ):
+        case {"taxonomy": [*paths]}:  # A class may be ticked together with those above it.
+            names = ["/".join(map(str, path)) if isinstance(path, list) else str(path) for path in paths]
+            return [name for name in names if not any(other.startswith(f"{name}/") for other in names)]
+        case [inner] | {"choices": inner} | {"label": inner} | {"classifications": inner}:
             return inner
     return label

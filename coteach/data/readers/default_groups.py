@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coteach.core.errors import InputError
 from coteach.data.decoding import NEEDS_PYDICOM, DecodeError, is_dicom
@@ -32,6 +33,9 @@ def with_default_groups(sources: Mapping[SplitName, Source]) -> dict[SplitName, 
     few = (
         f"As groups, {train.reading['groups']} are too few ({count}), so one may be on both sides of a split."
     )
+    scored = [x.groups for split, x in grouped.items() if split != "train" and x.groups is not None]
+    if shared := sum(pc.is_in(train.groups, x, skip_nulls=True).true_count for x in scored):
+        few += f" {shared:,} train images are of one that val or test has too, which flatters the scores."
     return {**sources, "train": sources["train"].warning(few)}
 
 

@@ -36,13 +36,13 @@ def open_delimited(file: Place, encoding: str, options: TableOptions) -> Table:
     has_words = len(header) == 1 and not has_header and _use_of_spaces(filled, False, file, options) == WORDS
     if delimiter == PATH_AND_REST or has_words:
         delimiter = _use_of_spaces(filled, has_header, file, options)
-        header = _cells(lines[above], delimiter)
-        header = header if has_header else [f"column{number}" for number in range(1, len(header) + 1)]
+        width = max(len(_cells(line, delimiter)) for line in filled)
+        header = _cells(lines[above], delimiter) if has_header else [f"column{x + 1}" for x in range(width)]
         if delimiter == PATH_AND_REST and _may_be_columns([_cells(x, PATH_AND_WORDS)[1:] for x in filled]):
             warnings = [
                 f"All that follows a path in {file} is read as its class, "
                 f"as in {_cells(filled[-1], delimiter)[1]!r}. "
-                f"If those are several columns, name one, as with {options.label_flag} column2."
+                f"Only if those are several columns, name one, as with {options.label_flag} column2."
             ]
     image = header.index(next(iter(options.images(header)), header[0]))
     exists = partial(_names_a_file, file, options)
@@ -57,21 +57,19 @@ def _names_a_file(table: Place, options: TableOptions, path: str) -> bool:
 
 
 def _use_of_spaces(lines: Sequence[str], has_header: bool, file: Place, options: TableOptions) -> str:
-    """Words are columns only if every line has as many, and something else says so too."""
+    """Words are columns if one is named, if they are numbers, or if a path is among them."""
     words, after_paths = ([_cells(line, way) for line in lines] for way in (WORDS, PATH_AND_WORDS))
-    if len(set(map(len, words))) == 1:
+    is_named = any((options.label_column, options.trusted_label_column, options.group_column))
+    if is_named or len(set(map(len, words))) == 1:
         images = [word for word in words[-1][1:] if has_suffix(word, IMAGES)]
         is_one_path = not images or _names_a_file(file, options, after_paths[-1][0])
-        if has_header or not (
-            is_one_path or (len(words[0]) < 4 and not _names_a_file(file, options, images[0]))
-        ):
+        is_one_path = is_one_path or (len(words[0]) < 4 and not _names_a_file(file, options, images[0]))
+        if (has_header and len(set(map(len, words))) == 1) or not is_one_path:
             return WORDS
-    if len(set(map(len, after_paths))) > 1 or len(after_paths[0]) < 3:
-        return PATH_AND_REST
-    names = {options.label_column, options.trusted_label_column, options.group_column} - {None, ""}
-    is_named = names - {"column2"} or (names and _may_be_columns([cells[1:] for cells in after_paths]))
-    are_numbers = all(re.fullmatch(r"-?[\d.]+", word) for cells in after_paths for word in cells[1:])
-    return PATH_AND_WORDS if is_named or are_numbers else PATH_AND_REST
+    rests = [cells[1:] for cells in after_paths]
+    are_numbers = all(re.fullmatch(r"-?[\d.]+", word) for rest in rests for word in rest)
+    is_divided = (is_named and not has_header) or (are_numbers and len(set(map(len, rests))) == 1)
+    return PATH_AND_WORDS if is_divided and max(map(len, rests)) > 1 else PATH_AND_REST
 
 
 def _may_be_columns(rests: Sequence[Sequence[str]]) -> bool:

@@ -59,6 +59,17 @@ def locate(paths: Sequence[str], table: Place, options: TableOptions) -> list[Wh
     return [reading for reading in readings if reading.found == most > 0]
 
 
+def are_files(paths: Sequence[str], table: Place, options: TableOptions) -> int:
+    """How many of them name a file, in a usual place or anywhere below."""
+    if readings := locate(paths, table, options):
+        return readings[0].found
+    try:
+        find = by_their_ends(paths, options.folder(table), table)
+    except InputError:  # Each is several files.
+        return len(paths)
+    return sum(bool(find and (file := find(path)) and has_suffix(file.name, IMAGES)) for path in paths)
+
+
 def _existing(folder: Place, path: str, suffix: str) -> Place | None:
     try:
         file = follow(folder, path + suffix)

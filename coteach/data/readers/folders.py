@@ -21,8 +21,8 @@ ANIMAL_10N_FOLDERS = ("training", "testing")
 FILLER = "(images?|imgs?|photos|pictures|pics|files|data|set|seg|jpe?g|png|v)*"
 SPLIT_FOLDER = re.compile(f"{FILLER}({ANY_SPLIT.pattern}){FILLER}")
 """Without all but its letters. A class such as bullet_train is none."""
-BARE_NAME = re.compile(r"[\w-]*\d|[\d.]+")
-MAX_CLASS_LEVEL = 5
+BARE_NAME = re.compile(r"[\w-]*\d|[\w.-]*\.\d+")
+MAX_CLASS_LEVEL, FILES_TO_TELL_BY = 5, 5
 
 
 def image_files(files: Iterable[str]) -> list[str]:
@@ -30,16 +30,17 @@ def image_files(files: Iterable[str]) -> list[str]:
 
 
 def images_in(root: Place, files: Sequence[str]) -> list[str]:
-    """Also the DICOM files that scanners name by a number alone, if the first of those is one."""
+    """Also the DICOM files that scanners name with a number and no suffix, if a sample of those has one."""
     bare = sorted(file for file in files if BARE_NAME.fullmatch(file.rpartition("/")[2]))
-    with suppress(DecodeError):
-        if bare and is_dicom(read_content(root / bare[0])):
-            return sorted([*image_files(files), *bare])
+    for file in bare[:: max(1, len(bare) // FILES_TO_TELL_BY)]:
+        with suppress(DecodeError):
+            if is_dicom(read_content(root / file)):
+                return sorted([*image_files(files), *bare])
     return image_files(files)
 
 
 def read_folder(root: Place, images: list[str], options: TableOptions) -> Source:
-    masks = companions(images)
+    masks = companions(images, options.class_level or 1)
     images = [image for image in images if image not in masks]
     level = options.class_level or 1
     if 2 * sum(image.count("/") >= level for image in images) <= len(images) and level > 1:

@@ -9,6 +9,7 @@ from typing import Any
 from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.readers import label_studio
+from coteach.data.readers.columns import split_columns
 from coteach.data.readers.suffixes import JSON, has_suffix
 from coteach.data.readers.table import Table, table_of_records
 from coteach.data.readers.text import parse_json, read_lines, read_text
@@ -33,8 +34,16 @@ def open_json(file: Place, encoding: str) -> Table:
     answers, left_out = list[str](), Counter[str]()
     try:
         if isinstance(document, dict):
-            layout = COCO if {"images", "categories"} <= document.keys() else layout
-            layout, document = (COCO, list(_coco(document))) if layout == COCO else _unwrapped(document, file)
+            categories = document.get("categories")
+            if (
+                "images" in document
+                and isinstance(categories, list)
+                and all(isinstance(x, dict) for x in categories)
+            ):
+                layout = COCO
+                document = list(_coco(document, file, left_out))
+            else:
+                layout, document = _unwrapped(document, file)
         if not (isinstance(document, list) and all(isinstance(item, dict) for item in document)):
             raise InputError(
                 f'{file} must be an array of objects, such as [{{"image": "1.jpg", "label": "cat"}}].'
@@ -65,7 +74,7 @@ def _parsed(text: str, where: str) -> Any:
         raise InputError(f"{where} is not JSON that can be read: {error}") from None
 
 
-def _coco(document: Record) -> Iterator[Record]:
+def _coco(document: Record, file: Place, left_out: Counter[str]) -> Iterator[Record]:
     """A record for each annotation, with its image's fields, such as a camera trap's `location`."""
     repeats = Counter(category["name"] for category in document["categories"])
     names = {
@@ -74,7 +83,13 @@ def _coco(document: Record) -> Iterator[Record]:
     }
     by_image = defaultdict[str, list[Record]](list)
     for annotation in document.get("annotations") or ():
+        if str(annotation["category_id"]) not in names:
+            raise InputError(
+                f"{file} has the category_id {annotation['category_id']}, which is none of its categories."
+            )
         by_image[str(annotation["image_id"])].append(annotation)
+    for id in by_image.keys() - {str(image["id"]) for image in document["images"]}:
+        left_out["annotations of images that it does not list"] += len(by_image[id])
     for image in document["images"]:
         fields = {
             key: value for key, value in image.items() if key not in ("id", "file_name", "path", "image")
@@ -82,16 +97,21 @@ def _coco(document: Record) -> Iterator[Record]:
         for annotation in by_image.get(str(image["id"])) or [{}]:
             box = {"bbox": True} if annotation.get("bbox") else {}
             label = names[str(annotation["category_id"])] if annotation else None
-            yield fields | box | {"image": image["file_name"], "label": label}
+            split = {key: annotation[key] for key in split_columns(list(annotation))}
+            yield split | fields | box | {"image": image["file_name"], "label": label}
 
 
-def _fiftyone(document: Record) -> Iterator[Record]:
+def _fiftyone(document: Record, file: object) -> Iterator[Record]:
     """A label is a class or its number, an object that holds one, or a list of those."""
     names = dict(enumerate(classes if isinstance(classes := document.get("classes"), list) else ()))
     for id, labels in document["labels"].items():
         for each in (labels if isinstance(labels, list) else [labels]) or [None]:
             box = {"bbox": True} if isinstance(each, dict) and "bounding_box" in each else {}
             label = each.get("label") if isinstance(each, dict) else each
+            if names and isinstance(label, int) and not -1 <= label < len(names):
+                raise InputError(
+                    f"{file} has the label {label}, but names only {len(names)} classes, counted from 0."
+                )
             yield box | {"image": id, "label": names.get(label, label) if isinstance(label, int) else label}
 
 
@@ -101,7 +121,7 @@ def _unwrapped(document: Record, origin: object) -> tuple[str, Any]:
     if len(columns) > 1 and are_alike and all(map(str.isdigit, columns[0])):  # As pandas writes a table.
         return "JSON by columns", [{k: x[row] for k, x in document.items()} for row in columns[0]]
     if isinstance(document.get("labels"), dict):
-        return FIFTYONE, list(_fiftyone(document))
+        return FIFTYONE, list(_fiftyone(document, origin))
     if not any(isinstance(value, list | dict) for value in document.values()):
         return "a JSON map from images to labels", [{"image": id, "label": x} for id, x in document.items()]
     arrays = [

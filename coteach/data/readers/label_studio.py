@@ -1,6 +1,6 @@
 """Label Studio's full JSON export, as the records of its flat ones."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -48,9 +48,15 @@ def _annotations(task: Record, hidden: set[str], left_out: Counter[str]) -> Iter
             },
             "annotation_id": annotation.get("id"),
             "annotator": who.get("email") or who.get("id") if isinstance(who, dict) else who,
-            **{
-                result.get("from_name", "choice"): result["value"]
-                for result in annotation.get("result") or ()
-                if result.get("type") in KINDS_OF_CLASSES
-            },
+            **_answers(annotation),
         }
+
+
+def _answers(annotation: Record) -> dict[str, list[Any]]:
+    """Each region of an image may have its own."""
+    answers = defaultdict[str, list[Any]](list)
+    for result in annotation.get("result") or ():
+        if (kind := result.get("type")) in KINDS_OF_CLASSES:
+            own, value = answers[result.get("from_name", "choice")], {kind: result["value"][kind]}
+            own += [value] * (value not in own)
+    return answers

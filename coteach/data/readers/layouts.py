@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -21,6 +22,7 @@ from coteach.data.readers.side_files import read_side_files
 from coteach.data.readers.side_records import LABEL_SUFFIXES
 from coteach.data.readers.split_names import SPLIT_NAMES, splits_mentioned
 from coteach.data.readers.suffixes import has_suffix
+from coteach.data.readers.text import parse_json
 from coteach.data.source import Content, NoLabelsError, Source
 
 Opener = Callable[[TableOptions], Source]
@@ -28,7 +30,6 @@ Opener = Callable[[TableOptions], Source]
 SHARDS = suffixes.COLUMNAR + suffixes.WEBDATASET
 SIDE_FILES, MOST_TABLES_TO_TRY = tuple(f".{suffix}" for suffix in LABEL_SUFFIXES), 50
 CACHE = re.compile(r"(^|/)cache-\w+\.arrow$")
-"""Hugging Face leaves the results of `map` beside the data."""
 
 
 def open_split(place: Place, options: TableOptions) -> Source:
@@ -60,7 +61,7 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
     has_classes = len(top_folders(images)) > 1
     own = sorted(file for file in files if "/" not in file)
     tables = list(filter(_is_table, own))
-    shards = sorted(file for file in files if has_suffix(file, suffixes.COLUMNAR) and not CACHE.search(file))
+    shards = _current(place, sorted(file for file in files if has_suffix(file, suffixes.COLUMNAR)), own)
     tars = sorted(file for file in files if has_suffix(file, suffixes.WEBDATASET))
     # img2dataset describes each tar in a table of the same name.
     if shards and set(map(_stem, shards)) <= set(map(_stem, tars)):
@@ -105,6 +106,14 @@ def _open_folder(place: Place, files: list[str], options: TableOptions) -> Sourc
             f"{place} holds no images or tables that are read. Its files end in {some(list(kinds))}."
         )
     return read_folder(place, images, options)
+
+
+def _current(folder: Place, shards: list[str], own: list[str]) -> list[str]:
+    """Hugging Face leaves earlier saves and the results of `map` beside the files that its state names."""
+    if shards and "state.json" in own:
+        with suppress(KeyError, TypeError, ValueError):
+            return [entry["filename"] for entry in parse_json((folder / "state.json").read())["_data_files"]]
+    return [shard for shard in shards if not CACHE.search(shard)]
 
 
 def _stem(file: str) -> str:

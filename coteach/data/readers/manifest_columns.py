@@ -23,12 +23,13 @@ from coteach.data.readers.columns import (
 )
 from coteach.data.readers.companions import COMPANION_COLUMNS
 from coteach.data.readers.finding_files import Whereabouts, by_their_ends, locate
-from coteach.data.readers.split_names import columns_like_splits, splits_mentioned
+from coteach.data.readers.split_names import columns_like_splits, splits_mentioned, unused_split_warnings
 from coteach.data.readers.suffixes import has_suffix
 from coteach.data.readers.table import Table
 
 ROWS_TO_LOOK_AT, PATHS_TO_TRY, LEAST_ONE_HOT_SHARE = 200, 8, 0.8
 ROW_NUMBERS = re.compile(r"unnamed: \d+|index|idx|row|level_0|no?\.?|#", re.IGNORECASE)
+TAXONOMY = re.compile(r"\[?\{.taxonomy.:")
 MISSING = re.compile("nan?|n/a|null|#.*", re.IGNORECASE)
 
 
@@ -54,7 +55,7 @@ class ManifestColumns:
         annotator, group = options.annotators(header, file), options.groups(header, file)
         is_known = [image, annotator, *one_hot, *options.labels(header)]
         others = ["" if name in is_known or options.to_predict else name for name in table.header]
-        splits = columns_like_splits(others, (row for _, row in table.rows()))
+        splits, doubtful = columns_like_splits(others, (row for _, row in table.rows()))
         taken = [image, annotator, group, *splits, *named(header, list(SPLIT_FLAGS))]
         if not (one_hot or options.labels(header)):
             one_hot = _one_hot(cells, taken)
@@ -71,11 +72,16 @@ class ManifestColumns:
             )
         columns = options.find(header, file, image, table.answers or others)
         if not options.to_predict:
-            columns = _with_split(columns, {name: cells[name] for name in header if name}, splits, file)
+            columns = _with_split(columns, {name: cells[name] for name in header if name}, splits)
+            doubtful = [] if columns.split else [x for x in doubtful if x not in (columns.label, *one_hot)]
+            unused = _unused_answers(table, cells, columns.label, file, options)
+            columns = columns._replace(
+                warnings=columns.warnings + unused_split_warnings(doubtful, file) + unused
+            )
         return cls(columns, whereabouts, one_hot * bool(columns.label), annotator, group)
 
 
-def _with_split(columns: Columns, cells: dict[str, list[str]], splits: Sequence[str], file: Place) -> Columns:
+def _with_split(columns: Columns, cells: dict[str, list[str]], splits: Sequence[str]) -> Columns:
     """A column whose cells name splits outranks one that only has a usual name, as `dataset` may."""
     usual = split_columns(list(cells))
     telling = [
@@ -84,12 +90,19 @@ def _with_split(columns: Columns, cells: dict[str, list[str]], splits: Sequence[
         if name in splits or any(splits_mentioned(split_text(name, x)) for x in cells[name])
     ]
     split = next((name for name in [*telling, *splits, *usual] if name != columns.label), None)
-    unclear = tuple(
-        f"The column {name!r} of {file} sets no rows apart. If it should, call it is_valid or is_test."
-        for name in _binary(cells)
-        if splits_mentioned(name) and name != columns.label and not split
+    return columns._replace(split=split)
+
+
+def _unused_answers(
+    table: Table, cells: dict[str, list[str]], label: str, file: Place, options: TableOptions
+) -> tuple[str, ...]:
+    """A flat export does not say which columns are answers, but a taxonomy's cells show it."""
+    answers = table.answers or [name for name, texts in cells.items() if any(map(TAXONOMY.match, texts))]
+    return tuple(
+        f"The labels of {file} are the answers to {label!r}. For those to {name!r}, use {options.label_flag}."
+        for name in answers
+        if name != label and not options.names_the_labels
     )
-    return columns._replace(split=split, warnings=columns.warnings + unclear)
 
 
 def _text(cell: Any) -> str:

@@ -10,20 +10,21 @@ from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.classes import some
 from coteach.data.readers.columns import (
-    BOX_COLUMNS,
     TRUTHS,
     Columns,
+    SeveralLabelsError,
     TableOptions,
+    has_boxes,
     label_text,
     named,
     split_text,
 )
-from coteach.data.readers.finding_files import by_their_ends
+from coteach.data.readers.finding_files import Whereabouts, by_their_ends
 from coteach.data.readers.manifest_columns import ManifestColumns
 from coteach.data.readers.suffixes import ANY_IMAGE_SUFFIX
 from coteach.data.readers.table import Table
 from coteach.data.readers.tables import open_table
-from coteach.data.source import Content, Source, class_name
+from coteach.data.source import Content, Source, class_name, plain_id
 
 SEVERAL_CLASSES = "rows with several classes, where an image can have one label"
 BY_ENDS = "paths_found_by_their_ends_below"
@@ -39,9 +40,9 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
     paths, labels, splits, annotators = list[str](), list[str | None](), list[str](), list[str | None]()
     groups: list[object] = []
     rows, warnings = _statements(table, columns, file, left_out), list(table.warnings)
-    has_boxes = any(map(BOX_COLUMNS.fullmatch, table.header))
-    if (has_boxes or table.has_several_labels) and not options.to_predict:
-        rows = _one_for_each_image(rows, left_out, "boxes" if has_boxes else "labels", file, warnings)
+    are_boxes = has_boxes(table.header) and not columns.one_hot
+    if (are_boxes or table.has_several_labels) and not options.to_predict:
+        rows = _one_for_each_image(rows, left_out, "boxes" if are_boxes else "labels", file, warnings)
     for path, label, split, annotator, group in rows:
         paths.append(path)
         labels.append(label)
@@ -55,10 +56,11 @@ def read_manifest(file: Place, options: TableOptions) -> Source:
         paths, columns, file, options, is_needed=options.to_predict or any(map(class_name, labels))
     )
 
+    start = columns.whereabouts.folder if columns.whereabouts else options.folder(file)
     for path in paths:
         if "\n" in path and not file_of(path).exists():
             raise InputError(f"The path {path[:200]!r} in {file} has a line break. Is a quote left open?")
-        if SEVERAL_PATHS.search(path) and not options.follow(options.folder(file), path).exists():
+        if SEVERAL_PATHS.search(path) and not options.follow(start, path).exists():
             raise InputError(
                 f"{path[:200]!r} in {file} names several images. A row can have one: give each its own."
             )
@@ -123,7 +125,9 @@ def _statements(
                 given = [None if label is None else label_text(cells[label])]
             (text := path + (given[0] or "")).encode()  # JSON can escape half of a character.
         except ValueError as error:
-            raise _bad_row(table, number, file, error) from None
+            if not (isinstance(error, SeveralLabelsError) and table.answers):
+                raise _bad_row(table, number, file, error) from None
+            given = [None, None]
         if len(given) > 1:
             left_out[SEVERAL_CLASSES] += 1
         elif status is not None and cells[status] == "Rejected":
@@ -177,19 +181,24 @@ def _files(
     """The file that each path names, and how that was understood."""
     home = options.folder(table)
     found = columns.whereabouts
-    # Bare ids of which only some were found may lie in several folders, or have several suffixes.
-    if (
-        found
-        and found.suffix
-        and found.found < len(found.files)
-        and (find := by_their_ends(paths, home, table))
-    ):
-        return lambda path: find(path) or found.folder / (path + found.suffix), {BY_ENDS: str(home)}
     if found:
         how = {"paths_start_from": str(found.folder)} | (
             {"added_suffix": found.suffix} if found.suffix else {}
         )
-        return lambda path: options.follow(found.folder, path + found.suffix), how
+        elsewhere = (
+            _found_elsewhere(paths, found, home, table) if found.suffix or found.folder != home else {}
+        )
+        how |= {BY_ENDS: str(home)} if elsewhere else {}
+        return lambda path: elsewhere.get(path) or options.follow(found.folder, path + found.suffix), how
     if is_needed and not options.of_predictions and (find := by_their_ends(paths, home, table)):
         return lambda path: find(path) or options.follow(home, path), {BY_ENDS: str(home)}
     return lambda path: options.follow(home, path), {"paths_start_from": str(home)}
+
+
+def _found_elsewhere(paths: Sequence[str], guess: Whereabouts, home: Place, table: Place) -> dict[str, Place]:
+    """The images that a guessed folder and suffix miss may lie in another folder, or have another suffix."""
+    there = set(map(plain_id, guess.folder.files()))
+    # With the folder's name, no image of train is found in test.
+    missing = {x: f"{guess.folder.name}/{x}" for x in paths if x and plain_id(x + guess.suffix) not in there}
+    find = by_their_ends(missing.values(), home, table) if missing else None
+    return {path: file for path, spelling in missing.items() if find and (file := find(spelling))}

@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 
 from coteach.core.errors import InputError
 from coteach.core.places import Place
-from coteach.data.readers.columns import TableOptions, label_text, split_text
-from coteach.data.readers.split_names import columns_like_splits
+from coteach.data.readers.columns import SPLIT_FLAGS, TableOptions, has_boxes, label_text, named, split_text
+from coteach.data.readers.split_names import columns_like_splits, unused_split_warnings
 from coteach.data.readers.suffixes import ARROW, has_suffix
 from coteach.data.readers.text import parse_json
 from coteach.data.source import Content, Source
@@ -75,6 +75,11 @@ def read_parquet(origin: Place, files: Sequence[Place], options: TableOptions) -
     source = Source.of(origin, ids, labels, contents, declared, splits, annotators, groups).warning(
         *first.warnings
     )
+    if first.has_boxes and len(set(ids)) < len(ids):
+        source = source.warning(
+            f"The rows of {origin} seem to be boxes, and each image gets the commonest class of its boxes. "
+            "Saved as CSV, an image that holds several classes is left out."
+        )
     source = replace(source, reading=reading, tables=tuple(files), holds_its_images=bool(first.encoded))
     return _without_failed_downloads(source, shards) if all(shard.statuses for shard in shards) else source
 
@@ -122,6 +127,7 @@ class _Shard:
     annotators: Field
     groups: Field
     statuses: Field
+    has_boxes: bool
     classes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -201,18 +207,20 @@ def _describe(file: Place, options: TableOptions) -> _Shard:
         (annotator,) if annotator else (),
         (group,) if (group := options.groups(schema.names, file)) else (),
         ("status",) if {"status", "error_message", "url"} <= set(schema.names) else (),
+        has_boxes(schema.names),
         _declared_classes(schema, label),
         warnings,
     )
-    texts = [
-        x.name
-        for x in schema
-        if _value_type(x.type) in TEXT and x.name not in (image, label, annotator, *paths)
-    ]
-    if options.to_predict or not texts:
+    plain = (
+        x.name for x in schema if _value_type(x.type) in (*TEXT, pa.bool_()) or pa.types.is_integer(x.type)
+    )
+    others = [name for name in plain if name not in (image, label, annotator, *paths)]
+    if options.to_predict or not others:
         return shard
-    found = columns_like_splits(texts, shard.read(*((name,) for name in texts)))
-    return replace(shard, splits=(found[0],)) if found and split not in found else shard
+    found, doubtful = columns_like_splits(others, shard.read(*((name,) for name in others)))
+    if found and split not in found and not named([split or ""], list(SPLIT_FLAGS)):
+        return replace(shard, splits=(found[0],))
+    return shard if split else replace(shard, warnings=warnings + unused_split_warnings(doubtful, file))
 
 
 def _declared_classes(schema: pa.Schema, label: str) -> tuple[str, ...]:

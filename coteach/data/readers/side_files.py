@@ -20,8 +20,10 @@ def read_side_files(
 ) -> Source | None:
     """None if most images have no such file, or if their folders may be the classes."""
     folders, known = top_folders(images), set(files)
-    are_shards = bool(folders) and all(map(SHARD_FOLDER.fullmatch, folders))
-    if len(folders) > 1 and not (are_shards or (options.label_column and not options.trusted)):
+    are_numbered = bool(folders) and all(map(SHARD_FOLDER.fullmatch, folders))
+    if options.class_level or (
+        len(folders) > 1 and not (are_numbered or (options.label_column and not options.trusted))
+    ):
         return None
     stems = (posixpath.splitext(image)[0] for image in images)
     sides = [{x: name for x in LABEL_SUFFIXES if (name := f"{stem}.{x}") in known} for stem in stems]
@@ -35,6 +37,10 @@ def read_side_files(
     records = SideRecords(options)
     for names in sides:
         records.add(names, read, root)
+    # Classes can be numbered too, as products are.
+    are_shards = are_numbered and ("key" in records.keys or any(f"{x}_stats.json" in known for x in folders))
+    if len(folders) > 1 and not (are_shards or options.label_column):
+        return None
     if not any(records.labels):
         if not (are_shards or options.names_the_labels):
             return None

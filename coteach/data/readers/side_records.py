@@ -18,16 +18,16 @@ class SideRecords:
     """One entry for each image that is added."""
 
     def __init__(self, options: TableOptions) -> None:
-        self._options, self._keys = options, dict[str, None]()
+        self._options, self.keys = options, dict[str, None]()
         self.labels, self._splits, self._groups = list[str | None](), list[str](), list[object]()
 
     @property
     def advice(self) -> str:
         keys = (
-            f"Their JSON has the keys {some(list(self._keys))}. "
+            f"Their JSON has the keys {some(list(self.keys))}. "
             f"Name the labels' with {self._options.label_flag}."
         )
-        return keys if self._keys else ""
+        return keys if self.keys else ""
 
     def add(self, names: Mapping[str, str], read: Callable[[str], bytes], origin: object) -> str | None:
         """`names` are an image's files, by their suffix. Returns that of the one that gave the label."""
@@ -50,7 +50,7 @@ class SideRecords:
                 if each == suffix:  # Any other need not be a record.
                     raise InputError(f"{names[each]} in {origin}: {error}.") from None
         self.labels += [None] * (suffix is None)
-        self._keys |= dict.fromkeys(record)
+        self.keys |= dict.fromkeys(record)
         split = next(iter(split_columns(list(record))), None)
         self._splits.append(sys.intern(split_text(split, record[split]) if split else ""))
         self._groups += [record.get(options.group_column)] if options.group_column else []

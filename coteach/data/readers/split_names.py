@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coteach.data.prepared import SplitName
+from coteach.data.readers.columns import TRUTHS
 from coteach.data.readers.suffixes import IMAGES, has_suffix
 from coteach.data.source import Source
 
@@ -39,8 +40,10 @@ def splits_mentioned(path: str) -> set[str]:
     return {split for split, pattern in patterns if any(re.fullmatch(f"({pattern})(set)?", w) for w in words)}
 
 
-def columns_like_splits(names: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Whatever they are called, by all their cells. Those that name most splits come first."""
+def columns_like_splits(
+    names: Sequence[str], rows: Iterable[Sequence[object]]
+) -> tuple[list[str], list[str]]:
+    """By all their cells: those that surely are, with most splits first, and those that may be."""
     values = {place: set[str]() for place, name in enumerate(names) if name}
     for cells in rows:
         for place, seen in list(values.items()):
@@ -50,15 +53,28 @@ def columns_like_splits(names: Sequence[str], rows: Iterable[Sequence[object]]) 
                     del values[place]
         if not values:
             break
-    found = {}
+    found, doubtful = {}, []
     for place, seen in values.items():
-        mentions = [splits_mentioned(text) for text in seen if not has_suffix(text, IMAGES)]
-        is_plain = all(ANY_SPLIT.fullmatch(text) for text in seen)
-        count = len(set().union(*mentions))
-        is_likely = count > 1 or SPLIT_WORDS.search(names[place])
-        if count and (is_plain or (is_likely and 2 * sum(map(bool, mentions)) > len(seen))):
-            found[names[place]] = count
-    return sorted(found, key=lambda name: -found[name])
+        name, mentions = names[place], [splits_mentioned(x) for x in seen if not has_suffix(x, IMAGES)]
+        count, is_so_called = len(set().union(*mentions)), bool(SPLIT_WORDS.search(name))
+        if count > (not is_so_called) and 2 * sum(map(bool, mentions)) > len(seen):
+            found[name] = count
+        elif (
+            any(re.fullmatch(SPLIT_CELLS["test"] + "|val(idation)?", text, re.IGNORECASE) for text in seen)
+            or (is_so_called and len(seen) > 1 and not all(map(str.isdigit, seen)))
+            or (splits_mentioned(name) and seen and all(text.lower() in TRUTHS for text in seen))
+        ):
+            doubtful.append(name)
+    return sorted(found, key=lambda name: -found[name]), doubtful
+
+
+def unused_split_warnings(columns: Iterable[str], file: object) -> tuple[str, ...]:
+    return tuple(
+        f"The column {name!r} of {file} sets no rows apart. If it should, "
+        "call it split and write train, val or "
+        "test there, or call a column of 0 and 1 is_train, is_valid or is_test."
+        for name in columns
+    )
 
 
 def splits_in_paths(ids: pa.Array) -> list[str]:

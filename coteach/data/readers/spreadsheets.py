@@ -13,7 +13,7 @@ from coteach.core.places import Place
 from coteach.data.classes import some
 from coteach.data.readers import workbook_process
 from coteach.data.readers.columns import TableOptions
-from coteach.data.readers.finding_files import locate
+from coteach.data.readers.finding_files import are_files
 from coteach.data.readers.suffixes import IMAGES, has_suffix
 from coteach.data.readers.table import LINES_BEFORE_HEADER, Table, find_header
 
@@ -27,7 +27,7 @@ def open_spreadsheet(file: Place, options: TableOptions) -> Table:
         raise InputError(f"{file} has no sheet {options.sheet!r}. It has: {some(list(sheets))}.")
     tables = {name: _table(name, rows, options, file) for name, rows in sheets.items() if rows}
     fitting = list(tables)
-    for fits in _names_images, _repeats_a_cell, _has_a_column_of_images:
+    for fits in _names_images, _is_no_legend, _has_a_column_of_images:
         if len(fitting) > 1:
             fitting = [name for name in fitting if fits(tables[name], file, options)] or fitting
     if len(fitting) != 1:
@@ -49,14 +49,14 @@ def _names_images(table: Table, file: Place, options: TableOptions) -> bool:
     if 2 * sum(any(has_suffix(cell, IMAGES) for cell in cells) for cells in rows) > len(rows):
         return True
     places = map(table.header.index, options.images(table.header)) if table.has_header else [0]
-    found = (x.found for place in places for x in locate([cells[place] for cells in rows], file, options))
+    found = (are_files([cells[place] for cells in rows], file, options) for place in places)
     return 2 * max(found, default=0) > len(rows)
 
 
-def _repeats_a_cell(table: Table, file: Place, options: TableOptions) -> bool:
+def _is_no_legend(table: Table, file: Place, options: TableOptions) -> bool:
     """A legend of numbered classes may name files by chance, but it has each class once."""
     columns = (list(filter(None, texts)) for texts in zip(*(cells for _, cells in table.rows()), strict=True))
-    return any(len(set(texts)) < len(texts) for texts in columns)
+    return any(len(set(texts)) < len(texts) or any(has_suffix(x, IMAGES) for x in texts) for texts in columns)
 
 
 def _has_a_column_of_images(table: Table, file: Place, options: TableOptions) -> bool:

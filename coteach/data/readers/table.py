@@ -10,7 +10,7 @@ from coteach.core.errors import InputError
 from coteach.core.places import Place
 from coteach.data.readers import suffixes
 from coteach.data.readers.columns import TableOptions
-from coteach.data.readers.finding_files import locate
+from coteach.data.readers.finding_files import are_files
 from coteach.data.readers.suffixes import has_suffix
 
 LINES_BEFORE_HEADER, CELLS_TO_TRY_AS_IDS = 20, 4
@@ -84,4 +84,4 @@ def find_header(
 def _has_a_bare_id(cells: list[str], options: TableOptions, file: Place) -> bool:
     """pandas calls unnamed columns 0, 1 and so on, and there may be images of those names."""
     is_numbering = list(filter(None, cells)) == [str(number) for number in range(sum(map(bool, cells)))]
-    return not is_numbering and bool(locate(cells[:CELLS_TO_TRY_AS_IDS], file, options))
+    return not is_numbering and are_files(cells[:CELLS_TO_TRY_AS_IDS], file, options) > 0

@@ -20,7 +20,8 @@ const nameOf = (label) => (label === NO_CLASS ? "no class" : DATA.classes[label]
 const named = (label) => el("b", { className: "name", title: nameOf(label) }, nameOf(label));
 const button = (onclick, properties, ...children) => el("button", { type: "button", onclick, ...properties }, ...children);
 
-// What lies under the pointer after a deciding click is new, so the second half of a double click must not reach it.
+// What lies under the pointer after a click that decides or opens an image is new,
+// so the second half of a double click must not reach it.
 let decidingClick = null;
 const deciding = (act) => (event) => {
   decidingClick = event;
@@ -63,7 +64,7 @@ function card(item, open, ...controls) {
   return el(
     "figure",
     { className: item.decision ? "decided" : "" },
-    button(open, { className: "picture", ariaLabel: `Enlarge ${item.id}` }, picture),
+    button(deciding(open), { className: "picture", ariaLabel: `Enlarge ${item.id}` }, picture),
     el(
       "figcaption",
       {},

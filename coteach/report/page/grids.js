@@ -11,7 +11,7 @@ class Grids {
   #isCurrent = false;
   // The items whose pictures have been on screen for a moment. Only those can be decided in bulk.
   #seen = new Set();
-  #watcher = new IntersectionObserver((entries) => entries.forEach((entry) => entry.isIntersecting && entry.target.onseen()), { threshold: 0.5 });
+  #watcher = new IntersectionObserver((entries) => entries.forEach((entry) => entry.target.onshown(entry.isIntersecting)), { threshold: 0.5 });
 
   constructor(outbox, status) {
     Object.assign(this, { outbox, status });
@@ -111,7 +111,11 @@ class Grids {
       figure.dispatchEvent(new Event("seen", { bubbles: true }));
       this.#drawConfirm();
     };
-    picture.onseen = () => picture.decode().then(() => setTimeout(seen, MILLISECONDS_TO_SEE), () => {});
+    let showings = 0;
+    picture.onshown = (isShown) => {
+      const showing = ++showings;
+      if (isShown) picture.decode().then(() => setTimeout(() => showing === showings && seen(), MILLISECONDS_TO_SEE), () => {});
+    };
     this.#watcher.observe(picture);
     return figure;
   }
@@ -143,7 +147,9 @@ class Grids {
       return figure;
     });
     const className = items.some((item) => item.given !== items[0].given) ? "settled conflict" : "settled";
-    const group = el("div", { className }, el("div", { className: "group" }, cards), el("div", { className: "actions" }, [...new Set(labels)].map(settle), separate(items, "These are not copies")));
+    const hidden = leader?.copies.filter(({ row }) => !items.some((item) => item.row === row)).length;
+    const more = hidden > 0 && el("small", {}, `A label also holds for ${number(hidden)} more, which are not shown.`);
+    const group = el("div", { className }, el("div", { className: "group" }, cards), more, el("div", { className: "actions" }, [...new Set(labels)].map(settle), separate(items, "These are not copies")));
     group.addEventListener("seen", () => {
       for (const control of group.querySelectorAll("button")) control.disabled &&= !items.every((item) => this.#seen.has(item));
     });

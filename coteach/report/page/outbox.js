@@ -39,7 +39,8 @@ class Outbox {
     this.page = page;
     // What any tab left unsaved. If that tab still lives and sends it too, the server does it once.
     for (const key of Object.keys(localStorage).filter((key) => key.startsWith(STORED.unsaved))) {
-      this.waiting.push(...JSON.parse(localStorage.getItem(key)));
+      // An undo that names no step might take back a second one.
+      this.waiting.push(...JSON.parse(localStorage.getItem(key)).filter(({ kind, undoes }) => kind !== "undo" || undoes));
       localStorage.removeItem(key);
     }
     this.#store();

@@ -19,20 +19,20 @@ const decidedText = (item, label) => `${item.id.split("/").at(-1)} ${label === N
 class Queue {
   #hand = [];
   #shown = null;
-  // This page's own steps, which can be undone with no wait: each is an action's key and its item.
+  // This page's own steps, which can be undone with no wait: each is an action's key, its changes and its item.
   #steps = [];
   #isExhausted = false;
   #undoing = 0;
 
   constructor(outbox, status) {
-    Object.assign(this, { outbox, status, isOpen: false });
+    Object.assign(this, { outbox, status, isOpen: false, deafUntil: 0 });
     const actions = {
       decide: (item, label) => this.#step("decide", item, changeOf(item, label, item.chosen_by), decidedText(item, label)),
       skip: (item) => this.#step("skip", item, changeOf(item), "Skipped."),
       separate: (item) => this.#separate(item),
       undo: () => this.undo(),
     };
-    this.view = new LargeView(find("queue"), actions, () => this.isOpen && this.#shown);
+    this.view = new LargeView(find("queue"), actions, () => this.isOpen && this.#shown && performance.now() > this.deafUntil);
     find("unskip").onclick = () => outbox.send("unskip", {});
   }
 
@@ -66,9 +66,9 @@ class Queue {
     // The server knows the earlier steps. Until it names the image, no key may decide the one that is about to give way.
     else this.#undoing += 1;
     this.#draw();
-    this.outbox.send("undo", { undoes: step?.key }, ({ item, refusal }) => {
-      if (refusal) this.status.say("");
+    this.outbox.send("undo", { undoes: step?.key, changes: step?.changes }, ({ item, images }) => {
       if (step) return;
+      if (item) this.status.say(`Undone, for ${images > 1 ? counted(images, "image") : item.id.split("/").at(-1)}.`);
       this.#undoing -= 1;
       if (this.isOpen && item && !item.decision) this.#putBack(this.#fetched({ ...item, chosen_by: "hand" }));
       this.#draw();
@@ -78,13 +78,14 @@ class Queue {
   #step(kind, item, change, words) {
     this.#hand.shift();
     this.status.say(words);
-    this.#steps.push({ key: this.outbox.send(kind, { changes: [change] }), item });
+    this.#steps.push({ key: this.outbox.send(kind, { changes: [change] }), changes: [change], item });
     this.#draw();
   }
 
   #separate(item) {
     this.status.say("It is no copy.");
-    this.#steps.push({ key: this.outbox.send("separate", { changes: [changeOf(item)] }), item });
+    const changes = [changeOf(item, item.state)];
+    this.#steps.push({ key: this.outbox.send("separate", { changes }), changes, item });
     this.#putBack({ ...item, copies: [] });
   }
 

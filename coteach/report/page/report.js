@@ -87,14 +87,15 @@ function startGallery() {
   }
 
   function change(rowsById) {
-    steps.push(rowsById.map(([id]) => [id, decisions.get(id)]));
+    steps.push(rowsById.map(([id, row]) => [id, decisions.get(id), row]));
     for (const [id, row] of rowsById) decisions.put(id, row);
     draw();
   }
 
   function undo() {
     const step = steps.pop() ?? [];
-    for (const [id, row] of step) decisions.put(id, row);
+    // What another tab has decided since stays.
+    for (const [id, before, after] of step) if (String(decisions.get(id) ?? null) === String(after)) decisions.put(id, before);
     draw();
     const item = items.find(({ id }) => id === step[0]?.[0]);
     if (dialog.open && item) enlarge(item);
@@ -184,7 +185,7 @@ function startGallery() {
     draw();
     find("gallery").children[first].querySelector("button").focus();
   };
-  find("start").onclick = () => enlarge(matching().find((item) => !item.decision));
+  find("start").onclick = deciding(() => enlarge(matching().find((item) => !item.decision)));
   find("accept-shown").onclick = () => change(undecidedShown().map((item) => [item.id, rowOf(item, item.suggested, "bulk")]));
   find("undo").onclick = undo;
   find("load-decisions").onchange = loadFile;

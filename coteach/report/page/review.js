@@ -1,5 +1,6 @@
 // The review's page: its views, its figures, and the line that says what is saved.
 const GRIDS = ["sure", "junk", "copies", "decided"];
+const [NO_IMAGE, MILLISECONDS_TO_END_TYPING] = ["A key did nothing, as no image was on screen.", 800];
 
 const status = {
   words: "",
@@ -63,8 +64,12 @@ find("reviewer").onchange = ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (grids.dialog.open || !isPlainKey(event) || !find("taking-away").hidden) return;
   const key = event.key.toLowerCase();
-  if (key === "u") (queue.isOpen ? queue : grids).undo();
-  else if (queue.isOpen && /^[akns1-9/]$/.test(key)) outbox.page.refused("A key did nothing, as no image was on screen.");
+  // The name that follows a search which did not open must not run as keys.
+  if (queue.isOpen && (key === "/" || performance.now() < queue.deafUntil)) {
+    queue.deafUntil = performance.now() + MILLISECONDS_TO_END_TYPING;
+    outbox.page.refused(NO_IMAGE);
+  } else if (key === "u") (queue.isOpen ? queue : grids).undo();
+  else if (queue.isOpen && !find("loading").hidden && /^[adkns1-9]$/.test(key)) outbox.page.refused(NO_IMAGE);
   else if (!queue.isOpen) find({ c: "confirm", arrowleft: "previous", arrowright: "next" }[key])?.click();
 });
 addEventListener("hashchange", route);

@@ -37,6 +37,7 @@ def shown(encoded):
             [0, 64, 128, 191, 255],
         ),
         ({"WindowCenter": 1100, "WindowWidth": 400, "VOILUTFunction": "SIGMOID"}, [0, 69, 128, 186, 255]),
+        ({"RescaleSlope": "", "RescaleIntercept": ""}, [0, 85, 94, 102, 255]),
         ({"PixelPaddingValue": 0}, [0, 0, 13, 26, 255]),
     ],
 )

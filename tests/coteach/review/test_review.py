@@ -14,7 +14,7 @@ from coteach.core.terminal import Terminal
 from coteach.data.corrections import apply_corrections
 from coteach.quality.review_queue import shuffled_by_id
 from coteach.report.pages import with_corrections
-from coteach.review.choices import UNDECIDED
+from coteach.review.choices import RULED_OUT, UNDECIDED
 from coteach.review.dealing import Dealer
 from coteach.review.opening import open_review
 from coteach.review.protocol import Sender
@@ -22,7 +22,7 @@ from coteach.runs.stored_run import finished_folder
 from orchestrator.config.loading import load_config
 from orchestrator.reviewing import stored_config
 from tests.photographs import CLASSES
-from tests.reviewing import Tab, ask, decisions, serving, truth
+from tests.reviewing import Tab, ask, cleaned, decisions, serving, truth
 from tests.support import open_source, picture, write_files, write_parquet
 
 
@@ -37,7 +37,8 @@ def test_it_answers_only_its_own_page_and_only_with_the_datasets_images(out):
         assert {ask(url, route) for route in routes} == {404}
         change = {"row": item["row"], "id": item["id"], "replaces": item["state"], "label": 0}
         for fault in {"row": 138}, {"label": 3}, {"row": "a"}, {"id": "another.jpg"}:
-            assert tab.sync(actions=[{"key": "k", "kind": "decide", "changes": [change | fault]}]) == 400
+            answer = tab.sync(actions=[{"key": str(fault), "kind": "decide", "changes": [change | fault]}])
+            assert answer == 400 or "not open in this review" in answer["outcomes"][0]["refusal"]
     assert not (out / "corrections.csv").exists()
 
 
@@ -200,6 +201,38 @@ def test_neither_a_copys_decision_nor_a_late_undo_overrules_a_person(out):
     assert decisions(out)[["id", "suggested_label", "reviewer"]].to_numpy().tolist() == [
         [twin["id"], "bee", "second"]
     ]
+
+
+def test_not_copies_is_refused_on_stale_facts_and_a_confirmed_copy_stays(out, coteach):
+    with serving(out) as url:
+        group = (tab := Tab(url)).grid("copies")[0]
+        Tab(url, "second").do("decide", group[:1], label=0)
+        assert "second has since seen" in tab.do("separate", group)["refusal"]
+        tab.do("decide", [group[1] | {"state": 0}], label=0)
+    assert {item["id"] for item in group} < set(cleaned(coteach, out).index)
+
+
+def test_taking_a_decision_back_keeps_the_refusal_before_it(sure_out):
+    with serving(sure_out) as url:
+        item = (tab := Tab(url)).grid("sure")[0][0]
+        for state, label in (UNDECIDED, RULED_OUT), (RULED_OUT, item["given"]), (item["given"], UNDECIDED):
+            assert not tab.do("decide", [item | {"state": state}], label=label)["refusal"]
+    assert decisions(sure_out).set_index("id").decision[item["id"]] == "ruled_out"
+
+
+def test_a_file_that_cannot_be_read_holds_the_saves_up_and_an_old_one_keeps_its_cells(out):
+    old = "id,given_label,suggested_label,decision\nphotos/right-9.jpg,ant,cow,{}\n"
+    with serving(out) as url:
+        [item] = (tab := Tab(url)).sync(wants=1)["dealt"]
+        change = {"row": item["row"], "id": item["id"], "replaces": UNDECIDED, "label": 0}
+        for word in "rejct", "reject":
+            (out / "corrections.csv").write_text(old.format(word))
+            answer = tab.sync(actions=[{"key": "k", "kind": "decide", "changes": [change]}])
+            assert (answer == 503) == (word == "rejct")
+    assert decisions(out).iloc[0, 2:4].tolist() == ["cow", "reject"] and item["id"] in set(decisions(out).id)
+    with serving(out) as url:  # The page undoes it, by a key that this server has never seen.
+        Tab(url).sync(actions=[{"key": "u", "kind": "undo", "undoes": "k", "changes": [change]}])
+    assert len(decisions(out)) == 1
 
 
 def test_an_action_that_is_sent_twice_is_done_once(out):

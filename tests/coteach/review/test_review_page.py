@@ -151,6 +151,10 @@ def test_a_double_click_makes_one_decision(sure_out, visit):
         assert len(own(sure_out)) == 1
         page.click("nav [href='#sure']")
         ids = card_ids(page)
+        for picture in page.locator("#cards .picture").all()[4:7]:
+            picture.dblclick(delay=80)
+            assert page.is_visible("dialog")
+            page.keyboard.press("Escape")
         page.get_by_role("button", name=f"Confirm these {len(ids)}").dblclick(delay=40)
         page.keyboard.press("c")
         saved(page)

@@ -52,7 +52,7 @@ def are_the_pets(found):
     [
         ("split_type", "trainval", "test"),
         ("role", "Training set", "Test set"),
-        ("x", "", "test"),
+        ("phase", "", "test"),
         ("f", "train+val", "TEST"),
     ],
 )
@@ -66,9 +66,52 @@ def test_a_column_of_splits_is_found_by_its_cells(check, tmp_path, kind, column,
 def test_test_rows_at_the_end_of_a_long_table_are_found(check):
     rows = [f"pics/{n % 6}.png,{PETS[n % 6]}," for n in range(300)]
     found = check(
-        PICS | {"a.csv": lines("image,label,use", *rows, "pics/6.png,cat,test", "pics/7.png,dog,test")}
+        PICS | {"a.csv": lines("image,label,usage_2", *rows, "pics/6.png,cat,test", "pics/7.png,dog,test")}
     )
     assert found["counts"]["test"] == 2
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("column", "most", "rest", "is_warned_of"),
+    [
+        ("qc", "", "valid", False),
+        ("cohort", "development", "test", True),
+        ("fold_name", "tr", "te", True),
+        ("in_test_set", False, True, True),
+    ],
+)
+def test_a_column_that_only_may_be_splits_divides_nothing(
+    check, tmp_path, kind, column, most, rest, is_warned_of
+):
+    cells = [most] * 6 + [rest] * 2
+    write_parquet(tmp_path / "a.parquet", image=IMAGES[:8], label=PETS, **{column: cells})
+    table = lines(f"image,label,{column}", *map("{},{},{}".format, PICS, PETS, cells))
+    found = check(PICS | {"a.csv": table}, train=f"a.{kind}")
+    assert (found["trusted_val"], found["counts"]["test"], repr(column) in found["said"]) == (
+        False,
+        0,
+        is_warned_of,
+    )
+
+
+def test_one_image_in_another_folder_is_found_but_not_among_the_test_images(check):
+    files = {f"train/{n}.png": IMAGES[n] for n in range(15)} | {
+        "more/15.jpg": IMAGES[15],
+        "test/16.png": picture(),
+    }
+    table = lines("id,label", *(f"{n},{PETS[n % 2]}" for n in range(17)))
+    found = check(files | {"train.csv": table}, "--set=data.max_skipped_share=0.5")
+    assert found["images"] == 16 and [x["id"] for x in found["skipped"]] == ["16"]
+
+
+def test_numbered_classes_are_no_shards(check):
+    files = {
+        f"d/0000{n % 2}/{n}.{end}": x
+        for n in range(8)
+        for end, x in (("png", IMAGES[n]), ("json", '{"category": "day"}'))
+    }
+    assert check(files, train="d")["classes"] == ["00000", "00001"]
 
 
 def test_splits_of_unknown_names_and_splits_in_paths_are_warned_of(check):
@@ -85,6 +128,10 @@ def test_splits_of_unknown_names_and_splits_in_paths_are_warned_of(check):
         ("{}.png", "{}_mask.png"),
         ("{}.jpg", "{}_mask_1.png"),
         ("{}.png", "seg-{}.png"),
+        ("img_{}.png", "mask_{}.png"),
+        ("{}/image.png", "{}/mask.png"),
+        ("{}.jpg", "{}_lesion_mask.png"),
+        ("{}.jpg", "{}.jpg.mask.png"),
         ("images/{}.png", "masks/{}.png"),
     ],
 )
@@ -103,6 +150,12 @@ def test_a_class_of_masks_stays_and_an_unknown_kind_of_companion_is_warned_of(ch
         f"d/{name}/{n}.png": IMAGES[n + at] for n in range(4) for at, name in ((0, "mask"), (4, "no_mask"))
     }
     assert check(files, train="d")["images"] == 8
+    assert (
+        check({f"f/p/{name[2:]}": x for name, x in files.items()}, "--set=data.class_level=2", train="f")[
+            "images"
+        ]
+        == 8
+    )
     files = {
         f"e/{PETS[n]}/{n}{end}.png": IMAGES[n + at] for n in range(8) for at, end in ((0, ""), (8, "_roi"))
     }
@@ -137,9 +190,9 @@ def test_a_list_says_when_it_may_have_more_columns_and_keeps_classes_of_two_word
 
     assert "column2 and column3" in check(listed("0 1", "1 1"), refused=True)
     assert "--label-column column2" in check(listed("cat in", "dog in", "cat out", "dog out"))["said"]
-    for options in [], ["--label-column=column2"]:
-        found = check(listed("red oak", "sugar maple"), *options)
-        assert (found["classes"], found["said"]) == (["red oak", "sugar maple"], "")
+    found = check(listed("red oak", "sugar maple"))
+    assert (found["classes"], found["said"]) == (["red oak", "sugar maple"], "")
+    assert are_the_pets(check(listed("cat 0", "dog 1 late"), "--label-column=column2"))
     table = lines("image label age", *(f"pics/{n}.png {PETS[n]} 3" for n in range(8)))
     assert are_the_pets(check(PICS | {"a.txt": table}))
 
@@ -243,6 +296,15 @@ def test_a_taxonomy_is_an_answer_like_any_other(check):
         return PICS | {"a.json": json.dumps(tasks)}
 
     assert check(export("species"))["classes"] == ["pet/cat", "pet/dog"]
+    tasks = json.loads(export("species")["a.json"])
+    tasks[0]["annotations"][0]["result"][0]["value"]["taxonomy"] += [["pet"]]
+    tasks[1]["annotations"][0]["result"] += tasks[0]["annotations"][0]["result"]
+    assert check({"a.json": json.dumps(tasks)})["images"] == 7
+    flat = [
+        {"image": x, "annotation_id": 1, "choice": y, "kind": [{"taxonomy": [["a"]]}]}
+        for x, y in zip(PICS, PETS, strict=True)
+    ]
+    assert "those to 'kind'" in check({"a.json": json.dumps(flat)})["said"]
     assert "species and choice" in check(export("species", "choice"), refused=True)
     assert check(export("species", "choice"), "--label-column=species")["classes"] == ["pet/cat", "pet/dog"]
 
