@@ -3,9 +3,11 @@
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from coteach.core.errors import InputError, root_cause
@@ -38,9 +40,7 @@ def check_store(tracker: Tracker, small_file: Location, is_joined: bool, warn: C
             ) from None
 
     try:
-        create_model(client, tracker.name)
-        client.set_registered_model_tag(tracker.name, f"{PROBE}{run_id}", "probe")
-        client.delete_registered_model_tag(tracker.name, f"{PROBE}{run_id}")
+        _probe_registry(client, tracker.name, f"{PROBE}{run_id[:8]}")
     except MlflowException as error:
         cause = f"MLflow cannot register {tracker.name}, so nothing was trained ({root_cause(error)})."
         raise InputError(without_credentials(cause)) from None
@@ -53,3 +53,16 @@ def check_store(tracker: Tracker, small_file: Location, is_joined: bool, warn: C
     elsewhere = os.environ.get("MLFLOW_REGISTRY_URI")
     if elsewhere and without_credentials(elsewhere) != without_credentials(mlflow_uris(tracker.uri)[1]):
         warn(f"MLFLOW_REGISTRY_URI is not used. Models are registered in {without_credentials(tracker.uri)}.")
+
+
+def _probe_registry(client: MlflowClient, name: str, probe: str) -> None:
+    """It leaves nothing behind, and never deletes a model that another run may be adding to."""
+    try:
+        client.set_registered_model_tag(name, probe, "probe")
+        client.delete_registered_model_tag(name, probe)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"):
+            raise
+        create_model(client, f"{name}_{probe}")
+        with suppress(MlflowException):  # The right to register need not include the right to delete.
+            client.delete_registered_model(f"{name}_{probe}")

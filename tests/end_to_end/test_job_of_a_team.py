@@ -54,11 +54,13 @@ def test_the_examples_loss_and_encoder_are_searched(root):
     assert {json.loads(x.params["encoder"])["name"] for x in trials} == {"parts:narrow_network", "small_cnn"}
 
 
-def kill_a_busy_worker():
-    """Ray names a worker's process after its task. Only this test's own descendants are looked at."""
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            if "announce_and_do" in " ".join(process.cmdline()):
+def kill_a_busy_worker(servers):
+    """Ray names a worker's process after its task. Only those with a home of our two nodes are looked at."""
+    homes = {str(servers.root / name) for name in "ab"}
+    for process in psutil.process_iter(["environ", "cmdline"], ad_value={}):
+        title = " ".join(process.info["cmdline"])
+        if process.info["environ"].get("HOME") in homes and re.match("ray::(?!IDLE|Job)", title):
+            with suppress(psutil.NoSuchProcess):
                 process.kill()
                 return True
     return False
@@ -77,7 +79,7 @@ def test_a_worker_that_is_killed_while_predicting_loses_no_row_and_doubles_none(
 
     command = "coteach", "predict", "models:/colours/1", source, "--output", target
     job = servers.ray_job("submit", "--", *command, "--tracking-uri", f"sqlite:///{root}/mlflow.db")
-    wait_until(lambda: job.poll() is not None or kill_a_busy_worker())
+    wait_until(lambda: job.poll() is not None or kill_a_busy_worker(servers))
     assert job.poll() is None, job.stdout.read()
     output = job.communicate(timeout=600)[0]
     assert job.returncode == 0 and re.search("20,000 of 20,000 images, on the Ray cluster", output), output

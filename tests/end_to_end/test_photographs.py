@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from urllib.request import urlopen
 
 import mlflow.pyfunc
 import numpy as np
@@ -16,6 +15,7 @@ import pytest
 import coteach as api
 from benchmarks.accuracy.finished import FinishedRun
 from tests.photographs import CLASSES, JUNK, PATCHES, photograph, save_encoder, write_photographs
+from tests.reviewing import Tab
 from tests.support import TINY_RUN, encode
 
 
@@ -44,10 +44,9 @@ def review(folder, count):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\S+", line)))
-            (items,) = json.load(urlopen(f"{url}sure/0"))["lists"]
+            (items,) = (tab := Tab(url)).grid("sure")
             items = [item for item in items if "wrong" in item["id"]][:count]
-            changes = [{"row": x["row"], "label": x["suggested"], "shown": x["suggested"]} for x in items]
-            urlopen(f"{url}decide", json.dumps({"changes": changes}).encode()).close()
+            tab.do("decide", items, label=items[0]["suggested"])
         finally:
             server.terminate()
     return {item["id"]: CLASSES[item["suggested"]] for item in items}

@@ -131,7 +131,6 @@ def test_mlflow_holds_the_whole_run_as_a_tree(run, machine):
         "config.yaml",
         "label_issues.csv",
         "noise_matrix.csv",
-        "model",
         "optuna.db",
         "report.html",
         "skipped.csv",

@@ -55,9 +55,9 @@ def test_a_uri_takes_the_options_that_pyarrow_takes_only_as_arguments(s3):
     uri = f"{s3.uri}&anonymous=true&request_timeout=9&force_virtual_addressing=false"
     assert list(place_of(load_config(None, [("data.train", uri), ("preset", "quick")]).data.train).files())
     assert s3.signatures == {None}
-    arguments = connect("bucket", location_of(uri).options).__reduce__()[1][0]
+    arguments = connect("s3://", "bucket", location_of(uri).options).__reduce__()[1][0]
     assert (arguments["request_timeout"], arguments["allow_delayed_open"]) == (9, True)
-    assert connect("bucket", location_of(s3.uri).options + "&tls_verify_certificates=false")
+    assert connect("s3://", "bucket", location_of(s3.uri).options + "&tls_verify_certificates=false")
 
 
 @pytest.mark.parametrize(

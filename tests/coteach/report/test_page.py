@@ -269,7 +269,7 @@ def test_a_sandboxed_frame_says_that_it_cannot_keep_decisions(out, visit):
 
 def test_the_final_models_settings_are_shown_and_explained(page):
     assert "t1 = " in page.inner_text("#final") and page.locator("dt", has_text="t1").count() == 1
-    assert page.get_by_role("button", name="Copy").count() == page.locator("pre.command").count() > 5
+    assert page.get_by_role("button", name="Copy").count() == page.locator("pre.command:visible").count() > 5
     assert len(set(page.locator("caption").all_inner_texts())) == page.locator("caption").count()
 
 

@@ -101,7 +101,7 @@ def test_the_input_example_is_served_and_the_requirements_are_few_and_pinned(pos
     assert post(json.loads((trial / "model/serving_input_example.json").read_text()))[0] == 200
     pins = dict(line.split("==") for line in (trial / "model/requirements.txt").read_text().split())
     assert (
-        sorted(pins) == ["mlflow", "numpy", "pandas", "pillow", "pillow-heif", "torch"]
+        sorted(pins) == ["mlflow", "numpy", "pandas", "pillow", "pillow-heif", "pydicom", "torch"]
         and "+" not in pins["torch"]
     )
     assert post({"dataframe_records": [{"picture": RED}]})[0] == 400

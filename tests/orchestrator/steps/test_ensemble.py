@@ -1,9 +1,11 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from coteach.data.image_table import SPLITS, ImageTable
 from orchestrator.config.schema import Config
 from orchestrator.steps.ensemble import choose_ensemble
 
@@ -27,6 +29,9 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
     run = SimpleNamespace(
         config=Config(ensemble={"average_ties": False}),
         val_labels_N=np.zeros(10, int),
+        table=replace(
+            ImageTable.of_labels(np.zeros(10, int), "ab"), splits_N=np.full(10, SPLITS.index("val"))
+        ),
         checkpoint=lambda record: Path(record.checkpoint),
         val_probabilities=lambda record: 0.1 + 0.8 * np.eye(2)[1 * (np.arange(10) >= record.correct)],
     )
