@@ -14,7 +14,7 @@ from coteach.runs.summary import Summary
 STEPS = ("baseline", "linear", "teacher", "stage_one", "stage_two", "relabel_1", "final_refit", "audit")
 
 # The fields of an epoch's result that differ between two runs of the same trial.
-TIMES = {"seconds", "training_seconds", "ended_at"}
+TIMES = {"seconds", "training_seconds", "ended_at", "system"}
 
 
 def trials_of(out: Location) -> list[TrialRecord]:

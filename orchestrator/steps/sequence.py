@@ -53,7 +53,8 @@ def run_steps(run: Run, inputs: Inputs, started: float) -> Summary:
     candidates = {BASELINE: train_baseline(run), TEACHER: fit_teacher(run)}
     candidates[STAGE_ONE] = sweep_stage_one(run, candidates[BASELINE], search_history(run, inputs.earlier))
     if training_pays(run, candidates):
-        candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
+        if not run.carried.get(RELABEL):  # Those have been through Co-teaching already.
+            candidates[STAGE_TWO] = sweep_stage_two(run, candidates[STAGE_ONE], candidates[BASELINE])
         judge_beside_teacher(run, candidates)
         candidates[RELABEL] = relabel_rounds(run, candidates)
 

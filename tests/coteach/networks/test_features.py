@@ -62,3 +62,14 @@ def test_on_a_gpu_only_training_rounds_to_tf32(for_training, monkeypatch):
     claim({"CPU": torch.get_num_threads()})
     torch.set_flush_denormal(False)
     assert allowed == {for_training}
+
+
+def test_an_image_that_overflows_float16_is_computed_again(monkeypatch):
+    monkeypatch.setattr(features, "half_type", lambda device: torch.float16)
+    encoder = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 2, bias=False))
+    torch.nn.init.constant_(encoder[1].weight, 100)
+    encoder.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+    images = torch.tensor([1, 1, 1, 255], dtype=torch.uint8).view(4, 1, 1, 1).expand(4, 2, 2, 3)
+    extract = FeatureExtractor(encoder, torch.device("cpu"), True)
+    assert through(extract, images)[:, 0].tolist() == [1200, 1200, 1200, 306_000]
+    assert extract.precision == "16 bits"
