@@ -1,5 +1,6 @@
 """JSON as a table: lines or an array of objects, a map from images to labels, COCO, or a tool's export."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -28,7 +29,7 @@ def open_json(file: Place, encoding: str) -> Table:
 
     start = list(islice((line.strip() for line in read_lines(file, encoding) if line.strip()), 2))
     is_lines = len(start) == 2 and all(line[0] + line[-1] == "{}" for line in start)
-    if not (has_suffix(file.name, JSON) and start and not is_lines):
+    if not start or is_lines or not (has_suffix(file.name, JSON) or start[0].startswith("[")):
         return table_of_records(of_lines, file, reading={"layout": "JSON Lines", "encoding": encoding})
     layout, document = "a JSON array", _parsed(read_text(file, encoding), str(file))
     answers, left_out = list[str](), Counter[str]()
@@ -108,6 +109,8 @@ def _fiftyone(document: Record, file: object) -> Iterator[Record]:
         for each in (labels if isinstance(labels, list) else [labels]) or [None]:
             box = {"bbox": True} if isinstance(each, dict) and "bounding_box" in each else {}
             label = each.get("label") if isinstance(each, dict) else each
+            if re.fullmatch(r"\d+(\.0)?", str(label)) and names and label not in names.values():
+                label = int(float(str(label)))
             if names and isinstance(label, int) and not -1 <= label < len(names):
                 raise InputError(
                     f"{file} has the label {label}, but names only {len(names)} classes, counted from 0."

@@ -19,9 +19,7 @@ def flattened(tasks: Sequence[Record], left_out: Counter[str]) -> tuple[list[tup
     results = [
         x for task in tasks for done in task.get("annotations") or () for x in done.get("result") or ()
     ]
-    answers = list(
-        dict.fromkeys(x.get("from_name", "choice") for x in results if x.get("type") in KINDS_OF_CLASSES)
-    )
+    answers = list(dict.fromkeys(_name_of(x) for x in results if x.get("type") in KINDS_OF_CLASSES))
     left_out.update(
         f"answers of the type {x.get('type')}" for x in results if x.get("type") not in KINDS_OF_CLASSES
     )
@@ -52,11 +50,15 @@ def _annotations(task: Record, hidden: set[str], left_out: Counter[str]) -> Iter
         }
 
 
+def _name_of(result: Record) -> str:
+    return str(result.get("from_name") or "choice")
+
+
 def _answers(annotation: Record) -> dict[str, list[Any]]:
     """Each region of an image may have its own."""
     answers = defaultdict[str, list[Any]](list)
     for result in annotation.get("result") or ():
         if (kind := result.get("type")) in KINDS_OF_CLASSES:
-            own, value = answers[result.get("from_name", "choice")], {kind: result["value"][kind]}
+            own, value = answers[_name_of(result)], {kind: result["value"][kind]}
             own += [value] * (value not in own)
     return answers

@@ -66,7 +66,9 @@ def test_on_a_gpu_only_training_rounds_to_tf32(for_training, monkeypatch):
 
 def test_an_image_that_overflows_float16_is_computed_again(monkeypatch):
     monkeypatch.setattr(features, "half_type", lambda device: torch.float16)
+    monkeypatch.setattr(features, "MIN_PARAMETERS_TO_ROUND", 0)
     encoder = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(12, 2, bias=False))
+    encoder.spec = member_spec().encoder
     torch.nn.init.constant_(encoder[1].weight, 100)
     encoder.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
     images = torch.tensor([1, 1, 1, 255], dtype=torch.uint8).view(4, 1, 1, 1).expand(4, 2, 2, 3)

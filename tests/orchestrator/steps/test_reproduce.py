@@ -31,6 +31,6 @@ def test_champion_waits_for_a_model_that_loads_and_answers_as_in_training(
             choice = FinalModel(
                 {}, [], None, None, 1, 1, run.val_labels_N, probabilities.max(1), probabilities, "baseline"
             )
-            model = register(run, choice, Scores({}, archive, "2.14.1", {}, {}, None, {}))
+            model = register(run, choice, Scores(archive, "2.14.1", {}, None, {}))
         assert (model.version, model.champion) == (number + 1, not problem)
         assert problem in run.folder.record.notes.get("register", "")

@@ -268,6 +268,8 @@ TOOLS = [
     ("a.xml", cvat),
     ("a.xml", lambda labels: cvat(labels, "polygon")),
     ("a.json", fiftyone),
+    ("a.json", lambda labels: fiftyone(labels, float)),
+    ("a.json", lambda labels: fiftyone(labels, str)),
     ("a.json", lambda labels: fiftyone(labels, lambda x: {"label": x, "confidence": 0.9})),
     ("a.csv", boxes),
 ]
