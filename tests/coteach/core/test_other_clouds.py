@@ -72,6 +72,7 @@ def test_prepared_data_goes_there_and_back(bucket, prepared, tmp_path):
     ).read_bytes()
 
 
+@pytest.mark.slow
 def test_an_audit_reads_from_it_and_writes_to_it(bucket, coteach, folders):
     for file in folders.glob("train/*/*"):
         write_atomically(bucket / f"colours/{file.relative_to(folders / 'train')}", file.read_bytes())
