@@ -192,7 +192,7 @@ class WarmStart(Spec):
 
     source: DataLocation | None = Field(default=None, description="That run's folder.")
     epoch_share: float = Field(
-        default=0.125,
+        default=0.25,
         gt=0,
         le=1,
         description="A network from there trains for this share of its step's epochs.",
