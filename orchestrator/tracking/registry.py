@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS
 
 from coteach.core.errors import root_cause
 from coteach.core.files import digest
@@ -87,6 +88,9 @@ class Registry:
             if earlier
             else self.client.create_model_version(self.name, files, run_id, tags, model_id=model_id)
         )
+        # By this tag, MLflow's page of the logged model leads to the version.
+        link = json.dumps([{"name": self.name, "version": version.version}])
+        self.client.set_logged_model_tags(model_id, {MLFLOW_MODEL_VERSIONS: link})
         with alias_lock(self.client, self.name, int(version.version)):
             if int(self._holder(LATEST) or 0) < int(version.version):
                 self.client.set_registered_model_alias(self.name, LATEST, version.version)
