@@ -113,7 +113,7 @@ def choose_encoder(
     must_export: bool = True,
     cuts_border: bool = True,
 ) -> ChosenEncoder:
-    """Unless it `cuts_border`, the backbone sees all of the square, whatever it is usually given."""
+    """Unless it `cuts_border`, the backbone sees all of the picture, whatever it is usually given."""
     name, size = settings.name, settings.image_size
 
     def chosen(size: int, usual: Preprocessing, *found: Any) -> ChosenEncoder:
@@ -177,7 +177,8 @@ def frame(
 ) -> tuple[Sizes, Framing]:
     fit: str = data.fit
     if fit == "auto":
-        fit = "squash" if sides.lose_much_by_cropping else preprocessing.fit
+        spares_ends = sides.lose_much_by_cropping or (not cuts_border and preprocessing.fit == "crop")
+        fit = "squash" if spares_ends else preprocessing.fit
     return Sizes.for_input(size, sides, preprocessing.margin if cuts_border else 1, fit != "crop"), Framing(
         fit, preprocessing.resampling, data.grey_range or sides.grey_range
     )

@@ -11,9 +11,11 @@ import coteach
 from coteach.core.errors import InputError
 from coteach.data.decoding import PADDING, Framing, decode
 from coteach.data.run_data import PIXELS, RunData
+from coteach.data.settings import Data
 from coteach.data.sizes import ImageStatistics, Sizes
+from coteach.networks.backbones import Preprocessing
 from coteach.networks.checkpoints import Checkpoint
-from coteach.networks.choosing import choose_encoder
+from coteach.networks.choosing import choose_encoder, frame
 from coteach.networks.specs import MemberSpec
 from coteach.runs.ledger import checkpoint_file
 from orchestrator.config.loading import load_config
@@ -134,6 +136,13 @@ def test_the_whole_picture_is_kept_if_asked_or_if_a_crop_would_lose_much(fit, el
         "small_cnn", ImageStatistics(300, 300, 900, elongated), **{"data.fit": fit, "data.image_size": 128}
     )
     assert (network.framing.fit, network.sizes) == (chosen, Sizes(stored, 128, 128))
+
+
+def test_a_teacher_that_chooses_its_views_sees_both_ends_of_a_cameras_picture():
+    sides = ImageStatistics(300, 300, 400)
+    sizes, framing = frame(Data(), sides, 224, Preprocessing(), cuts_border=False)
+    assert (framing.fit, sizes) == ("squash", Sizes(224, 224, 224))
+    assert frame(Data(fit="crop"), sides, 224, Preprocessing(), cuts_border=False)[1].fit == "crop"
 
 
 def test_padding_and_squashing_keep_a_pictures_ends():
