@@ -20,7 +20,7 @@ import optuna
 import typer
 
 from benchmarks.accuracy import packed
-from benchmarks.accuracy.embeddings import EMBEDDING_CASES
+from benchmarks.accuracy.embeddings import EMBEDDING_CASES, other_rows
 from benchmarks.open_run import open_run
 from coteach.networks.specs import EnsembleSpec
 from coteach.quality.metrics import score
@@ -35,6 +35,7 @@ from search_spaces.space import Params
 from trainables.inference.jobs import classify_images
 
 SHARES = (1 / 12, 1 / 4, 1 / 2, 1)
+OTHER_ROWS = "other-rows"
 
 
 def on_test(run: Run, *records: TrialRecord) -> float:
@@ -101,9 +102,10 @@ def main(
     figures = defaultdict[str, list[float]](list)
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(seeds):
-            draw = seed % EMBEDDING_CASES[case].draws
+            draw = 0 if case == OTHER_ROWS else seed % EMBEDDING_CASES[case].draws
             if not (tables := Path(scratch, f"draw-{draw}")).exists():
-                packed.write_problem(tables, EMBEDDING_CASES[case].problem(data, draw))
+                rows = other_rows(data) if case == OTHER_ROWS else EMBEDDING_CASES[case].problem(data, draw)
+                packed.write_problem(tables, rows)
             settings = {f"data.{name}": str(tables / f"{name}.parquet") for name in ("train", "val", "test")}
             settings |= {
                 "preset": "quick",

@@ -1,7 +1,8 @@
 """The cases of `coteach.audit`: crowd labels on ready embeddings, beside cleanlab with the same trusted rows.
 
 A dataset's folder holds `features.npz`, with the arrays `train`, `val` and `test`, and a Parquet table for
-each of those. The embeddings are of the tables' first rows.
+each of those. The embeddings are of the tables' first rows. `other-rows.npz` has further rows with their
+labels, on which nothing was tuned.
 """
 
 import time
@@ -80,6 +81,12 @@ EMBEDDING_CASES = {
     "cifar100n-run": EmbeddingCase("cifar100n", 5, is_run=True),
     "cifar10n-run": EmbeddingCase("cifar10n", 10, draws=10, is_run=True),
 }
+
+
+def other_rows(folder: Path) -> Problem:
+    arrays = np.load(folder / "other-rows.npz")
+    found = (arrays[name] for name in ("train", "given", "val", "val_labels", "test", "test_labels", "true"))
+    return Problem(*(x.astype(np.float32 if x.ndim > 1 else np.int64) for x in found))
 
 
 def drawn_rows(labels_N: np.ndarray, per_class: int, draw: int) -> np.ndarray:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from coteach.auditing.teacher import Features
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, TEACHER
 from orchestrator.config.schema import Config, EarlyStopping
@@ -63,12 +65,18 @@ def _problem(run: Run, baseline: Sequence[TrialRecord], images: int, epochs: int
     state = run.folder.record
     if state.noise_before_stage_one is None and STAGE_ONE not in state.finished_steps:
         can_estimate = baseline and not run.budget.is_spent
-        state.noise_before_stage_one = (
-            estimate_noise(run, {BASELINE: baseline}) if can_estimate else USUAL_NOISE
-        )
+        state.noise_before_stage_one = _noise_at_first(run, baseline) if can_estimate else USUAL_NOISE
         run.folder.save_record()
     steps, noise = epochs * run.config.training.steps_an_epoch(images), state.noise_before_stage_one
     return Problem(len(run.manifest.classes), run.encoder.width, images, steps, noise or 0)
+
+
+def _noise_at_first(run: Run, baseline: Sequence[TrialRecord]) -> float:
+    """A head on frozen features learns most wrong labels by heart, so there each is left out in turn."""
+    if not run.encoder.settings.frozen:
+        return estimate_noise(run, {BASELINE: baseline})
+    job = partial(Features.at_hand(run).audit, run.table.of("train").as_pre_cleaned())
+    return round(run.do(job, "estimating the label noise").rate, 3)
 
 
 def estimate_noise(run: Run, judges: Candidates) -> float:

@@ -14,6 +14,7 @@ from orchestrator.config.loading import load_config
 from orchestrator.steps.audit import audit_given_labels
 from orchestrator.steps.baseline import fit_linear, learning_rate
 from orchestrator.steps.ensemble import choose_final
+from orchestrator.steps.stage_one import stage_one_plan
 from orchestrator.steps.teacher import teach_and_pre_clean
 from tests.runs import without_ray
 from trainables.inference.jobs import export_ensemble
@@ -120,3 +121,11 @@ def test_the_linear_baseline_is_a_checkpoint_that_gives_its_recorded_probabiliti
 
 def test_the_baselines_rates_lie_on_both_sides_of_the_first():
     assert [learning_rate(0.1, trial) for trial in range(5)] == [0.1, 0.0333, 0.3, 0.0111, 0.9]
+
+
+def test_without_a_teacher_heads_start_from_a_noise_rate_that_no_label_vouched_for(workspace):
+    run = workspace()
+    stage_one_plan(run, [fit_linear(run)])
+    assert run.folder.record.noise_before_stage_one == pytest.approx(
+        30 / len(run.table.of("train")), abs=0.03
+    )
