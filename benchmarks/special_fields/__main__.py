@@ -49,14 +49,20 @@ def _settings(data: Path, seed: int, folder: Path) -> dict[str, object]:
     return {**data_settings(data), "seed": seed, "data.cache": str(folder.absolute() / "cache")}
 
 
+def _of_a_whole_run(data: Path, seed: int, folder: Path) -> dict[str, object]:
+    """`run` and `search` share it, so that stage one is trained once."""
+    out = folder.absolute() / f"{data.name}-{seed}"
+    places = {"out": out, "tracking_uri": f"sqlite:///{out.parent}/mlflow.db", "name": out.name}
+    return _settings(data, seed, folder) | {key: str(value) for key, value in places.items()}
+
+
 @app.command()
 def run(sets: Sets, seeds: int = 3, folder: Path = FOLDER) -> None:
     """coteach run with no options: each step's test accuracy, the F1 of its flags, and its time."""
 
     def measure(data: Path, seed: int) -> dict[str, float]:
-        out = folder.absolute() / f"{data.name}-{seed}"
-        options = [f"--set={key}={value}" for key, value in _settings(data, seed, folder).items()]
-        options += [f"--out={out}", f"--tracking-uri=sqlite:///{out.parent}/mlflow.db", f"--name={out.name}"]
+        settings = _of_a_whole_run(data, seed, folder)
+        out, options = Path(str(settings["out"])), [f"--set={key}={x}" for key, x in settings.items()]
         subprocess.run(
             [sys.executable, "-m", "orchestrator.pipeline", *options], check=True, stdout=sys.stderr
         )
@@ -69,10 +75,10 @@ def run(sets: Sets, seeds: int = 3, folder: Path = FOLDER) -> None:
 
 @app.command()
 def search(sets: Sets, seeds: int = 3, folder: Path = FOLDER) -> None:
-    """Stage one's search, beside its first guess and random search."""
+    """Stage one's search, beside its first guess and random search. It reuses the stage one of `run`."""
 
     def measure(data: Path, seed: int) -> dict[str, float]:
-        with open_run(folder.absolute() / f"{data.name}-search-{seed}", _settings(data, seed, folder)) as run:
+        with open_run(folder.absolute(), _of_a_whole_run(data, seed, folder)) as run:
             return searching.compare_searches(run)
 
     _for_each(sets, seeds, measure)

@@ -41,12 +41,21 @@ def compare_searches(run: Run) -> dict[str, float]:
         ours, step="random", starting_points=(), suggest=at_random(ours.suggest, run.config.seed)
     )
     found, drawn = run_sweep(run, ours), run_sweep(run, random)
+    if not (first := min(found, key=lambda record: record.number)).checkpoint:  # A run keeps only its best.
+        (first,) = run_sweep(run, replace(ours, step="first_guess", trials=1))
+    kept = [record for record in found if record.checkpoint]
     return {
-        "first guess": on_test(run, min(found, key=lambda record: record.number)),
+        "first guess": on_test(run, first),
         "random search": on_test(run, drawn[0]),
         "search": on_test(run, found[0]),
-        "search, by the trusted labels alone": on_test(run, max(found, key=lambda record: record.best.score)),
+        "search, by the trusted labels alone": on_test(run, max(kept, key=lambda record: record.best.score)),
+        "minutes of random search": _minutes(drawn),
+        "minutes of the search": _minutes(found),
     }
+
+
+def _minutes(records: list[TrialRecord]) -> float:
+    return sum(epoch.seconds for record in records for epoch in record.epochs) / 60
 
 
 def ablate(run: Run, encoder: int, is_pre_cleaned: bool) -> dict[str, float]:

@@ -52,7 +52,8 @@ class Data(Spec):
     image_size: int | None = Field(default=None, ge=4, le=1024, description="Side that the backbone sees.")
     fit: Literal["auto", "crop", "pad", "squash"] = Field(
         default="auto",
-        description="How a picture becomes a square. auto squashes where a crop would lose much.",
+        description="How a picture becomes a square. auto squashes it for a teacher that chooses its views, "
+        "or where a crop would lose much.",
     )
     grey_range: tuple[float, float] | None = Field(
         default=None,
@@ -128,11 +129,15 @@ class Noise(Spec):
         return named or {number: (number + 1) % len(classes) for number in range(len(classes))}
 
 
+ANY_TURN = 180.0
+"""In degrees either way, for images that have no upright."""
+
+
 class Augmentation(Spec):
     shift: float = Field(default=0.125, ge=0, le=0.5, description="Largest shift, as a share of the side.")
     flip: bool = Field(default=True, description="Mirror half of the images left to right.")
     zoom: float = Field(default=0, ge=0, le=0.5, description="Largest change of scale, as a share.")
-    turn: float = Field(default=0, ge=0, le=180, description="Largest rotation, in degrees.")
+    turn: float = Field(default=0, ge=0, le=ANY_TURN, description="Largest rotation, in degrees.")
     follow_data: bool = Field(
         default=False,
         description="Mirror, and turn by any angle, only where that keeps the class. It takes a pretrained "

@@ -35,6 +35,8 @@ class Encoder(nn.Module):
     shrinking: Tensor
     augment: Callable[[Tensor], Tensor] | None = None
     """In training, for images at the backbone's size, where there are often far fewer pixels to move."""
+    averages_turns = False
+    """Whether its features are the mean over an image's four quarter turns."""
 
     def __init__(self, spec: EncoderSpec, weights: Location | bytes | None = None) -> None:
         """`weights` are a safetensors file, or its content."""
@@ -75,9 +77,14 @@ class Encoder(nn.Module):
         return self.augment(images_BCHW) if self.training and self.augment else images_BCHW
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
+        images_BCHW = self.preprocess(images_BHWC)
         if self.spec.layers:
-            return features_with_layers(self.backbone, self.preprocess(images_BHWC), self.spec.layers)
-        return self.backbone(self.preprocess(images_BHWC))
+            return features_with_layers(self.backbone, images_BCHW, self.spec.layers)
+        if not self.averages_turns:
+            return self.backbone(images_BCHW)
+        two_BCHW = torch.cat([images_BCHW, images_BCHW.transpose(2, 3).flip(2)])
+        four_BCHW = torch.cat([two_BCHW, two_BCHW.flip(2, 3)])
+        return self.backbone(four_BCHW).unflatten(0, (4, -1)).mean(0)
 
 
 class Member(nn.Module):

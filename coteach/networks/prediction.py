@@ -11,7 +11,7 @@ from coteach.data.prepared import Split
 from coteach.data.run_data import RunData
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.devices import place
-from coteach.networks.members import Ensemble
+from coteach.networks.members import Encoder, Ensemble, Member
 from coteach.networks.specs import EncoderSpec, EnsembleSpec
 from coteach.networks.streaming import stream
 from coteach.quality.types import Labels
@@ -49,7 +49,11 @@ def load_ensemble(spec: EnsembleSpec) -> Ensemble:
         Ensemble(Checkpoint.load(path).members(), temperature, flip=spec.flip)
         for path, temperature in spec.checkpoints.items()
     ]
-    return Ensemble(parts, spec.temperature, spec.correction, weights=spec.weights).eval()
+    ensemble = Ensemble(parts, spec.temperature, spec.correction, weights=spec.weights).eval()
+    for member in ensemble.modules():
+        if isinstance(member, Member) and isinstance(member.encoder, Encoder):
+            member.encoder.averages_turns = spec.turns and member.spec.learnt_any_turn
+    return ensemble
 
 
 @torch.no_grad()

@@ -163,6 +163,7 @@ class MemberSpec(Spec):
     p: float = Field(default=0.5, ge=0, lt=1, description="Dropout's rate.")
     loss: LossSpec = LossSpec()
     fitted: Fitted | None = None
+    learnt_any_turn: bool = Field(default=False, description="It trained on images turned by any angle.")
 
 
 class EnsembleSpec(Spec):
@@ -173,3 +174,8 @@ class EnsembleSpec(Spec):
     temperature: float = Field(default=1, gt=0)
     correction: Correction | None = None
     flip: bool = Field(default=False, description="Each checkpoint also sees the mirror image.")
+    turns: bool = Field(default=False, description="A member that learnt any turn sees four quarter turns.")
+
+    def for_beliefs(self) -> Self:
+        """To predict every training image: without the costly turns, and to be calibrated afresh."""
+        return self.model_copy(update={"correction": None, "turns": False})

@@ -33,6 +33,8 @@ LEAST_LEAD = 1
 USUAL_SLOPE = 5
 # A change harms if it costs this share of what the features tell, by so many standard errors.
 HARMLESS_LOSS, CLEAR_LOSS = 0.05, 2
+# Up to this share, it is still worth making if learning from the changed images clearly helps.
+TOLERABLE_LOSS = 0.1
 
 Shares = tuple[str, ...]
 """A view's name, once for each share of the weight that it has."""
@@ -122,14 +124,23 @@ def keeps_the_class(originals_SK: Array, changed_SK: Array, labels_S: Labels, sc
     """Whether a change to the images, such as mirroring, leaves their labels as predictable as they were.
 
     The regression learns only the originals, and predicts both kinds with the image's scene left out.
+    A small loss is forgiven if a regression that learns both kinds predicts the originals better: animals
+    may mostly swim one way, and still be the same animals when turned.
     """
     labels_S, weights_S = np.unique(labels_S, return_inverse=True)[1], 1 / group_sizes(scenes_S)
     both = np.r_[originals_SK, changed_SK], np.tile(labels_S, 2), np.tile(scenes_S, 2)
-    scores_2SC = np.split(_left_out_scores(*both, np.r_[weights_S, 0 * weights_S]), 2)
-    before, after = (_score(scores_SC, labels_S, weights_S) for scores_SC in scores_2SC)
+
+    def scores(of_changed: float) -> list[_Score]:
+        scores_2SC = _left_out_scores(*both, np.r_[(1 - of_changed) * weights_S, of_changed * weights_S])
+        return [_score(scores_SC, labels_S, weights_S) for scores_SC in np.split(scores_2SC, 2)]
+
+    before, after = scores(0)
     information = before.log_likelihood + np.log(labels_S.max() + 1)
-    is_large = before.log_likelihood - after.log_likelihood > HARMLESS_LOSS * information
-    return not (is_large and _lead(before, after, scenes_S) > CLEAR_LOSS)
+    loss = before.log_likelihood - after.log_likelihood
+    if loss <= HARMLESS_LOSS * information or _lead(before, after, scenes_S) <= CLEAR_LOSS:
+        return True
+    is_tolerable = bool(loss <= TOLERABLE_LOSS * information)
+    return is_tolerable and _lead(scores(0.5)[0], before, scenes_S) > CLEAR_LOSS
 
 
 def _left_out_score(features_SK: Array, labels_S: Labels, scenes_S: Labels) -> _Score:

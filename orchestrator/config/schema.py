@@ -142,6 +142,9 @@ class Relabel(Spec):
     )
     trials: int = Field(default=2, ge=1, description="Networks that a round trains.")
     epochs: int = Field(default=40, ge=1, description="The epochs of each trial.")
+    min_share_per_epoch: Share = Field(
+        default=0, description="Of the training images. It outranks `training.max_steps_per_epoch`."
+    )
     learning_rate: float = Field(default=0.1, gt=0, description="The peak learning rate.")
     schedule: Schedule = Schedule(warmup=0.1)
     mixup_alpha: Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1), BeforeValidator(as_choices)] = (
@@ -151,6 +154,10 @@ class Relabel(Spec):
     refresh: Share = Field(default=0.4, description="Weight of a network's own beliefs after each epoch.")
     # While the learning rate is high, a network knows less than the ensemble that gave its targets.
     refresh_from: Share = Field(default=0.5, description="Share of the epochs that come before any refresh.")
+
+    def steps_an_epoch(self, training: Training, images: int) -> int:
+        least = math.ceil(self.min_share_per_epoch * images / training.batch_size)
+        return max(least, training.steps_an_epoch(images))
 
 
 class AuditFolds(Spec):

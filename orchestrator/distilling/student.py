@@ -8,7 +8,7 @@ from joblib import cpu_count
 
 from coteach.core.terminal import Terminal
 from coteach.data.run_data import PIXELS, RunData
-from coteach.data.settings import Augmentation
+from coteach.data.settings import ANY_TURN, Augmentation
 from coteach.networks.choosing import ChosenEncoder
 from coteach.networks.devices import claim
 from coteach.networks.specs import EnsembleSpec, MemberSpec
@@ -23,7 +23,7 @@ from trainables.specs import Relabelling, Schedule, Training, TrialSpec
 # Those of the default search over encoders.
 TRAINING = Training(optimiser="adamw", batch_size=32, weight_decay=0.05, backbone_rate="auto")
 LEARNING_RATE, SCHEDULE = 0.003, Schedule(warmup=0.1)
-SHIFT, ZOOM, SMALL_TURN, ANY_TURN = 0.08, 0.15, 10, 180
+SHIFT, ZOOM, SMALL_TURN = 0.08, 0.15, 10
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from coteach.core.files import read_array
 from coteach.core.mlflow_uris import store_uri, without_credentials
 from coteach.core.storage import Location
 from coteach.core.terminal import Terminal
+from coteach.data.settings import ANY_TURN
 from coteach.networks.specs import EnsembleSpec, MemberSpec
 from coteach.quality.types import Labels
 from coteach.runs.folder import RunFolder
@@ -48,6 +49,8 @@ class Run(Workspace):
     """Whether Ray is a cluster that was there before, and not the run's own."""
     carried: dict[str, list[TrialRecord]] = field(default_factory=dict)
     """In a warm start, by step: the earlier run's trials whose networks go on."""
+    held_out_answers: dict[tuple[Location, str], np.ndarray] = field(default_factory=dict)
+    """What `steps.held_out` has computed, by checkpoint and kind of images."""
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -62,7 +65,8 @@ class Run(Workspace):
         chosen = next((x for x in self.encoders[1:] if x.settings == settings.encoder), self.encoder)
         shared = {name: value for name, value in settings if name in MemberSpec.model_fields}
         return MemberSpec(
-            **shared | {"encoder": chosen.spec(self.manifest), "classes": len(self.table.classes)}
+            **shared | {"encoder": chosen.spec(self.manifest), "classes": len(self.table.classes)},
+            learnt_any_turn=settings.augmentation.turn == ANY_TURN and not chosen.settings.frozen,
         )
 
     def checkpoint(self, record: TrialRecord) -> Location:
@@ -70,9 +74,9 @@ class Run(Workspace):
             raise ValueError(f"The weights of {record.id} were not kept.")
         return self.folder.path / record.checkpoint
 
-    def alone(self, record: TrialRecord, flip: bool = False) -> EnsembleSpec:
+    def alone(self, record: TrialRecord, flip: bool = False, turns: bool = False) -> EnsembleSpec:
         """A trial's networks, without calibration."""
-        return EnsembleSpec(checkpoints={self.checkpoint(record): 1}, flip=flip)
+        return EnsembleSpec(checkpoints={self.checkpoint(record): 1}, flip=flip, turns=turns)
 
     def val_probabilities(self, record: TrialRecord) -> NDArray[np.float32]:
         return read_array(val_probabilities_file(self.folder.trials / record.id, record.best.epoch))

@@ -22,6 +22,7 @@ from coteach.quality.types import CalibrationKind
 from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import TEACHER
 from orchestrator.execution.run import Run
+from orchestrator.steps.held_out import on_val
 from orchestrator.steps.selection_guard import selection_guard
 from trainables.inference.jobs import predict_images
 
@@ -127,8 +128,7 @@ def best_ensemble(run: Run, steps: Candidates) -> ScoredEnsemble:
     )
     return ScoredEnsemble(
         trials=[candidates[row] for row in selection.temperatures],
-        # Whoever uses its beliefs calibrates them afresh.
-        ensemble=_spec(run, candidates, selection, flip=False).model_copy(update={"correction": None}),
+        ensemble=_spec(run, candidates, selection, flip=False).for_beliefs(),
         score=score(selection.held_out_NC.argmax(1), labels, config.metric),
     )
 
@@ -149,12 +149,12 @@ def choose_ensemble(
         calibration,
         metric,
     )
-    probabilities = np.stack([run.val_probabilities(record) for record in candidates])
+    probabilities = np.stack(on_val(run, candidates))
     guard = replace(selection_guard(run, candidates), scenes_N=run.table.of("val").scenes_N)
     selection = select(probabilities, *rules, guard=guard)
     if flip:
         val = run.table.of("val")
-        jobs = [partial(predict_images, run.alone(record, flip=True), run.data, val) for record in candidates]
+        jobs = [partial(predict_images, run.alone(x, flip, turns=True), run.data, val) for x in candidates]
         flipped = np.stack(run.do_all(jobs, "scoring mirror images"))
         for row, record in enumerate(candidates):
             if record.step == TEACHER:  # It knows these images.
@@ -207,4 +207,5 @@ def _spec(run: Run, candidates: Sequence[TrialRecord], selection: Selection, fli
         temperature=selection.temperature,
         correction=selection.correction,
         flip=flip,
+        turns=True,
     )

@@ -81,5 +81,5 @@ def judge_beside_teacher(run: Run, candidates: Candidates) -> None:
     folds_N = np.arange(len(images)) % len(records)  # Any network may judge what has no label in training.
     for fold in range(len(records)):
         folds_N[trained_on.audit_fold_rows(fold, len(records))] = fold
-    judges = [(run.alone(record), np.flatnonzero(folds_N == record.number)) for record in records]
+    judges = [(run.alone(record, turns=True), np.flatnonzero(folds_N == record.number)) for record in records]
     save_network_beliefs(predict_in_parts(run, images, judges), images, run.folder.network_beliefs)

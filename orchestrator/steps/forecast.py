@@ -7,7 +7,7 @@ from functools import partial
 import optuna
 
 from coteach.data.cache import is_complete
-from coteach.runs.steps import BASELINE, FINAL_REFIT, STAGE_ONE, STAGE_TWO
+from coteach.runs.steps import BASELINE, FINAL_REFIT, RELABEL, STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
 from orchestrator.plan import Part, planned_parts
@@ -86,6 +86,8 @@ def _seconds_of(run: Run, part: Part, a_step: float) -> float:
     images = run.manifest.counts["train"]
     subset = run.config.stage_one.subset if part.name == STAGE_ONE else None
     steps = run.config.training.steps_an_epoch(min(subset or images, images))
+    if part.name.startswith((RELABEL, FINAL_REFIT)):
+        steps = run.config.relabel.steps_an_epoch(run.config.training, images)
     waves = math.ceil(part.trials / run.sizer.trials(part.trials).at_once)
     overhead = OVERHEAD_OF_PAIRS if part.name == STAGE_TWO else OVERHEAD
     is_warm = run.config.warm_start.source and part.name not in (STAGE_TWO, FINAL_REFIT)

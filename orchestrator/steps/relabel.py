@@ -67,6 +67,7 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
             "start": record.id,
             "member": member,
             **inherited(origin.params, *OF_A_NETWORK),
+            **_longer_epochs(run),
             "mixup_alpha": settings.mixup_alpha[trial.number % len(settings.mixup_alpha)],
             "learning_rate": settings.learning_rate,
         }
@@ -104,3 +105,10 @@ def _train_round(run: Run, number: int, best: ScoredEnsemble, steps: Candidates)
     records = run_sweep(run, plan)
     beliefs.unlink(missing_ok=True)
     return records
+
+
+def _longer_epochs(run: Run) -> Params:
+    """A search can afford only a small part of a large dataset. The networks that ship should see it all."""
+    training, images = run.config.training, run.manifest.counts["train"]
+    steps = run.config.relabel.steps_an_epoch(training, images)
+    return {"training.max_steps_per_epoch": steps} if steps > training.steps_an_epoch(images) else {}

@@ -5,16 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from coteach.auditing.teacher import Features
-from coteach.data.image_table import AUDITED
 from coteach.quality.near_ties import CLEAR_LEAD, SelectionGuard
 from coteach.quality.sampling import stratified_rows
 from coteach.quality.withheld import WithheldLabels
 from coteach.runs.ledger import TrialRecord
-from coteach.runs.steps import BASELINE, TEACHER
+from coteach.runs.steps import BASELINE, LINEAR, TEACHER
 from orchestrator.execution.run import Run
+from orchestrator.steps.held_out import on_withheld, withheld_images
 from orchestrator.steps.teacher import stored_audit
-from trainables.inference.jobs import classify_images, predict_images
+from trainables.inference.jobs import classify_images
 
 IMAGES_TO_DOUBT_BY = 2000
 
@@ -31,7 +30,7 @@ def selection_guard(run: Run, candidates: Sequence[TrialRecord]) -> SelectionGua
     if teacher is None:
         return SelectionGuard(average_ties)
     if run.table.is_withheld_N.any():
-        return SelectionGuard(average_ties, teacher, withheld=_on_withheld(run, candidates, teacher))
+        return SelectionGuard(average_ties, teacher, withheld=_withheld_labels(run, candidates))
     others = [row for row in range(len(candidates)) if row != teacher]
     train = run.table.of("train")
     sample = train.take(rows := stratified_rows(train.labels_N, IMAGES_TO_DOUBT_BY))
@@ -45,13 +44,8 @@ def selection_guard(run: Run, candidates: Sequence[TrialRecord]) -> SelectionGua
     return SelectionGuard(average_ties, teacher if run.encoder.settings.frozen else None, doubted)
 
 
-def _on_withheld(run: Run, candidates: Sequence[TrialRecord], teacher: int) -> WithheldLabels:
-    """The baseline has learnt those labels. A teacher that lacks them stands in for the one that has."""
-    images = run.table.of(*AUDITED)
-    withheld = images.take(rows := np.flatnonzero(images.is_withheld_N))
-    jobs = {teacher: partial(Features.at_hand(run).predict_unseen, images, rows)}
-    for row, record in enumerate(candidates):
-        if not record.is_fitted and record.step != BASELINE:
-            jobs[row] = partial(predict_images, run.alone(record), run.data, withheld)
-    found = run.do_all(list(jobs.values()), "scoring on the withheld labels")
-    return WithheldLabels(withheld.labels_N, dict(zip(jobs, found, strict=True)))
+def _withheld_labels(run: Run, candidates: Sequence[TrialRecord]) -> WithheldLabels:
+    """The baseline has learnt those labels, so it takes no part."""
+    judged = {row: x for row, x in enumerate(candidates) if x.step not in (BASELINE, LINEAR)}
+    found = on_withheld(run, list(judged.values()))
+    return WithheldLabels(withheld_images(run).labels_N, dict(zip(judged, found, strict=True)))

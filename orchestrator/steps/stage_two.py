@@ -1,10 +1,8 @@
 """Stage two: Co-teaching, from pairs of the best stage-one checkpoints."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import combinations
 
-import numpy as np
 from optuna import Trial
 
 from coteach.quality.metrics import score
@@ -13,13 +11,13 @@ from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import inherited
 from orchestrator.execution.run import Run
+from orchestrator.steps.held_out import on_val, on_withheld, withheld_images
 from orchestrator.steps.stage_one import estimate_noise
 from orchestrator.sweep.extending import discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.ranges import Range
 from search_spaces.space import Params
-from trainables.inference.jobs import predict_images
 from trainables.specs import CoTeaching
 
 Pair = tuple[TrialRecord, TrialRecord]
@@ -98,18 +96,12 @@ def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, Pair]:
 
 def _best_together_first(run: Run, records: Sequence[TrialRecord], pairs: list[Pair]) -> list[Pair]:
     """By the likelihood under a pair's mean, which is high if both are good and they err differently."""
-    train = run.table.of("train")
-    withheld = train.take(np.flatnonzero(train.is_withheld_N))
-    jobs = [partial(predict_images, run.alone(record), run.data, withheld) for record in records]
-    found = dict(zip((x.id for x in records), run.do_all(jobs, "comparing the networks"), strict=True))
+    ids, labels = [x.id for x in records], (run.val_labels_N, withheld_images(run).labels_N)
+    of_splits = [dict(zip(ids, predict(run, records), strict=True)) for predict in (on_val, on_withheld)]
 
     def together(pair: Pair) -> float:
-        of_val_NC, of_withheld_WC = (
-            np.add(*map(run.val_probabilities, pair)),
-            np.add(*(found[x.id] for x in pair)),
-        )
-        splits = (of_val_NC / 2, run.val_labels_N), (of_withheld_WC / 2, withheld.labels_N)
-        return float(log_likelihoods(splits, run.config.metric).mean())
+        means = ((found[pair[0].id] + found[pair[1].id]) / 2 for found in of_splits)
+        return float(log_likelihoods(zip(means, labels, strict=True), run.config.metric).mean())
 
     return sorted(pairs, key=together, reverse=True)
 

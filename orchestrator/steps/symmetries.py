@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from coteach.data.settings import ANY_TURN
 from coteach.quality.mirroring import names_left_and_right
 from coteach.quality.sampling import stratified_rows
 from orchestrator.execution.run import Run
 from trainables.inference.jobs import try_symmetries
 
 IMAGES_TO_TELL_BY = 800
-ANY_TURN = 180.0
 
 
 def find_symmetries(run: Run) -> None:

@@ -34,6 +34,8 @@ REPORTS_PER_BUDGET = 200
 MIN_BATCH_SIZE = 8
 # A few epochs at the full rate would undo more than they could restore.
 WARM_RATE_SHARE = 0.5
+# Two good epochs disagree on about this share of the images. On each of those, one has so much more log loss.
+DISAGREEMENT, LOG_LOSS_OF_A_MISTAKE = 0.05, 2
 
 
 class Recorder:
@@ -90,14 +92,20 @@ class Recorder:
         record.params, record.seed, record.planned_epochs = params, self.seed(record.number), self.plan.epochs
         record.generation, earlier = self.run.folder.record.generation, self.plan.warm_starts[record.number :]
         record.warm_start = earlier[0].id if earlier else None
-        record.tolerance = self.standard_error() if self.plan.prefers_late_epochs else 0
+        record.tolerance = self._tolerance() if self.plan.prefers_late_epochs else 0
         record.parents = {parent.id: str(parent.checkpoint) for parent in self.plan.parents(params)}
         self._save(record)
         self._mlflow.mirror(record)
 
     def standard_error(self) -> float:
-        """The standard error of the gap between two epochs that disagree on a twentieth of the images."""
-        return (0.05 / self.run.manifest.counts["val"]) ** 0.5
+        """The standard error of the gap between two epochs' scores."""
+        return (DISAGREEMENT / self.run.manifest.counts["val"]) ** 0.5
+
+    def _tolerance(self) -> float:
+        """The same for their objectives, which with withheld labels are log likelihoods."""
+        if not (withheld := self.plan.withholds * int(self.run.table.is_withheld_N.sum())):
+            return self.standard_error()
+        return LOG_LOSS_OF_A_MISTAKE * (DISAGREEMENT / (self.run.manifest.counts["val"] + withheld)) ** 0.5
 
     def spec(self, record: TrialRecord) -> TrialSpec:
         """For a worker to take the trial on from its last recorded epoch."""

@@ -34,5 +34,11 @@ stage_two:
   space:
     learning_rate: {low: 0.00002, high: 0.0001, log: true}
 audit: {folds: 4, epochs: 8}
-relabel: {rounds: 1, epochs: 16, learning_rate: 0.002, mixup_alpha: 0, distortion: {cutout: 0, jitter: 0}}
+relabel:
+  rounds: 1
+  epochs: 16
+  min_share_per_epoch: 0.5
+  learning_rate: 0.002
+  mixup_alpha: 0
+  distortion: {cutout: 0, jitter: 0}
 ensemble: {max_members: 5, refit_epochs: 3}

@@ -5,10 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from coteach.networks.backbones.built_in import VGG19
+from coteach.networks.fitted_members import save_member
 from coteach.networks.losses import recover_probabilities
 from coteach.networks.members import Ensemble, Member
+from coteach.networks.prediction import load_ensemble
+from coteach.networks.specs import EnsembleSpec
 from coteach.quality.ensembling import Selection
 from coteach.serving.export import FromPixels, export_program
+from coteach.serving.onnx_export import run_onnx, to_onnx
 from tests.support import member_spec
 
 
@@ -89,3 +93,20 @@ def test_vgg_has_torchvisions_layout():
         ("classifier.6.weight", (1000, 4096)),
         ("classifier.6.bias", (1000,)),
     }
+
+
+@pytest.mark.parametrize(("learnt", "asked"), [(True, True), (True, False), (False, True)])
+def test_only_a_network_that_learnt_any_turn_averages_over_quarter_turns(learnt, asked, tmp_path):
+    torch.manual_seed(0)
+    member = Member(member_spec(learnt_any_turn=learnt)).eval()
+    save_member(member, file := tmp_path / "member.safetensors")
+    ensemble = load_ensemble(EnsembleSpec(checkpoints={file: 1}, turns=asked))
+    program = export_program(FromPixels(ensemble, {}), stored_size=12)
+    images = torch.randint(256, (5, 12, 12, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        logits = [member(images.rot90(turns, (1, 2))) for turns in range(4 if learnt and asked else 1)]
+    expected = torch.stack(logits).mean(0).softmax(1)
+    assert_close(torch.export.load(io.BytesIO(program)).module()(images), expected)
+    if learnt and asked:
+        to_onnx(torch.export.load(io.BytesIO(program)), 12, {}).save(onnx := tmp_path / "model.onnx")
+        assert_close(torch.tensor(run_onnx(str(onnx), [images.numpy()])[0]), expected)

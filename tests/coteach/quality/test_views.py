@@ -117,3 +117,13 @@ def test_a_change_keeps_the_class_unless_it_hides_or_swaps_some():
     assert keeps(seen(looks, 0, 0.6)[600:])
     assert not keeps(seen(np.where(looks < 2, 1 - looks, looks), 0, 0.6)[600:])
     assert not keeps(seen(looks, 0, 0.2)[600:])
+
+
+@pytest.mark.parametrize("shows_more", [True, False])
+def test_a_small_loss_is_forgiven_only_if_the_changed_images_teach_something(shows_more, monkeypatch):
+    monkeypatch.setattr("coteach.quality.views.HARMLESS_LOSS", 0)
+    random, truth = np.random.default_rng(0), np.arange(900) % 225
+    centres, facing = random.normal(size=(2, 225, 24)).astype(np.float32)
+    noise, fresh = random.normal(size=(2, 900, 24)).astype(np.float32)
+    changed = centres[truth] + 0.35 * facing[truth] + (fresh if shows_more else noise)
+    assert keeps_the_class(centres[truth] + noise, changed, truth, np.arange(900)) == shows_more

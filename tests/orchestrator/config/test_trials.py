@@ -6,7 +6,9 @@ import pytest
 from coteach.core.errors import InputError
 from coteach.networks.losses import try_out_loss
 from orchestrator.config.loading import load_config
+from orchestrator.config.schema import Relabel
 from orchestrator.config.trials import searched_encoders, searched_losses, trial_settings
+from trainables.specs import Training
 
 FROZEN = ("backbone", {"name": "tests.factories:patches", "frozen": True})
 
@@ -63,3 +65,10 @@ def test_a_wrong_dimension_is_refused_with_its_cause(stage, space, message):
     with pytest.raises(InputError, match=message):
         searched_encoders(config := searching(stage, **space))
         list(map(try_out_loss, searched_losses(config)))
+
+
+@pytest.mark.parametrize(("images", "steps"), [(320, 10), (2600, 50), (64_000, 1000)])
+def test_relabel_epochs_grow_with_a_dataset_that_is_too_large_for_the_search(images, steps):
+    training = Training(batch_size=32, max_steps_per_epoch=50)
+    assert Relabel(min_share_per_epoch=0.5).steps_an_epoch(training, images) == steps
+    assert Relabel().steps_an_epoch(training, images) == min(steps, 50)
