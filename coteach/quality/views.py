@@ -120,12 +120,15 @@ def _weights(shares: Shares) -> dict[str, float]:
     return {name: count / len(shares) for name, count in Counter(shares).most_common()}
 
 
-def keeps_the_class(originals_SK: Array, changed_SK: Array, labels_S: Labels, scenes_S: Labels) -> bool:
+def keeps_the_class(
+    originals_SK: Array, changed_SK: Array, labels_S: Labels, scenes_S: Labels
+) -> bool | None:
     """Whether a change to the images, such as mirroring, leaves their labels as predictable as they were.
 
     The regression learns only the originals, and predicts both kinds with the image's scene left out.
     A small loss is forgiven if a regression that learns both kinds predicts the originals better: animals
     may mostly swim one way, and still be the same animals when turned.
+    None if the features tell nothing of the labels, so that no harm could show.
     """
     labels_S, weights_S = np.unique(labels_S, return_inverse=True)[1], 1 / group_sizes(scenes_S)
     both = np.r_[originals_SK, changed_SK], np.tile(labels_S, 2), np.tile(scenes_S, 2)
@@ -135,6 +138,9 @@ def keeps_the_class(originals_SK: Array, changed_SK: Array, labels_S: Labels, sc
         return [_score(scores_SC, labels_S, weights_S) for scores_SC in np.split(scores_2SC, 2)]
 
     before, after = scores(0)
+    by_shares_S = np.log(np.bincount(labels_S, weights_S) / weights_S.sum())[labels_S]
+    if _lead(before, before._replace(of_images_S=by_shares_S), scenes_S) <= CLEAR_LOSS:
+        return None
     information = before.log_likelihood + np.log(labels_S.max() + 1)
     loss = before.log_likelihood - after.log_likelihood
     if loss <= HARMLESS_LOSS * information or _lead(before, after, scenes_S) <= CLEAR_LOSS:

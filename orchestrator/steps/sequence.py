@@ -44,7 +44,7 @@ def run_steps(run: Run, inputs: Inputs, started: float) -> Summary:
         run.table = inputs.earlier.mark(run.table)
     examine(run)
     withhold_labels(run)
-    find_symmetries(run)
+    find_symmetries(run, inputs.earlier)
     if inputs.earlier:
         carry_networks_over(run, inputs.earlier)
     if inputs.external:

@@ -103,6 +103,7 @@ def test_a_warm_start_learns_a_new_class_in_few_epochs_and_keeps_the_reviews(wee
     assert summary.classes == ["0", "1", "2"] and summary.results["final"].test_accuracy > 0.8
     for step in "baseline", "stage_one", "audit", "relabel_1":
         assert all(x.warm_start and len(x.epochs) == 1 for x in trials(step)), step
+        assert not any("augmentation.turn" in x.params for x in trials(step)), step
     assert "with 1 reviewed" in weeks.said and not any(
         "lacks" in x or "no report" in x for x in summary.notes
     )

@@ -170,5 +170,6 @@ def test_an_audit_opens_with_its_review(home, coteach):
     )
     assert now == before != []
     command = json.loads((home / "commands.json").read_text())["audit"]
+    command.append("--set=views.enabled=false")  # The changelog's step for keeping the cached features.
     assert "Features:" not in coteach("audit", *command, "--corrections", audit / "corrections.csv").stdout
     assert (audit / "corrections.csv").read_bytes() == decisions

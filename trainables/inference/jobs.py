@@ -61,7 +61,7 @@ def predict_from_pixels(
 
 def try_symmetries(
     encoder: EncoderSpec, data: RunData, images: ImageTable, allocation: Allocation
-) -> tuple[bool, bool]:
+) -> tuple[bool | None, bool | None]:
     """Whether mirroring keeps these images' classes, and whether a quarter turn does, by a frozen encoder."""
     from coteach.networks.devices import claim
     from coteach.networks.features import FeatureExtractor
@@ -76,7 +76,7 @@ def try_symmetries(
     with computing({"CPU": allocation["CPU"]}):
         blended = evenly_blended({encoder.id: View(np.concatenate(found), encoder.widths)})
         if blended is None:
-            return True, True
+            return None, None
         originals, *changed = np.split(blended[:], 3)
         mirrors, turns = (
             keeps_the_class(originals, x, images.labels_N, grouping_by(images.scenes_N)) for x in changed

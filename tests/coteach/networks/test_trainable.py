@@ -17,6 +17,7 @@ def name(request):
 
 
 def build(name):
+    torch.manual_seed(0)
     return timm.create_model(name, num_classes=0, **NETWORKS[name][0]).eval()
 
 
@@ -33,7 +34,7 @@ def test_adapters_change_nothing_at_first_and_alone_learn(name):
     set_trainable(network, "adapters")
     after = network(images)
     assert torch.equal(after, before)
-    after[:, 0].sum().backward()
+    after.square().sum().backward()
     assert list(map(id, own_parameters(network))) == list(map(id, own))
     assert all(x.grad is None for x in own)
     assert any(x.grad is not None and x.grad.any() for x in network.parameters())

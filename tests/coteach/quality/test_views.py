@@ -127,3 +127,9 @@ def test_a_small_loss_is_forgiven_only_if_the_changed_images_teach_something(sho
     noise, fresh = random.normal(size=(2, 900, 24)).astype(np.float32)
     changed = centres[truth] + 0.35 * facing[truth] + (fresh if shows_more else noise)
     assert keeps_the_class(centres[truth] + noise, changed, truth, np.arange(900)) == shows_more
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_features_that_tell_nothing_cannot_show_that_a_change_is_harmless(seed):
+    labels = np.where(ROWS % 3, 0, TRUTH)
+    assert keeps_the_class(seen(TRUTH, seed, 0), seen(TRUTH, seed + 9, 0), labels, ROWS) is None

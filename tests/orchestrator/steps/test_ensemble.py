@@ -8,6 +8,7 @@ import pytest
 from coteach.data.image_table import SPLITS, ImageTable
 from orchestrator.config.schema import Config
 from orchestrator.steps.ensemble import choose_ensemble
+from tests.support import member_spec
 
 STEPS = ("baseline", "stage_one", "stage_two")
 
@@ -23,7 +24,17 @@ STEPS = ("baseline", "stage_one", "stage_two")
 )
 def test_a_later_step_must_be_better_to_win(correct, winner, words):
     steps = {
-        step: [SimpleNamespace(id=f"{step}-000", step=step, checkpoint=step, members=1, correct=count)]
+        step: [
+            SimpleNamespace(
+                id=f"{step}-000",
+                step=step,
+                checkpoint=step,
+                members=1,
+                correct=count,
+                is_fitted=False,
+                params={},
+            )
+        ]
         for step, count in zip(STEPS, correct, strict=True)
     }
     run = SimpleNamespace(
@@ -32,6 +43,8 @@ def test_a_later_step_must_be_better_to_win(correct, winner, words):
         table=replace(
             ImageTable.of_labels(np.zeros(10, int), "ab"), splits_N=np.full(10, SPLITS.index("val"))
         ),
+        member_spec=lambda params: member_spec(),
+        held_out_answers={},
         checkpoint=lambda record: Path(record.checkpoint),
         val_probabilities=lambda record: 0.1 + 0.8 * np.eye(2)[1 * (np.arange(10) >= record.correct)],
     )
