@@ -2,7 +2,7 @@
 
 A dataset's folder holds `features.npz`, with the arrays `train`, `val` and `test`, and a Parquet table for
 each of those. The embeddings are of the tables' first rows. `other-rows.npz` has further rows with their
-labels, on which nothing was tuned.
+labels.
 """
 
 import time
