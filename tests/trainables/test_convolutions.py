@@ -1,8 +1,10 @@
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from coteach.networks.private_torch import cpu_has_bfloat16
 from trainables.engine.convolutions import use_fast_convolutions
 
 KINDS = [
@@ -31,3 +33,19 @@ def test_outputs_and_gradients_are_those_of_pytorchs_convolution(kind, side, str
     for found, wanted in zip(results(), expected, strict=True):
         torch.testing.assert_close(found, wanted, atol=1e-4 * float(wanted.detach().abs().max()), rtol=0)
     assert set(layer.state_dict()) == keys
+
+
+@pytest.mark.skipif(not cpu_has_bfloat16(), reason="Emulated bfloat16 can crash.")
+@pytest.mark.parametrize("side", [2, 8])
+@pytest.mark.parametrize(("kind", "tolerance"), [(KINDS[0], 0.02), (KINDS[1], 0.02), (KINDS[2], 1e-5)])
+def test_in_16_bits_errors_stay_small_and_depthwise_gradients_are_exact(kind, tolerance, side):
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(64, 64, **kind), torch.randn(3, 64, side, side).bfloat16()
+    gradient = torch.randn_like(maps)
+    (expected,) = torch.autograd.grad(layer(maps.float()), layer.weight, gradient.float())
+    use_fast_convolutions(layer)
+    with torch.autocast("cpu", torch.bfloat16):
+        output = layer(maps)
+    (found,) = torch.autograd.grad(output, layer.weight, gradient)
+    assert output.dtype == torch.bfloat16
+    torch.testing.assert_close(found, expected, atol=tolerance * float(expected.abs().max()), rtol=0)

@@ -1,4 +1,4 @@
-"""Faster convolutions for training on a CPU in float32. They change only the rounding.
+"""Faster convolutions for training on a CPU. They change only the rounding.
 
 PyTorch's kernels are at their slowest on the small maps that small images give, above all for the weights'
 gradient. The forms here are mostly matrix products, and autograd finds their gradients.
@@ -6,7 +6,7 @@ gradient. The forms here are mostly matrix products, and autograd finds their gr
 Suffixes give shapes: B images, H and W sides, I and O channels, T tiles of all images, P points.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
 
@@ -26,6 +26,16 @@ def use_fast_convolutions(network: nn.Module) -> None:
     for layer in network.modules():
         if type(layer) is nn.Conv2d and layer.dilation == (1, 1) and layer.padding_mode == "zeros":
             layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+        if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+            layer.forward = partial(_in_float32, layer.forward)  # type: ignore[method-assign]
+
+
+def _in_float32(forward: Callable[[Tensor], Tensor], maps_BIHW: Tensor) -> Tensor:
+    """In bfloat16, the gradient of a depthwise convolution can take twenty times as long."""
+    if not torch.is_grad_enabled():
+        return forward(maps_BIHW)
+    with torch.autocast("cpu", enabled=False):
+        return forward(maps_BIHW.float()).to(maps_BIHW.dtype)
 
 
 def _forward(layer: nn.Conv2d, maps_BIHW: Tensor) -> Tensor:
@@ -43,11 +53,18 @@ def _forward(layer: nn.Conv2d, maps_BIHW: Tensor) -> Tensor:
         outputs_BHWO = functional.linear(maps_BHWI, layer.weight.flatten(1))
     elif is_wide and size == 3 and side <= stride * MAX_SIDE_BY_TAPS:
         outputs_BHWO = by_taps(maps_BHWI, layer.weight, stride)
-    elif is_wide and size == 3 and stride == 1 and maps_BIHW.numel() <= MAX_VALUES:
+    elif is_wide and size == 3 and stride == 1 and _suits_winograd(maps_BIHW):
         outputs_BHWO = by_winograd(maps_BHWI, layer.weight)
     else:
         return nn.Conv2d.forward(layer, maps_BIHW)
-    return (outputs_BHWO if layer.bias is None else outputs_BHWO + layer.bias).permute(0, 3, 1, 2)
+    if layer.bias is not None:
+        outputs_BHWO = outputs_BHWO + layer.bias.to(outputs_BHWO.dtype)
+    return outputs_BHWO.permute(0, 3, 1, 2)
+
+
+def _suits_winograd(maps_BIHW: Tensor) -> bool:
+    """Its transforms magnify rounding errors, which 16 bits cannot afford."""
+    return maps_BIHW.numel() <= MAX_VALUES and not torch.is_autocast_enabled("cpu")
 
 
 def by_taps(maps_BHWI: Tensor, weights_OI33: Tensor, stride: int) -> Tensor:

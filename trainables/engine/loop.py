@@ -134,7 +134,7 @@ class TrainingLoop:
         self._warps = bool(spec.augmentation.zoom or spec.augmentation.turn)
         for encoder in encoders:
             encoder.augment = partial(warp, augmentation=spec.augmentation) if self._warps else None
-            if device.type == "cpu" and not self.half and spec.speed.compile is not True:
+            if device.type == "cpu" and spec.speed.compile is not True:
                 use_fast_convolutions(encoder)
         self.optimiser = Optimiser(parameters, spec.training, self.half == torch.float16, encoders)
         self.fast_step = FastStep(
