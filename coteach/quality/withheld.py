@@ -19,6 +19,9 @@ from coteach.quality.types import Labels
 
 # In standard errors. The ensemble is the best of several, so one would often be reached by chance.
 LEAST_LEAD = 1.5
+# Networks that trail the incumbent by less are its peers. Peers that err differently are expected to gain by
+# averaging, and near 100% a few hundred labels cannot show that. So with peers, any lead is enough.
+PEER_DEFICIT = 2
 # Where wrong labels follow the look of an image, a network can learn to predict them. So the trusted labels
 # veto an ensemble that makes them less likely by so many standard errors.
 VETO = 1
@@ -54,7 +57,7 @@ class WithheldLabels:
         max_members: int,
         metric: Metric,
     ) -> dict[int, float]:
-        """The weights of the incumbent and of those that clearly add to it, the heaviest first.
+        """The weights of the incumbent and of those that add to it, the heaviest first.
 
         `trusted_TNC` is calibrated.
         """
@@ -82,7 +85,13 @@ class WithheldLabels:
             if (best := max([chosen, *options], key=lambda x: likelihoods(*x).sum())) is chosen:
                 break
             chosen = best
-        gains = likelihoods(*chosen) - likelihoods((), 1)
-        if gains.mean() <= LEAST_LEAD * gains.std() / np.sqrt(len(gains)):
+
+        def lead(others: tuple[int, ...], share: float) -> float:
+            gains = likelihoods(others, share) - likelihoods((), 1)
+            return float(gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-9))
+
+        networks = tuple(row for row in withheld if row != incumbent)
+        has_peers = any(lead(x, 0) > -PEER_DEFICIT for x in (chosen[0], networks) if x)
+        if lead(*chosen) <= (0 if has_peers else LEAST_LEAD):
             return {incumbent: 1}
         return dict(sorted(weights(*chosen).items(), key=lambda item: -item[1]))

@@ -33,6 +33,10 @@ def test_strong_networks_join_up_to_the_limit_and_the_best_leads(seed):
     assert rows[0] == 2 and 0 in rows and 1 not in rows and len(rows) <= 3
 
 
+def test_the_teachers_peers_join_it_though_all_are_too_accurate_for_a_clear_gain():
+    assert sum(len(chosen([3.5, 3.3], seed)) == 2 for seed in range(12)) >= 11
+
+
 def test_a_candidate_that_has_learnt_the_withheld_labels_takes_no_part():
     assert chosen([1.2, 5], 0, unheard=[1]) == {0: 1}
 
