@@ -87,7 +87,7 @@ def prepare_inputs(
 def with_default_encoder(config: Config, dataset: Dataset) -> Config:
     """A command that names no backbone and no preset gets a pretrained encoder, if that suits the images."""
     wanted = config.command.for_photographs
-    return wanted if wanted and dataset.sides.suit_an_encoder(len(dataset.sources["train"])) else config
+    return wanted if wanted and dataset.sides.suit_an_encoder else config
 
 
 def announce_default_encoder(given: Config, chosen: Config, terminal: Terminal) -> None:

@@ -1,8 +1,10 @@
 """The views step: the given labels choose which features the teacher gets."""
 
+from dataclasses import replace
 from functools import partial
 
 from coteach.auditing.embeddings import PIXEL_FEATURES_SIDE, open_view
+from coteach.auditing.features import compute_features
 from coteach.auditing.teacher import choose_views_of, computing
 from coteach.auditing.workspace import Workspace
 from coteach.core.executor import Allocation
@@ -20,14 +22,46 @@ def choose_teachers_views(work: Workspace) -> None:
     """Only the train split's labels choose, so that the trusted ones can still score the teacher."""
     if not work.config.chooses_views:
         return
+    if work.folder.record.view_averages_turns:
+        _set_turns(work, True)
     with work.step(VIEWS):
         if not work.folder.views.exists():
-            widths = {input: spec.widths for input, spec in view_encoders(work).items()}
-            job = partial(_choose, work.data, widths, work.table.of("train"))
-            save_views(work.do(job, "choosing the teacher's features", on_cpus=True), work.folder.views)
-        work.views = load_views(work.folder.views)
-        titles = _titles(work)
-        work.folder.record.notes[VIEWS] = views_statement(work.views.renamed(titles), titles[MAIN_ENCODER])
+            save_views(_choice(work), work.folder.views)
+        _adopt(work, load_views(work.folder.views))
+
+
+def try_averaging_turns(work: Workspace) -> None:
+    """The second encoder sees four quarter turns of each image, if that predicts the labels better.
+
+    The main encoder is far too slow for this.
+    """
+    assert work.views
+    _set_turns(work, True)
+    if (choice := _choice(work)).log_likelihood <= work.views.log_likelihood:
+        _set_turns(work, False)
+        return
+    work.folder.views.unlink()  # After a kill, the views are chosen again to suit the record.
+    work.folder.record.view_averages_turns = True
+    work.folder.save_record()
+    save_views(choice, work.folder.views)
+    _adopt(work, choice)
+
+
+def _set_turns(work: Workspace, averages_turns: bool) -> None:
+    second = work.second_view
+    work.encoders = [replace(x, averages_turns=averages_turns) if x is second else x for x in work.encoders]
+    compute_features(work)
+
+
+def _choice(work: Workspace) -> ViewChoice:
+    widths = {input: spec.widths for input, spec in view_encoders(work).items()}
+    job = partial(_choose, work.data, widths, work.table.of("train"))
+    return work.do(job, "choosing the teacher's features", on_cpus=True)
+
+
+def _adopt(work: Workspace, choice: ViewChoice) -> None:
+    work.views, titles = choice, _titles(work)
+    work.folder.record.notes[VIEWS] = views_statement(choice.renamed(titles), titles[MAIN_ENCODER])
 
 
 def view_encoders(work: Workspace) -> dict[str, EncoderSpec]:
@@ -46,7 +80,8 @@ def view_encoders(work: Workspace) -> dict[str, EncoderSpec]:
 
 def _titles(work: Workspace) -> dict[str, str]:
     def title(spec: EncoderSpec) -> str:
-        return f"{'several layers' if spec.layers else 'the last layer'} of {spec.backbone}"
+        layers = "several layers" if spec.layers else "the last layer"
+        return f"{layers} of {spec.backbone}{' over four turns' * spec.averages_turns}"
 
     return {input: title(spec) for input, spec in view_encoders(work).items()} | {PIXELS: "the pixels"}
 

@@ -56,6 +56,11 @@ class Workspace:
         return self.encoders[0]
 
     @property
+    def second_view(self) -> ChosenEncoder | None:
+        """The teacher's second encoder."""
+        return next((x for x in self.encoders[1:] if x.is_view), None)
+
+    @property
     def has_features(self) -> bool:
         """Whether the main encoder's features of every image are computed."""
         return self.encoder.settings.frozen or self.config.has_teacher

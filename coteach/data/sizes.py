@@ -22,8 +22,6 @@ LARGEST_UNCROPPED_SIDE, USUAL_MARGIN = 64, 8 / 7
 # A central square leaves out a third of a camera's 3:2, which seldom matters, and 44% of a screen's 16:9.
 ELONGATED_FROM, SHARE_THAT_NEEDS_THE_WHOLE = 1.6, 0.25
 SMALLEST_COLOUR_PHOTOGRAPH, SMALLEST_GREY_PHOTOGRAPH = 32, 64
-# So many smaller images, such as MNIST's, are learnt from scratch long before an encoder has seen them all.
-IMAGES_TO_LEARN_FROM_SCRATCH = 8000
 # Below this, the teacher's view of the pixels holds about all that there is.
 SMALLEST_SIDE_FOR_AN_ENCODER = 20
 
@@ -55,10 +53,10 @@ class ImageStatistics:
     def are_photographs(self) -> bool:
         return self.typical >= (SMALLEST_COLOUR_PHOTOGRAPH if self.has_colour else SMALLEST_GREY_PHOTOGRAPH)
 
-    def suit_an_encoder(self, images: int) -> bool:
-        """Whether so many such training images get the default pretrained encoder."""
-        are_few = images < IMAGES_TO_LEARN_FROM_SCRATCH and self.typical >= SMALLEST_SIDE_FOR_AN_ENCODER
-        return self.are_photographs or are_few
+    @property
+    def suit_an_encoder(self) -> bool:
+        """Whether they get the default pretrained encoder."""
+        return self.typical >= SMALLEST_SIDE_FOR_AN_ENCODER
 
     @property
     def lose_much_by_cropping(self) -> bool:

@@ -56,6 +56,7 @@ class ChosenEncoder:
     id: str = MAIN_ENCODER
     is_view: bool = False
     """Whether the teacher may use its features."""
+    averages_turns: bool = False
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -82,6 +83,7 @@ class ChosenEncoder:
             std=statistic("std"),
             frozen_features=self.features if frozen or self.settings.frozen else None,
             blueprint=self.blueprint,
+            averages_turns=self.averages_turns,
         )
 
     def embedding_spec(self, manifest: Manifest) -> EncoderSpec:

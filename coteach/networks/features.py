@@ -34,7 +34,7 @@ class FeatureExtractor:
         self._is_undecided = (
             is_fast and sum(p.numel() for p in encoder.parameters()) >= MIN_PARAMETERS_TO_ROUND
         )
-        self._batch_size = max(1, PIXELS_PER_CPU_BATCH // encoder.spec.input_size**2)
+        self._batch_size = max(1, PIXELS_PER_CPU_BATCH // encoder.spec.input_size**2 // encoder.spec.passes)
         self.chunk_size = encoder.spec.images_a_batch * (1 if device.type == "cpu" else GPU_BATCH_FACTOR)
         """How many images to give it at a time."""
         self.precision: Precision = "float32"

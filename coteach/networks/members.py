@@ -35,8 +35,6 @@ class Encoder(nn.Module):
     shrinking: Tensor
     augment: Callable[[Tensor], Tensor] | None = None
     """In training, for images at the backbone's size, where there are often far fewer pixels to move."""
-    averages_turns = False
-    """Whether its features are the mean over an image's four quarter turns."""
 
     def __init__(self, spec: EncoderSpec, weights: Location | bytes | None = None) -> None:
         """`weights` are a safetensors file, or its content."""
@@ -78,13 +76,15 @@ class Encoder(nn.Module):
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
         images_BCHW = self.preprocess(images_BHWC)
+        if not self.spec.averages_turns:
+            return self._features(images_BCHW)
+        two_BCHW = torch.cat([images_BCHW, images_BCHW.transpose(2, 3).flip(2)])
+        return self._features(torch.cat([two_BCHW, two_BCHW.flip(2, 3)])).unflatten(0, (4, -1)).mean(0)
+
+    def _features(self, images_BCHW: Tensor) -> Tensor:
         if self.spec.layers:
             return features_with_layers(self.backbone, images_BCHW, self.spec.layers)
-        if not self.averages_turns:
-            return self.backbone(images_BCHW)
-        two_BCHW = torch.cat([images_BCHW, images_BCHW.transpose(2, 3).flip(2)])
-        four_BCHW = torch.cat([two_BCHW, two_BCHW.flip(2, 3)])
-        return self.backbone(four_BCHW).unflatten(0, (4, -1)).mean(0)
+        return self.backbone(images_BCHW)
 
 
 class Member(nn.Module):
@@ -127,6 +127,12 @@ class Member(nn.Module):
     @property
     def kept_features(self) -> int:
         return int(self.mask.kept) if isinstance(self.mask, NestedDropout) else self.head.in_features
+
+    def average_turns(self) -> None:
+        """From now on it sees each image's four quarter turns, if it has learnt any turn."""
+        if self.spec.learnt_any_turn and isinstance(self.encoder, Encoder):
+            self.encoder.spec = self.spec.encoder.model_copy(update={"averages_turns": True})
+            self.spec = self.spec.model_copy(update={"encoder": self.encoder.spec})
 
     def forward(self, images_BHWC: Tensor) -> Tensor:
         encoder = self.encoder

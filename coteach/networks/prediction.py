@@ -11,7 +11,7 @@ from coteach.data.prepared import Split
 from coteach.data.run_data import RunData
 from coteach.networks.checkpoints import Checkpoint
 from coteach.networks.devices import place
-from coteach.networks.members import Encoder, Ensemble, Member
+from coteach.networks.members import Ensemble, Member
 from coteach.networks.specs import EncoderSpec, EnsembleSpec
 from coteach.networks.streaming import stream
 from coteach.quality.types import Labels
@@ -24,7 +24,7 @@ def batch_size(encoder: EncoderSpec, device: torch.device) -> int:
     if encoder.frozen_features:
         return FEATURES_PER_BATCH
     is_cramped = device.type == "cpu" or encoder.input_size > LARGEST_USUAL_SIDE
-    return max(encoder.images_a_batch, 0 if is_cramped else LEAST_IMAGES_ON_A_GPU)
+    return max(encoder.images_a_batch, 0 if is_cramped else LEAST_IMAGES_ON_A_GPU // encoder.passes)
 
 
 def in_batches(
@@ -51,8 +51,8 @@ def load_ensemble(spec: EnsembleSpec) -> Ensemble:
     ]
     ensemble = Ensemble(parts, spec.temperature, spec.correction, weights=spec.weights).eval()
     for member in ensemble.modules():
-        if isinstance(member, Member) and isinstance(member.encoder, Encoder):
-            member.encoder.averages_turns = spec.turns and member.spec.learnt_any_turn
+        if spec.turns and isinstance(member, Member):
+            member.average_turns()
     return ensemble
 
 

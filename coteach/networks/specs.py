@@ -112,6 +112,9 @@ class EncoderSpec(Spec):
     layers: tuple[PooledLayer, ...] = Field(
         default=(), description="A frozen encoder gives these too, after its usual features."
     )
+    averages_turns: bool = Field(
+        default=False, description="Its features are the mean over an image's four quarter turns."
+    )
 
     @property
     def input(self) -> str:
@@ -126,7 +129,12 @@ class EncoderSpec(Spec):
     @property
     def images_a_batch(self) -> int:
         """For running the backbone without gradients."""
-        return max(16, 256 * 32**2 // max(32, self.input_size, self.crop_size) ** 2)
+        return max(16, 256 * 32**2 // max(32, self.input_size, self.crop_size) ** 2) // self.passes
+
+    @property
+    def passes(self) -> int:
+        """How many images the backbone sees for each that the encoder is given."""
+        return 4 if self.averages_turns else 1
 
 
 class LossSpec(Spec):

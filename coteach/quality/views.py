@@ -50,6 +50,8 @@ class ViewChoice:
     """The share of the given labels that the choice predicts without having seen them."""
     first_agreement: float = 0
     """The same for the first view."""
+    log_likelihood: float = 0
+    """The choice's mean score. It compares choices that were made on the same images."""
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         return replace(self, weights={names[name]: weight for name, weight in self.weights.items()})
@@ -85,9 +87,9 @@ def choose_views(views: Mapping[str, View], labels_N: Labels, scenes_N: Labels) 
         shares = best
     whitening = max(WHITENINGS, key=lambda x: score(shares, x).log_likelihood if shares else 0)
     if not shares or _lead(score(shares, whitening), plain, scenes_S) < LEAST_LEAD:
-        return ViewChoice({first: 1}, None, plain.agreement, plain.agreement)
-    blend = blend_of(components, _weights(shares), whitening, fitting)
-    return ViewChoice(_weights(shares), blend, score(shares, whitening).agreement, plain.agreement)
+        return ViewChoice({first: 1}, None, plain.agreement, plain.agreement, plain.log_likelihood)
+    blend, chosen = blend_of(components, _weights(shares), whitening, fitting), score(shares, whitening)
+    return ViewChoice(_weights(shares), blend, chosen.agreement, plain.agreement, chosen.log_likelihood)
 
 
 def evenly_blended(views: Mapping[str, View]) -> Embeddings | None:

@@ -75,6 +75,7 @@ def open_review(
             for file in folder.views, folder.network_beliefs:
                 if file.exists():
                     write_atomically(work.folder.targets / file.name, file.read_bytes())
+            work.folder.record.view_averages_turns = folder.record.view_averages_turns
             examine(work)
         decisions = DecisionFile(folder.decisions, dataset.sources["train"], terminal.warn)
         session = Session(work, decisions, folder.label_issues, random_share)

@@ -28,5 +28,6 @@ class RunRecord(Stored):
     reopened: list[str] = Field(default=[], description="Finished sweeps of which a trial was damaged later.")
     generation: int = Field(default=0, description="How often a finished search was given more trials.")
     symmetries: dict[str, Any] = Field(default={}, description="The augmentation that the data allows.")
+    view_averages_turns: bool = Field(default=False, description="The teacher's second encoder does.")
     noise_before_stage_one: float | None = Field(default=None, description="Centres stage one's search.")
     noise_after_stage_one: float | None = Field(default=None, description="Centres the forget rate's search.")

@@ -50,7 +50,7 @@ def save_ensemble_beliefs(run: Run, ensemble: EnsembleSpec, step: str, by_teache
             audit = run.do(partial(features.audit, images.without_withheld_labels()), "judging the labels")
             save_beliefs(audit.beliefs.holding(images.labels_N, len(images.classes)), file)
         else:
-            save_beliefs(predict_beliefs(run, [(ensemble, images)])[0], file)
+            save_beliefs(predict_beliefs(run, [(ensemble.for_beliefs(), images)])[0], file)
     return file
 
 

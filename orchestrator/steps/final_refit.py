@@ -35,7 +35,7 @@ def refit_with_trusted(run: Run, choice: FinalModel) -> FinalModel:
     if not (by_id and run.config.ensemble.refit_epochs and run.manifest.trusted_val):
         return choice
     starts, settings = list(by_id.values()), run.config.relabel
-    beliefs = save_ensemble_beliefs(run, choice.ensemble.for_beliefs(), FINAL_REFIT)
+    beliefs = save_ensemble_beliefs(run, choice.ensemble, FINAL_REFIT)
     rate = LEARNING_RATE_SHARE * settings.learning_rate
 
     def method(params: Params) -> Relabelling:

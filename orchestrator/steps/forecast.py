@@ -2,11 +2,15 @@
 
 import math
 import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import optuna
 
 from coteach.data.cache import is_complete
+from coteach.networks.choosing import ChosenEncoder
 from coteach.runs.steps import BASELINE, FINAL_REFIT, RELABEL, STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
@@ -25,23 +29,37 @@ SECONDS_A_PART = 8
 def announce_duration(run: Run) -> None:
     """Of the steps that have not finished. Early stopping can only shorten them."""
     config, done = run.config, run.folder.record.finished_steps
-    if config.time_budget or config.data.train is None:  # The user knows, or it is the demo's minute.
+    if config.data.train is None:  # The demo takes a minute.
         return
     if not (parts := [part for part in planned_parts(config) if part.name not in done]):
         return
     with run.without_failing("forecast", "The run's time could not be estimated"):
+        uncached = [x for x in run.embedding_encoders if not is_complete(run.data.entries[x.id])]
+        if config.time_budget:
+            _warn_if_over_budget(run, seconds_of_features(run, uncached))
+            return
         of_search = statistics.mean(_seconds_a_step(run, _first_trials(run)))
         (of_baseline,) = _seconds_a_step(run, [{}]) if len(run.encoders) > 1 else [of_search]
         seconds = {
             x.name: _seconds_of(run, x, of_baseline if x.name == BASELINE else of_search) for x in parts
         }
-        at_most = _seconds_of_features(run) + sum(seconds.values())
+        if run.second_view and config.augmentation.follow_data and STAGE_ONE in seconds:
+            uncached.append(replace(run.second_view, averages_turns=True))
+        at_most = seconds_of_features(run, uncached) + sum(seconds.values())
         text = f"This should take about {in_words(at_most)}"
         if config.withholds_labels and STAGE_ONE in seconds:
             names = list(seconds)
             later = sum(seconds[x.name] for x in parts[names.index(STAGE_ONE) + 1 :] if x.trials)
             text += f", or {in_words(at_most - later)} if stage one shows that training does not pay"
         run.terminal.say(f"{text}. --time-budget sets a limit.", style="bold")
+
+
+def _warn_if_over_budget(run: Run, seconds: float) -> None:
+    if seconds and time.monotonic() + seconds > run.budget.deadline(1):
+        run.terminal.warn(
+            f"The features alone take about {in_words(seconds)}, so the time budget will be overrun. "
+            "They are cached for later commands. --no-pretrained does without them."
+        )
 
 
 def in_words(seconds: float) -> str:
@@ -95,11 +113,11 @@ def _seconds_of(run: Run, part: Part, a_step: float) -> float:
     return SECONDS_A_PART + waves * epochs * steps * a_step * overhead
 
 
-def _seconds_of_features(run: Run) -> float:
+def seconds_of_features(run: Run, encoders: Sequence[ChosenEncoder]) -> float:
+    """For every image to pass through each of these."""
     jobs = [
         partial(seconds_an_image, x.embedding_spec(run.manifest), run.data, x.settings.fast_features)
-        for x in run.embedding_encoders
-        if not is_complete(run.data.entries[x.id])
+        for x in encoders
     ]
     workers = run.bulk_executor.workers_for(len(run.table))
     return sum(run.do_all(jobs, "timing the features")) * len(run.table) / workers

@@ -264,8 +264,8 @@ def test_a_run_that_began_without_the_encoder_goes_on_without_it(beginning, tmp_
     assert inputs.prepared.manifest.fit == ("crop" if is_earlier else "squash")
 
 
-def test_small_or_grey_images_get_an_encoder_only_if_they_are_few(tmp_path):
-    for mode, side, expected in (
+def test_small_or_grey_images_get_an_encoder_unless_they_are_tiny(tmp_path):
+    for mode, side, are_photographs in (
         ("L", 48, False),
         ("RGB", 12, False),
         ("L", 64, True),
@@ -280,7 +280,7 @@ def test_small_or_grey_images_get_an_encoder_only_if_they_are_few(tmp_path):
             None, [("data.train", write_files(tmp_path / f"{mode}{side}", files))], "quick"
         ).data
         sides = open_dataset(data, Terminal()).sides
-        assert (sides.suit_an_encoder(2000), sides.suit_an_encoder(60_000)) == (side > 12, expected)
+        assert (sides.suit_an_encoder, sides.are_photographs) == (side > 12, are_photographs)
 
 
 def test_a_command_that_names_a_newer_setting_does_not_mean_an_earlier_releases_run(photos, tmp_path):
