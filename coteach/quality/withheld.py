@@ -1,7 +1,7 @@
 """Comparing networks, and choosing which join the teacher, by trusted and withheld labels together.
 
 A few dozen trusted images cannot tell a good network from a poor one. Given labels that no candidate has
-learnt are many more. Wrong ones among them lower every candidate's likelihood, but hardly change the order.
+learnt are many more. Random wrong ones among them lower every candidate's likelihood alike.
 
 Suffixes give shapes: T candidates, N trusted images, W withheld ones, C classes.
 """
