@@ -23,7 +23,7 @@ def choose_teachers_views(work: Workspace) -> None:
     if not work.config.chooses_views:
         return
     if work.folder.record.view_averages_turns:
-        _set_turns(work, True)
+        _average_turns(work)
     with work.step(VIEWS):
         if not work.folder.views.exists():
             save_views(_choice(work), work.folder.views)
@@ -36,9 +36,10 @@ def try_averaging_turns(work: Workspace) -> None:
     The main encoder is far too slow for this.
     """
     assert work.views
-    _set_turns(work, True)
+    unturned = work.encoders
+    _average_turns(work)
     if (choice := _choice(work)).log_likelihood <= work.views.log_likelihood:
-        _set_turns(work, False)
+        work.encoders = unturned
         return
     work.folder.views.unlink()  # After a kill, the views are chosen again to suit the record.
     work.folder.record.view_averages_turns = True
@@ -47,9 +48,9 @@ def try_averaging_turns(work: Workspace) -> None:
     _adopt(work, choice)
 
 
-def _set_turns(work: Workspace, averages_turns: bool) -> None:
+def _average_turns(work: Workspace) -> None:
     second = work.second_view
-    work.encoders = [replace(x, averages_turns=averages_turns) if x is second else x for x in work.encoders]
+    work.encoders = [replace(x, averages_turns=True) if x is second else x for x in work.encoders]
     compute_features(work)
 
 

@@ -74,7 +74,7 @@ class WithheldLabels:
 
         def spares_trusted(mixture: tuple[tuple[int, ...], float]) -> bool:
             losses_N = (likelihoods((), 1) - likelihoods(*mixture))[: len(labels_N)]
-            return bool(losses_N.mean() <= VETO * losses_N.std() / np.sqrt(len(losses_N)))
+            return bool(losses_N.mean() <= VETO * _standard_error(losses_N))
 
         chosen: tuple[tuple[int, ...], float] = (), 1
         while True:
@@ -88,10 +88,14 @@ class WithheldLabels:
 
         def lead(others: tuple[int, ...], share: float) -> float:
             gains = likelihoods(others, share) - likelihoods((), 1)
-            return float(gains.mean() / (gains.std() / np.sqrt(len(gains)) + 1e-9))
+            return float(gains.mean() / (_standard_error(gains) + 1e-9))
 
         networks = tuple(row for row in withheld if row != incumbent)
         has_peers = any(lead(x, 0) > -PEER_DEFICIT for x in (chosen[0], networks) if x)
         if lead(*chosen) <= (0 if has_peers else LEAST_LEAD):
             return {incumbent: 1}
         return dict(sorted(weights(*chosen).items(), key=lambda item: -item[1]))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std() / np.sqrt(len(values)))
