@@ -27,6 +27,22 @@ PEER_DEFICIT = 2
 VETO = 1
 # The incumbent's weight is one of these, and the others share the rest equally.
 INCUMBENT_SHARES = (0.7, 0.5, 0.3, 0.15)
+# Probabilities are raised to this power, so that a network loses little by being unsure of a right answer.
+SHARPENING = 2
+
+
+def soft_accuracy(splits: Iterable[tuple[Probabilities, Labels]], metric: Metric) -> float:
+    """The mean sharpened probability of the labels. It ranks single networks.
+
+    It is steadier than accuracy. Unlike the likelihood, it gives a network nothing for hedging towards the
+    look-alike classes that wrong labels tend to name.
+    """
+    parts = [
+        image_weights(labels_N, metric)
+        * calibrate(probabilities_NC, 1 / SHARPENING)[np.arange(len(labels_N)), labels_N]
+        for probabilities_NC, labels_N in splits
+    ]
+    return float(np.concatenate(parts).mean())
 
 
 def log_likelihoods(splits: Iterable[tuple[Probabilities, Labels]], metric: Metric) -> np.ndarray:

@@ -26,8 +26,8 @@ class EpochResult(Spec):
     val_balanced_accuracy: float | None = Field(default=None, description="If that is the run's metric.")
     val_macro_f1: float | None = Field(default=None, description="If that is the run's metric.")
     best_val_accuracy: float = Field(description="The best `score` of this epoch and all earlier ones.")
-    log_likelihood: float | None = Field(
-        default=None, description="The mean over the validation labels and the withheld ones, if any are."
+    soft_accuracy: float | None = Field(
+        default=None, description="On the validation labels and the withheld ones together, if any are."
     )
     learning_rate: float = Field(description="At the epoch's last step.")
     kept_features: tuple[int, ...] = Field(description="k* of each member.")
@@ -46,12 +46,12 @@ class EpochResult(Spec):
     @property
     def objective(self) -> float:
         """What a search maximises. A few dozen trusted images alone cannot rank trials."""
-        return self.score if self.log_likelihood is None else self.log_likelihood
+        return self.score if self.soft_accuracy is None else self.soft_accuracy
 
     @property
     def standing(self) -> float:
         """What early stopping compares."""
-        return self.best_val_accuracy if self.log_likelihood is None else self.log_likelihood
+        return self.best_val_accuracy if self.soft_accuracy is None else self.soft_accuracy
 
 
 def val_scores(predicted_N: Labels, labels_N: Labels, metric: Metric) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def val_probabilities_file(folder: Location, epoch: int) -> Location:
 def ranked(records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Usable trials, best first. One that diverged or failed never ranks, however well it began."""
     usable = [record for record in records if record.state in ("finished", "stopped")]
-    if any(record.best.log_likelihood is None for record in usable):
+    if any(record.best.soft_accuracy is None for record in usable):
         return sorted(usable, key=lambda record: (-record.best.score, record.number))
     return sorted(usable, key=lambda record: (-record.best.objective, record.number))
 

@@ -88,7 +88,7 @@ def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, Pair]:
     if (
         len(pairs) > 1
         and not run.budget.is_spent
-        and all(record.best.log_likelihood is not None for record in records)
+        and all(record.best.soft_accuracy is not None for record in records)
     ):
         pairs = _best_together_first(run, records, pairs)
     return {f"{a.id}+{b.id}": (a, b) for a, b in pairs}

@@ -34,8 +34,8 @@ REPORTS_PER_BUDGET = 200
 MIN_BATCH_SIZE = 8
 # A few epochs at the full rate would undo more than they could restore.
 WARM_RATE_SHARE = 0.5
-# Two good epochs disagree on about this share of the images. On each of those, one has so much more log loss.
-DISAGREEMENT, LOG_LOSS_OF_A_MISTAKE = 0.05, 2
+# Two good epochs disagree on about this share of the images.
+DISAGREEMENT = 0.05
 
 
 class Recorder:
@@ -92,20 +92,15 @@ class Recorder:
         record.params, record.seed, record.planned_epochs = params, self.seed(record.number), self.plan.epochs
         record.generation, earlier = self.run.folder.record.generation, self.plan.warm_starts[record.number :]
         record.warm_start = earlier[0].id if earlier else None
-        record.tolerance = self._tolerance() if self.plan.prefers_late_epochs else 0
+        withheld = self.plan.withholds * int(self.run.table.is_withheld_N.sum())
+        record.tolerance = self.standard_error(withheld) if self.plan.prefers_late_epochs else 0
         record.parents = {parent.id: str(parent.checkpoint) for parent in self.plan.parents(params)}
         self._save(record)
         self._mlflow.mirror(record)
 
-    def standard_error(self) -> float:
-        """The standard error of the gap between two epochs' scores."""
-        return (DISAGREEMENT / self.run.manifest.counts["val"]) ** 0.5
-
-    def _tolerance(self) -> float:
-        """The same for their objectives, which with withheld labels are log likelihoods."""
-        if not (withheld := self.plan.withholds * int(self.run.table.is_withheld_N.sum())):
-            return self.standard_error()
-        return LOG_LOSS_OF_A_MISTAKE * (DISAGREEMENT / (self.run.manifest.counts["val"] + withheld)) ** 0.5
+    def standard_error(self, withheld: int = 0) -> float:
+        """Of the gap between two epochs' scores, on the validation images and so many withheld ones."""
+        return (DISAGREEMENT / (self.run.manifest.counts["val"] + withheld)) ** 0.5
 
     def spec(self, record: TrialRecord) -> TrialSpec:
         """For a worker to take the trial on from its last recorded epoch."""
@@ -238,8 +233,8 @@ def describe(record: TrialRecord, epochs: int) -> str:
     cut = "stopped at" if record.stop_after else "time budget: ended at"
     early = f"  ({cut} epoch {len(record.epochs)} of {epochs})" if len(record.epochs) < epochs else ""
     score = "" if record.has_learnt_val else f"val {record.best.score:6.1%}  "
-    if (log_likelihood := record.best.log_likelihood) is not None:
-        score += f"log likelihood {log_likelihood:.3f}  "
+    if (soft_accuracy := record.best.soft_accuracy) is not None:
+        score += f"soft accuracy {soft_accuracy:.1%}  "
     return f"  {record.id}  {score}{params}{early}"
 
 

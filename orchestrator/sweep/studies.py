@@ -37,8 +37,8 @@ def save_studies(run: StoredRun, metric: str) -> None:
         storage = optuna.storages.RDBStorage(f"sqlite:///{scratch}/studies.db")
         for step in (step for step in SEARCHES if step in run.trials):
             study = optuna.create_study(storage=storage, study_name=step, direction="maximize")
-            is_pooled = any(x.epochs and x.best.log_likelihood is not None for x in run.trials[step])
-            pooled = "log likelihood of the validation and withheld labels"
+            is_pooled = any(x.epochs and x.best.soft_accuracy is not None for x in run.trials[step])
+            pooled = "soft accuracy on the validation and withheld labels"
             study.set_user_attr("objective", pooled if is_pooled else f"best validation {metric}")
             study.add_trials(optuna_trials(run, step, run.trials[step]))
         storage.remove_session()

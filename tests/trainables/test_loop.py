@@ -213,4 +213,4 @@ def test_withheld_labels_rank_trials_that_the_trusted_ones_cannot(prepared, tmp_
         shared = {"id": str(number), "step": "stage_one", "params": {}, "seed": 0, "state": "finished"}
         records.append(TrialRecord(number=number, epochs=epochs, **shared))
     assert [record.number for record in ranked(records)] == [1, 0]
-    assert records[1].best.log_likelihood == max(x.log_likelihood for x in records[1].epochs) > -np.log(3)
+    assert records[1].best.soft_accuracy == max(x.soft_accuracy for x in records[1].epochs) > 1 / 3

@@ -17,7 +17,7 @@ from coteach.networks.compression import NestedDropout
 from coteach.networks.devices import half_type, mixed_precision, place
 from coteach.networks.members import Encoder, Member
 from coteach.quality.metrics import score
-from coteach.quality.withheld import log_likelihoods
+from coteach.quality.withheld import soft_accuracy
 from coteach.runs.ledger import EpochResult, checkpoint_file, val_probabilities_file, val_scores
 from trainables.engine.batches import Batches, fits_on
 from trainables.engine.convolutions import use_fast_convolutions
@@ -195,7 +195,7 @@ class TrainingLoop:
                 train_loss=loss,
                 **val_scores(predicted_N, self.val.labels, self.spec.metric),
                 best_val_accuracy=self.best_val_accuracy,
-                log_likelihood=self._log_likelihood(probabilities_NC),
+                soft_accuracy=self._soft_accuracy(probabilities_NC),
                 learning_rate=float(self.optimiser.learning_rate),
                 kept_features=tuple(member.kept_features for member in self.step.members),
                 seconds=time.perf_counter() - started,
@@ -204,12 +204,12 @@ class TrainingLoop:
             )
             yield Unsaved(result, checkpoint, probabilities_NC, self.spec.folder)
 
-    def _log_likelihood(self, of_val_NC: np.ndarray) -> float | None:
+    def _soft_accuracy(self, of_val_NC: np.ndarray) -> float | None:
         if self.withheld is None:
             return None
         of_withheld_WC = predict(self.step.members, self.withheld, self.group).nan_to_num().cpu().numpy()
         splits = (of_val_NC, self.val.labels), (of_withheld_WC, self.withheld.labels)
-        return float(log_likelihoods(splits, self.spec.metric).mean())
+        return soft_accuracy(splits, self.spec.metric)
 
     def train_batch(self, images_BHWC: Tensor, targets_BC: Tensor) -> Tensor:
         """One update. Its shapes are static and it reads nothing back, so a CUDA graph can hold it."""

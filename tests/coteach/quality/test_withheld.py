@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from coteach.quality.ensembling import select
 from coteach.quality.near_ties import SelectionGuard
-from coteach.quality.withheld import WithheldLabels
+from coteach.quality.withheld import WithheldLabels, log_likelihoods, soft_accuracy
 
 TRUSTED = 25
 
@@ -56,3 +56,24 @@ def test_the_stronger_of_teacher_and_network_weighs_more(strengths, least, most)
     withheld = WithheldLabels(truth[100:], {row: x[100:] for row, x in enumerate(found)})
     weights = withheld.choose(0, np.array(found)[:, :100], truth[:100], [1, 1], [1, 1], 3, "accuracy")
     assert least <= weights[0] <= most and sum(weights.values()) == pytest.approx(1) and len(weights) == 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_soft_accuracy_prefers_the_accurate_network_to_one_that_hedges_as_the_wrong_labels_do(seed):
+    random, truth = np.random.default_rng(seed), np.arange(2000) % 20
+    given, alike = np.where(random.random(2000) < 0.3, truth ^ 1, truth), np.eye(20)[truth ^ 1]
+    accurate, hedging = (
+        softmax(6 * np.eye(20)[truth] + x * alike + random.normal(size=(2000, 20)), axis=1) for x in (0, 5)
+    )
+    assert (accurate.argmax(1) == truth).mean() > (hedging.argmax(1) == truth).mean() + 0.15
+    splits = [(accurate, given)], [(hedging, given)]
+    assert np.argmax([log_likelihoods(x, "accuracy").mean() for x in splits]) == 1
+    assert np.argmax([soft_accuracy(x, "accuracy") for x in splits]) == 0
+
+
+def test_soft_accuracy_is_the_runs_metric_for_sure_answers_and_pools_the_splits():
+    sure = np.eye(2)[[0, 0, 0, 0]], np.array([0, 0, 0, 1])
+    assert soft_accuracy([sure], "accuracy") == pytest.approx(0.75)
+    assert soft_accuracy([sure], "balanced_accuracy") == pytest.approx(0.5)
+    unsure = np.array([[0.75, 0.25]]), np.array([0])
+    assert soft_accuracy([sure, unsure], "accuracy") == pytest.approx((3 + 0.9) / 5)
