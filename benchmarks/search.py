@@ -38,8 +38,8 @@ SHARES = (1 / 12, 1 / 4, 1 / 2, 1)
 OTHER_ROWS = "other-rows"
 
 
-def on_test(run: Run, *records: TrialRecord) -> float:
-    ensemble = EnsembleSpec(checkpoints=dict.fromkeys(map(run.checkpoint, records), 1))
+def on_test(run: Run, *records: TrialRecord, turns: bool = False) -> float:
+    ensemble = EnsembleSpec(checkpoints=dict.fromkeys(map(run.checkpoint, records), 1), turns=turns)
     test = run.table.of("test")
     predicted_N, _ = run.do(partial(classify_images, ensemble, run.data, test), "scoring")
     return 100 * score(predicted_N, test.labels_N)

@@ -10,6 +10,7 @@ from coteach.runs.steps import (
     BASELINE,
     ENSEMBLE,
     FINAL_REFIT,
+    FINALISTS,
     REFIT,
     REGISTER,
     RELABEL,
@@ -20,15 +21,16 @@ from coteach.runs.steps import (
 )
 from orchestrator.config.schema import Config
 
-# These only have a share of the time: stage one's search on a subset, and a round that no other can follow.
-SUBSET, LAST_RELABEL = "subset", "last_relabel"
+# These only have a share of the time: a search whose best trials go further, and the last round.
+SCREENING, LAST_RELABEL = "screening", "last_relabel"
 # A sweep's share of the training time that is left, if after stage two there are relabel rounds, only the
 # audit's folds, or neither.
 TIME_SHARES: dict[str, tuple[float, float, float]] = {
     BASELINE: (0.12, 0.2, 0.2),
     STAGE_ONE: (0.4, 0.6, 0.75),
-    SUBSET: (0.25, 0.45, 0.45),
+    SCREENING: (0.25, 0.45, 0.45),
     REFIT: (0.25, 0.4, 0.55),
+    FINALISTS: (0.25, 0.4, 0.55),
     STAGE_TWO: (0.15, 0.4, 1),
     RELABEL: (0.55, 0, 0),
     LAST_RELABEL: (0.65, 0, 0),
@@ -53,10 +55,11 @@ def planned_parts(config: Config) -> list[Part]:
     relabel = config.relabel
     refit_epochs = config.ensemble.refit_epochs
     return [
-        Part(BASELINE, config.baseline.trials, one.epochs),
+        Part(BASELINE, config.baseline.trials, one.epochs + one.further_epochs),
         *[Part(TEACHER)] * config.has_teacher,
         Part(STAGE_ONE, one.trials, one.epochs),
         *[Part(REFIT, two.pair_from_top, one.epochs)] * bool(one.subset),
+        *[Part(FINALISTS, min(one.finalists, one.trials), one.further_epochs)] * bool(one.further_epochs),
         Part(STAGE_TWO, two.trials, two.epochs),
         *[Part(AUDIT, config.audit.folds, config.audit.epochs)] * config.folds_beside_teacher,
         *(Part(round_name(number + 1), relabel.trials, relabel.epochs) for number in range(relabel.rounds)),

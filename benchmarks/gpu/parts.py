@@ -215,7 +215,11 @@ def encoder_search(setting: Setting) -> Figures:
     ]
     (file := setting.folder / "encoder-search.yaml").write_text(yaml.safe_dump(config))
     options = [file, f"--train={setting.photos}", f"--backbone={encoder}", "--frozen", "--preset=balanced"]
-    options += [*SHORTENED, "--set=stage_one.trials=2", "--set=data.images_per_class=12"] * setting.rehearses
+    options += [
+        *SHORTENED,
+        "--set=stage_one={trials: 2, further_epochs: 1}",
+        "--set=data.images_per_class=12",
+    ] * setting.rehearses
     out = setting.run("encoder-search", *options, "--set=baseline.trials=1")
     summary, trials = Summary.read(out / "summary.json"), Ledger(out / "ledger").trials(STAGE_ONE)
     return {

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
-from benchmarks.search import at_random, on_test
+import optuna
+
+from benchmarks.search import on_test
 from coteach.auditing.examining import examine
-from coteach.runs.ledger import TrialRecord
+from coteach.runs.ledger import TrialRecord, ranked
 from coteach.runs.steps import STAGE_TWO
 from orchestrator.config.trials import inherited
 from orchestrator.execution.run import Run
-from orchestrator.steps.stage_one import stage_one_plan
+from orchestrator.steps.stage_one import stage_one_plan, sweep_stage_one
 from orchestrator.steps.symmetries import find_symmetries
 from orchestrator.steps.teacher import fit_teacher, stored_audit
 from orchestrator.steps.withholding import withhold_labels
@@ -17,6 +19,9 @@ from orchestrator.sweep.tuning import run_sweep
 from search_spaces.space import Params
 from trainables.specs import CoTeaching
 
+EPOCHS_OF_A_PART = 6
+# As a multiple of ours. Random trials are quicker on average, as more of them have small images.
+MOST_RANDOM_TRIALS = 1.5
 PLAIN: Params = {"compression": "none", "t1": 1, "t2": 1, "labels": "cleaned"}
 PARTS: dict[str, Params] = {
     "cross-entropy": {},
@@ -35,20 +40,42 @@ def _stage_one(run: Run) -> SweepPlan:
 
 
 def compare_searches(run: Run) -> dict[str, float]:
-    """The test accuracy of the one network that each would choose. Both searches have as many trials."""
-    ours = _stage_one(run)
-    random = replace(
-        ours, step="random", starting_points=(), suggest=at_random(ours.suggest, run.config.seed)
+    """The test accuracy of the one network that each would choose.
+
+    Random search has trials of the mean length of ours, and starts new ones until it has had as much time.
+    The first guess is trained once as long as a finalist, and once for all the epochs of our search.
+    """
+    plan, found, stage = _stage_one(run), sweep_stage_one(run), run.config.stage_one
+    all_epochs = stage.trials * stage.epochs + stage.finalists * stage.further_epochs
+    epochs, lengths = all_epochs // stage.trials, (all_epochs, stage.epochs + stage.further_epochs)
+    first = next(x.params for x in found if (x.step, x.number) == (plan.step, 0))
+    an_epoch = run.config.training.steps_an_epoch(run.manifest.counts["train"])
+    # All rivals are trials of one sweep, to keep every core busy. So the long ones have long epochs.
+    points = [
+        first | {f"training.{end}_steps_per_epoch": an_epoch * length // epochs for end in ("min", "max")}
+        for length in lengths
+    ]
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(run.config.seed))
+    points += [plan.suggest(study.ask()) for _ in range(round(MOST_RANDOM_TRIALS * stage.trials))]
+    rivals = replace(
+        plan,
+        step="rivals",
+        trials=len(points),
+        epochs=epochs,
+        keep=len(points),
+        starting_points=(),
+        suggest=lambda trial: points[trial.number],
     )
-    found, drawn = run_sweep(run, ours), run_sweep(run, random)
-    if not (first := min(found, key=lambda record: record.number)).checkpoint:  # A run keeps only its best.
-        (first,) = run_sweep(run, replace(ours, step="first_guess", trials=1))
-    kept = [record for record in found if record.checkpoint]
-    return {
-        "first guess": on_test(run, first),
-        "random search": on_test(run, drawn[0]),
-        "search": on_test(run, found[0]),
-        "search, by the trusted labels alone": on_test(run, max(kept, key=lambda record: record.best.score)),
+    longest, as_long, *drawn = sorted(run_sweep(run, rivals), key=lambda record: record.number)
+    drawn = [record for n, record in enumerate(drawn) if _minutes(drawn[:n]) < _minutes(found)]
+    chosen = {
+        "first guess": as_long,
+        "first guess, with all epochs": longest,
+        "random search": ranked(drawn)[0],
+        "search": found[0],
+    }
+    return {name: on_test(run, record, turns=True) for name, record in chosen.items()} | {
+        "minutes of the first guess with all epochs": _minutes([longest]),
         "minutes of random search": _minutes(drawn),
         "minutes of the search": _minutes(found),
     }
@@ -65,6 +92,7 @@ def ablate(run: Run, encoder: int, is_pre_cleaned: bool) -> dict[str, float]:
     parts = replace(
         plan,
         trials=len(PARTS),
+        epochs=EPOCHS_OF_A_PART,
         keep=len(PARTS),
         starting_points=(),
         suggest=lambda trial: start | list(PARTS.values())[trial.number],

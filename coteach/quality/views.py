@@ -85,6 +85,9 @@ def choose_views(views: Mapping[str, View], labels_N: Labels, scenes_N: Labels) 
         if shares and score(best).log_likelihood <= score(shares).log_likelihood:
             break
         shares = best
+    # A view that was best alone may add nothing to those that came after it.
+    shorter = [rest for name in _weights(shares) if (rest := tuple(x for x in shares if x != name))]
+    shares = max([shares, *shorter], key=lambda option: score(option).log_likelihood if option else 0)
     whitening = max(WHITENINGS, key=lambda x: score(shares, x).log_likelihood if shares else 0)
     if not shares or _lead(score(shares, whitening), plain, scenes_S) < LEAST_LEAD:
         return ViewChoice({first: 1}, None, plain.agreement, plain.agreement, plain.log_likelihood)

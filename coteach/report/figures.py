@@ -15,7 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 from coteach.report import intervals
 from coteach.report.evidence import Bin, Curve
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import REFIT, STAGE_ONE, title
+from coteach.runs.steps import FINALISTS, REFIT, STAGE_ONE, title
 
 BLUE, GREY, INK = "#2457c5", "#a3abb8", "#1c2330"
 # A panel fills a phone's width, and three fill a page's.
@@ -82,12 +82,7 @@ def slices(records: Sequence[TrialRecord]) -> list[str]:
     for name, axes in zip(varied, panels := _panels(len(varied)), strict=True):
         for state, face in ("finished", BLUE), ("stopped", "none"):
             own = [r for r in usable if name in r.params and r.state == state]
-            values = [
-                r.params[name].replace(f"{STAGE_ONE}-", "").replace(f"{REFIT}-", "")
-                if name == "pair"
-                else r.params[name]
-                for r in own
-            ]
+            values = [_short_pair(r.params[name]) if name == "pair" else r.params[name] for r in own]
             if own:
                 axes.plot(
                     values, [r.best.score for r in own], "o", color=BLUE, markerfacecolor=face, alpha=0.8
@@ -181,6 +176,10 @@ def lineage(
     axes.set(xlim=(-0.5, len(columns) + 0.5), ylim=(rows - 0.4, -0.6))
     axes.set_axis_off()
     return _uri(axes)
+
+
+def _short_pair(pair: str) -> str:
+    return pair.replace(f"{STAGE_ONE}-", "").replace(f"{REFIT}-", "").replace(f"{FINALISTS}-", "F")
 
 
 def _panels(count: int, width: float = PANEL_WIDTH, height: float = 2.3) -> list[Axes]:

@@ -2,9 +2,12 @@
 
 FEATURES, INSPECT, VIEWS = "features", "inspect", "views"
 BASELINE, LINEAR, TEACHER = "baseline", "linear", "teacher"
-STAGE_ONE, REFIT, STAGE_TWO, RELABEL = "stage_one", "refit", "stage_two", "relabel"
+STAGE_ONE, REFIT, FINALISTS = "stage_one", "refit", "finalists"
+STAGE_TWO, RELABEL = "stage_two", "relabel"
 FINAL, FINAL_REFIT, AUDIT, ENSEMBLE, REGISTER = "final", "final_refit", "audit", "ensemble", "register"
 
+OF_STAGE_ONE = (STAGE_ONE, REFIT, FINALISTS)
+"""Its search, and the sweeps that take the best trials further."""
 SEARCHES = (STAGE_ONE, STAGE_TWO)
 """The sweeps in which Optuna chooses the settings."""
 RESULT_TITLES = {

@@ -8,7 +8,14 @@ from coteach.core.values import disk_or_cloud
 from coteach.runs.folder import AUDIT_FILE, RECORD_FILE, AuditFolder, RunFolder
 from coteach.runs.ledger import Ledger, TrialRecord
 from coteach.runs.record import RunRecord
-from coteach.runs.steps import AUDIT, BASELINE, FINAL_REFIT, REFIT, STAGE_ONE, STAGE_TWO, round_name
+from coteach.runs.steps import (
+    AUDIT,
+    BASELINE,
+    FINAL_REFIT,
+    OF_STAGE_ONE,
+    STAGE_TWO,
+    round_name,
+)
 
 
 class StoredRun:
@@ -19,7 +26,7 @@ class StoredRun:
     def trials(self) -> dict[str, list[TrialRecord]]:
         """By sweep, in the pipeline's order. Sweeps with none are left out."""
         rounds = map(round_name, range(1, 1 + self.folder.record.settings.get("relabel.rounds", 0)))
-        sweeps = BASELINE, STAGE_ONE, REFIT, STAGE_TWO, *rounds, FINAL_REFIT, AUDIT
+        sweeps = BASELINE, *OF_STAGE_ONE, STAGE_TWO, *rounds, FINAL_REFIT, AUDIT
         return {sweep: records for sweep in sweeps if (records := self.ledger.trials(sweep))}
 
 

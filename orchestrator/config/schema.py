@@ -98,6 +98,10 @@ class EarlyStopping(Spec):
 class StageOne(Spec):
     trials: int = Field(default=8, ge=1, description="Settings to try.")
     epochs: int = Field(default=40, ge=1, description="The epochs of each trial, and of the baseline.")
+    further_epochs: int = Field(
+        default=0, ge=0, description="The finalists train on for so many more, and so does the baseline."
+    )
+    finalists: int = Field(default=2, ge=1, description="How many of the best trials get `further_epochs`.")
     subset: int | None = Field(
         default=None, ge=2, description="Search on this many images, then train the best settings on all."
     )

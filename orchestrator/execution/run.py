@@ -60,6 +60,11 @@ class Run(Workspace):
     def val_labels_N(self) -> Labels:
         return self.table.labels_N[self.table.rows_of("val")]
 
+    @property
+    def has_symmetries_to_find(self) -> bool:
+        is_known = "symmetries" in self.folder.record.notes
+        return self.config.augmentation.follow_data and self.has_features and not is_known
+
     def member_spec(self, params: Params) -> MemberSpec:
         settings = trial_settings(self.config, params)
         chosen = next((x for x in self.encoders[1:] if x.settings == settings.encoder), self.encoder)

@@ -24,7 +24,7 @@ def train_baseline(run: Run) -> list[TrialRecord]:
     plan = SweepPlan(
         step=BASELINE,
         trials=config.baseline.trials,
-        epochs=epochs,
+        epochs=epochs + config.stage_one.further_epochs,
         schedule=schedule,
         suggest=lambda trial: {"learning_rate": learning_rate(config.baseline.learning_rate, trial.number)},
         method=lambda params: supervised_method(run, params),

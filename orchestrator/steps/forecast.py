@@ -9,9 +9,10 @@ from functools import partial
 
 import optuna
 
+from coteach.auditing.cache_names import entry_folder
 from coteach.data.cache import is_complete
 from coteach.networks.choosing import ChosenEncoder
-from coteach.runs.steps import BASELINE, FINAL_REFIT, RELABEL, STAGE_ONE, STAGE_TWO
+from coteach.runs.steps import BASELINE, FINAL_REFIT, OF_STAGE_ONE, RELABEL, STAGE_ONE, STAGE_TWO
 from orchestrator.config.trials import trial_settings
 from orchestrator.execution.run import Run
 from orchestrator.plan import Part, planned_parts
@@ -43,13 +44,15 @@ def announce_duration(run: Run) -> None:
         seconds = {
             x.name: _seconds_of(run, x, of_baseline if x.name == BASELINE else of_search) for x in parts
         }
-        if run.second_view and config.augmentation.follow_data and STAGE_ONE in seconds:
-            uncached.append(replace(run.second_view, averages_turns=True))
+        if run.second_view and run.has_symmetries_to_find:
+            turned = replace(run.second_view, averages_turns=True)
+            uncached += [turned] * (not is_complete(entry_folder(turned, run.prepared)))
         at_most = seconds_of_features(run, uncached) + sum(seconds.values())
         text = f"This should take about {in_words(at_most)}"
         if config.withholds_labels and STAGE_ONE in seconds:
-            names = list(seconds)
-            later = sum(seconds[x.name] for x in parts[names.index(STAGE_ONE) + 1 :] if x.trials)
+            later = sum(
+                seconds[x.name] for x in parts if x.trials and x.name not in (BASELINE, *OF_STAGE_ONE)
+            )
             text += f", or {in_words(at_most - later)} if stage one shows that training does not pay"
         run.terminal.say(f"{text}. --time-budget sets a limit.", style="bold")
 

@@ -10,9 +10,10 @@ from coteach.runs.ledger import TrialRecord
 from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, TEACHER
 from orchestrator.config.schema import Config, EarlyStopping
 from orchestrator.execution.run import Run
-from orchestrator.plan import SUBSET
+from orchestrator.plan import SCREENING
 from orchestrator.steps.beliefs import judge_labels, predict_beliefs
 from orchestrator.steps.ensemble import Candidates, best_ensemble
+from orchestrator.steps.finalists import train_finalists
 from orchestrator.sweep.extending import discard_if_outdated
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
@@ -42,21 +43,22 @@ def stage_one_plan(run: Run, baseline: Sequence[TrialRecord] = ()) -> SweepPlan:
     epochs, schedule = stage_one_schedule(run.config, images)
     problem = _problem(run, baseline, subset or images, epochs) if stage.follow_data else None
     space = stage.space.around(problem) if problem else stage.space
+    of_baseline = max((r.shortened_to or epochs for r in baseline if not r.is_fitted), default=epochs)
     return SweepPlan(
         step=STAGE_ONE,
         trials=stage.trials,
-        epochs=max((r.shortened_to or epochs for r in baseline if not r.is_fitted), default=epochs),
+        epochs=min(epochs, of_baseline),
         schedule=schedule,
         early_stopping=stage.early_stopping,
         suggest=lambda trial: run.folder.record.symmetries | space.suggest(trial),
         starting_points=space.starting_points(problem),
         method=lambda params: supervised_method(run, params),
-        keep=max(run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
+        keep=max(stage.finalists, run.config.stage_two.pair_from_top, run.config.ensemble.max_members),
         subset=subset,
         uses_pre_cleaned=True,
         withholds=True,
         prefers_late_epochs=run.config.withholds_labels,
-        time_share=run.time_share(SUBSET if subset else STAGE_ONE),
+        time_share=run.time_share(SCREENING if subset or stage.further_epochs else STAGE_ONE),
     )
 
 
@@ -89,10 +91,7 @@ def estimate_noise(run: Run, judges: Candidates) -> float:
 def sweep_stage_one(
     run: Run, baseline: Sequence[TrialRecord] = (), history: Sequence[TrialRecord] = ()
 ) -> list[TrialRecord]:
-    """Search compression, temperatures, Mixup and the learning rate.
-
-    After a search on a subset, its best settings are trained again on all images, and those are returned.
-    """
+    """Search compression, temperatures, Mixup and the learning rate, and take the best trials further."""
     plan = stage_one_plan(run, baseline)
     best_first = run_sweep(run, _after(history, run, plan) if history else plan)
     if best_first and run.config.withholds_labels:
@@ -100,8 +99,11 @@ def sweep_stage_one(
         run.budget.reserve(
             seconds_to_score(run, best_first[0]) + run.folder.record.finished_steps.get(TEACHER, 0) / 2
         )
-    if not plan.subset:
-        return best_first
+    return train_finalists(run, plan, _refit(run, plan, best_first) if plan.subset else best_first)
+
+
+def _refit(run: Run, plan: SweepPlan, best_first: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """After a search on a subset, its best settings are trained again on all images."""
     best = best_first[: run.config.stage_two.pair_from_top]
     discard_if_outdated(run.folder, [REFIT], best, run.terminal.say)
     settings = [record.params for record in best]

@@ -23,7 +23,7 @@ def find_symmetries(run: Run, earlier: EarlierRun | None = None) -> None:
     A warm start adds no turns: its networks never learnt them, and its user may have forbidden them.
     """
     record, given = run.folder.record, run.config.command.chosen_keys
-    if not (run.config.augmentation.follow_data and run.has_features) or "symmetries" in record.notes:
+    if not run.has_symmetries_to_find:
         return
     # The teacher's second encoder is far quicker than the main one.
     encoder = (run.second_view or run.encoder).embedding_spec(run.manifest)

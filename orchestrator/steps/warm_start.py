@@ -6,7 +6,7 @@ import numpy as np
 
 from coteach.data.image_table import LEARNT
 from coteach.runs.ledger import TrialRecord, ranked
-from coteach.runs.steps import AUDIT, BASELINE, RELABEL, STAGE_ONE
+from coteach.runs.steps import AUDIT, BASELINE, FINALISTS, RELABEL, STAGE_ONE
 from orchestrator.earlier_run import EarlierRun
 from orchestrator.execution.run import Run
 from trainables.inference.jobs import carry_over
@@ -67,6 +67,7 @@ def _best_networks(run: Run, earlier: EarlierRun) -> dict[str, list[TrialRecord]
             search_history(run, earlier),
             min(config.stage_one.trials, config.stage_two.pair_from_top),
         ),
+        FINALISTS: (ranked(trials.get(FINALISTS, [])), 0 if relabelled else config.stage_one.finalists),
         AUDIT: (trials.get(AUDIT, []), config.audit.folds),
         RELABEL: (ranked(relabelled), config.relabel.trials),
     }

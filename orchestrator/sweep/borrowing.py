@@ -8,13 +8,13 @@ from coteach.core.storage import Location
 from coteach.runs.folder import RunFolder
 from coteach.runs.ledger import Ledger
 from coteach.runs.record import RunRecord
-from coteach.runs.steps import BASELINE, REFIT, STAGE_ONE, TEACHER
+from coteach.runs.steps import BASELINE, OF_STAGE_ONE, TEACHER
 from coteach.runs.stored_run import open_run
 from orchestrator.config.identity import effort, identity
 
 # These also decide which of stage one's weights are kept.
 KEEPING = ("stage_two.pair_from_top", "ensemble.max_members")
-LENT_STEPS = (BASELINE, TEACHER, STAGE_ONE, REFIT)
+LENT_STEPS = (BASELINE, TEACHER, *OF_STAGE_ONE)
 LATER_SECTIONS = ("stage_two", "relabel", "ensemble", "audit")
 
 

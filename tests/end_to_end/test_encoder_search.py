@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from coteach.data.image_table import ImageTable
-from coteach.runs.ledger import Ledger
+from coteach.runs.ledger import Ledger, ranked
 from search_spaces.presets import ADJUSTMENTS
 from tests.photographs import PATCHES, stripes, write_photographs
 from tests.support import write_files
@@ -16,7 +16,7 @@ from tests.support import write_files
 @pytest.fixture
 def run(coteach, cluster, tmp_path):
     config = yaml.safe_load(ADJUSTMENTS["encoder-search"].read_text())
-    config["stage_one"] |= {"trials": 2, "epochs": 4}
+    config["stage_one"] |= {"trials": 2, "epochs": 2, "further_epochs": 2}
     config["stage_one"]["space"]["encoder"] = [{"name": "small_cnn", "image_size": x} for x in (24, 32)]
     config["audit"] = {"folds": 2, "epochs": 4}
     config["relabel"] |= {"trials": 1, "epochs": 2}
@@ -60,12 +60,16 @@ def test_networks_that_see_more_than_the_teacher_join_it(run, tmp_path):
     trials = Ledger(tmp_path / "run/ledger").trials
     flips = {
         x.params["augmentation.flip"]
-        for step in ("stage_one", "stage_two", "relabel_1")
+        for step in ("stage_one", "finalists", "stage_two", "relabel_1")
         for x in trials(step)
     }
     assert len(flips) == 1
-    (pair, *_), sizes = trials("stage_two"), {x.id: x.params["encoder"] for x in trials("stage_one")}
-    assert len({sizes[parent] for parent in pair.parents}) == 2
+    for finalist, parent in zip(trials("finalists"), ranked(trials("stage_one")), strict=True):
+        assert finalist.params == parent.params | {"start": parent.id} and parent.id in finalist.parents
+        assert finalist.epochs[0].train_loss < parent.epochs[0].train_loss
+    best_first = ranked([*trials("finalists"), *trials("stage_one")])
+    assert results["stage_one"]["trials"] == [best_first[0].id]
+    assert {*trials("stage_two")[0].parents} <= {x.id for x in best_first[:3]}
     assert any("by the teacher and by networks" in note for note in summary["notes"])
     with (tmp_path / "run/label_issues.csv").open(encoding="utf-8-sig") as file:
         flagged = {row["id"] for row in csv.DictReader(file) if row["flagged"] == "true"}

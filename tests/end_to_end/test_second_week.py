@@ -72,7 +72,7 @@ def test_more_trials_extend_the_run_and_redo_only_what_rests_on_them(cluster, fo
 def weeks(cluster, tmp_path_factory):
     root = tmp_path_factory.mktemp("weeks")
     config = yaml.safe_load(ADJUSTMENTS["encoder-search"].read_text())
-    config["stage_one"] |= {"trials": 2, "epochs": 4}
+    config["stage_one"] |= {"trials": 2, "epochs": 2, "further_epochs": 2}
     config["stage_one"]["space"]["encoder"] = [{"name": "small_cnn", "image_size": x} for x in (24, 32)]
     config["relabel"] |= {"trials": 1, "epochs": 4}
     config |= {"audit": {"folds": 2, "epochs": 4}, "views": {"enabled": False}, "preset": "smoke"}

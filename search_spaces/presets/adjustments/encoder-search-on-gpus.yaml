@@ -3,7 +3,9 @@
 training: {batch_size: 64, min_steps_per_epoch: 25, max_steps_per_epoch: 400}
 stage_one:
   trials: 12
-  epochs: 12
+  epochs: 6
+  further_epochs: 18
+  finalists: 4
   space:
     encoder:
       - &dinov2 {name: facebook/dinov2-small, revision: ed25f3a31f01632728cabb09d1542f84ab7b0056, pretrained: true, frozen: false, image_size: 224}

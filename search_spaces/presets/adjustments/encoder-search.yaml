@@ -6,7 +6,8 @@ augmentation: {shift: 0.08, zoom: 0.15, turn: 10, follow_data: true}
 baseline: {learning_rate: 0.002}
 stage_one:
   trials: 6
-  epochs: 6
+  epochs: 3
+  further_epochs: 9
   schedule: {warmup: 0.2}
   # Halfway through so short a schedule, the trials are not yet in their final order.
   early_stopping: {enabled: false}
