@@ -31,7 +31,7 @@ def sweep_stage_two(
     The two of a pair must take the same input: pixels, or one frozen encoder's features.
     """
     stage, baseline = run.config.stage_two, [record for record in baseline if not record.is_fitted]
-    best = [record for record in stage_one if record.checkpoint][: stage.pair_from_top]
+    best = _unrelated(stage_one)[: stage.pair_from_top]
     discard_if_outdated(run.folder, [STAGE_TWO], best, run.terminal.say)
     if not (pairs := _pairs(run, best)) and (pairs := _pairs(run, [*best, *baseline[:1]])):
         run.terminal.warn(
@@ -80,6 +80,15 @@ def sweep_stage_two(
         may_be_skipped=True,
     )
     return run_sweep(run, plan)
+
+
+def _unrelated(best_first: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """Those with weights. A finalist errs like the trial that it started from, so only the better counts."""
+    by_origin: dict[str, TrialRecord] = {}
+    for record in best_first:
+        if record.checkpoint:
+            by_origin.setdefault(record.params.get("start", record.id), record)
+    return list(by_origin.values())
 
 
 def _pairs(run: Run, records: Sequence[TrialRecord]) -> dict[str, Pair]:
