@@ -1,5 +1,6 @@
 """The source of truth about trials: one versioned JSON file each, rewritten as the trial goes on."""
 
+import json
 import time
 from collections.abc import Iterable
 from fnmatch import fnmatch
@@ -101,6 +102,15 @@ class TrialRecord(Stored):
         """The first epoch with the best objective, or the last one within `tolerance` of it."""
         top = max(self.epochs, key=lambda result: result.objective)
         return next((r for r in reversed(self.epochs) if r.objective > top.objective - self.tolerance), top)
+
+    @property
+    def shown_params(self) -> dict[str, Any]:
+        """With an encoder as its name and image size. All of its settings would fill a line."""
+        if "encoder" not in self.params:
+            return self.params
+        encoder = json.loads(self.params["encoder"])
+        short = "@".join(str(encoder[key]) for key in ("name", "image_size") if encoder.get(key))
+        return self.params | {"encoder": short}
 
     @property
     def is_fitted(self) -> bool:

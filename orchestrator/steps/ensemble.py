@@ -128,7 +128,7 @@ def best_ensemble(run: Run, steps: Candidates) -> ScoredEnsemble:
     )
     return ScoredEnsemble(
         trials=[candidates[row] for row in selection.temperatures],
-        ensemble=_spec(run, candidates, selection, flip=False).for_beliefs(),
+        ensemble=_spec(run, candidates, selection, flip=False),
         score=score(selection.held_out_NC.argmax(1), labels, config.metric),
     )
 

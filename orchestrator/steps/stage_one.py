@@ -84,7 +84,7 @@ def _noise_at_first(run: Run, baseline: Sequence[TrialRecord]) -> float:
 def estimate_noise(run: Run, judges: Candidates) -> float:
     """The share of wrong labels among those of stages one and two."""
     train = run.table.of("train").as_pre_cleaned()
-    (beliefs,) = predict_beliefs(run, [(best_ensemble(run, judges).ensemble, train)])
+    (beliefs,) = predict_beliefs(run, [(best_ensemble(run, judges).ensemble.for_beliefs(), train)])
     return round(judge_labels(run, beliefs, train).rate, 3)
 
 

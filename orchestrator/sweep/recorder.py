@@ -27,7 +27,7 @@ from orchestrator.execution.run import Run
 from orchestrator.sweep.damage import needed_files
 from orchestrator.sweep.plan import SweepPlan
 from orchestrator.tracking.trials import TrialRuns
-from search_spaces.space import Params, as_settings
+from search_spaces.space import Params
 from trainables.specs import LIMIT_FILE, Reporting, TrialSpec
 
 REPORTS_PER_BUDGET = 200
@@ -225,7 +225,7 @@ def describe(record: TrialRecord, epochs: int) -> str:
     short |= {"augmentation.flip": "flip=", "augmentation.turn": "turn="}
     params = " ".join(
         short.get(key, f"{key}=") + (f"{value:.3g}" if isinstance(value, float) else str(value))
-        for key, value in (record.params | _short_encoder(record.params)).items()
+        for key, value in record.shown_params.items()
     )
     params += f" from the earlier {record.warm_start}" * bool(record.warm_start)
     if record.error:
@@ -236,11 +236,3 @@ def describe(record: TrialRecord, epochs: int) -> str:
     if (soft_accuracy := record.best.soft_accuracy) is not None:
         score += f"soft accuracy {soft_accuracy:.1%}  "
     return f"  {record.id}  {score}{params}{early}"
-
-
-def _short_encoder(params: Params) -> Params:
-    """A whole encoder is a mapping, which would fill the line."""
-    if "encoder" not in params:
-        return {}
-    encoder = as_settings(params)["encoder"]
-    return {"encoder": "@".join(str(encoder[key]) for key in ("name", "image_size") if key in encoder)}

@@ -71,6 +71,7 @@ def test_networks_that_see_more_than_the_teacher_join_it(run, tmp_path):
     assert results["stage_one"]["trials"] == [best_first[0].id]
     sizes = {x.id: x.params["encoder"] for x in best_first}
     assert all(len({sizes[parent] for parent in pair.parents}) == 2 for pair in trials("stage_two"))
+    assert "encoder = small_cnn@" in (tmp_path / "run/report.html").read_text()
     assert any("by the teacher and by networks" in note for note in summary["notes"])
     with (tmp_path / "run/label_issues.csv").open(encoding="utf-8-sig") as file:
         flagged = {row["id"] for row in csv.DictReader(file) if row["flagged"] == "true"}

@@ -41,6 +41,11 @@ def test_two_views_that_each_show_half_are_joined_and_a_useless_one_is_left_out(
     assert np.array_equal(stored.blend.of(views)[:5], choice.blend.of(views)[:5])
 
 
+def test_the_view_that_is_best_alone_leaves_if_it_only_blurs_the_others():
+    halves = {"one": seen(TRUTH % 2, 1), "other": seen(TRUTH // 2, 2)}
+    assert choose(noisy(TRUTH), blurred=seen(TRUTH, 0, 0.3), **halves).weights.keys() == halves.keys()
+
+
 @pytest.mark.parametrize("labels", [noisy(TRUTH), noisy(TRUTH, 1), np.where(ROWS < 20, TRUTH, -1)])
 def test_the_first_view_stays_as_it_is_unless_another_is_clearly_better(labels):
     choice = choose(labels, first=seen(TRUTH, 0, 0.6), weaker=seen(TRUTH, 1, 0.05))

@@ -7,7 +7,7 @@ import torch
 from coteach.auditing.examining import examine
 from coteach.auditing.label_issues import write_label_issues
 from coteach.auditing.teacher import Features
-from coteach.auditing.views import view_encoders
+from coteach.auditing.views import try_averaging_turns, view_encoders
 from coteach.core.terminal import Terminal
 from coteach.data.image_table import AUDITED
 from coteach.networks.fitted_members import as_member
@@ -22,10 +22,10 @@ from tests.runs import without_ray
 from tests.support import encode, write_files
 
 
-def waves(kind, seed):
-    """Their length tells the class, and their direction does not."""
+def waves(kind, seed, angle=None):
+    """Their length tells the class. Their direction is random, unless it is given."""
     random, places = np.random.default_rng(seed), np.mgrid[:24, :24]
-    angle, length = random.uniform(0, 7), (5, 5.5, 6)[kind]
+    angle, length = angle or random.uniform(0, 7), (5, 5.5, 6)[kind]
     along = places[0] * np.cos(angle) + places[1] * np.sin(angle)
     wave = 60 * np.sin(2 * np.pi * along / length + random.uniform(0, 7))
     return encode((wave[:, :, None] + random.normal(128, 30, (24, 24, 3))).clip(0, 255))
@@ -71,6 +71,20 @@ def test_the_turned_view_is_the_same_in_the_model_a_resumed_run_and_a_review(ima
     run.folder.views.unlink()
     examine(resumed := started(images, tmp_path))
     assert teachers_features(resumed) == pytest.approx(expected, abs=1e-4)
+
+
+def test_it_is_rejected_if_the_labels_prefer_the_images_as_they_are(tmp_path):
+    counts = {"train": 100, "val": 10}
+    files = {
+        f"{x}/{n % 2}/{n}.png": waves(0, [n, k], angle=(1 + n % 2) * np.pi / 2)
+        for x, k in counts.items()
+        for n in range(k)
+    }
+    examine(run := started(write_files(tmp_path / "waves", files), tmp_path))
+    before, expected = run.views, teachers_features(run)
+    try_averaging_turns(run)
+    assert run.views is before and not run.folder.record.view_averages_turns
+    assert np.array_equal(teachers_features(run), expected)
 
 
 @pytest.mark.parametrize("settings", [{"augmentation.turn": 0}, {"time_budget": 1}])
