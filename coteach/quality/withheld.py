@@ -108,7 +108,12 @@ class WithheldLabels:
 
         networks = tuple(row for row in withheld if row != incumbent)
         has_peers = any(lead(x, 0) > -PEER_DEFICIT for x in (chosen[0], networks) if x)
-        if lead(*chosen) <= (0 if has_peers else LEAST_LEAD):
+        errs_alike = all(
+            np.array_equal(x[row].argmax(1), x[incumbent].argmax(1))
+            for row in chosen[0]
+            for x in (trusted_TNC, withheld)
+        )
+        if errs_alike or lead(*chosen) <= (0 if has_peers else LEAST_LEAD):
             return {incumbent: 1}
         return dict(sorted(weights(*chosen).items(), key=lambda item: -item[1]))
 

@@ -144,7 +144,7 @@ def test_networks_that_have_learnt_todays_test_images_are_not_taken_over(weeks):
     )
     said = command("run", "--from", root / "first", *options, "--name", "other")
     (trial,), earlier = (Ledger(root / x / "ledger").trials("stage_one") for x in ("third", "first"))
-    assert "not from its networks" in said and not trial.warm_start and len(trial.epochs) == 4
+    assert "not from its networks" in said and not trial.warm_start and len(trial.epochs) == 2
     assert trial.params["learning_rate"] in [x.params["learning_rate"] for x in earlier]
 
 

@@ -37,6 +37,11 @@ def test_the_teachers_peers_join_it_though_all_are_too_accurate_for_a_clear_gain
     assert sum(len(chosen([3.5, 3.3], seed)) == 2 for seed in range(12)) >= 11
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_network_that_gives_every_image_the_teachers_class_does_not_join_it(seed):
+    assert chosen([9, 9], seed) == {0: 1}
+
+
 def test_a_candidate_that_has_learnt_the_withheld_labels_takes_no_part():
     assert chosen([1.2, 5], 0, unheard=[1]) == {0: 1}
 
