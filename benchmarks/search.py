@@ -30,6 +30,7 @@ from orchestrator.execution.run import Run
 from orchestrator.steps.baseline import train_baseline
 from orchestrator.steps.stage_one import stage_one_plan
 from orchestrator.steps.stage_two import sweep_stage_two
+from orchestrator.sweep.plan import SweepPlan
 from orchestrator.sweep.tuning import run_sweep
 from search_spaces.space import Params
 from trainables.inference.jobs import classify_images
@@ -52,9 +53,21 @@ def chosen_within(records: Sequence[TrialRecord], epochs: float) -> TrialRecord:
     return ranked(in_order[: max(1, int((spent <= epochs).sum()))])[0]
 
 
-def at_random(suggest: Callable[[optuna.Trial], Params], seed: int) -> Callable[[optuna.Trial], Params]:
+def random_points(suggest: Callable[[optuna.Trial], Params], count: int, seed: int) -> list[Params]:
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-    return lambda _: suggest(study.ask())
+    return [suggest(study.ask()) for _ in range(count)]
+
+
+def of_points(plan: SweepPlan, step: str, points: Sequence[Params]) -> SweepPlan:
+    """A sweep like this one that trains just these settings, and keeps all of their weights."""
+    return replace(
+        plan,
+        step=step,
+        trials=len(points),
+        keep=len(points),
+        starting_points=(),
+        suggest=lambda trial: points[trial.number],
+    )
 
 
 def measure(run: Run) -> dict[str, float]:
@@ -63,8 +76,8 @@ def measure(run: Run) -> dict[str, float]:
     plain = replace(ours, starting_points=(), early_stopping=EarlyStopping(enabled=False))
     plans = {
         "ours": ours,
-        "random": replace(plain, step="random", suggest=at_random(space.suggest, seed)),
-        "random, narrowed": replace(plain, step="narrowed", suggest=at_random(ours.suggest, seed)),
+        "random": of_points(plain, "random", random_points(space.suggest, ours.trials, seed)),
+        "random, narrowed": of_points(plain, "narrowed", random_points(ours.suggest, ours.trials, seed)),
         "the paper's recipe": replace(
             plain, step="paper", trials=1, suggest=space.suggest, starting_points=space.starting_points()
         ),

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-import optuna
-
-from benchmarks.search import on_test
+from benchmarks.search import of_points, on_test, random_points
 from coteach.auditing.examining import examine
 from coteach.runs.ledger import TrialRecord, ranked
 from coteach.runs.steps import STAGE_TWO
@@ -55,17 +53,8 @@ def compare_searches(run: Run) -> dict[str, float]:
         first | {f"training.{end}_steps_per_epoch": an_epoch * length // epochs for end in ("min", "max")}
         for length in lengths
     ]
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(run.config.seed))
-    points += [plan.suggest(study.ask()) for _ in range(round(MOST_RANDOM_TRIALS * stage.trials))]
-    rivals = replace(
-        plan,
-        step="rivals",
-        trials=len(points),
-        epochs=epochs,
-        keep=len(points),
-        starting_points=(),
-        suggest=lambda trial: points[trial.number],
-    )
+    points += random_points(plan.suggest, round(MOST_RANDOM_TRIALS * stage.trials), run.config.seed)
+    rivals = of_points(replace(plan, epochs=epochs), "rivals", points)
     longest, as_long, *drawn = sorted(run_sweep(run, rivals), key=lambda record: record.number)
     drawn = [record for n, record in enumerate(drawn) if _minutes(drawn[:n]) < _minutes(found)]
     chosen = {

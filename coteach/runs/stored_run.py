@@ -8,14 +8,7 @@ from coteach.core.values import disk_or_cloud
 from coteach.runs.folder import AUDIT_FILE, RECORD_FILE, AuditFolder, RunFolder
 from coteach.runs.ledger import Ledger, TrialRecord
 from coteach.runs.record import RunRecord
-from coteach.runs.steps import (
-    AUDIT,
-    BASELINE,
-    FINAL_REFIT,
-    OF_STAGE_ONE,
-    STAGE_TWO,
-    round_name,
-)
+from coteach.runs.steps import AUDIT, BASELINE, FINAL_REFIT, OF_STAGE_ONE, STAGE_TWO, round_name
 
 
 class StoredRun:
