@@ -41,7 +41,7 @@ def test_two_views_that_each_show_half_are_joined_and_a_useless_one_is_left_out(
     assert np.array_equal(stored.blend.of(views)[:5], choice.blend.of(views)[:5])
 
 
-def test_the_view_that_is_best_alone_leaves_if_it_only_blurs_the_others():
+def test_a_view_that_only_blurs_two_sharp_ones_is_left_out():
     halves = {"one": seen(TRUTH % 2, 1), "other": seen(TRUTH // 2, 2)}
     assert choose(noisy(TRUTH), blurred=seen(TRUTH, 0, 0.3), **halves).weights.keys() == halves.keys()
 
